@@ -1,0 +1,29 @@
+//! The `cluster` binary: the command line, the coordinator, the agent and its workers.
+
+mod client;
+mod commands;
+mod error;
+mod files;
+mod follow;
+mod home;
+mod input;
+mod local;
+mod logging;
+mod monitor;
+mod render;
+mod settings;
+mod systemd;
+mod units;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    // A worker stays small by touching neither the argument parser nor the async runtime.
+    if std::env::args_os().nth(1).is_some_and(|word| word == cluster_node_agent::WORKER_ARGUMENT) {
+        return cluster_node_agent::worker_main();
+    }
+    match commands::run() {
+        Ok(status) => status.into(),
+        Err(error) => error.report().into(),
+    }
+}

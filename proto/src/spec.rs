@@ -1,0 +1,234 @@
+//! A job's specification, checked once, and what follows from it on a node of a given size.
+
+use std::time::Duration;
+
+use prost::Message;
+
+use crate::{
+    limits,
+    pb::{self, halt::Threshold, job_spec::NodeLimit},
+    resources::{Resources, SLOT},
+};
+
+/// The values of `JobSpec.capabilities` that this release understands. A field added to the
+/// specification later gets a name here, so that an older peer refuses it instead of ignoring it.
+pub const CAPABILITIES: &[&str] = &["base"];
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidSpec(pub String);
+
+#[derive(Clone, Debug)]
+pub struct Spec {
+    wire: pb::JobSpec,
+    /// One for each stage, with the job's own filled in. Never empty.
+    needs: Vec<pb::Needs>,
+}
+
+impl Spec {
+    pub fn new(wire: pb::JobSpec) -> Result<Self, InvalidSpec> {
+        check_sizes(&wire)?;
+        check_names(&wire)?;
+        check_settings(&wire)?;
+        let shared = wire.needs.clone().unwrap_or_default();
+        let needs = match wire.stages.as_slice() {
+            [] => vec![shared],
+            stages => stages.iter().map(|stage| stage_needs(&shared, stage)).collect(),
+        };
+        Ok(Self { wire, needs })
+    }
+
+    pub fn wire(&self) -> &pb::JobSpec {
+        &self.wire
+    }
+
+    /// At least 1: a line of a job list is a task with one stage.
+    pub fn stage_count(&self) -> usize {
+        self.needs.len()
+    }
+
+    /// What each stage asked for.
+    pub fn needs(&self) -> &[pb::Needs] {
+        &self.needs
+    }
+
+    /// What a stage holds on a node with this many slots.
+    pub fn holds(&self, stage: usize, slots: u32) -> Resources {
+        if self.wire.broadcast {
+            return Resources::default();
+        }
+        let needs = &self.needs[stage];
+        let node = u64::from(slots) * SLOT;
+        let microslots = match (needs.all_cpus, needs.cpus, self.node_limit(slots)) {
+            (true, ..) => node,
+            (false, 0, None) => SLOT,
+            (false, 0, Some(limit)) => (node / u64::from(limit)).clamp(1, SLOT),
+            (false, cpus, _) => u64::from(cpus) * SLOT,
+        };
+        Resources::new(microslots, needs.memory_bytes, needs.named.clone())
+    }
+
+    /// The `-j` limit on a node with this many slots: tasks from the launch of their first stage to
+    /// the end of their last.
+    pub fn node_limit(&self, slots: u32) -> Option<u32> {
+        self.wire.node_limit.map(|limit| match limit {
+            NodeLimit::TasksPerNode(tasks) => tasks,
+            NodeLimit::PercentOfSlots(percent) => {
+                (slots.saturating_mul(percent) / 100).clamp(1, limits::TASKS_PER_NODE)
+            }
+        })
+    }
+
+    /// How many of one stage may run at once on a node.
+    pub fn stage_limit(&self, stage: usize) -> Option<u32> {
+        self.wire.stages.get(stage).map(|stage| stage.per_node).filter(|limit| *limit > 0)
+    }
+
+    /// How many started tasks a node may hold, including those between stages or in transfer.
+    /// Twice what can compute keeps the slots busy and scratch space small.
+    pub fn in_flight_limit(&self, slots: u32) -> u32 {
+        match self.node_limit(slots) {
+            Some(limit) if !self.moves_data() => limit,
+            Some(limit) => 2 * limit,
+            None => 2 * slots,
+        }
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        nonzero(self.wire.timeout_micros)
+    }
+
+    pub fn delay(&self) -> Option<Duration> {
+        nonzero(self.wire.delay_micros)
+    }
+
+    pub fn max_time(&self) -> Option<Duration> {
+        nonzero(self.wire.max_time_micros)
+    }
+
+    /// Whether a task must wait for `Jobs.Provide`.
+    pub fn has_inputs(&self) -> bool {
+        self.files_have(|files| !files.inputs.is_empty() || !files.shared.is_empty())
+    }
+
+    pub fn has_outputs(&self) -> bool {
+        self.files_have(|files| !files.outputs.is_empty())
+    }
+
+    /// Whether tasks run in their scratch directory.
+    pub fn has_files(&self) -> bool {
+        self.has_inputs() || self.has_outputs()
+    }
+
+    pub fn moves_data(&self) -> bool {
+        self.has_files() || self.wire.pipe
+    }
+
+    /// Whether a result is held until `Jobs.Collect`.
+    pub fn needs_collecting(&self) -> bool {
+        self.has_outputs() || self.wire.pipe
+    }
+
+    pub fn at_most_once(&self) -> bool {
+        self.wire.at_most_once || self.wire.broadcast
+    }
+
+    /// Whether tasks may wait on a node. Not if the coordinator must know when each one starts.
+    pub fn allows_backlog(&self) -> bool {
+        !self.at_most_once() && self.wire.max_running == 0 && self.wire.delay_micros == 0
+    }
+
+    fn files_have(&self, test: impl FnOnce(&pb::Files) -> bool) -> bool {
+        self.wire.files.as_ref().is_some_and(test)
+    }
+}
+
+/// Checks the name of a job, stage, node, label or resource; `what` says which, for the message.
+pub fn check_name(what: &str, name: &str) -> Result<(), InvalidSpec> {
+    let fits = (1..=limits::NAME_BYTES).contains(&name.len());
+    require(fits && !name.contains(char::is_control), || {
+        format!("a {what} must have 1 to {} bytes and no control characters", limits::NAME_BYTES)
+    })
+}
+
+fn nonzero(micros: u64) -> Option<Duration> {
+    (micros > 0).then(|| Duration::from_micros(micros))
+}
+
+fn stage_needs(job: &pb::Needs, stage: &pb::Stage) -> pb::Needs {
+    let mut needs = job.clone();
+    if let Some(own) = &stage.needs {
+        if own.all_cpus || own.cpus > 0 {
+            (needs.all_cpus, needs.cpus) = (own.all_cpus, own.cpus);
+        }
+        if own.memory_bytes > 0 {
+            needs.memory_bytes = own.memory_bytes;
+        }
+        needs.named.extend(own.named.clone());
+    }
+    needs
+}
+
+fn require(holds: bool, message: impl FnOnce() -> String) -> Result<(), InvalidSpec> {
+    if holds { Ok(()) } else { Err(InvalidSpec(message())) }
+}
+
+fn check_sizes(wire: &pb::JobSpec) -> Result<(), InvalidSpec> {
+    require(wire.encoded_len() <= limits::SPEC_BYTES, || {
+        format!("the job's commands and environment exceed {} MiB", limits::SPEC_BYTES >> 20)
+    })?;
+    require(wire.stages.len() <= limits::STAGES, || {
+        format!("a task may have at most {} stages", limits::STAGES)
+    })
+}
+
+fn check_names(wire: &pb::JobSpec) -> Result<(), InvalidSpec> {
+    if !wire.name.is_empty() {
+        check_name("job name", &wire.name)?;
+        require(wire.name != "last" && wire.name.parse::<u64>().is_err(), || {
+            format!("the job name `{}` would be mistaken for another job", wire.name)
+        })?;
+    }
+    for stage in wire.stages.iter().filter(|stage| !stage.name.is_empty()) {
+        check_name("stage name", &stage.name)?;
+    }
+    wire.required_labels.iter().try_for_each(|label| check_name("label", label))?;
+    wire.nodes.iter().try_for_each(|node| check_name("node name", node))?;
+    let stage_needs = wire.stages.iter().filter_map(|stage| stage.needs.as_ref());
+    for needs in wire.needs.iter().chain(stage_needs) {
+        needs.named.keys().try_for_each(|name| check_name("resource name", name))?;
+    }
+    wire.capabilities.iter().try_for_each(|needed| {
+        require(CAPABILITIES.contains(&needed.as_str()), || {
+            format!("the job needs `{needed}`, which version {} does not have", crate::VERSION)
+        })
+    })
+}
+
+fn check_settings(wire: &pb::JobSpec) -> Result<(), InvalidSpec> {
+    let limit_fits = match wire.node_limit {
+        Some(NodeLimit::TasksPerNode(tasks)) => (1..=limits::TASKS_PER_NODE).contains(&tasks),
+        Some(NodeLimit::PercentOfSlots(percent)) => percent > 0,
+        None => true,
+    };
+    require(limit_fits, || {
+        format!("the limit of tasks per node must be from 1 to {}", limits::TASKS_PER_NODE)
+    })?;
+    let halt_fits = wire.halt.is_none_or(|halt| match halt.threshold {
+        Some(Threshold::Failures(failures)) => failures > 0,
+        Some(Threshold::Percent(percent)) => (1..=100).contains(&percent),
+        None => false,
+    });
+    require(halt_fits, || "a halt needs at least 1 failure, or 1 to 100 percent".into())?;
+    let Some(surroundings) = &wire.surroundings else { return Ok(()) };
+    require(surroundings.nice <= 19, || "niceness must be from 0 to 19".into())?;
+    require(surroundings.umask.is_none_or(|mask| mask <= 0o777), || "invalid umask".into())?;
+    let mut strings =
+        [&surroundings.directory, &surroundings.shell].into_iter().chain(&surroundings.environment);
+    require(strings.all(|text| !text.contains(&0)), || {
+        "a directory, shell or variable holds a NUL byte".into()
+    })?;
+    require(surroundings.environment.iter().all(|entry| entry.contains(&b'=')), || {
+        "each environment entry must be NAME=VALUE".into()
+    })
+}
