@@ -1,1 +1,196 @@
-//! settings
+//! The settings of the coordinator and the agent, resolved once.
+//!
+//! Each has one name in three places, and the first that is set wins: the flag `--cache-limit`,
+//! the variable `CLUSTER_AGENT_CACHE_LIMIT`, and `cache-limit` under `[agent]` in `config.toml`.
+
+mod sources;
+
+use std::{
+    collections::BTreeMap,
+    net::{SocketAddr, ToSocketAddrs},
+    ops::RangeInclusive,
+    time::Duration,
+};
+
+use cluster_proto::limits;
+
+use self::sources::Sources;
+pub use self::sources::{Given, config_path};
+use crate::{
+    error::Result,
+    home::Home,
+    units::{parse_duration, parse_size},
+};
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct CoordinatorFlags {
+    /// Where to accept connections [default: every interface, on the port given to `init`]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// Move a node's tasks once it has been silent for this long [default: 30s]
+    #[arg(long, value_name = "DURATION")]
+    agent_timeout: Option<String>,
+    /// Serve Prometheus metrics here, over plain HTTP
+    #[arg(long, value_name = "HOST:PORT")]
+    metrics: Option<String>,
+    /// Disk space for inputs on their way to nodes, and as much again for outputs
+    #[arg(long, value_name = "SIZE")]
+    spool_limit: Option<String>,
+    /// Delete finished jobs after this long
+    #[arg(long, value_name = "DURATION")]
+    retention_age: Option<String>,
+    /// Delete the oldest finished jobs when they hold more than this
+    #[arg(long, value_name = "SIZE")]
+    retention_size: Option<String>,
+    /// How long the certificates that it issues are valid
+    #[arg(long, value_name = "DURATION")]
+    certificate_lifetime: Option<String>,
+}
+
+/// What is `None` was not set, and keeps the coordinator's own default.
+#[derive(Debug)]
+pub struct CoordinatorSettings {
+    pub listen: Option<SocketAddr>,
+    pub agent_timeout: Option<Duration>,
+    pub metrics: Option<SocketAddr>,
+    pub spool_limit: Option<u64>,
+    pub retention_age: Option<Duration>,
+    pub retention_size: Option<u64>,
+    pub certificate_lifetime: Option<Duration>,
+    pub given: Vec<Given>,
+}
+
+impl CoordinatorFlags {
+    pub fn resolve(self, home: &Home) -> Result<CoordinatorSettings> {
+        let mut sources = Sources::open(home, "coordinator")?;
+        Ok(CoordinatorSettings {
+            listen: sources.one("listen", self.listen, parse_address)?,
+            agent_timeout: sources.one("agent-timeout", self.agent_timeout, parse_period)?,
+            metrics: sources.one("metrics", self.metrics, parse_address)?,
+            spool_limit: sources.one("spool-limit", self.spool_limit, parse_budget)?,
+            retention_age: sources.one("retention-age", self.retention_age, parse_duration)?,
+            retention_size: sources.one("retention-size", self.retention_size, parse_size)?,
+            certificate_lifetime: sources.one(
+                "certificate-lifetime",
+                self.certificate_lifetime,
+                parse_period,
+            )?,
+            given: sources.finish()?,
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct AgentFlags {
+    /// The node's name [default: the host's name]
+    #[arg(long, value_name = "NAME")]
+    name: Option<String>,
+    /// How many CPUs to offer [default: all that it may use]
+    #[arg(long, value_name = "N")]
+    slots: Option<String>,
+    /// How much memory to offer; under systemd, a hard limit for the agent and all its tasks
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<String>,
+    /// A label that jobs can ask for with --require; repeatable
+    #[arg(long, value_name = "LABEL")]
+    label: Vec<String>,
+    /// Something countable that tasks can hold, such as gpus=2; repeatable
+    #[arg(long, value_name = "NAME=N")]
+    resource: Vec<String>,
+    /// Disk space for cached inputs
+    #[arg(long, value_name = "SIZE")]
+    cache_limit: Option<String>,
+    /// Run every task at this niceness or more, from 0 to 19
+    #[arg(long, value_name = "N")]
+    nice: Option<String>,
+    /// Leave the cluster and exit after this long without work
+    #[arg(long, value_name = "DURATION")]
+    idle_timeout: Option<String>,
+}
+
+/// What is `None` was not set, and keeps the agent's own default.
+#[derive(Debug)]
+pub struct AgentSettings {
+    pub name: Option<String>,
+    pub slots: Option<u32>,
+    pub memory: Option<u64>,
+    pub labels: Vec<String>,
+    pub resources: BTreeMap<String, u64>,
+    pub cache_limit: Option<u64>,
+    pub nice: Option<u32>,
+    pub idle_timeout: Option<Duration>,
+    pub given: Vec<Given>,
+}
+
+impl AgentFlags {
+    pub fn resolve(self, home: &Home) -> Result<AgentSettings> {
+        let mut sources = Sources::open(home, "agent")?;
+        let parse_slots = |text: &str| parse_number(text, 1..=limits::TASKS_PER_NODE);
+        Ok(AgentSettings {
+            name: sources.one("name", self.name, parse_node_name)?,
+            slots: sources.one("slots", self.slots, parse_slots)?,
+            memory: sources.one("memory", self.memory, parse_memory)?,
+            labels: sources.many("label", self.label, parse_word)?,
+            resources: BTreeMap::from_iter(sources.many(
+                "resource",
+                self.resource,
+                parse_resource,
+            )?),
+            cache_limit: sources.one("cache-limit", self.cache_limit, parse_size)?,
+            nice: sources.one("nice", self.nice, |text| parse_number(text, 0..=19))?,
+            idle_timeout: sources.one("idle-timeout", self.idle_timeout, parse_period)?,
+            given: sources.finish()?,
+        })
+    }
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let expected = "expected HOST:PORT, such as 0.0.0.0:7447";
+    let mut addresses = text.to_socket_addrs().map_err(|error| format!("{error}; {expected}"))?;
+    addresses.next().ok_or_else(|| expected.to_owned())
+}
+
+fn parse_period(text: &str) -> Result<Duration, String> {
+    let period = parse_duration(text)?;
+    if period.is_zero() { Err("it must be longer than 0".to_owned()) } else { Ok(period) }
+}
+
+fn parse_budget(text: &str) -> Result<u64, String> {
+    let bytes = parse_size(text)?;
+    if bytes == 0 { Err("it must be more than 0".to_owned()) } else { Ok(bytes) }
+}
+
+/// A small number is a forgotten unit, and as a hard limit it would kill the agent itself.
+fn parse_memory(text: &str) -> Result<u64, String> {
+    let bytes = parse_size(text)?;
+    if bytes < 16 << 20 { Err("expected 16M or more, such as 8G".to_owned()) } else { Ok(bytes) }
+}
+
+fn parse_number(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
+    text.parse()
+        .ok()
+        .filter(|number| range.contains(number))
+        .ok_or_else(|| format!("expected a whole number from {} to {}", range.start(), range.end()))
+}
+
+fn parse_word(text: &str) -> Result<String, String> {
+    let is_odd = |c: char| c.is_whitespace() || c.is_control() || c == ',';
+    if text.is_empty() || text.len() > limits::NAME_BYTES || text.contains(is_odd) {
+        return Err(format!("expected 1 to {} bytes with no space or comma", limits::NAME_BYTES));
+    }
+    Ok(text.to_owned())
+}
+
+/// A node's name is also the name of its folder.
+fn parse_node_name(text: &str) -> Result<String, String> {
+    if text.contains('/') || text.starts_with('.') {
+        return Err("a name cannot hold a slash or start with a dot".to_owned());
+    }
+    parse_word(text)
+}
+
+fn parse_resource(text: &str) -> Result<(String, u64), String> {
+    let expected = || "expected NAME=N, such as gpus=2".to_owned();
+    let (name, amount) = text.split_once('=').ok_or_else(expected)?;
+    Ok((parse_word(name)?, amount.parse().map_err(|_| expected())?))
+}
