@@ -1,1 +1,195 @@
-//! template
+//! Turns a job's templates and an item's values into commands and paths.
+//!
+//! A template is read once per job, by a scanner that knows the shell's quoting, so that each
+//! value can be written in the way that keeps it text at the place where it lands.
+
+mod path;
+mod placeholder;
+mod quote;
+mod scan;
+mod script;
+#[cfg(test)]
+mod tests;
+mod words;
+
+use bytes::Bytes;
+
+use self::{path::PathTemplate, placeholder::Syntax, script::Script, words::PlainWords};
+pub use self::{quote::quote, scan::Stray};
+use crate::pb;
+
+const PIPEFAIL: &[u8] = b"set -o pipefail; ";
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TemplateError {
+    #[error("a command template is empty")]
+    Empty,
+    #[error("the template never closes its {0}")]
+    Unclosed(&'static str),
+    #[error("the template nests too deeply")]
+    TooDeep,
+    #[error("`{placeholder}` is inside {place}, where the shell would not take a value as text")]
+    Unquotable { placeholder: String, place: &'static str },
+    #[error("the template has no placeholder, and an item added at its end would run as a command")]
+    AppendedAsCommand,
+    #[error("a path cannot hold `{{%}}`, since a task's slot is not known until it starts")]
+    SlotInPath,
+    #[error("the template uses column {wanted}, but the row has only {found}")]
+    ShortRow { wanted: usize, found: usize },
+    #[error("the template compares the item as a number, but it is not a whole number")]
+    NotANumber,
+    #[error("a command cannot hold a NUL byte")]
+    Nul,
+    #[error("the job has no stage {0}")]
+    NoSuchStage(usize),
+    #[error("without a template an item must be one command, but this one has {0} values")]
+    NotOneCommand(usize),
+}
+
+impl TemplateError {
+    /// What the author of the template can do about it.
+    pub fn hint(&self) -> Option<&'static str> {
+        match self {
+            Self::Unquotable { place: scan::BACKTICKS, .. } => {
+                Some("write $(...) in place of the backticks")
+            }
+            Self::Unquotable { .. } => {
+                Some("put the value in a variable first, as in `n={}; echo $((n + 1))`")
+            }
+            Self::AppendedAsCommand => Some("write {} where the item belongs"),
+            Self::SlotInPath => Some("{#}, the task's number, also gives each task its own path"),
+            _ => None,
+        }
+    }
+}
+
+/// What placeholders stand for in one task.
+#[derive(Clone, Copy, Debug)]
+pub struct Values<'a> {
+    pub values: &'a [Bytes],
+    pub task: u64,
+    pub slot: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Command {
+    /// For `SHELL -c`.
+    pub script: Vec<u8>,
+    /// If present, running these directly does what the script would.
+    pub words: Option<Vec<Vec<u8>>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OutputPattern {
+    Path(Vec<u8>),
+    /// The template held a glob. Values in it are escaped as `[*]`, `[?]` and `[[]`.
+    Glob(Vec<u8>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Templates {
+    stages: Vec<Script>,
+    inputs: Vec<PathTemplate>,
+    outputs: Vec<PathTemplate>,
+    pipefail: bool,
+    default_shell: bool,
+    plain_words: PlainWords,
+}
+
+impl Templates {
+    pub fn parse(spec: &pb::JobSpec) -> Result<Self, TemplateError> {
+        let syntax = Syntax::new(spec.template_options.clone().unwrap_or_default());
+        let paths = |templates: &[Bytes]| -> Result<Vec<_>, _> {
+            templates.iter().map(|text| PathTemplate::parse(text, &syntax)).collect()
+        };
+        let (inputs, outputs) = match &spec.files {
+            Some(files) => (paths(&files.inputs)?, paths(&files.outputs)?),
+            None => (Vec::new(), Vec::new()),
+        };
+        let append = spec.stages.len() == 1
+            && !spec.pipe
+            && !inputs.iter().chain(&outputs).any(PathTemplate::has_placeholder);
+        let stages = spec
+            .stages
+            .iter()
+            .map(|stage| Script::parse(&stage.template, &syntax, append))
+            .collect::<Result<Vec<_>, _>>()?;
+        let surroundings = spec.surroundings.as_ref();
+        Ok(Self {
+            pipefail: stages.len() > 1 || !outputs.is_empty(),
+            default_shell: surroundings.is_none_or(|around| around.shell.is_empty()),
+            plain_words: PlainWords::new(surroundings.map_or(&[], |around| &around.environment)),
+            stages,
+            inputs,
+            outputs,
+        })
+    }
+
+    /// One stage of a task. In a job with no stages, that is the item itself.
+    pub fn command(&self, stage: usize, values: &Values) -> Result<Command, TemplateError> {
+        let mut script = self.expand(stage, values)?;
+        let words = self.default_shell.then(|| self.plain_words.split(&script)).flatten();
+        // A shell that lacks the option fails on it, which is right only if there is a pipe.
+        if self.pipefail && (self.default_shell || script.contains(&b'|')) {
+            script.splice(..0, PIPEFAIL.iter().copied());
+        }
+        Ok(Command { script, words })
+    }
+
+    /// A task's commands for people to read, a line for each stage.
+    pub fn display(&self, values: &Values) -> Result<Vec<u8>, TemplateError> {
+        let mut text = self.expand(0, values)?;
+        for stage in 1..self.stages.len() {
+            text.push(b'\n');
+            text.extend(self.expand(stage, values)?);
+        }
+        Ok(text)
+    }
+
+    /// The paths that a task reads. A template with `{}` gives one for each of the item's values.
+    pub fn inputs(&self, values: &Values) -> Result<Vec<Vec<u8>>, TemplateError> {
+        let mut paths = Vec::new();
+        for template in &self.inputs {
+            paths.extend(template.expand(values, false)?);
+        }
+        Ok(paths)
+    }
+
+    pub fn outputs(&self, values: &Values) -> Result<Vec<OutputPattern>, TemplateError> {
+        let mut patterns = Vec::new();
+        for template in &self.outputs {
+            let glob = template.has_glob();
+            let pattern = if glob { OutputPattern::Glob } else { OutputPattern::Path };
+            patterns.extend(template.expand(values, glob)?.into_iter().map(pattern));
+        }
+        Ok(patterns)
+    }
+
+    /// Finds what would keep an item from fitting the templates, without building any command.
+    pub fn check(&self, values: &[Bytes]) -> Result<(), TemplateError> {
+        self.stages.iter().try_for_each(|stage| stage.check(values))?;
+        self.inputs.iter().chain(&self.outputs).try_for_each(|path| path.check(values))
+    }
+
+    /// Whether `{#}` appears, so that a task's commands or paths depend on its position.
+    pub fn uses_task_number(&self) -> bool {
+        self.stages.iter().any(Script::uses_task_number)
+            || self.inputs.iter().chain(&self.outputs).any(PathTemplate::uses_task_number)
+    }
+
+    /// Braces that look like placeholders and are not, for a submitter to warn of.
+    pub fn strays(&self) -> impl Iterator<Item = &Stray> {
+        let paths = self.inputs.iter().chain(&self.outputs).flat_map(PathTemplate::strays);
+        self.stages.iter().flat_map(Script::strays).chain(paths)
+    }
+
+    fn expand(&self, stage: usize, values: &Values) -> Result<Vec<u8>, TemplateError> {
+        let script = match (self.stages.get(stage), values.values) {
+            (Some(script), _) => script.expand(values)?,
+            (None, _) if stage > 0 => return Err(TemplateError::NoSuchStage(stage)),
+            (None, [line]) => line.to_vec(),
+            (None, others) => return Err(TemplateError::NotOneCommand(others.len())),
+        };
+        if script.contains(&0) { Err(TemplateError::Nul) } else { Ok(script) }
+    }
+}

@@ -1,0 +1,100 @@
+//! The templates of `--in` and `--out`, which no shell reads.
+
+use bytes::Bytes;
+
+use super::{
+    TemplateError, Values,
+    placeholder::{Placeholder, Syntax},
+    scan::Stray,
+};
+
+const GLOB_CHARACTERS: &[u8] = b"*?[";
+
+#[derive(Clone, Debug)]
+pub struct PathTemplate {
+    /// Each placeholder, with the text before it.
+    holes: Vec<(Vec<u8>, Placeholder)>,
+    tail: Vec<u8>,
+    strays: Vec<Stray>,
+}
+
+impl PathTemplate {
+    pub fn parse(template: &[u8], syntax: &Syntax) -> Result<Self, TemplateError> {
+        let mut parsed = Self { holes: Vec::new(), tail: Vec::new(), strays: Vec::new() };
+        let mut at = 0;
+        while let Some(&byte) = template.get(at) {
+            match syntax.find(template, at) {
+                Some((Placeholder::Slot, _)) => return Err(TemplateError::SlotInPath),
+                Some((placeholder, length)) => {
+                    parsed.holes.push((std::mem::take(&mut parsed.tail), placeholder));
+                    at += length;
+                }
+                None => {
+                    parsed.strays.extend(Stray::at(template, at, false));
+                    parsed.tail.push(byte);
+                    at += 1;
+                }
+            }
+        }
+        Ok(parsed)
+    }
+
+    pub fn has_placeholder(&self) -> bool {
+        !self.holes.is_empty()
+    }
+
+    pub fn has_glob(&self) -> bool {
+        let texts = self.holes.iter().map(|(text, _)| text).chain([&self.tail]);
+        texts.flatten().any(|byte| GLOB_CHARACTERS.contains(byte))
+    }
+
+    pub fn uses_task_number(&self) -> bool {
+        self.placeholders().any(|placeholder| placeholder == Placeholder::Task)
+    }
+
+    pub fn strays(&self) -> &[Stray] {
+        &self.strays
+    }
+
+    pub fn check(&self, values: &[Bytes]) -> Result<(), TemplateError> {
+        self.placeholders().try_for_each(|placeholder| placeholder.select(values).map(drop))
+    }
+
+    /// A path for each of the item's values if the template takes them all, and otherwise one.
+    pub fn expand(&self, values: &Values, as_glob: bool) -> Result<Vec<Vec<u8>>, TemplateError> {
+        let each = self.placeholders().any(|found| matches!(found, Placeholder::Item(_)));
+        let count = if each { values.values.len() } else { 1 };
+        (0..count).filter_map(|nth| self.expand_one(values, nth, as_glob).transpose()).collect()
+    }
+
+    /// Gives no path if it would need a value that the last item of a group lacks.
+    fn expand_one(
+        &self,
+        values: &Values,
+        nth: usize,
+        as_glob: bool,
+    ) -> Result<Option<Vec<u8>>, TemplateError> {
+        let mut path = Vec::new();
+        for (text, placeholder) in &self.holes {
+            let values = match placeholder {
+                Placeholder::Item(_) => Values { values: &values.values[nth..=nth], ..*values },
+                _ => *values,
+            };
+            let Some(value) = placeholder.texts(&values)?.next() else { return Ok(None) };
+            path.extend_from_slice(text);
+            for &byte in value.iter() {
+                if as_glob && GLOB_CHARACTERS.contains(&byte) {
+                    path.extend([b'[', byte, b']']);
+                } else {
+                    path.push(byte);
+                }
+            }
+        }
+        path.extend_from_slice(&self.tail);
+        Ok(Some(path))
+    }
+
+    fn placeholders(&self) -> impl Iterator<Item = Placeholder> {
+        self.holes.iter().map(|(_, placeholder)| *placeholder)
+    }
+}

@@ -1,0 +1,145 @@
+//! A command template, cut into fixed text and the holes that values fill.
+
+use bytes::Bytes;
+
+use super::{
+    TemplateError, Values,
+    placeholder::{self, Part, Placeholder, Syntax},
+    quote::Context,
+    scan::{self, Edit, Stray},
+};
+
+#[derive(Clone, Debug)]
+pub enum Piece {
+    Text(Vec<u8>),
+    Hole(Hole),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Hole {
+    pub placeholder: Placeholder,
+    pub context: Context,
+    /// Even letters and digits could join their neighbours into syntax, as in `$x{}` or `{}>f`.
+    pub always_quote: bool,
+    /// No quoting is safe here in every shell, so the script first puts the value in a variable.
+    pub by_variable: bool,
+    /// The shell will evaluate the value however it is quoted, as in `[[ {} -gt 1 ]]`.
+    pub numeric: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Script {
+    pieces: Vec<Piece>,
+    strays: Vec<Stray>,
+}
+
+impl Script {
+    /// With `append`, a template that has no placeholder gets the item as its last argument.
+    pub fn parse(template: &[u8], syntax: &Syntax, append: bool) -> Result<Self, TemplateError> {
+        if template.trim_ascii().is_empty() {
+            return Err(TemplateError::Empty);
+        }
+        let mut found = scan::scan(template, syntax)?;
+        if append && !found.has_placeholder {
+            let end = found.last_argument_end.ok_or(TemplateError::AppendedAsCommand)?;
+            let item = Piece::Hole(Hole::new(Placeholder::Item(Part::Whole), Context::Bare));
+            let pieces = [Piece::Text(b" ".to_vec()), item];
+            found.edits.extend(pieces.map(|piece| Edit { range: end..end, piece }));
+        }
+        found.edits.sort_by_key(|edit| (edit.range.start, edit.range.end));
+        let mut pieces = Vec::new();
+        let mut done = 0;
+        for Edit { range, piece } in found.edits {
+            pieces.extend([Piece::Text(template[done..range.start].to_vec()), piece]);
+            done = range.end;
+        }
+        pieces.push(Piece::Text(template[done..].to_vec()));
+        Ok(Self { pieces, strays: found.strays })
+    }
+
+    pub fn expand(&self, values: &Values) -> Result<Vec<u8>, TemplateError> {
+        self.check(values.values)?;
+        let mut script = Vec::with_capacity(128);
+        let mut variables = Variables::default();
+        for piece in &self.pieces {
+            match piece {
+                Piece::Text(text) => script.extend_from_slice(text),
+                Piece::Hole(hole) => hole.fill(values, &mut script, &mut variables)?,
+            }
+        }
+        script.splice(..0, variables.assignments);
+        Ok(script)
+    }
+
+    pub fn check(&self, values: &[Bytes]) -> Result<(), TemplateError> {
+        self.holes().try_for_each(|hole| {
+            let (selected, part) = hole.placeholder.select(values)?;
+            let is_integer = |value: &Bytes| {
+                let text = part.of(value);
+                placeholder::is_number(text.strip_prefix(b"-").unwrap_or(text))
+            };
+            if hole.numeric && !selected.iter().all(is_integer) {
+                return Err(TemplateError::NotANumber);
+            }
+            Ok(())
+        })
+    }
+
+    pub fn uses_task_number(&self) -> bool {
+        self.holes().any(|hole| hole.placeholder == Placeholder::Task)
+    }
+
+    pub fn strays(&self) -> &[Stray] {
+        &self.strays
+    }
+
+    fn holes(&self) -> impl Iterator<Item = &Hole> {
+        self.pieces.iter().filter_map(|piece| match piece {
+            Piece::Hole(hole) => Some(hole),
+            Piece::Text(_) => None,
+        })
+    }
+}
+
+impl Hole {
+    pub fn new(placeholder: Placeholder, context: Context) -> Self {
+        Self { placeholder, context, always_quote: false, by_variable: false, numeric: false }
+    }
+
+    fn fill(
+        self,
+        values: &Values,
+        script: &mut Vec<u8>,
+        variables: &mut Variables,
+    ) -> Result<(), TemplateError> {
+        for (index, text) in self.placeholder.texts(values)?.enumerate() {
+            if index > 0 {
+                script.push(b' ');
+            }
+            if self.by_variable {
+                self.context.write_variable(&variables.assign(&text), script);
+            } else {
+                self.context.write_value(&text, self.always_quote, script);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Variables {
+    count: usize,
+    /// They share the script's first line, so that the shell's messages count lines rightly.
+    assignments: Vec<u8>,
+}
+
+impl Variables {
+    fn assign(&mut self, value: &[u8]) -> String {
+        self.count += 1;
+        let name = format!("_cluster_{}", self.count);
+        self.assignments.extend(format!("{name}=").bytes());
+        Context::Bare.write_value(value, false, &mut self.assignments);
+        self.assignments.extend_from_slice(b"; ");
+        name
+    }
+}

@@ -1,0 +1,95 @@
+//! Finds the commands that need no shell: plain words that name a program.
+//!
+//! A wrong "no" costs a millisecond and a wrong "yes" changes a result, so any doubt is a "no".
+
+use bytes::Bytes;
+
+/// Bash's builtins and keywords, sorted.
+#[rustfmt::skip]
+const SHELL_WORDS: &[&[u8]] = &[
+    b".", b":", b"[", b"alias", b"bg", b"bind", b"break", b"builtin", b"caller", b"case", b"cd",
+    b"command", b"compgen", b"complete", b"compopt", b"continue", b"coproc", b"declare", b"dirs",
+    b"disown", b"do", b"done", b"echo", b"elif", b"else", b"enable", b"esac", b"eval", b"exec",
+    b"exit", b"export", b"false", b"fc", b"fg", b"fi", b"for", b"function", b"getopts", b"hash",
+    b"help", b"history", b"if", b"in", b"jobs", b"kill", b"let", b"local", b"logout", b"mapfile",
+    b"popd", b"printf", b"pushd", b"pwd", b"read", b"readarray", b"readonly", b"return",
+    b"select", b"set", b"shift", b"shopt", b"source", b"suspend", b"test", b"then", b"time",
+    b"times", b"trap", b"true", b"type", b"typeset", b"ulimit", b"umask", b"unalias", b"unset",
+    b"until", b"wait", b"while",
+];
+
+/// With one of these set, bash does more than run the command.
+const STARTUP_VARIABLES: &[&[u8]] = &[b"BASH_ENV=", b"SHELLOPTS=", b"BASHOPTS="];
+
+/// Splits commands for one job, whose environment may give words a meaning of their own.
+#[derive(Clone, Debug)]
+pub struct PlainWords {
+    has_startup: bool,
+    functions: Vec<Bytes>,
+}
+
+impl PlainWords {
+    pub fn new(environment: &[Bytes]) -> Self {
+        let function = |entry: &Bytes| {
+            let rest = entry.strip_prefix(b"BASH_FUNC_")?;
+            Some(entry.slice_ref(&rest[..memchr::memmem::find(rest, b"%%=")?]))
+        };
+        let is_startup = |entry: &Bytes| STARTUP_VARIABLES.iter().any(|set| entry.starts_with(set));
+        Self {
+            has_startup: environment.iter().any(is_startup),
+            functions: environment.iter().filter_map(function).collect(),
+        }
+    }
+
+    pub fn split(&self, script: &[u8]) -> Option<Vec<Vec<u8>>> {
+        if self.has_startup {
+            return None;
+        }
+        let words = split(script)?;
+        let program = words.first()?.as_slice();
+        // An empty name, an assignment, a job such as `%1`, or an option to the shell itself.
+        let is_syntax = matches!(program, [] | [b'%' | b'-' | b'+', ..]) || program.contains(&b'=');
+        let is_internal = SHELL_WORDS.binary_search(&program).is_ok()
+            || self.functions.iter().any(|name| name == program);
+        (!is_syntax && !is_internal).then_some(words)
+    }
+}
+
+fn split(script: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let mut words = Vec::new();
+    let mut word: Option<Vec<u8>> = None;
+    let mut rest = script;
+    while let [first, after @ ..] = rest {
+        let text;
+        (text, rest) = match first {
+            b' ' | b'\t' => {
+                words.extend(word.take());
+                rest = after;
+                continue;
+            }
+            b'\'' | b'"' => {
+                let (quoted, after) = after.split_at(memchr::memchr(*first, after)?);
+                let expands = |byte: &u8| matches!(byte, b'$' | b'`' | b'\\' | 0x80..);
+                if *first == b'"' && quoted.iter().any(expands) {
+                    return None;
+                }
+                (quoted, &after[1..])
+            }
+            b'\\' if after.first().is_some_and(|next| matches!(next, b' '..=b'~')) => {
+                after.split_at(1)
+            }
+            _ if is_plain(*first) => {
+                rest.split_at(rest.iter().take_while(|byte| is_plain(**byte)).count())
+            }
+            _ => return None,
+        };
+        word.get_or_insert_default().extend_from_slice(text);
+    }
+    words.extend(word);
+    Some(words)
+}
+
+fn is_plain(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric()
+        || matches!(byte, b'_' | b'-' | b'+' | b'.' | b'/' | b',' | b':' | b'=' | b'@' | b'%')
+}
