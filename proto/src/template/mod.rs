@@ -171,10 +171,10 @@ impl Templates {
         self.inputs.iter().chain(&self.outputs).try_for_each(|path| path.check(values))
     }
 
-    /// Whether `{#}` appears, so that a task's commands or paths depend on its position.
-    pub fn uses_task_number(&self) -> bool {
-        self.stages.iter().any(Script::uses_task_number)
-            || self.inputs.iter().chain(&self.outputs).any(PathTemplate::uses_task_number)
+    /// Whether any command or path depends on an item's values.
+    pub fn uses_values(&self) -> bool {
+        self.stages.iter().any(Script::uses_values)
+            || self.inputs.iter().chain(&self.outputs).any(PathTemplate::uses_values)
     }
 
     /// Braces that look like placeholders and are not, for a submitter to warn of.

@@ -48,8 +48,8 @@ impl PathTemplate {
         texts.flatten().any(|byte| GLOB_CHARACTERS.contains(byte))
     }
 
-    pub fn uses_task_number(&self) -> bool {
-        self.placeholders().any(|placeholder| placeholder == Placeholder::Task)
+    pub fn uses_values(&self) -> bool {
+        self.placeholders().any(|placeholder| !placeholder.is_counter())
     }
 
     pub fn strays(&self) -> &[Stray] {

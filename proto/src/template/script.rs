@@ -85,8 +85,8 @@ impl Script {
         })
     }
 
-    pub fn uses_task_number(&self) -> bool {
-        self.holes().any(|hole| hole.placeholder == Placeholder::Task)
+    pub fn uses_values(&self) -> bool {
+        self.holes().any(|hole| !hole.placeholder.is_counter())
     }
 
     pub fn strays(&self) -> &[Stray] {

@@ -1,0 +1,233 @@
+//! What templates expand to, and what they refuse.
+
+mod shells;
+
+use super::*;
+
+fn spec(templates: &[&str]) -> pb::JobSpec {
+    let stage = |text: &&str| pb::Stage { template: text.to_string().into(), ..Default::default() };
+    pb::JobSpec { stages: templates.iter().map(stage).collect(), ..Default::default() }
+}
+
+fn list(texts: &[&str]) -> Vec<Bytes> {
+    texts.iter().map(|text| text.to_string().into()).collect()
+}
+
+fn with_options(template: &str, options: pb::TemplateOptions) -> pb::JobSpec {
+    pb::JobSpec { template_options: Some(options), ..spec(&[template]) }
+}
+
+fn with_files(template: &str, inputs: &[&str], outputs: &[&str]) -> pb::JobSpec {
+    let files = pb::Files { inputs: list(inputs), outputs: list(outputs), ..Default::default() };
+    pb::JobSpec { files: Some(files), ..spec(&[template]) }
+}
+
+fn command(spec: &pb::JobSpec, values: &[&str]) -> Result<Command, TemplateError> {
+    Templates::parse(spec)?.command(0, &Values { values: &list(values), task: 7, slot: 2 })
+}
+
+fn script(spec: &pb::JobSpec, values: &[&str]) -> String {
+    String::from_utf8(command(spec, values).unwrap().script).unwrap()
+}
+
+#[test]
+fn placeholders_take_the_parts_of_a_path() {
+    let spec = spec(&["x {} {.} {/} {//} {/.} {#} {%}"]);
+    for (item, expected) in [
+        ("d/e/f.tar.gz", "x d/e/f.tar.gz d/e/f.tar f.tar.gz d/e f.tar 7 2"),
+        ("a.b/c", "x a.b/c a.b/c c a.b c 7 2"),
+        ("f", "x f f f . f 7 2"),
+        ("/f", "x /f /f f / f 7 2"),
+        ("a/b/", "x a/b/ a/b/ '' a '' 7 2"),
+    ] {
+        assert_eq!(script(&spec, &[item]), expected);
+    }
+}
+
+#[test]
+fn other_braces_are_left_alone() {
+    let others = r"x ${HOME} ${1} ${#} '{print}' {a,b} '[0-9]{4}' '\d{2}' '${1}' \{\} \{} { y; }";
+    let options = pb::TemplateOptions { columns: u32::MAX, ..Default::default() };
+    assert_eq!(script(&with_options(others, options), &["v"]), format!("{others} v"));
+}
+
+#[test]
+fn a_lone_template_without_placeholders_gets_the_item_as_its_last_argument() {
+    for (template, expected) in [
+        ("gzip -9", "gzip -9 'a b'"),
+        ("gzip # quickly\n", "gzip 'a b' # quickly\n"),
+        ("cat >", "cat > 'a b'"),
+        ("tee <<E\nbody\nE\n", "tee <<E 'a b'\nbody\nE\n"),
+        ("date # {}", "date # {}"),
+        ("echo {#}", "echo 7"),
+    ] {
+        assert_eq!(script(&spec(&[template]), &["a b"]), expected);
+    }
+    assert_eq!(command(&spec(&["date;"]), &["rm"]), Err(TemplateError::AppendedAsCommand));
+    assert_eq!(script(&with_files("make", &["{}"], &[]), &["a"]), "make");
+    assert_eq!(script(&pb::JobSpec { pipe: true, ..spec(&["gzip"]) }, &[]), "gzip");
+}
+
+#[test]
+fn columns_go_by_number_or_by_name_in_any_letter_case() {
+    let column_names = list(&["File", "first name"]);
+    let options = pb::TemplateOptions { column_names, ..Default::default() };
+    let spec = with_options("x {file/.} {2} {First Name} {3} {}", options);
+    assert_eq!(script(&spec, &["d/a.txt", "Jo"]), "x a Jo Jo {3} d/a.txt Jo");
+    assert_eq!(command(&spec, &["a"]), Err(TemplateError::ShortRow { wanted: 2, found: 1 }));
+}
+
+#[test]
+fn the_last_group_may_be_short() {
+    let options = pb::TemplateOptions { columns: 2, grouped: true, ..Default::default() };
+    assert_eq!(script(&with_options("x {1} {2}", options), &["a"]), "x a ");
+}
+
+#[test]
+fn a_marker_respells_only_the_plain_placeholder() {
+    let options = pb::TemplateOptions { item_marker: "@@".into(), ..Default::default() };
+    assert_eq!(
+        script(&with_options("find @@ -exec x {} {.}", options), &["a.b"]),
+        "find a.b -exec x {} a"
+    );
+}
+
+#[test]
+fn places_where_a_value_would_be_evaluated_are_refused() {
+    for template in [
+        "echo $(( {} + 1 ))",
+        "echo \"$[{}]\"",
+        "(( {} ))",
+        "for ((i = 0; i < {}; i++)); do :; done",
+        "echo `cat {}`",
+        "echo \"`cat '{}'`\"",
+        "echo ${x:{}}",
+        "echo ${x:1:{}}",
+        "echo ${x[{}]}",
+        "echo ${x{}}",
+        "a[{}]=1",
+        "a=([{}]=1)",
+        "echo \"${x:-'{}'}\"",
+        "echo $(( ${x:-{}} ))",
+        "cat <<{}",
+        "cat <<'a b'\n{}\na b",
+    ] {
+        let refusal = Templates::parse(&spec(&[template])).map(drop);
+        assert!(matches!(refusal, Err(TemplateError::Unquotable { .. })), "{template}");
+    }
+}
+
+#[test]
+fn counters_are_allowed_anywhere() {
+    let spec = spec(&["echo $(( {%} - 1 )) `seq {#}`"]);
+    assert_eq!(script(&spec, &["a"]), "echo $(( 2 - 1 )) `seq 7`");
+}
+
+#[test]
+fn a_numeric_comparison_takes_only_whole_numbers() {
+    for template in ["[[ {} -gt 3 ]]", "if [[ ( 3 -lt \"{}\" ) ]]; then :; fi"] {
+        assert!(command(&spec(&[template]), &["-12"]).is_ok());
+        assert_eq!(command(&spec(&[template]), &["a[$(id)]"]), Err(TemplateError::NotANumber));
+    }
+}
+
+#[test]
+fn malformed_templates_are_errors() {
+    for template in ["echo 'a", "echo \"{}", "echo $(a", "echo ${a", "echo `a", "echo $((1"] {
+        let error = Templates::parse(&spec(&[template])).map(drop);
+        assert!(matches!(error, Err(TemplateError::Unclosed(_))), "{template}");
+    }
+    for opener in ["$(", "(", "${x:-", "$((", "\"$("] {
+        let error = Templates::parse(&spec(&[&opener.repeat(50_000)])).map(drop);
+        assert_eq!(error, Err(TemplateError::TooDeep), "{opener}");
+    }
+    assert_eq!(command(&spec(&["x"]), &["a\0b"]), Err(TemplateError::Nul));
+}
+
+#[test]
+fn no_template_panics() {
+    let atoms: Vec<&str> = "{} {1} {#} { } $ ${ $( $(( ( ) [ ] ]= [[ ]] ' \" ` \\ $' << <<- <<'E' \
+                            E \n # ; = : :- a case in esac -eq @"
+        .split(' ')
+        .chain([" "; 4])
+        .collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut accepted = 0;
+    for round in 0..50_000 {
+        let template: String =
+            (0..random.usize(1..10)).map(|_| atoms[random.usize(..atoms.len())]).collect();
+        let item_marker = Bytes::from(["", "", "@", "a", "$", "'", " ", "\n"][round % 8]);
+        let options = pb::TemplateOptions { item_marker, ..Default::default() };
+        let outcome =
+            std::panic::catch_unwind(|| command(&with_options(&template, options), &["v"]));
+        accepted += usize::from(outcome.unwrap_or_else(|_| panic!("{template:?}")).is_ok());
+    }
+    assert!(accepted > 10_000, "only {accepted} templates were accepted");
+}
+
+#[test]
+fn several_stages_or_an_output_turn_on_pipefail() {
+    assert_eq!(script(&spec(&["a {} | b"]), &["v"]), "a v | b");
+    assert_eq!(script(&spec(&["a {} | b", "c"]), &["v"]), "set -o pipefail; a v | b");
+    assert_eq!(script(&with_files("a {} | b", &[], &["o"]), &["v"]), "set -o pipefail; a v | b");
+}
+
+#[test]
+fn paths_take_values_unquoted_and_never_as_globs() {
+    let spec = with_files("x", &["{}", "index"], &["{.}.out", "{.}/*.png"]);
+    let templates = Templates::parse(&spec).unwrap();
+    let values = Values { values: &list(&["a b.c", "[*].c"]), task: 1, slot: 1 };
+    assert_eq!(templates.inputs(&values).unwrap(), [&b"a b.c"[..], b"[*].c", b"index"]);
+    let expected = [
+        OutputPattern::Path(b"a b.out".to_vec()),
+        OutputPattern::Path(b"[*].out".to_vec()),
+        OutputPattern::Glob(b"a b/*.png".to_vec()),
+        OutputPattern::Glob(b"[[][*]]/*.png".to_vec()),
+    ];
+    assert_eq!(templates.outputs(&values).unwrap(), expected);
+    assert_eq!(command(&with_files("x", &[], &["{%}"]), &["a"]), Err(TemplateError::SlotInPath));
+}
+
+#[test]
+fn only_plain_words_that_name_a_program_skip_the_shell() {
+    let words = |spec: &pb::JobSpec, value| command(spec, &[value]).unwrap().words;
+    let lines = spec(&[]);
+    let expected = ["cp", "a b", "it's", ""].map(|word| word.as_bytes().to_vec());
+    assert_eq!(words(&lines, r#" cp "a b"  it\'s ''"#).unwrap(), expected);
+    assert_eq!(words(&spec(&["cp 'a b' {} \"\""]), "it's").unwrap(), expected);
+    for line in [
+        "cd /",
+        "exit 3",
+        "A=1 env",
+        "time ls",
+        "'echo' a",
+        "ls *",
+        "ls ~",
+        "ls $x",
+        "ls \"$x\"",
+        "ls >f",
+        "ls; ls",
+        "ls {a,b}",
+        "ls #",
+        "! ls",
+        "%1",
+        "''",
+        "ls 'a",
+        "ls\nls",
+        "-x",
+    ] {
+        assert_eq!(words(&lines, line), None, "{line}");
+    }
+    let around = |environment: &[&str], shell: &'static str| {
+        let surroundings = pb::Surroundings {
+            environment: list(environment),
+            shell: shell.into(),
+            ..Default::default()
+        };
+        pb::JobSpec { surroundings: Some(surroundings), ..Default::default() }
+    };
+    assert!(words(&around(&["BASH_FUNC_cp%%=() { :; }"], ""), "ls").is_some());
+    assert_eq!(words(&around(&["BASH_FUNC_ls%%=() { :; }"], ""), "ls"), None);
+    assert_eq!(words(&around(&["BASH_ENV=/x"], ""), "ls"), None);
+    assert_eq!(words(&around(&[], "dash"), "ls"), None);
+}
