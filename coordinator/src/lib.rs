@@ -4,5 +4,94 @@
 //! the command line and the `.proto` files.
 
 pub mod authority;
+mod blobs;
+pub mod core;
+mod driver;
+pub mod engine;
 pub mod metrics;
+mod rpc;
 pub mod server;
+pub mod store;
+
+use std::{
+    path::PathBuf,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use tokio::sync::oneshot;
+
+use self::{blobs::Blobs, driver::Driver, engine::Engine, store::Store};
+pub use self::{core::PAUSED_AT_START, driver::Handle, store::StoreError};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub dir: PathBuf,
+    /// How long an agent may be silent before its tasks move.
+    pub agent_timeout: Duration,
+    /// The room for inputs in transit, and again for outputs.
+    pub spool_limit: u64,
+    /// Finished jobs are deleted when they are this old, or all jobs together this large.
+    pub retention_age: Duration,
+    pub retention_size: u64,
+    /// Pause the unfinished jobs found at the start.
+    pub pause_unfinished: bool,
+}
+
+impl Config {
+    pub fn new(dir: PathBuf) -> Self {
+        Self {
+            dir,
+            agent_timeout: Duration::from_secs(30),
+            spool_limit: 16 << 30,
+            retention_age: Duration::from_secs(30 * 86_400),
+            retention_size: 10 << 30,
+            pause_unfinished: false,
+        }
+    }
+}
+
+/// A running coordinator. It listens nowhere until its [`Handle`] is given to [`server`].
+pub struct Coordinator {
+    handle: Handle,
+    thread: JoinHandle<()>,
+    failure: oneshot::Receiver<StoreError>,
+}
+
+impl Coordinator {
+    pub fn start(config: Config) -> Result<Self, StoreError> {
+        let store = Store::open(&config.dir)?;
+        let (path, folder) = (store.path().to_owned(), Store::blob_folder(&config.dir));
+        let unusable = |error: std::io::Error| StoreError::Unusable { path: folder.clone(), detail: error.to_string() };
+        let blobs = Blobs::open(folder.clone()).map_err(unusable)?;
+        let started = Instant::now();
+        let engine = Engine::open(store, &config, driver::now(started)).map_err(|error| error.in_file(&path))?;
+        let (handle, run) = Driver::prepare(engine, blobs, started);
+        let (sender, failure) = oneshot::channel();
+        let body = move || {
+            if let Err(error) = run() {
+                sender.send(error).ok();
+            }
+        };
+        let thread = thread::Builder::new().name("driver".to_owned()).spawn(body).map_err(unusable)?;
+        Ok(Self { handle, thread, failure })
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Resolves if a commit fails. Nothing more is acknowledged after that, so the process should exit.
+    pub async fn failed(&mut self) -> anyhow::Error {
+        match (&mut self.failure).await {
+            Ok(error) => error.into(),
+            Err(_) => anyhow::anyhow!("the coordinator's driver has crashed"),
+        }
+    }
+
+    /// Finishes the present turn, and closes the store.
+    pub fn stop(self) {
+        self.handle.stop();
+        self.thread.join().ok();
+    }
+}

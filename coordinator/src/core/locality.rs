@@ -1,0 +1,36 @@
+//! A guess at which node has a task's input in its cache.
+
+use cluster_proto::pb;
+use rustc_hash::FxHashMap;
+
+use super::{job::Work, node::NodeId};
+
+/// Twice this many inputs are remembered at most, in a few megabytes.
+const GENERATION: usize = 100_000;
+
+/// The node that each large input was last sent to. A wrong guess costs only a download.
+#[derive(Default)]
+pub struct Locality {
+    recent: FxHashMap<u64, NodeId>,
+    older: FxHashMap<u64, NodeId>,
+}
+
+impl Locality {
+    pub fn note(&mut self, work: &Work, node: NodeId) {
+        let Some(input) = largest_blob(work.files()) else { return };
+        if self.recent.len() >= GENERATION {
+            self.older = std::mem::take(&mut self.recent);
+        }
+        self.recent.insert(input, node);
+    }
+
+    pub fn home(&self, work: &Work) -> Option<NodeId> {
+        let input = largest_blob(work.files())?;
+        self.recent.get(&input).or_else(|| self.older.get(&input)).copied()
+    }
+}
+
+fn largest_blob(files: &[pb::File]) -> Option<u64> {
+    let largest = files.iter().filter_map(|file| file.content.as_ref()).max_by_key(|c| c.size)?;
+    largest.hash.first_chunk().copied().map(u64::from_le_bytes)
+}

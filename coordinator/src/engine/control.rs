@@ -1,0 +1,116 @@
+//! What users do to a job that exists: attend, cancel, pause, retry and remove.
+
+use cluster_proto::{identity::Caller, ids::JobKey, limits, pb};
+use tonic::Status;
+
+use super::{Engine, Result};
+use crate::{core::JobRecord, store};
+
+/// An open `Attend` call, to be handed back when it ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Attendance {
+    submitter_of: Option<JobKey>,
+    lender: Option<(JobKey, u64)>,
+}
+
+impl Engine {
+    pub fn attend(&mut self, caller: &Caller, request: pb::AttendRequest) -> Result<Attendance> {
+        let submitter_of = (!request.lend_only).then_some(JobKey(request.job));
+        if let Some(key) = submitter_of {
+            self.own_job(caller, key)?;
+            self.core.on_submitter_arrived(key);
+        }
+        // The ids come from the caller's environment, and may be those of another cluster.
+        let parent = self.store.job_with_id(request.parent_job_id)?.filter(|parent| {
+            self.core.record(*parent).is_some_and(|record| caller.is_admin() || record.owner == caller.name())
+        });
+        let lender = parent.map(|parent| (parent, request.parent_task));
+        if let Some((parent, task)) = lender {
+            self.core.on_lending(parent, task, true);
+        }
+        Ok(Attendance { submitter_of, lender })
+    }
+
+    pub fn leave(&mut self, attendance: Attendance) {
+        if let Some(key) = attendance.submitter_of {
+            self.core.on_submitter_left(key);
+        }
+        if let Some((parent, task)) = attendance.lender {
+            self.core.on_lending(parent, task, false);
+        }
+    }
+
+    /// With no tasks, cancels the whole job.
+    pub fn cancel(&mut self, caller: &Caller, key: JobKey, tasks: &[u64]) -> Result<()> {
+        let record = self.own_record(caller, key)?;
+        if let Some(task) = tasks.iter().find(|task| !(1..=record.counts.total).contains(task)) {
+            return Err(Status::not_found(format!("job {} has no task {task}", record.id)).into());
+        }
+        if tasks.is_empty() {
+            let by = if record.owner == caller.name() { String::new() } else { format!(" by {}", caller.name()) };
+            self.core.on_cancel(key, format!("it was cancelled{by}"));
+        }
+        for &task in tasks.iter().filter(|_| !record.finished) {
+            self.flush()?;
+            let earlier_attempts = match self.store.ended(record.id, task)? {
+                Some(ended) if record.counts_result(ended.state(), ended.round) => continue,
+                Some(_) => self.void_result(key, record.id, task)?,
+                None => 0,
+            };
+            let mut work = self.load_work(record.id, task)?;
+            work.earlier_attempts = earlier_attempts;
+            self.core.on_cancel_task(key, work);
+        }
+        Ok(())
+    }
+
+    pub fn set_paused(&mut self, caller: &Caller, key: JobKey, paused: bool) -> Result<()> {
+        self.own_record(caller, key)?;
+        self.core.on_pause(key, paused.then(|| "it is paused".to_owned()));
+        Ok(())
+    }
+
+    pub fn retry(&mut self, caller: &Caller, key: JobKey, round: u32) -> Result<()> {
+        let record = self.own_record(caller, key)?;
+        let unfinished = record.counts.total - record.counts.succeeded - record.counts.skipped;
+        if record.round != round || record.has_succeeded() {
+            return Ok(());
+        }
+        require_finished(&record, "wait for it or cancel it first")?;
+        if record.sequence + unfinished > limits::TASKS_PER_JOB {
+            return Err(Status::out_of_range(format!("job {} has been retried too often", record.id)).into());
+        }
+        self.own_job(caller, key)?;
+        let first = match self.core.spec(key).filter(|_| record.waits_for_job) {
+            Some(spec) => self.find_record(JobKey(spec.wire().after_job))?,
+            None => None,
+        };
+        self.core.on_retry(key, first.is_some());
+        self.consult(first)
+    }
+
+    pub fn remove(&mut self, caller: &Caller, key: JobKey) -> Result<()> {
+        if self.find_record(key)?.is_none() {
+            return Ok(());
+        }
+        let record = self.own_record(caller, key)?;
+        require_finished(&record, "cancel it first")?;
+        Ok(self.delete_job(&record)?)
+    }
+
+    pub(super) fn delete_job(&mut self, record: &JobRecord) -> store::Result<()> {
+        // The core may still have it from an earlier change in this turn.
+        self.core.settle();
+        self.flush()?;
+        self.store.remove_job(record)?;
+        self.core.on_removed(record);
+        self.delete_garbage()
+    }
+}
+
+fn require_finished(record: &JobRecord, remedy: &str) -> Result<(), Status> {
+    match record.finished {
+        true => Ok(()),
+        false => Err(Status::failed_precondition(format!("job {} has not finished: {remedy}", record.id))),
+    }
+}

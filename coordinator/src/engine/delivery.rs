@@ -1,0 +1,84 @@
+//! Frees outputs that have been collected, or that a retry has made void.
+
+use cluster_proto::{
+    identity::Caller,
+    ids::JobKey,
+    pb::{self, Cause},
+};
+use prost::Message;
+
+use super::{Engine, Result};
+use crate::{
+    core::{EndedRecord, JobRecord},
+    store::{self, HoldKind},
+};
+
+impl Engine {
+    pub fn collect(&mut self, caller: &Caller, request: pb::CollectRequest) -> Result<()> {
+        let key = JobKey(request.job);
+        let record = self.own_job(caller, key)?;
+        self.flush()?;
+        let delivered = request.tasks.into_iter().map(|task| (task, None));
+        let undelivered = request.undelivered.into_iter().map(|failure| (failure.task, Some(failure.detail)));
+        for (task, failure) in delivered.chain(undelivered) {
+            let stored = self.store.ended(record.id, task)?;
+            let waiting = |ended: &EndedRecord| ended.uncollected && record.counts_result(ended.state(), ended.round);
+            if let Some(ended) = stored.filter(waiting) {
+                self.settle_delivery(&record, task, ended, failure)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees what a result from an earlier round holds, and returns its number of attempts.
+    pub(super) fn void_result(&mut self, key: JobKey, job: u64, task: u64) -> store::Result<u32> {
+        let Some(mut ended) = self.store.ended(job, task)? else { return Ok(0) };
+        if ended.uncollected {
+            self.free_outputs(key, job, task, &mut ended)?;
+            self.store.save_ended(job, task, &ended)?;
+        }
+        Ok(ended.attempts)
+    }
+
+    fn settle_delivery(&mut self, job: &JobRecord, task: u64, mut ended: EndedRecord, failure: Option<String>) -> store::Result<()> {
+        let (key, before) = (job.job_key(), ended.state());
+        if failure.is_some() && self.spool.has_room_to_park() {
+            self.spool.park(&self.store, job.id, task)?;
+        } else {
+            self.free_outputs(key, job.id, task, &mut ended)?;
+            ended.collected = failure.is_none();
+        }
+        match (ended.result.cause(), failure) {
+            (Cause::Succeeded | Cause::Undelivered, Some(detail)) => {
+                ended.result.outcome = Some(pb::Outcome::new(Cause::Undelivered, detail));
+                ended.round = job.round;
+            }
+            (Cause::Undelivered, None) => {
+                ended.result.outcome = Some(pb::Outcome { exit_code: Some(0), ..pb::Outcome::new(Cause::Succeeded, "") });
+            }
+            _ => {}
+        }
+        self.store.save_ended(job.id, task, &ended)?;
+        if ended.state() != before {
+            self.core.on_delivery_changed(key, before, ended.state());
+        }
+        Ok(())
+    }
+
+    /// Drops the bytes of a result's outputs, and keeps their names and sizes.
+    fn free_outputs(&mut self, key: JobKey, job: u64, task: u64, ended: &mut EndedRecord) -> store::Result<()> {
+        let before = ended.encoded_len();
+        let piped = self.core.spec(key).is_some_and(|spec| spec.wire().pipe);
+        let result = &mut ended.result;
+        let files = result.outputs.iter_mut().filter_map(|file| file.content.as_mut());
+        files.chain(result.stdout.as_mut().filter(|_| piped)).for_each(|content| content.inline.clear());
+        ended.uncollected = false;
+        if let Some(record) = self.core.record_mut(key) {
+            record.uncollected = record.uncollected.saturating_sub(1);
+            record.stored_bytes = record.stored_bytes.saturating_sub(before.saturating_sub(ended.encoded_len()) as u64);
+        }
+        [HoldKind::Output, HoldKind::Parked]
+            .into_iter()
+            .try_for_each(|kind| self.spool.release(&self.store, job, &(task..=task), kind))
+    }
+}

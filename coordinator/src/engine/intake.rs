@@ -1,0 +1,156 @@
+//! Takes in jobs, items and inputs.
+
+use cluster_proto::{
+    identity::Caller,
+    ids::JobKey,
+    limits,
+    pb::{self, Cause},
+    spec::Spec,
+};
+use prost::Message;
+use tonic::Status;
+
+use super::{Engine, Result};
+use crate::core::{JobRecord, Stop};
+
+/// Room for an item's framing, beside the bytes that its limit counts.
+const ITEM_OVERHEAD: usize = limits::ITEM_BYTES;
+
+impl Engine {
+    /// Returns whether the job is new.
+    pub fn submit(&mut self, caller: &Caller, key: JobKey, request: pb::SubmitRequest) -> Result<bool> {
+        if self.find_record(key)?.is_some() {
+            self.own_record(caller, key)?;
+            return Ok(false);
+        }
+        let spec = Spec::new(request.spec.unwrap_or_default())
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        check_items(&spec, 0, &request.items)?;
+        let first = match spec.wire().after_job {
+            0 => None,
+            first => Some(self.record(JobKey(first))?),
+        };
+
+        let id = self.store.create_job(key, caller.name(), &spec.wire().name)?;
+        let definition = pb::JobDefinition { key: key.0, id, spec: Some(spec.wire().clone()), shared: Vec::new() };
+        self.store.save_definition(&definition)?;
+        let now = self.core.now().unix_micros;
+        // Read back from the store, the specification does not keep the whole request in memory.
+        self.load_job(JobRecord {
+            id,
+            key: key.0,
+            owner: caller.name().to_owned(),
+            open: request.open,
+            waits_for_job: first.is_some(),
+            submitted_unix_micros: now,
+            round_unix_micros: now,
+            stored_bytes: definition.encoded_len() as u64,
+            ..JobRecord::default()
+        })?;
+        self.append(key, id, 0, &request.items, request.open)?;
+        self.consult(first)?;
+        Ok(true)
+    }
+
+    pub fn add_items(&mut self, caller: &Caller, request: pb::AddItemsRequest) -> Result<()> {
+        let key = JobKey(request.job);
+        let record = self.own_job(caller, key)?;
+        let total = record.counts.total;
+        let Some(known) = (total + 1).checked_sub(request.first_task).filter(|_| request.first_task > 0) else {
+            let message = format!("job {} has {total} items, so the next is not number {}", record.id, request.first_task);
+            return Err(Status::failed_precondition(message).into());
+        };
+        let items = request.items.get(known as usize..).unwrap_or_default();
+        let reopens = record.cut_short && record.round == 0;
+        let repeated = items.is_empty() && (request.open || known > request.items.len() as u64);
+        if record.stop() != Stop::None || repeated {
+            return Ok(());
+        }
+        if !record.open && !reopens {
+            let refusal = Status::failed_precondition(format!("job {} takes no more items", record.id));
+            return if items.is_empty() { Ok(()) } else { Err(refusal.into()) };
+        }
+        if let Some(spec) = self.core.spec(key) {
+            check_items(spec, total, items)?;
+        }
+        self.core.reopen(key);
+        self.append(key, record.id, total, items, request.open)
+    }
+
+    pub fn provide(&mut self, caller: &Caller, request: pb::ProvideRequest) -> Result<()> {
+        let key = JobKey(request.job);
+        let record = self.own_record(caller, key)?;
+        let Some(spec) = self.core.spec(key).filter(|_| !record.finished && !record.is_stopped()) else {
+            return Ok(());
+        };
+        if request.round != record.round {
+            return Err(Status::failed_precondition(format!("job {} has been retried", record.id)).into());
+        }
+        check_inputs(spec, &record, &request)?;
+        if request.through <= record.provided {
+            return Ok(());
+        }
+        let shared = (record.provided == 0).then_some(request.shared);
+        if let Some(shared) = shared.clone() {
+            let spec = Some(spec.wire().clone());
+            self.store.save_definition(&pb::JobDefinition { key: key.0, id: record.id, spec, shared })?;
+        }
+        for inputs in request.tasks.iter().filter(|inputs| inputs.task > record.provided) {
+            self.store.save_inputs(record.id, inputs)?;
+        }
+        self.core.on_provided(key, request.through, shared);
+        Ok(())
+    }
+
+    /// Has the core look at the job that another runs after, which may have finished long ago.
+    pub(super) fn consult(&mut self, first: Option<JobRecord>) -> Result<()> {
+        match first {
+            Some(first) if self.core.record(first.job_key()).is_none() => Ok(self.load_job(first)?),
+            _ => Ok(()),
+        }
+    }
+
+    fn append(&mut self, key: JobKey, id: u64, after: u64, items: &[pb::Item], open: bool) -> Result<()> {
+        let bytes = self.store.add_items(id, after, items)?;
+        if let Some(record) = self.core.record_mut(key) {
+            record.stored_bytes += bytes;
+        }
+        self.core.on_items_added(key, items.len() as u64, open);
+        Ok(())
+    }
+}
+
+fn check_items(spec: &Spec, after: u64, items: &[pb::Item]) -> Result<(), Status> {
+    if after + items.len() as u64 > limits::TASKS_PER_JOB {
+        return Err(Status::out_of_range(format!("a job may have at most {} tasks", limits::TASKS_PER_JOB)));
+    }
+    for (item, task) in items.iter().zip(after + 1..) {
+        let bytes: usize = item.values.iter().map(|value| value.len()).sum();
+        let fault = if bytes > limits::ITEM_BYTES || item.encoded_len() > limits::ITEM_BYTES + ITEM_OVERHEAD {
+            "is larger than 1 MiB"
+        } else if spec.wire().stages.is_empty() && item.values.len() != 1 {
+            "must have exactly one value, its command, since the job has no stages"
+        } else {
+            continue;
+        };
+        return Err(Status::invalid_argument(format!("item {task} {fault}")));
+    }
+    Ok(())
+}
+
+fn check_inputs(spec: &Spec, record: &JobRecord, request: &pb::ProvideRequest) -> Result<(), Status> {
+    let too_long = |files: &[pb::File]| files.iter().map(Message::encoded_len).sum::<usize>() > limits::MANIFEST_BYTES;
+    let may_end = |outcome: &pb::Outcome| matches!(outcome.cause(), Cause::Skipped | Cause::BadInput);
+    let fault = if !spec.has_inputs() {
+        "the job declares no inputs"
+    } else if request.through > record.counts.total || request.tasks.iter().any(|inputs| inputs.task > request.through) {
+        "inputs were given for a task that the job does not have"
+    } else if too_long(&request.shared) || request.tasks.iter().any(|inputs| too_long(&inputs.files)) {
+        "a list of files is too long"
+    } else if !request.tasks.iter().flat_map(|inputs| &inputs.outcome).all(may_end) {
+        "a submitter may end a task only as skipped or as bad input"
+    } else {
+        return Ok(());
+    };
+    Err(Status::invalid_argument(fault))
+}
