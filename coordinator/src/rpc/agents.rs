@@ -11,8 +11,7 @@ use cluster_proto::{
 };
 use futures_util::{StreamExt, stream};
 use prost::Message as _;
-use tokio::sync::mpsc;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::{sync::mpsc, task::JoinSet};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Farewell, Reply, Stream, split};
@@ -54,7 +53,9 @@ impl Agents for Handle {
             Ok(())
         })
         .await?;
-        let reader = AbortOnDropHandle::new(tokio::spawn(read_reports(self.clone(), session, messages, farewell)));
+        // Dropping the set ends the reader, so both directions of the stream close together.
+        let mut reader = JoinSet::new();
+        reader.spawn(read_reports(self.clone(), session, messages, farewell));
         let orders = stream::unfold((orders, reader), |(mut orders, reader)| async {
             Some((Ok(*orders.recv().await?), (orders, reader)))
         });

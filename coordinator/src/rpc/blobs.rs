@@ -92,9 +92,8 @@ impl Blobs for Handle {
 impl Handle {
     fn upload_error(&self, error: transfer::TransferError) -> Status {
         match error {
-            transfer::TransferError::Status(status) => status,
-            transfer::TransferError::Io(error) => self.disk_error(&error),
-            other => Status::invalid_argument(other.to_string()),
+            transfer::TransferError::Disk(error) => self.disk_error(&error),
+            other => other.into(),
         }
     }
 }
