@@ -3,11 +3,15 @@
 //! This crate is internal to `cluster` and may change in any release. The stable interfaces are
 //! the command line and the `.proto` files.
 
+mod agent;
+pub mod core;
+mod driver;
+pub mod host;
+mod processes;
 pub mod staging;
+mod worker;
 
-/// The first argument that makes the `cluster` binary a worker.
-pub const WORKER_ARGUMENT: &str = "__worker";
-
-pub fn worker_main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
-}
+pub use self::{
+    agent::{Agent, AgentError, Config},
+    worker::{WORKER_ARGUMENT, worker_main},
+};

@@ -1,0 +1,124 @@
+//! One job's queues and counts on this node, and the limits that they are held to.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use cluster_proto::{resources::Resources, spec::Spec};
+
+use super::{RunId, slots::Numbers};
+
+/// A task's number, by which a job's tasks are ordered, and its run.
+pub type Entry = (u64, RunId);
+
+pub struct Job {
+    pub spec: Arc<Spec>,
+    pub stages: Vec<Stage>,
+    /// Tasks that have not started, in order.
+    pub queue: VecDeque<Entry>,
+    /// Started tasks that have no result yet.
+    pub in_flight: BTreeSet<Entry>,
+    /// Of those, the ones whose inputs are still coming.
+    pub fetching: usize,
+    pub used_microslots: u64,
+    /// Under `-j N` its slot numbers run from 1 to N, whatever else the node does.
+    pub own_numbers: Option<Numbers>,
+    /// It is dropped once it has no task.
+    pub forgotten: bool,
+    /// Within one walk: the fetching tasks that have set their need aside.
+    pub claimed: usize,
+    node_limit: usize,
+    in_flight_limit: usize,
+}
+
+pub struct Stage {
+    pub need: Resources,
+    /// Started tasks that are ready for this stage, oldest first.
+    pub waiting: VecDeque<RunId>,
+    pub running: usize,
+    /// Within one walk: its next task did not fit, and has set its need aside.
+    pub passed_over: bool,
+    limit: usize,
+}
+
+impl Job {
+    pub fn new(spec: Arc<Spec>, slots: u32) -> Self {
+        let bound = |limit: Option<u32>| limit.map_or(usize::MAX, |limit| limit as usize);
+        let stages = (0..spec.stage_count()).map(|stage| Stage {
+            need: spec.holds(stage, slots),
+            waiting: VecDeque::new(),
+            running: 0,
+            passed_over: false,
+            limit: bound(spec.stage_limit(stage)),
+        });
+        let node_limit = spec.node_limit(slots);
+        Self {
+            stages: stages.collect(),
+            queue: VecDeque::new(),
+            in_flight: BTreeSet::new(),
+            fetching: 0,
+            used_microslots: 0,
+            own_numbers: (node_limit.is_some() || spec.wire().broadcast).then(Numbers::default),
+            forgotten: false,
+            claimed: 0,
+            node_limit: bound(node_limit),
+            in_flight_limit: spec.in_flight_limit(slots) as usize,
+            spec,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty() && self.in_flight.is_empty()
+    }
+
+    pub fn needs_preparing(&self) -> bool {
+        self.stages.len() > 1 || self.spec.moves_data()
+    }
+
+    /// Tasks between the launch of their first stage and the end of their last.
+    pub fn computing(&self) -> usize {
+        let running: usize = self.stages.iter().map(|stage| stage.running).sum();
+        running + self.stages[1..].iter().map(|stage| stage.waiting.len()).sum::<usize>()
+    }
+
+    /// Whether `-j` and the stage's own limit allow one more of it, beside `others` to come.
+    pub fn has_room(&self, stage: usize, others: usize) -> bool {
+        self.stages[stage].running + others < self.stages[stage].limit
+            && (stage > 0 || self.computing() + others < self.node_limit)
+    }
+
+    pub fn within_limits(&self) -> bool {
+        self.computing() <= self.node_limit
+            && self.stages.iter().all(|stage| stage.running <= stage.limit)
+    }
+
+    /// Whether the bound on tasks in flight lets this queued task start.
+    pub fn admits(&self, entry: Entry) -> bool {
+        // Uploads may wait for spool space that only the job's oldest task can free.
+        let unblocks_uploads = || {
+            self.fetching + self.stages[0].waiting.len() + self.computing() == 0
+                && self.in_flight.first().is_some_and(|oldest| entry < *oldest)
+        };
+        self.in_flight.len() < self.in_flight_limit || unblocks_uploads()
+    }
+
+    pub fn enqueue(&mut self, entry: Entry) {
+        self.queue.insert(self.queue.partition_point(|queued| *queued < entry), entry);
+    }
+
+    pub fn dequeue(&mut self, entry: Entry) {
+        if let Ok(index) = self.queue.binary_search(&entry) {
+            self.queue.remove(index);
+        }
+    }
+
+    /// How long a stage may run, in a task whose earlier stages ran for `spent`.
+    pub fn timeout(&self, stage: usize, spent: Duration) -> Option<Duration> {
+        let own = self.spec.wire().stages.get(stage).map(|stage| stage.timeout_micros);
+        let own = own.filter(|micros| *micros > 0).map(Duration::from_micros);
+        let left = self.spec.timeout().map(|whole| whole.saturating_sub(spent));
+        own.into_iter().chain(left).min()
+    }
+}

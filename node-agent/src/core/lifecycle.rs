@@ -1,0 +1,272 @@
+//! A task's moves from phase to phase, with the counts that follow each move.
+
+use std::{mem, time::Duration};
+
+use cluster_proto::{
+    ids::JobKey,
+    pb::{self, Cause},
+};
+
+use super::{
+    Core, Effect, Launch, RunId,
+    task::{Ending, Inputs, Phase, Running, Task},
+};
+
+impl Core {
+    /// The one place where a task changes phase.
+    fn set_phase(&mut self, run: RunId, phase: Phase) {
+        self.leave_phase(run);
+        let Some(task) = self.tasks.get_mut(&run) else { return };
+        let Some(job) = self.jobs.get_mut(&task.attempt.job) else { return };
+        let entry = (task.attempt.task, run);
+        if !task.has_started() && !matches!(phase, Phase::Queued(_)) {
+            job.in_flight.insert(entry);
+            self.news.started.push(run);
+            self.news.urgent |= job.spec.delay().is_some();
+        }
+        match &phase {
+            Phase::Queued(_) => {
+                job.enqueue(entry);
+                self.queued += 1;
+            }
+            Phase::Fetching => job.fetching += 1,
+            Phase::Waiting { stage } => {
+                let waiting = &mut job.stages[*stage].waiting;
+                waiting.insert(waiting.partition_point(|other| *other < run), run);
+            }
+            Phase::Running(running) => {
+                let stage = &mut job.stages[running.stage];
+                stage.running += 1;
+                job.used_microslots += stage.need.microslots;
+                self.slots.hold(&stage.need, &running.gpus);
+            }
+            Phase::Finishing => {}
+        }
+        task.phase = phase;
+    }
+
+    fn leave_phase(&mut self, run: RunId) {
+        self.set_lending(run, false);
+        let Some(task) = self.tasks.get(&run) else { return };
+        let Some(job) = self.jobs.get_mut(&task.attempt.job) else { return };
+        match &task.phase {
+            Phase::Queued(_) => {
+                job.dequeue((task.attempt.task, run));
+                self.queued -= 1;
+            }
+            Phase::Fetching => job.fetching -= 1,
+            Phase::Waiting { stage } => job.stages[*stage].waiting.retain(|other| *other != run),
+            Phase::Running(running) => {
+                let stage = &mut job.stages[running.stage];
+                stage.running -= 1;
+                job.used_microslots -= stage.need.microslots;
+                self.slots.release(&stage.need, &running.gpus);
+                job.own_numbers.as_mut().unwrap_or(&mut self.slots.numbers).give_back(running.slot);
+            }
+            Phase::Finishing => {}
+        }
+    }
+
+    pub(super) fn set_lending(&mut self, run: RunId, lending: bool) {
+        let Some(task) = self.tasks.get_mut(&run) else { return };
+        let Phase::Running(running) = &mut task.phase else { return };
+        if mem::replace(&mut running.lending, lending) == lending {
+            return;
+        }
+        let Some(job) = self.jobs.get_mut(&task.attempt.job) else { return };
+        let need = &job.stages[running.stage].need;
+        if lending {
+            job.used_microslots -= need.microslots;
+            self.slots.release(need, &running.gpus);
+        } else {
+            job.used_microslots += need.microslots;
+            self.slots.hold(need, &running.gpus);
+        }
+    }
+
+    pub(super) fn fetch_ahead(&mut self, run: RunId, effects: &mut Vec<Effect>) {
+        self.request_inputs(run, effects);
+        self.set_phase(run, Phase::Queued(Inputs::Coming));
+    }
+
+    pub(super) fn fetch_for_slot(&mut self, run: RunId, effects: &mut Vec<Effect>) {
+        if self.inputs_of(run) == Some(Inputs::Absent) {
+            self.request_inputs(run, effects);
+        }
+        self.set_phase(run, Phase::Fetching);
+    }
+
+    fn request_inputs(&mut self, run: RunId, effects: &mut Vec<Effect>) {
+        let Some(task) = self.tasks.get_mut(&run) else { return };
+        task.result.queued_micros = task.lap(self.now);
+        let (attempt, item) = (task.attempt, task.item.clone());
+        effects.push(Effect::Prepare { run, attempt, item, inputs: mem::take(&mut task.inputs) });
+    }
+
+    pub(super) fn on_prepared(
+        &mut self,
+        run: RunId,
+        result: Result<(), pb::Outcome>,
+        effects: &mut Vec<Effect>,
+    ) {
+        let Some(task) = self.tasks.get_mut(&run) else { return };
+        let next = match task.phase {
+            Phase::Queued(Inputs::Coming) => Phase::Queued(Inputs::Present),
+            Phase::Fetching => Phase::Waiting { stage: 0 },
+            _ => return,
+        };
+        task.result.download_micros = task.lap(self.now);
+        match result {
+            Ok(()) => self.set_phase(run, next),
+            Err(outcome) => self.abandon(run, outcome, effects),
+        }
+    }
+
+    pub(super) fn launch(&mut self, run: RunId, stage: usize, effects: &mut Vec<Effect>) {
+        let Some(task) = self.tasks.get_mut(&run) else { return };
+        let Some(job) = self.jobs.get_mut(&task.attempt.job) else { return };
+        let mut wait_micros = task.lap(self.now);
+        if !job.needs_preparing() {
+            task.result.queued_micros = mem::take(&mut wait_micros);
+        }
+        let need = &job.stages[stage].need;
+        let gpus = self.slots.choose_gpus(need);
+        let slot = job.own_numbers.as_mut().unwrap_or(&mut self.slots.numbers).take();
+        let is_last = stage + 1 == job.stages.len();
+        let values = &mut task.item.values;
+        effects.push(Effect::Launch(Launch {
+            run,
+            attempt: task.attempt,
+            stage,
+            values: if is_last { mem::take(values) } else { values.clone() },
+            slot,
+            cpus: need.whole_slots().max(1),
+            gpus: gpus.clone(),
+            timeout: job.timeout(stage, Duration::from_micros(task.result.wall_micros())),
+        }));
+        let running = Running { stage, slot, gpus, wait_micros, lending: false };
+        self.set_phase(run, Phase::Running(running));
+        self.read_output(run, effects);
+    }
+
+    pub(super) fn on_stage_ended(
+        &mut self,
+        run: RunId,
+        mut outcome: pb::Outcome,
+        usage: pb::StageUsage,
+        effects: &mut Vec<Effect>,
+    ) {
+        let Some(task) = self.tasks.get_mut(&run) else { return };
+        let Phase::Running(Running { stage, slot, wait_micros, .. }) = task.phase else { return };
+        let Some(job) = self.jobs.get(&task.attempt.job) else { return };
+        task.lap(self.now);
+        task.result.stages.push(pb::StageUsage { wait_micros, slot, ..usage });
+        if let Some(follower) = &mut task.follower {
+            follower.busy = false;
+        }
+        let goes_on = outcome.cause() == Cause::Succeeded && stage + 1 < job.stages.len();
+        match task.ending {
+            Some(Ending::Discarded) => return self.release(run, effects),
+            None if goes_on => return self.set_phase(run, Phase::Waiting { stage: stage + 1 }),
+            // Otherwise the task ended by itself before the kill arrived, and that result stands.
+            Some(ending) if goes_on || outcome.cause() == Cause::Cancelled => {
+                outcome = ending.outcome();
+            }
+            _ => {}
+        }
+        if outcome.cause() != Cause::Succeeded {
+            outcome.stage = stage as u32;
+        }
+        self.finish(run, outcome, effects);
+    }
+
+    fn finish(&mut self, run: RunId, outcome: pb::Outcome, effects: &mut Vec<Effect>) {
+        self.set_phase(run, Phase::Finishing);
+        let Some(task) = self.tasks.get_mut(&run) else { return };
+        task.lap(self.now);
+        let result = pb::TaskResult { outcome: Some(outcome), ..task.result.clone() };
+        effects.push(Effect::Finish { run, attempt: task.attempt, result });
+    }
+
+    pub(super) fn on_finished(
+        &mut self,
+        run: RunId,
+        mut result: pb::TaskResult,
+        effects: &mut Vec<Effect>,
+    ) {
+        let Some(task) = self.tasks.get_mut(&run) else { return };
+        if task.phase != Phase::Finishing {
+            return;
+        }
+        result.upload_micros = task.lap(self.now);
+        let attempt = task.attempt;
+        let batches = self.jobs.get(&attempt.job).is_some_and(|job| job.spec.allows_backlog());
+        if batches && result.cause() == Cause::Succeeded {
+            self.window.count_success(self.now, Duration::from_micros(result.wall_micros()));
+        } else {
+            // A halt, a retry or a cluster-wide limit may be waiting for this.
+            self.news.urgent = true;
+        }
+        self.remove(run, effects);
+        self.outbox.push(attempt, result, self.now);
+    }
+
+    /// Ends a task early, in whatever phase it is.
+    pub(super) fn cut_short(&mut self, run: RunId, ending: Ending, effects: &mut Vec<Effect>) {
+        let Some(task) = self.tasks.get_mut(&run) else { return };
+        let first_time = task.ending.is_none();
+        if first_time || ending == Ending::Discarded {
+            task.ending = Some(ending);
+        }
+        match task.phase {
+            Phase::Running(_) if first_time => effects.push(Effect::Kill(run)),
+            Phase::Running(_) => {}
+            _ if ending == Ending::Discarded => self.release(run, effects),
+            Phase::Waiting { stage } if stage > 0 => {
+                self.finish(run, pb::Outcome { stage: stage as u32, ..ending.outcome() }, effects);
+            }
+            _ if first_time => self.abandon(run, ending.outcome(), effects),
+            _ => {}
+        }
+    }
+
+    /// Gives a task that has no process a result, without its output.
+    pub(super) fn abandon(&mut self, run: RunId, outcome: pb::Outcome, effects: &mut Vec<Effect>) {
+        effects.push(Effect::Release(run));
+        let Some(task) = self.remove(run, effects) else { return };
+        let result = pb::TaskResult { outcome: Some(outcome), ..task.result };
+        self.outbox.push(task.attempt, result, self.now);
+        self.news.urgent = true;
+    }
+
+    /// Hands a task back to the coordinator, unless it has started.
+    pub(super) fn give_back(&mut self, run: RunId, effects: &mut Vec<Effect>) {
+        if let Some(task) = self.tasks.get(&run).filter(|task| !task.has_started()) {
+            self.news.returned.insert(task.attempt);
+            self.release(run, effects);
+        }
+    }
+
+    fn release(&mut self, run: RunId, effects: &mut Vec<Effect>) {
+        effects.push(Effect::Release(run));
+        self.remove(run, effects);
+    }
+
+    fn remove(&mut self, run: RunId, effects: &mut Vec<Effect>) -> Option<Task> {
+        self.leave_phase(run);
+        let task = self.tasks.remove(&run)?;
+        if task.ending != Some(Ending::Discarded) {
+            self.runs.remove(&task.attempt);
+        }
+        self.jobs.get_mut(&task.attempt.job)?.in_flight.remove(&(task.attempt.task, run));
+        self.drop_job_if_unused(task.attempt.job, effects);
+        Some(task)
+    }
+
+    pub(super) fn drop_job_if_unused(&mut self, key: JobKey, effects: &mut Vec<Effect>) {
+        if self.jobs.get(&key).is_some_and(|job| job.forgotten && job.is_empty()) {
+            self.jobs.remove(&key);
+            effects.push(Effect::ForgetJob(key));
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! When to report, and what. While there is work in hand, news is held briefly so that it travels,
+//! and is committed, in batches.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    mem,
+    time::Duration,
+};
+
+use cluster_proto::{ids::AttemptId, limits, pb};
+use prost::Message;
+
+use super::{Core, Effect, RunId, task::Phase};
+
+const HOLD: Duration = Duration::from_millis(15);
+const MOST_NOTICES: usize = 256;
+
+/// What the coordinator has yet to be told, apart from results.
+#[derive(Default)]
+pub struct News {
+    pub returned: BTreeSet<AttemptId>,
+    pub started: Vec<RunId>,
+    pub load: Option<pb::HostLoad>,
+    pub grants_seen: u64,
+    /// Somebody waits for this news, so it is not held.
+    pub urgent: bool,
+    pub probed: bool,
+    output: VecDeque<(RunId, Vec<pb::LiveOutput>)>,
+    notices: Vec<pb::Notice>,
+    held_since: Option<Duration>,
+    /// The last demand sent on this connection.
+    demand: Option<pb::Demand>,
+    /// The least idle CPU and prefetch since then, which is all that the coordinator can assume.
+    least_room: (u64, u32),
+}
+
+impl News {
+    pub fn begin_connection(&mut self, started: Vec<RunId>) {
+        (self.started, self.grants_seen, self.demand) = (started, 0, None);
+        self.probed = true;
+    }
+
+    pub fn add_notice(&mut self, notice: pb::Notice) {
+        if self.notices.len() < MOST_NOTICES {
+            self.notices.push(notice);
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.started.is_empty() && self.output.is_empty() && self.notices.is_empty()
+    }
+
+    /// Whether the node can take more than the coordinator knows.
+    fn room_grew(&mut self, demand: &pb::Demand) -> bool {
+        let ((idle, prefetch), (least_idle, least_prefetch)) = (room(demand), self.least_room);
+        self.least_room = (idle.min(least_idle), prefetch.min(least_prefetch));
+        idle > least_idle || prefetch > least_prefetch
+    }
+}
+
+fn room(demand: &pb::Demand) -> (u64, u32) {
+    (demand.idle.as_ref().map_or(0, |idle| idle.microslots), demand.prefetch)
+}
+
+impl Core {
+    pub(super) fn report(&mut self, effects: &mut Vec<Effect>) {
+        let demand = self.demand();
+        while self.session.can_send() && self.report_is_due(&demand) {
+            self.send_report(demand.clone(), effects);
+        }
+    }
+
+    pub(super) fn report_deadline(&self) -> Option<Duration> {
+        let ping = self.session.ping_due_at();
+        let held = self.news.held_since.map_or(ping, |since| ping.min(since + HOLD));
+        self.session.can_send().then_some(held)
+    }
+
+    fn report_is_due(&mut self, demand: &pb::Demand) -> bool {
+        let results = self.outbox.unsent();
+        if results > 0 || !self.news.is_empty() || self.news.demand.as_ref() != Some(demand) {
+            self.news.held_since.get_or_insert(self.now);
+        }
+        // As many results as queued tasks: half of what was in hand has been used.
+        let running_low = results > 0 && results >= self.queued;
+        self.news.room_grew(demand)
+            || running_low
+            || self.news.urgent
+            || self.news.probed
+            || self.news.load.is_some()
+            || !self.news.returned.is_empty()
+            || self.outbox.has_full_batch()
+            || self.goodbye().is_some()
+            || self.report_deadline().is_some_and(|deadline| deadline <= self.now)
+    }
+
+    fn send_report(&mut self, demand: pb::Demand, effects: &mut Vec<Effect>) {
+        let finished = self.outbox.next_batch(self.now);
+        let started = mem::take(&mut self.news.started);
+        let mut report = pb::Report {
+            returned: mem::take(&mut self.news.returned).into_iter().map(Into::into).collect(),
+            started: started.into_iter().filter_map(|run| self.known_attempt(run)).collect(),
+            finished,
+            output: self.next_output(effects),
+            notices: mem::take(&mut self.news.notices),
+            demand: Some(demand.clone()),
+            load: self.news.load.take(),
+            ping: 0,
+            goodbye: self.goodbye(),
+        };
+        // Results are answered anyway, so their pings cost nothing; they also meter the stream.
+        let has_bulk = !report.finished.is_empty() || !report.output.is_empty();
+        let is_heartbeat = report.load.is_some() || self.session.ping_due_at() <= self.now;
+        if mem::take(&mut self.news.probed) || has_bulk || is_heartbeat {
+            report.ping = self.session.ping(report.encoded_len(), self.now);
+        }
+        if report.goodbye.is_some() {
+            self.session.leave();
+        }
+        self.news.urgent = self.outbox.unsent() > 0;
+        self.news.held_since = None;
+        self.news.least_room = room(&demand);
+        self.news.demand = Some(demand);
+        let message = Some(pb::agent_message::Message::Report(report));
+        effects.push(Effect::Send(pb::AgentMessage { message }));
+    }
+
+    /// The attempt of a run that has no result yet and was not discarded.
+    fn known_attempt(&self, run: RunId) -> Option<pb::AttemptId> {
+        let attempt = self.tasks.get(&run)?.attempt;
+        (self.runs.get(&attempt) == Some(&run)).then(|| attempt.into())
+    }
+
+    /// Up to a batch of live output. Each task whose output goes out may read more.
+    fn next_output(&mut self, effects: &mut Vec<Effect>) -> Vec<pb::LiveOutput> {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while bytes < limits::BATCH_BYTES
+            && let Some((run, pieces)) = self.news.output.pop_front()
+        {
+            let Some(attempt) = self.known_attempt(run) else { continue };
+            for piece in pieces {
+                bytes += piece.data.len();
+                batch.push(pb::LiveOutput { attempt: Some(attempt), ..piece });
+            }
+            if let Some(follower) = self.tasks.get_mut(&run).and_then(|task| task.follower.as_mut())
+            {
+                follower.busy = false;
+            }
+            self.read_output(run, effects);
+        }
+        batch
+    }
+
+    pub(super) fn read_output(&mut self, run: RunId, effects: &mut Vec<Effect>) {
+        let Some(task) = self.tasks.get_mut(&run) else { return };
+        if let (Phase::Running(_), Some(follower)) = (&task.phase, &mut task.follower)
+            && !mem::replace(&mut follower.busy, true)
+        {
+            let (stdout_offset, stderr_offset) = (follower.stdout_offset, follower.stderr_offset);
+            effects.push(Effect::ReadOutput { run, stdout_offset, stderr_offset });
+        }
+    }
+
+    pub(super) fn on_output_read(&mut self, run: RunId, pieces: Vec<pb::LiveOutput>) {
+        let follower = self.tasks.get_mut(&run).and_then(|task| task.follower.as_mut());
+        let Some(follower) = follower else { return };
+        for piece in &pieces {
+            let offset = match piece.stderr {
+                true => &mut follower.stderr_offset,
+                false => &mut follower.stdout_offset,
+            };
+            // Otherwise it answers a read from before a new follower asked for the start.
+            if *offset == piece.offset {
+                *offset += piece.data.len() as u64;
+            }
+        }
+        self.news.output.push_back((run, pieces));
+    }
+}

@@ -1,0 +1,138 @@
+//! Which waiting stage gets a slot next, and which queued task downloads ahead.
+
+use std::cmp::Reverse;
+
+use cluster_proto::ids::JobKey;
+
+use super::{
+    Core, Effect, RunId,
+    job::Job,
+    task::{Inputs, Phase},
+};
+
+/// What a job would do with room for one of a stage.
+#[derive(Clone, Copy)]
+enum Step {
+    Launch(RunId),
+    /// Start a queued task whose inputs are not here yet.
+    Fetch(RunId),
+    /// Keep the room for a started task whose inputs are coming.
+    SetAside,
+}
+
+impl Core {
+    /// Walks the waiting stages in order, and starts those that fit. One that does not fit keeps
+    /// its need from those behind it, so that narrow tasks cannot starve a wide one.
+    pub(super) fn start_stages(&mut self, effects: &mut Vec<Effect>) {
+        let mut left = self.slots.free();
+        for job in self.jobs.values_mut() {
+            job.claimed = 0;
+            job.stages.iter_mut().for_each(|stage| stage.passed_over = false);
+        }
+        while let Some((key, stage, step)) = self.next_step(left.microslots > 0) {
+            let Some(job) = self.jobs.get_mut(&key) else { break };
+            let fits = left.covers(&job.stages[stage].need);
+            left.take(&job.stages[stage].need);
+            match step {
+                _ if !fits => job.stages[stage].passed_over = true,
+                Step::Launch(run) => self.launch(run, stage, effects),
+                Step::SetAside => job.claimed += 1,
+                Step::Fetch(run) => {
+                    job.claimed += 1;
+                    self.fetch_for_slot(run, effects);
+                }
+            }
+        }
+        self.idle = left;
+    }
+
+    /// The first in order: higher priority, later stage, job with the fewest slots here, oldest.
+    fn next_step(&self, any_slot_left: bool) -> Option<(JobKey, usize, Step)> {
+        let steps = self.jobs.iter().filter_map(|(&key, job)| {
+            let wire = job.spec.wire();
+            if !any_slot_left && !wire.broadcast {
+                return None;
+            }
+            let mut stages = (0..job.stages.len()).rev().filter(|&s| !job.stages[s].passed_over);
+            let (stage, step) = stages.find_map(|stage| Some((stage, self.step(job, stage)?)))?;
+            let age = match step {
+                Step::Launch(run) | Step::Fetch(run) => run,
+                Step::SetAside => RunId(0),
+            };
+            let share = job.used_microslots + job.claimed as u64 * job.stages[0].need.microslots;
+            Some(((Reverse(wire.priority), Reverse(stage), share, age), (key, stage, step)))
+        });
+        steps.min_by_key(|(order, _)| *order).map(|(_, step)| step)
+    }
+
+    fn step(&self, job: &Job, stage: usize) -> Option<Step> {
+        let withheld = match job.spec.wire().broadcast {
+            true => self.withheld_from_broadcasts(),
+            false => self.withheld(),
+        };
+        if !job.has_room(stage, 0) || (stage == 0 && withheld.is_some()) {
+            return None;
+        }
+        if let Some(&run) = job.stages[stage].waiting.front() {
+            return Some(Step::Launch(run));
+        }
+        if stage > 0 {
+            return None;
+        }
+        // A task whose inputs are here overtakes those that still wait for theirs.
+        let mut front = job.queue.iter().take(self.prefetch_depth());
+        let ready = front.find(|(_, run)| self.inputs_of(*run) == Some(Inputs::Present));
+        if let Some(&entry) = ready.filter(|entry| job.admits(**entry)) {
+            return Some(Step::Launch(entry.1));
+        }
+        if !job.has_room(0, job.claimed) {
+            return None;
+        }
+        if job.claimed < job.fetching {
+            return Some(Step::SetAside);
+        }
+        job.queue.front().filter(|entry| job.admits(**entry)).map(|entry| Step::Fetch(entry.1))
+    }
+
+    /// Downloads ahead for queued tasks, oldest first and few at a time, so that the first to be
+    /// needed is the first to arrive.
+    pub(super) fn prefetch(&mut self, effects: &mut Vec<Effect>) {
+        while let Some(run) = self.next_to_prefetch() {
+            self.fetch_ahead(run, effects);
+        }
+    }
+
+    fn next_to_prefetch(&self) -> Option<RunId> {
+        if self.queued == 0 || self.withheld().is_some() {
+            return None;
+        }
+        let depth = self.prefetch_depth();
+        let (mut downloads, mut ahead, mut next) = (0, 0, None);
+        for job in self.jobs.values().filter(|job| job.spec.moves_data()) {
+            downloads += job.fetching;
+            for &(_, run) in job.queue.iter().take(depth) {
+                match self.inputs_of(run)? {
+                    Inputs::Present => ahead += 1,
+                    Inputs::Coming => (ahead, downloads) = (ahead + 1, downloads + 1),
+                    Inputs::Absent => {
+                        next = Some(next.map_or(run, |other| run.min(other)));
+                        break;
+                    }
+                }
+            }
+        }
+        next.filter(|_| ahead < depth && downloads < (depth / 4).max(2))
+    }
+
+    /// How many queued tasks may have their inputs here.
+    pub(super) fn prefetch_depth(&self) -> usize {
+        self.slots.count() as usize
+    }
+
+    pub(super) fn inputs_of(&self, run: RunId) -> Option<Inputs> {
+        match self.tasks.get(&run)?.phase {
+            Phase::Queued(inputs) => Some(inputs),
+            _ => None,
+        }
+    }
+}

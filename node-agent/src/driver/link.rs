@@ -1,0 +1,177 @@
+//! The stream to the coordinator. The core decides when to dial; this dials, and carries messages.
+
+use std::{
+    collections::VecDeque,
+    task::{Context, Poll},
+};
+
+use cluster_proto::{
+    limits,
+    pb::{self, agents_client::AgentsClient},
+    transport::{DialError, Dialer},
+};
+use tokio::{sync::mpsc, task::JoinSet};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Status};
+
+use crate::{AgentError, core::Event, staging::Staging};
+
+/// Far more than the core sends unanswered, so a full queue means a dead stream.
+const OUTGOING_MESSAGES: usize = 1024;
+const INCOMING_MESSAGES: usize = 16;
+
+pub struct Link {
+    dialer: Dialer,
+    connection: Option<Connection>,
+    /// Logged once, however many tries fail in the same way.
+    last_trouble: String,
+}
+
+/// Dropping it ends the stream, and nothing more is heard from that.
+struct Connection {
+    outgoing: mpsc::Sender<pb::AgentMessage>,
+    incoming: mpsc::Receiver<Incoming>,
+    said_goodbye: bool,
+    _reader: JoinSet<()>,
+}
+
+#[allow(clippy::large_enum_variant, reason = "the large one is the common one")]
+enum Incoming {
+    Dialled,
+    Orders(pb::Orders),
+    Ended(Trouble),
+}
+
+struct Trouble {
+    reason: String,
+    remedy: Option<String>,
+    /// Another try would end the same way.
+    is_final: bool,
+}
+
+impl Link {
+    pub fn new(dialer: Dialer) -> Self {
+        Self { dialer, connection: None, last_trouble: String::new() }
+    }
+
+    pub fn connect(&mut self) {
+        let (outgoing, messages) = mpsc::channel(OUTGOING_MESSAGES);
+        let (sender, incoming) = mpsc::channel(INCOMING_MESSAGES);
+        let dialer = self.dialer.clone();
+        let mut reader = JoinSet::new();
+        reader.spawn(async move {
+            let trouble = converse(&dialer, messages, &sender).await.err().unwrap_or_else(|| {
+                Trouble::passing("the coordinator closed the connection".into())
+            });
+            let _ = sender.send(Incoming::Ended(trouble)).await;
+        });
+        self.connection = Some(Connection { outgoing, incoming, said_goodbye: false, _reader: reader });
+    }
+
+    pub fn disconnect(&mut self) {
+        self.connection = None;
+    }
+
+    pub fn give_up(&mut self) {
+        self.disconnect();
+        self.log(Trouble::passing("the coordinator does not answer".into()));
+    }
+
+    pub fn send(&mut self, message: pb::AgentMessage, events: &mut VecDeque<Event>) {
+        let Some(connection) = &mut self.connection else { return };
+        if let Some(pb::agent_message::Message::Report(report)) = &message.message {
+            connection.said_goodbye = report.goodbye.is_some();
+        }
+        // If the stream has closed instead, the reader is about to say why.
+        if let Err(mpsc::error::TrySendError::Full(_)) = connection.outgoing.try_send(message) {
+            self.give_up();
+            events.push_back(Event::Disconnected);
+        }
+    }
+
+    pub fn poll(
+        &mut self,
+        context: &mut Context,
+        staging: &Staging,
+        events: &mut VecDeque<Event>,
+    ) -> Result<(), AgentError> {
+        while let Some(connection) = &mut self.connection
+            && let Poll::Ready(Some(incoming)) = connection.incoming.poll_recv(context)
+        {
+            events.push_back(match incoming {
+                Incoming::Dialled => Event::Connected { kept_jobs: staging.kept_jobs() },
+                Incoming::Orders(orders) => {
+                    if orders.welcome.is_some() {
+                        tracing::info!("connected to the coordinator at {}", self.dialer.address());
+                        self.last_trouble.clear();
+                    }
+                    Event::OrdersArrived(orders)
+                }
+                Incoming::Ended(_) if connection.said_goodbye => {
+                    self.disconnect();
+                    Event::Disconnected
+                }
+                Incoming::Ended(Trouble { reason, remedy, is_final: true }) => {
+                    return Err(AgentError::Refused { reason, remedy });
+                }
+                Incoming::Ended(trouble) => {
+                    self.disconnect();
+                    self.log(trouble);
+                    Event::Disconnected
+                }
+            });
+        }
+        Ok(())
+    }
+
+    fn log(&mut self, Trouble { reason, remedy, .. }: Trouble) {
+        if reason != self.last_trouble {
+            let remedy = remedy.map(|remedy| format!(" ({remedy})")).unwrap_or_default();
+            tracing::warn!("{reason}; still trying{remedy}");
+            self.last_trouble = reason;
+        }
+    }
+}
+
+async fn converse(
+    dialer: &Dialer,
+    messages: mpsc::Receiver<pb::AgentMessage>,
+    incoming: &mpsc::Sender<Incoming>,
+) -> Result<(), Trouble> {
+    let channel = dialer.connect().await?;
+    // The receiver goes only with the connection, which also aborts this task.
+    let _ = incoming.send(Incoming::Dialled).await;
+    let mut client = AgentsClient::new(channel).max_decoding_message_size(limits::MESSAGE_BYTES);
+    let mut stream = client.session(ReceiverStream::new(messages)).await?.into_inner();
+    while let Some(orders) = stream.message().await? {
+        let _ = incoming.send(Incoming::Orders(orders)).await;
+    }
+    Ok(())
+}
+
+impl Trouble {
+    fn passing(reason: String) -> Self {
+        Self { reason, remedy: None, is_final: false }
+    }
+}
+
+impl From<DialError> for Trouble {
+    fn from(error: DialError) -> Self {
+        Self { reason: error.to_string(), remedy: error.remedy(), is_final: !error.is_transient() }
+    }
+}
+
+impl From<Status> for Trouble {
+    fn from(status: Status) -> Self {
+        let remedy = match status.code() {
+            Code::AlreadyExists => Some("stop the other agent, or join this one under another --name"),
+            Code::PermissionDenied | Code::Unauthenticated => {
+                Some("join again with a token from `cluster token create --role agent`")
+            }
+            Code::InvalidArgument | Code::FailedPrecondition | Code::Unimplemented => None,
+            _ => return Self::passing(format!("lost the coordinator: {}", status.message())),
+        };
+        let reason = format!("the coordinator refused this agent: {}", status.message());
+        Self { reason, remedy: remedy.map(String::from), is_final: true }
+    }
+}

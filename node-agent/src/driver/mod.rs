@@ -1,0 +1,204 @@
+//! Owns the core: turns what happens into its events, and performs its effects.
+//!
+//! It is one task. Workers' pipes are polled here directly, so a short task costs the agent one
+//! wake-up, one read and one write. Only transfers and slow system calls run elsewhere.
+
+mod link;
+mod pool;
+mod runs;
+mod strays;
+
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    path::PathBuf,
+    pin::{Pin, pin},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use cluster_proto::transport::Dialer;
+use rustix::time::ClockId;
+use tokio::{
+    task::JoinSet,
+    time::{Instant, Sleep},
+};
+use tokio_util::sync::CancellationToken;
+
+use self::{link::Link, runs::Runs};
+use crate::{
+    AgentError,
+    core::{Core, Effect, Event, Settings},
+    host::Sampler,
+    staging::Staging,
+};
+
+/// What the driver needs to know of this node, beside what the core does.
+pub struct Node {
+    pub name: String,
+    pub dir: PathBuf,
+    /// The start of the path of each file of large output.
+    pub spill_prefix: PathBuf,
+    /// As `CUDA_VISIBLE_DEVICES` names them.
+    pub gpus: Vec<String>,
+    pub nice: u32,
+    pub slots: u32,
+}
+
+pub struct Driver {
+    core: Core,
+    events: VecDeque<Event>,
+    link: Link,
+    runs: Runs,
+    staging: Staging,
+    /// Away on a blocking thread while it samples.
+    sampler: Option<Sampler>,
+    sampling: JoinSet<(Sampler, Event)>,
+    alarm: Alarm,
+}
+
+impl Driver {
+    pub fn new(
+        settings: Settings,
+        node: Node,
+        staging: Staging,
+        dialer: Dialer,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            core: Core::new(settings, now()),
+            events: VecDeque::new(),
+            link: Link::new(dialer),
+            sampler: Some(Sampler::new(node.dir.clone())),
+            sampling: JoinSet::new(),
+            runs: Runs::new(node, staging.clone())?,
+            staging,
+            alarm: Alarm::new(),
+        })
+    }
+
+    pub async fn run(mut self, stop: CancellationToken) -> Result<(), AgentError> {
+        let mut stop = pin!(stop.cancelled_owned());
+        let mut stopping = false;
+        let mut effects = Vec::new();
+        let result = loop {
+            if !self.turn(&mut effects) {
+                break Ok(());
+            }
+            let woken = poll_fn(|context| {
+                if !stopping && stop.as_mut().poll(context).is_ready() {
+                    stopping = true;
+                    self.events.push_back(Event::StopRequested);
+                }
+                self.poll_events(context)
+            });
+            if let Err(error) = woken.await {
+                break Err(error);
+            }
+        };
+        self.link.disconnect();
+        self.runs.shut_down().await;
+        result
+    }
+
+    /// Lets the core act on all that has happened, and says whether the agent goes on.
+    fn turn(&mut self, effects: &mut Vec<Effect>) -> bool {
+        let now = now();
+        loop {
+            // Some effects are answered at once, and the core should know before it reports.
+            let settled = match self.events.pop_front() {
+                Some(event) => {
+                    self.core.handle(now, event, effects);
+                    false
+                }
+                None => {
+                    self.core.advance(now, effects);
+                    true
+                }
+            };
+            if !effects.drain(..).all(|effect| self.perform(effect)) {
+                return false;
+            }
+            if settled && self.events.is_empty() {
+                self.alarm.set(self.core.deadline(), now);
+                return true;
+            }
+        }
+    }
+
+    fn perform(&mut self, effect: Effect) -> bool {
+        let events = &mut self.events;
+        match effect {
+            Effect::Connect => self.link.connect(),
+            Effect::Disconnect => self.link.give_up(),
+            Effect::Send(message) => self.link.send(message, events),
+            Effect::DefineJob { key, id, spec, shared } => self.runs.define_job(key, id, spec, shared),
+            Effect::ForgetJob(key) => self.runs.forget_job(key),
+            Effect::RemoveJob(key) => self.runs.remove_job(key),
+            Effect::Prepare { run, attempt, item, inputs } => {
+                self.runs.prepare(run, attempt, item, inputs, events);
+            }
+            Effect::Launch(launch) => self.runs.launch(launch, events),
+            Effect::Kill(run) => self.runs.kill(run),
+            Effect::ReadOutput { run, stdout_offset, stderr_offset } => {
+                self.runs.read_output(run, stdout_offset, stderr_offset);
+            }
+            Effect::Finish { run, attempt, result } => self.runs.finish(run, attempt, result, events),
+            Effect::Release(run) => self.runs.release(run),
+            Effect::SampleLoad => self.sample_load(),
+            Effect::Exit => return false,
+        }
+        true
+    }
+
+    fn sample_load(&mut self) {
+        let Some(mut sampler) = self.sampler.take() else { return };
+        self.sampling.spawn_blocking(move || {
+            let (load, shortage) = sampler.sample();
+            (sampler, Event::LoadSampled { load, shortage })
+        });
+    }
+
+    /// Ready once there are events, or the core's deadline has come.
+    fn poll_events(&mut self, context: &mut Context) -> Poll<Result<(), AgentError>> {
+        self.runs.poll(context, &mut self.events);
+        self.link.poll(context, &self.staging, &mut self.events)?;
+        if let Poll::Ready(Some(Ok((sampler, event)))) = self.sampling.poll_join_next(context) {
+            self.sampler = Some(sampler);
+            self.events.push_back(event);
+        }
+        let due = self.alarm.poll(context);
+        if due || !self.events.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
+    }
+}
+
+/// Unlike `Instant` this clock runs on through a suspend, as the lease does. Setting the wall
+/// clock does not move it.
+fn now() -> Duration {
+    Duration::try_from(rustix::time::clock_gettime(ClockId::Boottime)).unwrap_or_default()
+}
+
+/// A timer that may ring early, so that it need not be moved for every task.
+struct Alarm {
+    sleep: Pin<Box<Sleep>>,
+    set_for: Option<Duration>,
+}
+
+impl Alarm {
+    fn new() -> Self {
+        Self { sleep: Box::pin(tokio::time::sleep(Duration::ZERO)), set_for: None }
+    }
+
+    fn set(&mut self, deadline: Option<Duration>, now: Duration) {
+        let is_sooner = |deadline: &Duration| self.set_for.is_none_or(|set| *deadline < set);
+        if let Some(deadline) = deadline.filter(is_sooner) {
+            let wait = deadline.saturating_sub(now).min(Duration::from_secs(3600));
+            self.sleep.as_mut().reset(Instant::now() + wait);
+            self.set_for = Some(now + wait);
+        }
+    }
+
+    /// Whether it rings now.
+    fn poll(&mut self, context: &mut Context) -> bool {
+        self.set_for.take_if(|_| self.sleep.as_mut().poll(context).is_ready()).is_some()
+    }
+}

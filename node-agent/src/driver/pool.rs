@@ -1,0 +1,247 @@
+//! The worker processes: started when needed, replaced when dead, dismissed when long idle.
+
+use std::{
+    collections::VecDeque,
+    env,
+    future::poll_fn,
+    io,
+    os::unix::{ffi::OsStrExt, process::CommandExt},
+    pin::Pin,
+    process::{Command, Stdio},
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::{Buf, BytesMut};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream, SelectAll},
+};
+use prost::Message;
+use rustc_hash::FxHashMap;
+use rustix::process::Pid;
+use tokio::{io::AsyncWrite, net::unix::pipe};
+use tokio_util::codec::FramedRead;
+
+use super::{Alarm, now, strays};
+use crate::{
+    WORKER_ARGUMENT,
+    core::RunId,
+    worker::wire::{self, Order, Reply, Request},
+};
+
+/// How long an idle worker stays: one for each slot, and those beyond that.
+const IDLE_TIME: Duration = Duration::from_secs(60);
+const SURPLUS_IDLE_TIME: Duration = Duration::from_secs(5);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
+/// After this, a dead worker's task is reported even if one of its processes will not die.
+const SWEEP_PATIENCE: Duration = Duration::from_secs(10);
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(4);
+
+pub struct Pool {
+    slots: usize,
+    workers: FxHashMap<Pid, Worker>,
+    /// The longest idle first.
+    idle: VecDeque<(Pid, Duration)>,
+    /// Workers with orders that are not yet written.
+    unflushed: Vec<Pid>,
+    /// Each worker's replies, and then `None` for its death.
+    replies: SelectAll<BoxStream<'static, (Pid, Option<Reply>)>>,
+    sweep: Option<Sweep>,
+    alarm: Alarm,
+}
+
+struct Worker {
+    /// Closed to dismiss it.
+    orders: Option<pipe::Sender>,
+    unsent: BytesMut,
+    job: Arc<wire::Job>,
+    run: Option<RunId>,
+}
+
+/// The clean-up after dead workers.
+struct Sweep {
+    began: Duration,
+    lost: Vec<RunId>,
+}
+
+#[allow(clippy::large_enum_variant, reason = "the large one is the common one")]
+pub enum News {
+    Replied(RunId, Reply),
+    /// The run's worker died, and its processes have been killed.
+    Lost(RunId),
+}
+
+impl Pool {
+    pub fn new(slots: u32) -> io::Result<Self> {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        Ok(Self {
+            slots: slots as usize,
+            workers: FxHashMap::default(),
+            idle: VecDeque::new(),
+            unflushed: Vec::new(),
+            replies: SelectAll::new(),
+            sweep: None,
+            alarm: Alarm::new(),
+        })
+    }
+
+    /// Gives a stage to an idle worker, or to a new one.
+    pub fn start(&mut self, job: &Arc<wire::Job>, stage: wire::Stage) -> io::Result<Pid> {
+        let last_where = |fits: &dyn Fn(&Arc<wire::Job>) -> bool| {
+            self.idle.iter().rposition(|(pid, _)| fits(&self.workers[pid].job))
+        };
+        let informed = last_where(&|its| Arc::ptr_eq(its, job));
+        let index = informed.or_else(|| last_where(&|its| its.nice == job.nice));
+        let pid = match index.and_then(|index| self.idle.remove(index)) {
+            Some((pid, _)) => pid,
+            None => self.spawn(job)?,
+        };
+        if let Some(worker) = self.workers.get_mut(&pid) {
+            worker.run = Some(RunId(stage.run));
+            if informed.is_none() {
+                worker.job = job.clone();
+                self.order(pid, Order::Job(Box::new(wire::Job::clone(job))));
+            }
+        }
+        self.order(pid, Order::Stage(stage));
+        Ok(pid)
+    }
+
+    pub fn order(&mut self, pid: Pid, order: Order) {
+        let Some(worker) = self.workers.get_mut(&pid) else { return };
+        if worker.unsent.is_empty() {
+            self.unflushed.push(pid);
+        }
+        wire::frame(&Request { order: Some(order) }, &mut worker.unsent);
+    }
+
+    /// Pipes, not a socket pair: reading from a socket also wakes its other end, for nothing.
+    fn spawn(&mut self, job: &Arc<wire::Job>) -> io::Result<Pid> {
+        let (their_orders, orders) = io::pipe()?;
+        let (replies, their_replies) = io::pipe()?;
+        let orders = pipe::Sender::from_owned_fd(orders.into())?;
+        let replies = pipe::Receiver::from_owned_fd(replies.into())?;
+        // This very binary, even if an upgrade has since replaced the file.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("cluster").arg(WORKER_ARGUMENT).process_group(0);
+        command.stdin(their_orders).stdout(their_replies).stderr(Stdio::inherit());
+        for (name, _) in env::vars_os().filter(|(name, _)| is_for_the_agent(name.as_bytes())) {
+            command.env_remove(name);
+        }
+        #[allow(clippy::zombie_processes, reason = "the sweep after its death collects it")]
+        let pid = Pid::from_child(&command.spawn()?);
+        let replies = FramedRead::new(replies, wire::frames())
+            .map(|frame| Reply::decode(frame.ok()?.freeze()).ok())
+            .take_while(|reply| std::future::ready(reply.is_some()))
+            .chain(stream::iter([None]));
+        self.replies.push(replies.map(move |reply| (pid, reply)).boxed());
+        let unsent = BytesMut::new();
+        self.workers.insert(pid, Worker { orders: Some(orders), unsent, job: job.clone(), run: None });
+        Ok(pid)
+    }
+
+    /// Writes pending orders, and passes on whatever has happened.
+    pub fn poll(&mut self, context: &mut Context, mut tell: impl FnMut(News)) {
+        let workers = &mut self.workers;
+        self.unflushed.retain(|pid| workers.get_mut(pid).is_some_and(|to| !to.flush(context)));
+        while let Poll::Ready(Some((pid, reply))) = self.replies.poll_next_unpin(context) {
+            match reply {
+                Some(reply) => self.on_reply(pid, reply, &mut tell),
+                None => self.on_death(pid),
+            }
+        }
+        while self.alarm.poll(context) {
+            let now = now();
+            self.sweep_up(now, &mut tell);
+            self.dismiss_idle(now);
+        }
+    }
+
+    fn on_reply(&mut self, pid: Pid, reply: Reply, tell: &mut impl FnMut(News)) {
+        let Some(worker) = self.workers.get_mut(&pid) else { return };
+        let Some(run) = worker.run else { return };
+        if let Some(ended) = &reply.ended {
+            worker.run = None;
+            if !ended.retiring {
+                let now = now();
+                self.idle.push_back((pid, now));
+                self.alarm.set(Some(now + SURPLUS_IDLE_TIME), now);
+            }
+        }
+        tell(News::Replied(run, reply));
+    }
+
+    fn on_death(&mut self, pid: Pid) {
+        let Some(worker) = self.workers.remove(&pid) else { return };
+        if worker.orders.is_some() {
+            tracing::warn!("worker {pid} died; another will take its place");
+        }
+        self.idle.retain(|(idle, _)| *idle != pid);
+        let now = now();
+        let sweep = self.sweep.get_or_insert(Sweep { began: now, lost: Vec::new() });
+        sweep.lost.extend(worker.run);
+        self.alarm.set(Some(now), now);
+    }
+
+    fn sweep_up(&mut self, now: Duration, tell: &mut impl FnMut(News)) {
+        let Some(sweep) = self.sweep.take() else { return };
+        let found = strays::sweep(|pid| self.workers.contains_key(&pid));
+        if found && now < sweep.began + SWEEP_PATIENCE {
+            self.sweep = Some(sweep);
+            self.alarm.set(Some(now + SWEEP_INTERVAL), now);
+        } else {
+            sweep.lost.into_iter().for_each(|run| tell(News::Lost(run)));
+        }
+    }
+
+    fn dismiss_idle(&mut self, now: Duration) {
+        while let Some(&(pid, since)) = self.idle.front() {
+            let stay = if self.idle.len() > self.slots { SURPLUS_IDLE_TIME } else { IDLE_TIME };
+            if now < since + stay {
+                return self.alarm.set(Some(since + stay), now);
+            }
+            self.idle.pop_front();
+            self.workers.entry(pid).and_modify(|worker| worker.orders = None);
+        }
+    }
+
+    /// Dismisses every worker, and waits a while for them to kill what they run and exit.
+    pub async fn shut_down(mut self) {
+        self.workers.values_mut().for_each(|worker| worker.orders = None);
+        let gone = poll_fn(|context| {
+            self.poll(context, |_| {});
+            let done = self.workers.is_empty() && self.sweep.is_none();
+            if done { Poll::Ready(()) } else { Poll::Pending }
+        });
+        if tokio::time::timeout(SHUTDOWN_PATIENCE, gone).await.is_err() {
+            tracing::warn!("some processes of tasks have not died yet");
+        }
+    }
+}
+
+impl Worker {
+    /// Writes what the pipe will take, and says whether that was all.
+    fn flush(&mut self, context: &mut Context) -> bool {
+        while let Some(orders) = self.orders.as_mut().filter(|_| !self.unsent.is_empty()) {
+            match Pin::new(orders).poll_write(context, &self.unsent) {
+                Poll::Ready(Ok(count)) => self.unsent.advance(count),
+                // It has died, as its replies will show.
+                Poll::Ready(Err(_)) => self.unsent.clear(),
+                Poll::Pending => return false,
+            }
+        }
+        true
+    }
+}
+
+/// Whether a variable is the agent's own business: systemd's dealings with it, or its settings,
+/// which may hold a token. The home stays, so that `cluster` in a task finds the same cluster.
+fn is_for_the_agent(name: &[u8]) -> bool {
+    const PREFIXES: [&str; 4] = ["CLUSTER_", "WATCHDOG_", "LISTEN_FD", "MEMORY_PRESSURE_"];
+    const NAMES: [&str; 5] =
+        ["NOTIFY_SOCKET", "JOURNAL_STREAM", "INVOCATION_ID", "LISTEN_PID", "SYSTEMD_EXEC_PID"];
+    NAMES.iter().any(|own| name == own.as_bytes())
+        || (PREFIXES.iter().any(|own| name.starts_with(own.as_bytes())) && name != b"CLUSTER_HOME")
+}

@@ -1,0 +1,353 @@
+//! What each run has outside the core: its scratch directory, worker, output and transfers.
+
+use std::{
+    collections::VecDeque,
+    fs, mem,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use anyhow::Context as _;
+use bytes::Bytes;
+use cluster_proto::{
+    ids::{AttemptId, JobKey},
+    pb::{self, Cause},
+    spec::Spec,
+    template::Templates,
+};
+use rustc_hash::FxHashMap;
+use rustix::process::{self, Pid, Resource, Rlimit};
+use tokio::task::{AbortHandle, JoinSet};
+
+use super::{
+    Node,
+    pool::{News, Pool},
+};
+use crate::{
+    core::{Event, Launch, RunId},
+    staging::{StagedJob, Staging, Workspace},
+    worker::wire::{self, Order},
+};
+
+/// Whoever cancels a task waits for its result, and should not wait for more output than this.
+const MOST_OUTPUT_WHEN_CUT_SHORT: u64 = 8 << 20;
+
+type Events = VecDeque<Event>;
+
+pub struct Runs {
+    node: Node,
+    staging: Staging,
+    /// The agent's own limit before it was raised.
+    open_files: Option<u64>,
+    jobs: FxHashMap<JobKey, Job>,
+    runs: FxHashMap<RunId, Run>,
+    pool: Pool,
+    transfers: JoinSet<(RunId, Transferred)>,
+}
+
+struct Job {
+    for_workers: Arc<wire::Job>,
+    /// Or why its templates are of no use.
+    staged: Result<Arc<StagedJob>, pb::Outcome>,
+    spare_directory: PathBuf,
+    used_spare_directory: bool,
+}
+
+struct Run {
+    job: JobKey,
+    workspace: Option<Workspace>,
+    transfer: Option<AbortHandle>,
+    worker: Option<Pid>,
+    output: wire::Output,
+    /// Whether its spill files may exist.
+    may_have_spilled: bool,
+    kept_directory: Bytes,
+}
+
+#[allow(clippy::large_enum_variant, reason = "it is moved once")]
+enum Transferred {
+    In(Result<Workspace, pb::Outcome>),
+    Out(pb::TaskResult),
+}
+
+impl Runs {
+    pub fn new(node: Node, staging: Staging) -> anyhow::Result<Self> {
+        // Each worker takes two descriptors, and the usual soft limit is 1,024.
+        let Rlimit { current: open_files, maximum } = process::getrlimit(Resource::Nofile);
+        if let Err(error) = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
+        {
+            tracing::warn!("cannot raise the limit on open files: {error}");
+        }
+        let pool = Pool::new(node.slots).context("cannot become a child subreaper")?;
+        let (jobs, runs) = Default::default();
+        Ok(Self { node, staging, open_files, jobs, runs, pool, transfers: JoinSet::new() })
+    }
+
+    pub fn define_job(&mut self, key: JobKey, id: u64, spec: Arc<Spec>, shared: Vec<pb::File>) {
+        let spare_directory = self.staging.job_directory(key, id);
+        let nice = spec.wire().surroundings.as_ref().map_or(0, |surroundings| surroundings.nice);
+        let for_workers = Arc::new(wire::Job {
+            id,
+            spec: spec.wire().clone(),
+            node: self.node.name.clone(),
+            spare_directory: to_bytes(&spare_directory),
+            spill_prefix: to_bytes(&self.node.spill_prefix),
+            nice: self.node.nice.saturating_add(nice),
+            open_files: self.open_files,
+        });
+        let staged = Templates::parse(spec.wire())
+            .map(|templates| Arc::new(StagedJob::new(key, spec, Arc::new(templates), shared)))
+            .map_err(|error| pb::Outcome::new(Cause::BadInput, error.to_string()));
+        let used_spare_directory = self.jobs.get(&key).is_some_and(|job| job.used_spare_directory);
+        self.jobs.insert(key, Job { for_workers, staged, spare_directory, used_spare_directory });
+    }
+
+    pub fn forget_job(&mut self, key: JobKey) {
+        if let Some(job) = self.jobs.remove(&key).filter(|job| job.used_spare_directory) {
+            // This fails, as it should, if tasks left something there.
+            let _ = fs::remove_dir(job.spare_directory);
+        }
+    }
+
+    pub fn remove_job(&mut self, key: JobKey) {
+        let staging = self.staging.clone();
+        tokio::spawn(async move { staging.remove_job(key).await });
+    }
+
+    fn staged(&self, key: JobKey) -> Result<Arc<StagedJob>, pb::Outcome> {
+        self.jobs.get(&key).ok_or_else(undefined_job)?.staged.clone()
+    }
+
+    pub fn prepare(
+        &mut self,
+        run: RunId,
+        attempt: AttemptId,
+        item: pb::Item,
+        inputs: Vec<pb::File>,
+        events: &mut Events,
+    ) {
+        let job = match self.staged(attempt.job) {
+            Ok(job) => job,
+            Err(outcome) => return events.push_back(Event::Prepared { run, result: Err(outcome) }),
+        };
+        let staging = self.staging.clone();
+        let transfer = self.transfers.spawn(async move {
+            (run, Transferred::In(staging.prepare(&job, attempt, &item, &inputs).await))
+        });
+        self.runs.insert(run, Run { transfer: Some(transfer), ..Run::new(attempt.job) });
+    }
+
+    pub fn launch(&mut self, launch: Launch, events: &mut Events) {
+        let run = launch.run;
+        if let Err(outcome) = self.start_stage(launch) {
+            events.push_back(Event::StageEnded { run, outcome, usage: Default::default() });
+        }
+    }
+
+    fn start_stage(&mut self, launch: Launch) -> Result<(), pb::Outcome> {
+        let Launch { attempt, stage, slot, cpus, .. } = launch;
+        let job = self.jobs.get(&attempt.job).ok_or_else(undefined_job)?;
+        let run = self.runs.entry(launch.run).or_insert_with(|| Run::new(attempt.job));
+        let workspace = run.workspace.as_ref();
+        let stdin = workspace.and_then(Workspace::stdin).filter(|_| stage == 0);
+        let gpus: Vec<&str> = launch.gpus.iter().map(|&gpu| self.node.gpus[gpu].as_str()).collect();
+        let stage = wire::Stage {
+            run: launch.run.0,
+            task: attempt.task,
+            attempt: attempt.attempt,
+            stage: stage as u32,
+            values: workspace.map_or(launch.values, |workspace| workspace.values().to_vec()),
+            slot,
+            cpus,
+            gpus: gpus.join(","),
+            timeout_micros: launch.timeout.map(|timeout| timeout.as_micros() as u64),
+            scratch: workspace.map(Workspace::directory).map(to_bytes).unwrap_or_default(),
+            stdin: stdin.map(to_bytes).unwrap_or_default(),
+            output: mem::take(&mut run.output),
+        };
+        let worker = self.pool.start(&job.for_workers, stage).map_err(|error| {
+            pb::Outcome::new(Cause::NodeFault, format!("cannot start a worker: {error}"))
+        })?;
+        run.worker = Some(worker);
+        Ok(())
+    }
+
+    pub fn kill(&mut self, run: RunId) {
+        self.order(run, Order::Kill(()));
+    }
+
+    pub fn read_output(&mut self, run: RunId, stdout: u64, stderr: u64) {
+        self.order(run, Order::Read(wire::Offsets { stdout, stderr }));
+    }
+
+    fn order(&mut self, run: RunId, order: Order) {
+        if let Some(worker) = self.runs.get(&run).and_then(|run| run.worker) {
+            self.pool.order(worker, order);
+        }
+    }
+
+    pub fn finish(
+        &mut self,
+        id: RunId,
+        attempt: AttemptId,
+        mut result: pb::TaskResult,
+        events: &mut Events,
+    ) {
+        let mut run = self.runs.remove(&id).unwrap_or_else(|| Run::new(attempt.job));
+        let files = self.take_output(id, &mut run, &mut result);
+        result.kept_directory = mem::take(&mut run.kept_directory);
+        let has_files = run.workspace.is_some() || files.iter().any(Option::is_some);
+        let Some(job) = has_files.then(|| self.staged(attempt.job).ok()).flatten() else {
+            return events.push_back(Event::Finished { run: id, result });
+        };
+        let (staging, [stdout, stderr]) = (self.staging.clone(), files);
+        let transfer = self.transfers.spawn(async move {
+            let result = staging.finish(&job, attempt, run.workspace, stdout, stderr, result).await;
+            (id, Transferred::Out(result))
+        });
+        let may_have_spilled = run.may_have_spilled;
+        let uploading = Run { transfer: Some(transfer), may_have_spilled, ..Run::new(attempt.job) };
+        self.runs.insert(id, uploading);
+    }
+
+    /// Puts small output in the result, and gives the files that hold the rest.
+    fn take_output(
+        &self,
+        id: RunId,
+        run: &mut Run,
+        result: &mut pb::TaskResult,
+    ) -> [Option<PathBuf>; 2] {
+        let wire::Output { stdout, stderr } = mem::take(&mut run.output);
+        let sizes = [stdout.spilled_bytes, stderr.spilled_bytes];
+        [result.stdout, result.stderr] = [stdout.inline, stderr.inline]
+            .map(|inline| (!inline.is_empty()).then(|| pb::Content::from_inline(inline.into())));
+        let mut files = [None, None];
+        if !run.may_have_spilled {
+            return files;
+        }
+        let cut_short = matches!(result.cause(), Cause::Cancelled | Cause::NodeStopped);
+        let paths = wire::spill_paths(&self.node.spill_prefix, id.0);
+        for ((path, size), file) in paths.into_iter().zip(sizes).zip(&mut files) {
+            if size == 0 {
+                delete_later(path);
+            } else if cut_short && size > MOST_OUTPUT_WHEN_CUT_SHORT {
+                let outcome = result.outcome.get_or_insert_default();
+                outcome.detail = format!("{} MiB of its output was dropped", size >> 20);
+                delete_later(path);
+            } else {
+                *file = Some(path);
+            }
+        }
+        files
+    }
+
+    pub fn release(&mut self, id: RunId) {
+        let Some(run) = self.runs.remove(&id) else { return };
+        if let Some(transfer) = run.transfer {
+            transfer.abort();
+        }
+        if run.may_have_spilled {
+            wire::spill_paths(&self.node.spill_prefix, id.0).into_iter().for_each(delete_later);
+        }
+    }
+
+    pub fn poll(&mut self, context: &mut Context, events: &mut Events) {
+        let Self { pool, runs, jobs, node, .. } = self;
+        pool.poll(context, |news| {
+            let (News::Replied(id, _) | News::Lost(id)) = news;
+            let Some(run) = runs.get_mut(&id) else { return };
+            let ended = match news {
+                News::Replied(_, wire::Reply { ended: Some(ended), .. }) => ended,
+                News::Replied(_, wire::Reply { pieces, .. }) => {
+                    return events.push_back(Event::OutputRead { run: id, pieces });
+                }
+                News::Lost(_) => {
+                    let outcome = pb::Outcome::new(Cause::NodeFault, "its worker process died");
+                    wire::Ended { outcome, ..Default::default() }
+                }
+            };
+            if let (Some(filled), Some(job)) = (ended.spare_directory_filled, jobs.get_mut(&run.job)) {
+                events.extend(job.use_spare_directory(run.job, &node.name).map(Event::Noticed));
+                let kept = filled.then(|| job.for_workers.spare_directory.clone());
+                run.kept_directory = kept.unwrap_or_default();
+            }
+            let wire::Ended { outcome, usage, output, .. } = ended;
+            run.may_have_spilled |= outcome.cause() == Cause::NodeFault
+                || output.stdout.spilled_bytes + output.stderr.spilled_bytes > 0;
+            (run.worker, run.output) = (None, output);
+            events.push_back(Event::StageEnded { run: id, outcome, usage });
+        });
+        while let Poll::Ready(Some(joined)) = self.transfers.poll_join_next(context) {
+            match joined {
+                Ok((run, transferred)) => events.extend(self.on_transferred(run, transferred)),
+                Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                Err(_aborted) => {}
+            }
+        }
+    }
+
+    fn on_transferred(&mut self, id: RunId, transferred: Transferred) -> Option<Event> {
+        match transferred {
+            Transferred::In(prepared) => {
+                let run = self.runs.get_mut(&id)?;
+                let result = prepared.map(|workspace| run.workspace = Some(workspace));
+                Some(Event::Prepared { run: id, result })
+            }
+            Transferred::Out(result) => {
+                self.runs.remove(&id)?;
+                Some(Event::Finished { run: id, result })
+            }
+        }
+    }
+
+    pub async fn shut_down(mut self) {
+        self.transfers.shutdown().await;
+        for key in self.jobs.keys().copied().collect::<Vec<_>>() {
+            self.forget_job(key);
+        }
+        self.pool.shut_down().await;
+    }
+}
+
+impl Job {
+    /// Tells the job's owner, the first time.
+    fn use_spare_directory(&mut self, key: JobKey, node: &str) -> Option<pb::Notice> {
+        if mem::replace(&mut self.used_spare_directory, true) {
+            return None;
+        }
+        let chosen = self.for_workers.spec.surroundings.as_ref().map(|chosen| &chosen.directory);
+        let chosen = String::from_utf8_lossy(chosen.filter(|path| !path.is_empty())?);
+        let spare = self.spare_directory.display();
+        let text = format!("{node} cannot enter {chosen}, so tasks there run in {spare}");
+        Some(pb::Notice { job: key.0, text })
+    }
+}
+
+impl Run {
+    fn new(job: JobKey) -> Self {
+        Self {
+            job,
+            workspace: None,
+            transfer: None,
+            worker: None,
+            output: wire::Output::default(),
+            may_have_spilled: false,
+            kept_directory: Bytes::new(),
+        }
+    }
+}
+
+fn undefined_job() -> pb::Outcome {
+    pb::Outcome::new(Cause::NodeFault, "the node has no definition of the job")
+}
+
+fn to_bytes(path: &Path) -> Bytes {
+    Bytes::copy_from_slice(path.as_os_str().as_bytes())
+}
+
+/// Deleting gigabytes takes a while. The file may never have been made.
+fn delete_later(path: PathBuf) {
+    tokio::task::spawn_blocking(move || fs::remove_file(path));
+}

@@ -1,0 +1,109 @@
+//! A worker: a small single-threaded process of the agent that runs one stage at a time.
+//!
+//! It is a child subreaper, so every process that it has belongs to the present stage, even after
+//! `setsid`. When its pipe from the agent closes, it kills them all and exits.
+
+mod capture;
+mod channel;
+mod environment;
+mod job;
+mod start;
+mod supervise;
+mod sys;
+pub mod wire;
+
+use std::{fs, io, os::fd::OwnedFd, process::ExitCode};
+
+use cluster_proto::pb::{self, Cause};
+
+use self::{
+    capture::Capture,
+    channel::Channel,
+    job::{Defaults, Job},
+    supervise::Supervisor,
+    sys::Spawner,
+    wire::{Ended, Order, Reply},
+};
+
+/// The first argument that makes the `cluster` binary a worker.
+pub const WORKER_ARGUMENT: &str = "__worker";
+
+/// Only the pages that a read fills become resident, so quiet tasks cost none of it.
+const BUFFER_BYTES: usize = 256 << 10;
+/// Enough that, short of memory, the kernel picks any task before the agent.
+const OOM_SCORE_ADJUSTMENT: &str = "1000";
+
+pub fn worker_main() -> ExitCode {
+    match Worker::new() {
+        Ok(worker) => {
+            worker.serve();
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: cannot start a worker: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+struct Worker {
+    channel: Channel,
+    child_signals: OwnedFd,
+    spawner: Spawner,
+    buffer: Vec<u8>,
+}
+
+impl Worker {
+    fn new() -> io::Result<Self> {
+        let child_signals = sys::watch_children()?;
+        sys::leave_terminal();
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        // Started from /proc/self/exe, it would otherwise be listed as `exe`.
+        rustix::thread::set_name(c"cluster-worker")?;
+        // Tasks inherit it. Some sandboxes refuse, and tasks can run without.
+        let _ = fs::write("/proc/self/oom_score_adj", OOM_SCORE_ADJUSTMENT);
+        let (channel, spawner) = (Channel::from_stdio()?, Spawner::new()?);
+        Ok(Self { channel, child_signals, spawner, buffer: vec![0; BUFFER_BYTES] })
+    }
+
+    fn serve(mut self) {
+        let defaults = Defaults::of_this_process();
+        let mut job = Err(pb::Outcome::new(Cause::NodeFault, "the worker was given no job"));
+        while !self.channel.is_closed() {
+            match self.channel.next_order() {
+                None => self.channel.receive(&mut self.buffer),
+                Some(Order::Job(definition)) => job = Job::enter(*definition, &defaults),
+                Some(Order::Stage(stage)) => {
+                    let ended = match &mut job {
+                        Ok(job) => self.run(job, stage),
+                        Err(outcome) => Ended { outcome: outcome.clone(), ..Ended::default() },
+                    };
+                    let retiring = ended.retiring;
+                    self.channel.send(&Reply { pieces: Vec::new(), ended: Some(ended) });
+                    if retiring {
+                        return;
+                    }
+                }
+                Some(Order::Kill(()) | Order::Read(_)) => {}
+            }
+        }
+    }
+
+    fn run(&mut self, job: &mut Job, mut stage: wire::Stage) -> Ended {
+        let earlier = std::mem::take(&mut stage.output);
+        let started = match start::start(job, &stage, &mut self.spawner) {
+            Ok(started) => started,
+            Err(outcome) => return Ended { outcome, output: earlier, ..Ended::default() },
+        };
+        let capture = Capture::new(earlier, &job.spill_prefix, stage.run);
+        let limits = job.limits(&stage);
+        let mut ended = Supervisor::new(self, started, capture, limits).run();
+        job.explain(&mut ended);
+        ended
+    }
+}
+
+/// The outcome of something that went wrong on the node's side.
+fn node_fault(what: impl std::fmt::Display, error: impl Into<io::Error>) -> pb::Outcome {
+    pb::Outcome::new(Cause::NodeFault, format!("{what}: {}", error.into()))
+}

@@ -1,0 +1,151 @@
+//! The messages between the agent and a worker. Both run the same binary, so these are free to
+//! change in any release.
+
+use std::path::{Path, PathBuf};
+
+use bytes::{BufMut, Bytes, BytesMut};
+use cluster_proto::pb;
+use prost::{Message, Oneof};
+use tokio_util::codec::LengthDelimitedCodec;
+
+/// Reads what [`frame`] writes.
+pub fn frames() -> LengthDelimitedCodec {
+    LengthDelimitedCodec::builder().max_frame_length(u32::MAX as usize).new_codec()
+}
+
+/// Appends a message, after its length.
+pub fn frame(message: &impl Message, into: &mut BytesMut) {
+    into.put_u32(message.encoded_len() as u32);
+    // Encoding fails only for lack of room, and this buffer grows.
+    let _ = message.encode(into);
+}
+
+/// The files in which a run's standard output and error go on, once too large for messages.
+pub fn spill_paths(prefix: &Path, run: u64) -> [PathBuf; 2] {
+    ["stdout", "stderr"].map(|stream| prefix.with_extension(format!("{run}.{stream}")))
+}
+
+#[derive(Message)]
+pub struct Request {
+    #[prost(oneof = "Order", tags = "1, 2, 3, 4")]
+    pub order: Option<Order>,
+}
+
+#[derive(Oneof)]
+#[allow(clippy::large_enum_variant, reason = "the large one is the common one")]
+pub enum Order {
+    /// The stages that follow belong to this job.
+    #[prost(message, boxed, tag = "1")]
+    Job(Box<Job>),
+    #[prost(message, tag = "2")]
+    Stage(Stage),
+    /// An idle worker ignores this and the next: they crossed with the end of their stage.
+    #[prost(message, tag = "3")]
+    Kill(()),
+    /// Answer once there is output past these offsets.
+    #[prost(message, tag = "4")]
+    Read(Offsets),
+}
+
+#[derive(Clone, Message)]
+pub struct Job {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(message, required, tag = "2")]
+    pub spec: pb::JobSpec,
+    #[prost(string, tag = "3")]
+    pub node: String,
+    /// Where tasks run if the node lacks the job's own choice.
+    #[prost(bytes = "bytes", tag = "4")]
+    pub spare_directory: Bytes,
+    #[prost(bytes = "bytes", tag = "5")]
+    pub spill_prefix: Bytes,
+    /// Relative to the agent. It cannot be undone, so one worker's jobs all have the same.
+    #[prost(uint32, tag = "6")]
+    pub nice: u32,
+    /// The limit on open files that the agent started with, before it raised its own.
+    #[prost(uint64, optional, tag = "7")]
+    pub open_files: Option<u64>,
+}
+
+#[derive(Message)]
+pub struct Stage {
+    #[prost(uint64, tag = "1")]
+    pub run: u64,
+    #[prost(uint64, tag = "2")]
+    pub task: u64,
+    #[prost(uint32, tag = "3")]
+    pub attempt: u32,
+    #[prost(uint32, tag = "4")]
+    pub stage: u32,
+    #[prost(bytes = "bytes", repeated, tag = "5")]
+    pub values: Vec<Bytes>,
+    #[prost(uint32, tag = "6")]
+    pub slot: u32,
+    #[prost(uint32, tag = "7")]
+    pub cpus: u32,
+    /// The value of `CUDA_VISIBLE_DEVICES`; empty to leave it alone.
+    #[prost(string, tag = "8")]
+    pub gpus: String,
+    #[prost(uint64, optional, tag = "9")]
+    pub timeout_micros: Option<u64>,
+    /// Empty if the task has no scratch directory.
+    #[prost(bytes = "bytes", tag = "10")]
+    pub scratch: Bytes,
+    /// A file for standard input; empty for none.
+    #[prost(bytes = "bytes", tag = "11")]
+    pub stdin: Bytes,
+    /// What earlier stages wrote, which this one adds to.
+    #[prost(message, required, tag = "12")]
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, Message)]
+pub struct Offsets {
+    #[prost(uint64, tag = "1")]
+    pub stdout: u64,
+    #[prost(uint64, tag = "2")]
+    pub stderr: u64,
+}
+
+#[derive(Message)]
+pub struct Output {
+    #[prost(message, required, tag = "1")]
+    pub stdout: Stream,
+    #[prost(message, required, tag = "2")]
+    pub stderr: Stream,
+}
+
+/// All that a task wrote to one stream: either here, or in its spill file.
+#[derive(Message)]
+pub struct Stream {
+    #[prost(bytes = "vec", tag = "1")]
+    pub inline: Vec<u8>,
+    #[prost(uint64, tag = "2")]
+    pub spilled_bytes: u64,
+}
+
+/// Either live output or the end of the stage.
+#[derive(Message)]
+pub struct Reply {
+    #[prost(message, repeated, tag = "1")]
+    pub pieces: Vec<pb::LiveOutput>,
+    #[prost(message, optional, tag = "2")]
+    pub ended: Option<Ended>,
+}
+
+#[derive(Message)]
+pub struct Ended {
+    #[prost(message, required, tag = "1")]
+    pub outcome: pb::Outcome,
+    #[prost(message, required, tag = "2")]
+    pub usage: pb::StageUsage,
+    #[prost(message, required, tag = "3")]
+    pub output: Output,
+    /// Set if the stage ran in the job's spare directory: whether anything is in that now.
+    #[prost(bool, optional, tag = "4")]
+    pub spare_directory_filled: Option<bool>,
+    /// A process would not die, so the worker cannot vouch for another stage, and exits.
+    #[prost(bool, tag = "5")]
+    pub retiring: bool,
+}
