@@ -16,7 +16,6 @@ const AMPLE_MEMORY: u64 = 512 * MIB;
 
 pub struct Sampler {
     dir: PathBuf,
-    memory: Memory,
     last: Counters,
     last_at: Instant,
 }
@@ -40,7 +39,7 @@ struct CpuTicks {
 impl Sampler {
     /// Disk space is that of the filesystem that holds `dir`.
     pub fn new(dir: PathBuf) -> Self {
-        Self { dir, memory: Memory::new(), last: Counters::read(), last_at: Instant::now() }
+        Self { dir, last: Counters::read(), last_at: Instant::now() }
     }
 
     /// The load since the last sample, and why the host should start nothing more, if so.
@@ -51,7 +50,7 @@ impl Sampler {
         let rate = |now: u64, before: u64| (now.saturating_sub(before) as f64 / seconds) as u64;
         let ticks = now.cpu.all.saturating_sub(before.cpu.all).max(1) as f32;
         let share = |now: u64, before: u64| (now.saturating_sub(before) as f32 / ticks).min(1.0);
-        let memory = self.memory.read();
+        let memory = Memory::read();
         let disk = rustix::fs::statvfs(&self.dir).ok();
         let load = pb::HostLoad {
             cpu: share(now.cpu.busy, before.cpu.busy),

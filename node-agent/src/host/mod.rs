@@ -15,7 +15,7 @@ pub fn usable_cpus() -> u32 {
 
 /// The host's memory in bytes, or this process's cgroup limit if that is lower.
 pub fn memory_limit() -> u64 {
-    Memory::new().read().limit
+    Memory::read().limit
 }
 
 /// The node's GPUs, as `CUDA_VISIBLE_DEVICES` names them: as many as were declared, or else those
@@ -47,9 +47,8 @@ fn nvidia_devices() -> usize {
     names.filter_map(|name| name.strip_prefix("nvidia")?.parse::<u32>().ok()).count()
 }
 
-struct Memory(System);
-
-struct MemoryReading {
+#[derive(Default)]
+struct Memory {
     host_total: u64,
     host_available: u64,
     limit: u64,
@@ -58,23 +57,19 @@ struct MemoryReading {
 }
 
 impl Memory {
-    fn new() -> Self {
-        let mut system = System::new();
-        let own = [sysinfo::Pid::from_u32(std::process::id())];
+    /// All zeros if the host will not tell.
+    fn read() -> Self {
+        let Ok(mut system) = System::new() else { return Self::default() };
+        let own = sysinfo::Pid::from_u32(std::process::id());
         let nothing = ProcessRefreshKind::nothing().without_tasks();
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&own), false, nothing);
-        Self(system)
-    }
-
-    fn read(&mut self) -> MemoryReading {
-        self.0.refresh_memory();
-        let (host_total, host_available) = (self.0.total_memory(), self.0.available_memory());
-        let process = self.0.process(sysinfo::Pid::from_u32(std::process::id()));
-        let cgroup = process.and_then(|process| process.cgroup_limits());
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, nothing);
+        system.refresh_memory();
+        let (host_total, host_available) = (system.total_memory(), system.available_memory());
+        let cgroup = system.process(own).and_then(|process| process.cgroup_limits());
         // A cgroup's `free_memory` counts the page cache as used, so it always tends to 0.
         let (limit, used) = cgroup.map_or((host_total, 0), |own| (own.total_memory, own.rss));
         let available = host_available.min(limit.saturating_sub(used));
-        MemoryReading { host_total, host_available, limit, available }
+        Self { host_total, host_available, limit, available }
     }
 }
 
