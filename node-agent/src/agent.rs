@@ -96,7 +96,8 @@ impl Agent {
 
         let dir = std::path::absolute(&config.dir).context("cannot find the agent's directory")?;
         let lock = lock_directory(&dir)?;
-        let process = getrandom::u64().map_err(|error| anyhow::anyhow!("no randomness: {error}"))?;
+        let process =
+            getrandom::u64().map_err(|error| anyhow::anyhow!("no randomness: {error}"))?;
         // A worker of an agent that was just killed may still write under the old prefix.
         let spill_prefix = empty_directory(dir.join("output"))?.join(format!("{process:016x}"));
         let node = Node { name: name.clone(), dir, spill_prefix, gpus, nice, slots };

@@ -65,7 +65,8 @@ impl Link {
             });
             let _ = sender.send(Incoming::Ended(trouble)).await;
         });
-        self.connection = Some(Connection { outgoing, incoming, said_goodbye: false, _reader: reader });
+        self.connection =
+            Some(Connection { outgoing, incoming, said_goodbye: false, _reader: reader });
     }
 
     pub fn disconnect(&mut self) {
@@ -164,7 +165,9 @@ impl From<DialError> for Trouble {
 impl From<Status> for Trouble {
     fn from(status: Status) -> Self {
         let remedy = match status.code() {
-            Code::AlreadyExists => Some("stop the other agent, or join this one under another --name"),
+            Code::AlreadyExists => {
+                Some("stop the other agent, or join this one under another --name")
+            }
             Code::PermissionDenied | Code::Unauthenticated => {
                 Some("join again with a token from `cluster token create --role agent`")
             }

@@ -131,7 +131,9 @@ impl Driver {
             Effect::Connect => self.link.connect(),
             Effect::Disconnect => self.link.give_up(),
             Effect::Send(message) => self.link.send(message, events),
-            Effect::DefineJob { key, id, spec, shared } => self.runs.define_job(key, id, spec, shared),
+            Effect::DefineJob { key, id, spec, shared } => {
+                self.runs.define_job(key, id, spec, shared)
+            }
             Effect::ForgetJob(key) => self.runs.forget_job(key),
             Effect::RemoveJob(key) => self.runs.remove_job(key),
             Effect::Prepare { run, attempt, item, inputs } => {
@@ -142,7 +144,9 @@ impl Driver {
             Effect::ReadOutput { run, stdout_offset, stderr_offset } => {
                 self.runs.read_output(run, stdout_offset, stderr_offset);
             }
-            Effect::Finish { run, attempt, result } => self.runs.finish(run, attempt, result, events),
+            Effect::Finish { run, attempt, result } => {
+                self.runs.finish(run, attempt, result, events)
+            }
             Effect::Release(run) => self.runs.release(run),
             Effect::SampleLoad => self.sample_load(),
             Effect::Exit => return false,

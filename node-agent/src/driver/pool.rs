@@ -138,7 +138,8 @@ impl Pool {
             .chain(stream::iter([None]));
         self.replies.push(replies.map(move |reply| (pid, reply)).boxed());
         let unsent = BytesMut::new();
-        self.workers.insert(pid, Worker { orders: Some(orders), unsent, job: job.clone(), run: None });
+        self.workers
+            .insert(pid, Worker { orders: Some(orders), unsent, job: job.clone(), run: None });
         Ok(pid)
     }
 

@@ -76,7 +76,8 @@ impl Runs {
     pub fn new(node: Node, staging: Staging) -> anyhow::Result<Self> {
         // Each worker takes two descriptors, and the usual soft limit is 1,024.
         let Rlimit { current: open_files, maximum } = process::getrlimit(Resource::Nofile);
-        if let Err(error) = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
+        if let Err(error) =
+            process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
         {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
@@ -268,7 +269,9 @@ impl Runs {
                     wire::Ended { outcome, ..Default::default() }
                 }
             };
-            if let (Some(filled), Some(job)) = (ended.spare_directory_filled, jobs.get_mut(&run.job)) {
+            if let (Some(filled), Some(job)) =
+                (ended.spare_directory_filled, jobs.get_mut(&run.job))
+            {
                 events.extend(job.use_spare_directory(run.job, &node.name).map(Event::Noticed));
                 let kept = filled.then(|| job.for_workers.spare_directory.clone());
                 run.kept_directory = kept.unwrap_or_default();

@@ -47,7 +47,8 @@ impl<'a> Capture<'a> {
         if self.failure.is_some() {
             return;
         }
-        if stream.kept.spilled_bytes == 0 && stream.kept.inline.len() + count <= limits::INLINE_BYTES
+        if stream.kept.spilled_bytes == 0
+            && stream.kept.inline.len() + count <= limits::INLINE_BYTES
         {
             return stream.kept.inline.extend_from_slice(&buffer[..count]);
         }
@@ -85,10 +86,11 @@ impl<'a> Capture<'a> {
 
     /// The next piece of each stream that goes past its offset.
     pub fn pieces_after(&mut self, offsets: wire::Offsets) -> Vec<pb::LiveOutput> {
-        let pieces = [offsets.stdout, offsets.stderr].into_iter().enumerate().map(|(index, offset)| {
-            let data = self.piece(index, offset).filter(|data| !data.is_empty())?.into();
-            Some(pb::LiveOutput { attempt: None, stderr: index == 1, offset, data })
-        });
+        let pieces =
+            [offsets.stdout, offsets.stderr].into_iter().enumerate().map(|(index, offset)| {
+                let data = self.piece(index, offset).filter(|data| !data.is_empty())?.into();
+                Some(pb::LiveOutput { attempt: None, stderr: index == 1, offset, data })
+            });
         pieces.flatten().collect()
     }
 

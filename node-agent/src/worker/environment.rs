@@ -75,7 +75,8 @@ impl Environment {
             (name.starts_with(b"BASH") && !name.starts_with(b"BASH_FUNC_"))
                 || SPECIAL_TO_BASH.iter().any(|special| special.as_bytes() == name)
         };
-        let is_plain_level = |level: &[u8]| matches!(level, [b'0'..=b'9'] | [b'1'..=b'9', b'0'..=b'9']);
+        let is_plain_level =
+            |level: &[u8]| matches!(level, [b'0'..=b'9'] | [b'1'..=b'9', b'0'..=b'9']);
         if self.entries.keys().any(is_special) || !self.get("SHLVL").is_none_or(is_plain_level) {
             return false;
         }

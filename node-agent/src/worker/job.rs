@@ -74,7 +74,8 @@ impl Job {
             process::setpriority_process(None, nice.min(19))
                 .map_err(|error| node_fault("cannot set the task's niceness", error))?;
         }
-        let limit = Rlimit { current: definition.open_files, ..process::getrlimit(Resource::Nofile) };
+        let limit =
+            Rlimit { current: definition.open_files, ..process::getrlimit(Resource::Nofile) };
         process::setrlimit(Resource::Nofile, limit)
             .map_err(|error| node_fault("cannot set the limit on open files", error))?;
         Ok(Self {
@@ -114,7 +115,8 @@ impl Job {
             ))),
             Err(_) => {
                 let spare = &self.spare_directory;
-                let failed = |error| node_fault(format!("cannot create {}", spare.display()), error);
+                let failed =
+                    |error| node_fault(format!("cannot create {}", spare.display()), error);
                 fs::create_dir_all(spare).map_err(failed)?;
                 enter(spare).map(|()| Place::Spare)
             }
@@ -150,14 +152,19 @@ impl Job {
         if ended.outcome.exit_code == Some(COMMAND_NOT_FOUND) {
             ended.outcome.detail = format!("command not found on {}", self.node);
             if !self.surroundings.replace_environment {
-                ended.outcome.detail += "; tasks get the agent's PATH unless --env PATH sends yours";
+                ended.outcome.detail +=
+                    "; tasks get the agent's PATH unless --env PATH sends yours";
             }
         }
     }
 
     pub fn shell_not_found(&self, shell: &[u8]) -> pb::Outcome {
-        let detail = format!("the shell {} was not found on {}", as_path(shell).display(), self.node);
-        pb::Outcome { exit_code: Some(COMMAND_NOT_FOUND), ..pb::Outcome::new(Cause::Exited, detail) }
+        let detail =
+            format!("the shell {} was not found on {}", as_path(shell).display(), self.node);
+        pb::Outcome {
+            exit_code: Some(COMMAND_NOT_FOUND),
+            ..pb::Outcome::new(Cause::Exited, detail)
+        }
     }
 }
 

@@ -109,7 +109,8 @@ impl Launcher<'_> {
         // Bash expands `~` in PATH, and has its own ways with relative entries.
         let search = environment.get("PATH").into_iter().flat_map(directories);
         let program = find_program(name, search.take_while(|entry| entry.starts_with(b"/")))?;
-        let words: Vec<CString> = words.into_iter().map(CString::new).collect::<Result<_, _>>().ok()?;
+        let words: Vec<CString> =
+            words.into_iter().map(CString::new).collect::<Result<_, _>>().ok()?;
         self.variables.push(variable("_", program.as_bytes()));
         let spawned = self.spawn(&program, words.iter().map(CString::as_c_str));
         self.variables.pop();

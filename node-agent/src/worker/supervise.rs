@@ -70,7 +70,12 @@ enum Phase {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(worker: &'a mut Worker, started: Started, capture: Capture<'a>, limits: Limits) -> Self {
+    pub fn new(
+        worker: &'a mut Worker,
+        started: Started,
+        capture: Capture<'a>,
+        limits: Limits,
+    ) -> Self {
         Self {
             worker,
             started,
@@ -170,7 +175,8 @@ impl<'a> Supervisor<'a> {
             };
             self.usage.cpu_micros += child.cpu_micros;
             self.usage.preemptions += child.preemptions;
-            self.usage.peak_memory_bytes = self.usage.peak_memory_bytes.max(child.peak_memory_bytes);
+            self.usage.peak_memory_bytes =
+                self.usage.peak_memory_bytes.max(child.peak_memory_bytes);
             if child.pid == self.started.pid && matches!(self.phase, Phase::Running) {
                 self.decide(outcome_of(child.status));
                 let now = Instant::now();
@@ -217,7 +223,8 @@ impl<'a> Supervisor<'a> {
         } else if let Some(limit) = self.limits.memory_bytes
             && let Some(used) = memory_beyond(limit)
         {
-            let detail = format!("it used {} MiB, and --mem allows {}", used.div_ceil(1 << 20), limit >> 20);
+            let detail =
+                format!("it used {} MiB, and --mem allows {}", used.div_ceil(1 << 20), limit >> 20);
             self.usage.peak_memory_bytes = self.usage.peak_memory_bytes.max(used);
             self.decide(pb::Outcome::new(Cause::OutOfMemory, detail));
             // Little grace, in which it would go on growing.

@@ -124,7 +124,9 @@ impl Redirections {
         for (target, fd) in (0..).zip(fds) {
             let Some(fd) = fd else { continue };
             // SAFETY: the actions are initialised, and the call only records two numbers.
-            check(unsafe { libc::posix_spawn_file_actions_adddup2(&mut *this.actions, fd, target) })?;
+            check(unsafe {
+                libc::posix_spawn_file_actions_adddup2(&mut *this.actions, fd, target)
+            })?;
         }
         Ok(this)
     }
