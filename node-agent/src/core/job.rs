@@ -40,6 +40,8 @@ pub struct Stage {
     pub running: usize,
     /// Within one walk: its next task did not fit, and has set its need aside.
     pub passed_over: bool,
+    /// Slots have been kept idle for its next task, which must not lose them to a tie.
+    pub reserving: bool,
     limit: usize,
 }
 
@@ -51,6 +53,7 @@ impl Job {
             waiting: VecDeque::new(),
             running: 0,
             passed_over: false,
+            reserving: false,
             limit: bound(spec.stage_limit(stage)),
         });
         let node_limit = spec.node_limit(slots);

@@ -33,6 +33,7 @@ impl Core {
             let Some(job) = self.jobs.get_mut(&key) else { break };
             let fits = left.covers(&job.stages[stage].need);
             left.take(&job.stages[stage].need);
+            job.stages[stage].reserving = !fits;
             match step {
                 _ if !fits => job.stages[stage].passed_over = true,
                 Step::Launch(run) => self.launch(run, stage, effects),
@@ -60,7 +61,11 @@ impl Core {
                 Step::SetAside => RunId(0),
             };
             let share = job.used_microslots + job.claimed as u64 * job.stages[0].need.microslots;
-            Some(((Reverse(wire.priority), Reverse(stage), share, age), (key, stage, step)))
+            let reserving = Reverse(job.stages[stage].reserving);
+            Some((
+                (Reverse(wire.priority), Reverse(stage), share, reserving, age),
+                (key, stage, step),
+            ))
         });
         steps.min_by_key(|(order, _)| *order).map(|(_, step)| step)
     }
