@@ -4,10 +4,10 @@ use std::path::Path;
 
 use rusqlite::Connection;
 
-use super::{Result, StoreError, identities};
+use super::{Result, StoreError};
 
 /// Step N takes a store from version N to version N + 1.
-const STEPS: &[&[&str]] = &[&[FIRST, identities::SCHEMA]];
+const STEPS: &[&[&str]] = &[&[FIRST]];
 
 pub const FORMAT_VERSION: u32 = STEPS.len() as u32;
 

@@ -5,7 +5,6 @@
 //! A transaction is always open; [`Store::commit`] ends it and begins the next.
 
 mod holds;
-pub(crate) mod identities;
 mod items;
 mod jobs;
 mod migrations;

@@ -1,1 +1,36 @@
-//! tls
+//! A member's side of mutual TLS: its certificate, how it gets one, and whom it trusts.
+
+mod address;
+mod certificate;
+mod client;
+mod credentials;
+mod enrolment;
+mod renewal;
+mod token;
+
+use std::sync::Arc;
+
+pub use address::{Address, DEFAULT_PORT};
+pub use certificate::{CLOCK_TOLERANCE, Certificate, Fingerprint, PublicKey};
+pub use client::client_config;
+pub use credentials::{Credentials, CredentialsError, write_private};
+pub use enrolment::{Naming, enrol, enrol_through_admin, ensure_enrolled};
+pub(crate) use renewal::renew;
+pub use renewal::{keep_renewed, renew_if_due};
+use rustls::crypto::{CryptoProvider, ring};
+pub use token::{Token, TokenHash};
+
+/// The name that only the coordinator's certificate has, wherever it runs. It resolves nowhere.
+pub const COORDINATOR_NAME: &str = "coordinator.cluster.invalid";
+/// The application protocol that gRPC negotiates.
+pub const ALPN: &[u8] = b"h2";
+
+/// The cryptography of every connection.
+///
+/// ring is deprecated for having no post-quantum key exchange. It stays because every command is
+/// a new process with a few milliseconds for its handshake, and aws-lc is reported to spend tens
+/// of them seeding its random generator.
+pub fn provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "see above")]
+    Arc::new(ring::default_provider())
+}

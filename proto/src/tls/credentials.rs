@@ -1,0 +1,150 @@
+//! An identity's files.
+//!
+//! The key and its certificate share a file, so that one rename replaces both and a reader on any
+//! host of a shared home sees a matching pair.
+
+use std::{
+    fmt::Display,
+    fs::{self, DirBuilder, File},
+    io::{self, Write},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use jiff::Timestamp;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use tempfile::NamedTempFile;
+
+use super::{Address, Certificate, Fingerprint};
+use crate::{identity::Role, pb};
+
+const IDENTITY_FILE: &str = "identity.pem";
+const AUTHORITY_FILE: &str = "authority.pem";
+const ADDRESS_FILE: &str = "address";
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {}: {cause}", path.display())]
+pub struct CredentialsError {
+    path: PathBuf,
+    cause: String,
+}
+
+impl CredentialsError {
+    pub fn new(path: &Path, cause: impl Display) -> Self {
+        Self { path: path.to_owned(), cause: cause.to_string() }
+    }
+}
+
+/// All that a member needs to connect.
+#[derive(Debug)]
+pub struct Credentials {
+    certificate: Certificate,
+    authority: Fingerprint,
+    address: Address,
+    pub(super) der: CertificateDer<'static>,
+    pub(super) key: PrivateKeyDer<'static>,
+}
+
+impl Credentials {
+    /// An identity that is there but cannot be read still counts, so that its home never falls
+    /// back to the local cluster.
+    pub fn exists(dir: &Path) -> bool {
+        match fs::symlink_metadata(Self::key_file(dir)) {
+            Ok(_) => true,
+            Err(_) => dir.join(ADDRESS_FILE).exists() || fs::read_dir(dir).is_err() && dir.is_dir(),
+        }
+    }
+
+    /// The file that holds the private key and the certificate.
+    pub fn key_file(dir: &Path) -> PathBuf {
+        dir.join(IDENTITY_FILE)
+    }
+
+    pub fn load(dir: &Path) -> Result<Self, CredentialsError> {
+        let (certificate, der, key) = read(&Self::key_file(dir), |pem| {
+            let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok();
+            let der = CertificateDer::from_pem_slice(pem.as_bytes()).ok();
+            let parts = der.zip(key).and_then(|(der, key)| Some((Certificate::parse(&der)?, der, key)));
+            parts.ok_or("it does not hold a key and its certificate")
+        })?;
+        let authority = read(&dir.join(AUTHORITY_FILE), |pem| {
+            CertificateDer::from_pem_slice(pem.as_bytes()).map(|der| Fingerprint::of(&der))
+        })?;
+        let address = read(&dir.join(ADDRESS_FILE), |text| {
+            text.trim_start_matches('\u{feff}').trim().parse::<Address>()
+        })?;
+        Ok(Self { certificate, authority, address, der, key })
+    }
+
+    /// Writes a new identity, in place of any that `dir` has.
+    pub fn save(
+        dir: &Path,
+        key: &rcgen::KeyPair,
+        issued: &pb::IssuedCertificate,
+        address: &Address,
+    ) -> Result<Self, CredentialsError> {
+        write_private(&dir.join(AUTHORITY_FILE), &issued.authority_pem)?;
+        write_private(&Self::key_file(dir), &(key.serialize_pem() + &issued.certificate_pem))?;
+        write_private(&dir.join(ADDRESS_FILE), &format!("{address}\n"))?;
+        Self::load(dir)
+    }
+
+    /// Puts a renewed certificate beside the key, unless `dir` has had a new identity meanwhile.
+    pub(super) fn save_renewed(dir: &Path, certificate_pem: &str) -> Result<(), CredentialsError> {
+        let path = Self::key_file(dir);
+        let key = read(&path, rcgen::KeyPair::from_pem)?;
+        let renewed = CertificateDer::from_pem_slice(certificate_pem.as_bytes()).ok();
+        match renewed.and_then(|der| Certificate::parse(&der)) {
+            Some(renewed) if renewed.key.0 == key.public_key_raw() => {
+                write_private(&path, &(key.serialize_pem() + certificate_pem))
+            }
+            _ => Err(CredentialsError::new(&path, "the new certificate is not for its key")),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.certificate.name
+    }
+
+    pub fn role(&self) -> Role {
+        self.certificate.role
+    }
+
+    pub fn expiry(&self) -> Timestamp {
+        self.certificate.expires
+    }
+
+    pub fn certificate(&self) -> &Certificate {
+        &self.certificate
+    }
+
+    pub fn authority(&self) -> Fingerprint {
+        self.authority
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+}
+
+pub(super) fn read<T, E: Display>(
+    path: &Path,
+    parse: impl FnOnce(&str) -> Result<T, E>,
+) -> Result<T, CredentialsError> {
+    let text = fs::read_to_string(path).map_err(|error| CredentialsError::new(path, error))?;
+    parse(&text).map_err(|error| CredentialsError::new(path, error))
+}
+
+/// Replaces a file whole and durably, with mode 0600, in a folder made with mode 0700.
+pub fn write_private(path: &Path, text: &str) -> Result<(), CredentialsError> {
+    let write = || -> io::Result<()> {
+        let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        let mut file = NamedTempFile::new_in(dir)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        File::open(dir)?.sync_all()
+    };
+    write().map_err(|error| CredentialsError::new(path, error))
+}
