@@ -1,1 +1,83 @@
-//! transfer
+//! Moves blobs between disks and the `Blobs` service, verified and in bounded memory.
+
+mod disk;
+mod download;
+mod lane;
+mod link;
+mod upload;
+
+use std::{io, sync::Arc};
+
+pub use disk::{blocking, chunks, copy, hash_file, read_small, receive};
+use tonic::Status;
+pub use upload::{Blob, Source, StoreError};
+
+use crate::transport::{self, Dialer};
+
+#[derive(Debug, thiserror::Error)]
+pub enum TransferError {
+    /// Of a file on this host.
+    #[error("{0}")]
+    Disk(#[from] io::Error),
+    #[error("{}", .0.message())]
+    Peer(#[from] Status),
+    #[error("the bytes do not match their size and hash")]
+    Mismatch,
+}
+
+impl TransferError {
+    /// Whether the coordinator is away, so that the same transfer can succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Peer(status) if transport::is_transient(status))
+    }
+}
+
+impl From<TransferError> for Status {
+    fn from(error: TransferError) -> Self {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        match error {
+            TransferError::Peer(status) => status,
+            TransferError::Mismatch => Self::data_loss(error.to_string()),
+            TransferError::Disk(error) if matches!(error.kind(), StorageFull | QuotaExceeded) => {
+                Self::resource_exhausted(error.to_string())
+            }
+            TransferError::Disk(error) => Self::aborted(error.to_string()),
+        }
+    }
+}
+
+/// A client of `Blobs`, on a connection of its own. Clones share that connection.
+#[derive(Clone)]
+pub struct Transfers {
+    link: Arc<link::Link>,
+    uploads: Arc<upload::Uploads>,
+    downloads: Arc<lane::Lane>,
+    patient: bool,
+}
+
+impl Transfers {
+    /// Dials when first needed. A transfer survives a short break; in a longer outage it fails
+    /// with an error that `is_transient`.
+    pub fn new(dialer: Dialer) -> Self {
+        Self {
+            link: Arc::new(link::Link::new(dialer)),
+            uploads: Arc::default(),
+            downloads: Arc::default(),
+            patient: false,
+        }
+    }
+
+    /// Makes transfers wait out an outage of any length.
+    pub fn patient(self) -> Self {
+        Self { patient: true, ..self }
+    }
+
+    /// Whether the coordinator shares this host's files.
+    pub fn is_local(&self) -> bool {
+        self.link.is_local()
+    }
+
+    fn retries(&self) -> link::Retries {
+        link::Retries::new(self.patient)
+    }
+}

@@ -1,0 +1,243 @@
+//! Pairs each path that a task declares with its place in scratch.
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+use super::{
+    Glob, PathError,
+    names::{as_path, escapes, tidy},
+};
+use crate::template::{OutputPattern, TemplateError, Templates, Values};
+
+/// What stands in scratch for a leading `/`, and for `..`.
+const ROOT: &[u8] = b"_root_";
+const UP: &[u8] = b"_up_";
+/// With more escaping values than this, they are the items of `-n`, which all share one fate.
+const JUDGED_SINGLY: usize = 16;
+
+/// A declared path at both ends. Either is empty for "this folder".
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placed {
+    /// Absolute, or relative to the submitter's directory.
+    pub origin: PathBuf,
+    pub scratch: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    /// The output itself, or the folder that `glob` searches.
+    pub place: Placed,
+    pub glob: Option<Glob>,
+    /// As a command would spell it.
+    pub spelling: PathBuf,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TaskLayout {
+    /// What placeholders expand to in commands.
+    pub values: Vec<Bytes>,
+    pub inputs: Vec<Placed>,
+    pub outputs: Vec<Output>,
+}
+
+impl TaskLayout {
+    /// Fails, in words for people, if the item does not give usable paths.
+    pub fn new(templates: &Templates, task: u64, item: &[Bytes]) -> Result<Self, String> {
+        let text = |error: TemplateError| error.to_string();
+        let values = place_values(templates, task, item).map_err(text)?;
+        let origins = Declared::expand(templates, task, item).map_err(text)?;
+        let moved = (values != item).then(|| Declared::expand(templates, task, &values));
+        let moved = moved.transpose().map_err(text)?;
+        let spelt = moved.as_ref().unwrap_or(&origins);
+        let inputs = origins.inputs.iter().zip(&spelt.inputs);
+        let inputs = inputs.map(|(origin, spelt)| Placed::new(as_path(origin), as_path(spelt)));
+        let outputs = origins.outputs.iter().zip(&spelt.outputs);
+        let outputs = outputs.map(|(origin, spelt)| Output::new(origin, spelt));
+        Ok(Self {
+            inputs: inputs.collect::<Result<_, _>>().map_err(|error| error.to_string())?,
+            outputs: outputs.collect::<Result<_, _>>().map_err(|error| error.to_string())?,
+            values,
+        })
+    }
+}
+
+impl Placed {
+    /// Places a path that holds no item, such as a shared file.
+    pub fn fixed(path: &Path) -> Result<Self, PathError> {
+        Self::new(path, path)
+    }
+
+    /// `spelt` is the path as the task's commands would spell it.
+    fn new(origin: &Path, spelt: &Path) -> Result<Self, PathError> {
+        if origin.as_os_str().is_empty() {
+            return Err(PathError::new("\"\"", "a path cannot be empty"));
+        }
+        let scratch = match (escapes(spelt), spelt.file_name()) {
+            (false, _) => tidy(spelt),
+            (true, Some(name)) => name.into(),
+            (true, None) => return Err(PathError::new(origin, "it has no last part to go by")),
+        };
+        Ok(Self { origin: tidy(origin), scratch })
+    }
+}
+
+impl Output {
+    fn new(origin: &Pattern, spelt: &Pattern) -> Result<Self, PathError> {
+        let (plain_origin, _) = origin.split();
+        let (plain, glob) = spelt.split();
+        let place = match &glob {
+            None => Placed::new(&plain_origin, &plain)?,
+            Some(glob) if glob.is_one_name() && escapes(&plain) => {
+                Placed { origin: tidy(&plain_origin), scratch: PathBuf::new() }
+            }
+            Some(_) if escapes(as_path(&spelt.text)) => {
+                let problem = "outside the current folder, only the last part may be a glob";
+                return Err(PathError::new(as_path(&origin.text), problem));
+            }
+            Some(_) => Placed { origin: tidy(&plain_origin), scratch: tidy(&plain) },
+        };
+        Ok(Self { place, glob, spelling: as_path(&spelt.text).to_owned() })
+    }
+
+    /// The folder to make before the task runs: the output itself if it ends in a slash.
+    pub fn folder(&self) -> &Path {
+        let path = &self.place.scratch;
+        let is_folder = self.spelling.as_os_str().as_encoded_bytes().ends_with(b"/");
+        if is_folder || self.glob.is_some() { path } else { path.parent().unwrap_or(path) }
+    }
+
+    /// If `name` in scratch belongs to this output, what follows the declared part.
+    pub fn remainder<'a>(&self, name: &'a Path) -> Option<&'a Path> {
+        let rest = name.strip_prefix(&self.place.scratch).ok()?;
+        self.glob.as_ref().is_none_or(|glob| glob.covers(rest)).then_some(rest)
+    }
+}
+
+/// What placeholders expand to in a job with files.
+///
+/// A value that is absolute or climbs gets a place inside scratch, if a declared path depends on
+/// where it points. Any other, such as a pattern for `grep`, stays as it is.
+pub fn place_values(
+    templates: &Templates,
+    task: u64,
+    item: &[Bytes],
+) -> Result<Vec<Bytes>, TemplateError> {
+    let mut values = item.to_vec();
+    let escaping: Vec<usize> = (0..item.len()).filter(|at| escapes(as_path(&item[*at]))).collect();
+    if escaping.is_empty() {
+        return Ok(values);
+    }
+    let unmoved = Declared::expand(templates, task, item)?;
+    let together = if escaping.len() > JUDGED_SINGLY { escaping.len() } else { 1 };
+    for group in escaping.chunks(together) {
+        let mut trial = item.to_vec();
+        group.iter().for_each(|at| trial[*at] = inside(&item[*at]));
+        if Declared::expand(templates, task, &trial)? != unmoved {
+            group.iter().for_each(|at| values[*at] = trial[*at].clone());
+        }
+    }
+    Ok(values)
+}
+
+/// Respells part by part, so that `{.}` and `{//}` of the result are the places of the original's.
+fn inside(value: &[u8]) -> Bytes {
+    let parts = value.split(|byte| *byte == b'/').enumerate().map(|(at, part)| match part {
+        b"" if at == 0 => ROOT,
+        b".." => UP,
+        _ => part,
+    });
+    parts.collect::<Vec<_>>().join(&b'/').into()
+}
+
+#[derive(PartialEq)]
+struct Declared {
+    inputs: Vec<Vec<u8>>,
+    outputs: Vec<Pattern>,
+}
+
+#[derive(PartialEq)]
+struct Pattern {
+    text: Vec<u8>,
+    is_glob: bool,
+}
+
+impl Declared {
+    fn expand(templates: &Templates, task: u64, values: &[Bytes]) -> Result<Self, TemplateError> {
+        // Paths are settled before a task has a slot.
+        let values = Values { values, task, slot: 1 };
+        let outputs = templates.outputs(&values)?.into_iter().map(|pattern| match pattern {
+            OutputPattern::Path(text) => Pattern { text, is_glob: false },
+            OutputPattern::Glob(text) => Pattern { text, is_glob: true },
+        });
+        Ok(Self { inputs: templates.inputs(&values)?, outputs: outputs.collect() })
+    }
+}
+
+impl Pattern {
+    fn split(&self) -> (PathBuf, Option<Glob>) {
+        let path = as_path(&self.text);
+        if self.is_glob { Glob::split(path) } else { (path.to_owned(), None) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pb;
+
+    fn layout(input: &str, output: &str, item: &[&str]) -> Result<TaskLayout, String> {
+        let bytes = |text: &str| Bytes::copy_from_slice(text.as_bytes());
+        let files = pb::Files {
+            inputs: vec![bytes(input)],
+            outputs: vec![bytes(output)],
+            ..Default::default()
+        };
+        let stages = vec![pb::Stage { template: bytes("true {}"), ..Default::default() }];
+        let spec = pb::JobSpec { stages, files: Some(files), ..Default::default() };
+        let item: Vec<Bytes> = item.iter().map(|value| bytes(value)).collect();
+        TaskLayout::new(&Templates::parse(&spec).unwrap(), 1, &item)
+    }
+
+    fn placed(origin: &str, scratch: &str) -> Placed {
+        Placed { origin: origin.into(), scratch: scratch.into() }
+    }
+
+    #[test]
+    fn an_item_and_the_outputs_named_after_it_share_a_place() {
+        for (item, origin, scratch) in [
+            ("./d/a.raw", "d/a", "d/a"),
+            ("/d/a.raw", "/d/a", "_root_/d/a"),
+            ("../../a.raw", "../../a", "_up_/_up_/a"),
+        ] {
+            let layout = layout("{}", "{.}.out", &[item]).unwrap();
+            let with = |end| placed(&format!("{origin}.{end}"), &format!("{scratch}.{end}"));
+            assert_eq!(layout.inputs, [with("raw")]);
+            assert_eq!(layout.outputs[0].place, with("out"));
+            assert_eq!(tidy(as_path(&layout.values[0])), with("raw").scratch);
+        }
+    }
+
+    #[test]
+    fn a_value_that_no_path_uses_stays_as_it_is() {
+        let layout = layout("{1}", "{1/.}.out", &["/d/a.raw", "/pattern/"]).unwrap();
+        assert_eq!(layout.values, ["_root_/d/a.raw", "/pattern/"]);
+    }
+
+    #[test]
+    fn any_other_outside_path_goes_by_its_last_part() {
+        let layout = layout("/models/big.bin", "../plots/{}-*.png", &["a"]).unwrap();
+        assert_eq!(layout.inputs, [placed("/models/big.bin", "big.bin")]);
+        let output = &layout.outputs[0];
+        assert_eq!(output.place, placed("../plots", ""));
+        assert_eq!(output.remainder(Path::new("a-1.png")), Some(Path::new("a-1.png")));
+        assert_eq!(output.remainder(Path::new("b-1.png")), None);
+    }
+
+    #[test]
+    fn a_path_with_no_place_is_refused() {
+        assert!(layout("..", "a", &["x"]).is_err());
+        assert!(layout("{}", "a", &[""]).is_err());
+        assert!(layout("a", "/results/*/log", &["x"]).is_err());
+    }
+}
