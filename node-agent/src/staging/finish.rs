@@ -1,0 +1,191 @@
+//! Completes an attempt's result with its files, uploads them, and clears up.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+use cluster_proto::{
+    ids::AttemptId,
+    layout::{AtPath, Entry, PathError, path_bytes},
+    outcome::Fault,
+    pb::{self, BlobUse, Cause},
+    transfer::{StoreError, blocking},
+};
+
+use super::{
+    StagedJob, Staging, Workspace,
+    gather::{self, Packer},
+    micros, node_fault, space,
+    workspace::{Remains, remove_tree},
+};
+
+/// An attempt between the end of its last stage and its report.
+struct Ending {
+    result: pb::TaskResult,
+    workspace: Option<Workspace>,
+    stdout_file: Option<PathBuf>,
+    stderr_file: Option<PathBuf>,
+    /// Deletes those two.
+    _spilled: Remains,
+    packer: Packer,
+    pipe: bool,
+    runs_in_scratch: bool,
+    /// Where scratch goes if the task fails.
+    keep_at: Option<PathBuf>,
+}
+
+impl Staging {
+    /// Adds outputs to a result that succeeded, or turns it into a failure, and uploads what does
+    /// not fit inline. It waits out an outage of the coordinator, and waits for room in its spool.
+    ///
+    /// `stdout_file` and `stderr_file` each hold a whole stream, and are deleted.
+    pub async fn finish(
+        &self,
+        job: &StagedJob,
+        attempt: AttemptId,
+        workspace: Option<Workspace>,
+        stdout_file: Option<PathBuf>,
+        stderr_file: Option<PathBuf>,
+        result: pb::TaskResult,
+    ) -> pb::TaskResult {
+        let started = Instant::now();
+        let keep_failed = job.spec.wire().files.as_ref().is_some_and(|files| files.keep_failed);
+        let kept = || format!("{}/task-{}-attempt-{}", job.key, attempt.task, attempt.attempt);
+        let spilled = stdout_file.iter().chain(&stderr_file).cloned().collect();
+        let mut ending = Ending {
+            result,
+            workspace,
+            stdout_file,
+            stderr_file,
+            _spilled: Remains { paths: spilled, tenancy: None },
+            packer: Packer::new(),
+            pipe: job.spec.wire().pipe,
+            runs_in_scratch: job.spec.has_files(),
+            keep_at: keep_failed.then(|| self.0.failed.join(kept())),
+        };
+        let gathered = blocking(move || {
+            ending.gather();
+            if ending.packer.blobs.is_empty() { Ok(ending.close()) } else { Err(Box::new(ending)) }
+        });
+        let mut result = match gathered.await {
+            Ok(result) => result,
+            Err(mut ending) => {
+                match self.0.transfers.store(attempt.into(), &ending.packer.blobs, true).await {
+                    Ok(reserving) => ending.result.spool_wait_micros = micros(reserving),
+                    Err(error) => ending.fail_upload(error),
+                }
+                blocking(move || ending.close()).await
+            }
+        };
+        result.upload_micros = micros(started.elapsed());
+        result
+    }
+}
+
+impl Ending {
+    fn gather(&mut self) {
+        if let Some(workspace) = &self.workspace {
+            self.result.bytes_in = workspace.bytes_in;
+            self.result.download_micros = micros(workspace.download_time);
+        }
+        self.check_disk();
+        if self.succeeded()
+            && let Err(error) = self.gather_outputs()
+        {
+            self.packer = Packer::new();
+            self.fail(pb::Outcome::new(Cause::MissingOutput, format!("output {error}")));
+        }
+        if let Err(error) = self.gather_streams() {
+            self.fail(node_fault("read", error));
+        }
+    }
+
+    /// On a full disk neither an exit status of 0 nor any other says much about the task.
+    fn check_disk(&mut self) {
+        let ended_itself = matches!(self.result.cause(), Cause::Succeeded | Cause::Exited);
+        if let (Some(workspace), Some(outcome)) = (&self.workspace, &mut self.result.outcome)
+            && ended_itself
+            && space::is_full(&workspace.directory)
+        {
+            outcome.set_cause(Cause::NodeFault);
+            outcome.detail = format!("no space left under {}", workspace.directory.display());
+        }
+    }
+
+    fn gather_outputs(&mut self) -> Result<(), PathError> {
+        let Some(workspace) = &self.workspace else { return Ok(()) };
+        if workspace.layout.outputs.is_empty() {
+            self.result.discarded_files = self.runs_in_scratch && gather::has_new_files(workspace);
+            return Ok(());
+        }
+        let outputs = gather::outputs(workspace, &mut self.packer);
+        self.result.outputs = outputs.map_err(|error| error.seen_from(&workspace.directory))?;
+        Ok(())
+    }
+
+    fn gather_streams(&mut self) -> Result<(), PathError> {
+        let usage = if self.pipe && self.succeeded() { BlobUse::Output } else { BlobUse::Log };
+        let mut pack = |path: &Path, name: &str, usage| {
+            let metadata = fs::metadata(path).at(path)?;
+            self.packer.pack(&Entry { path: path.to_owned(), name: name.into(), metadata }, usage)
+        };
+        if let Some(path) = &self.stdout_file {
+            self.result.stdout = Some(pack(path, "standard output", usage)?);
+        }
+        if let Some(path) = &self.stderr_file {
+            self.result.stderr = Some(pack(path, "standard error", BlobUse::Log)?);
+        }
+        Ok(())
+    }
+
+    fn fail_upload(&mut self, error: StoreError) {
+        let index = if let StoreError::Upload { index, .. } = &error { *index } else { 0 };
+        self.fail(node_fault("upload", PathError::new(&self.packer.names[index], error)));
+        // The result must name no blob that the coordinator may lack.
+        for stream in [&mut self.result.stdout, &mut self.result.stderr] {
+            stream.take_if(|content| content.blob().is_some());
+        }
+    }
+
+    /// A task that had failed already keeps its own cause.
+    fn fail(&mut self, failure: pb::Outcome) {
+        self.result.outputs.clear();
+        let succeeded = self.succeeded();
+        let outcome = self.result.outcome.get_or_insert_default();
+        if succeeded {
+            outcome.cause = failure.cause;
+        }
+        if !outcome.detail.is_empty() {
+            outcome.detail.push_str("; ");
+        }
+        outcome.detail.push_str(&failure.detail);
+    }
+
+    fn succeeded(&self) -> bool {
+        self.result.cause() == Cause::Succeeded
+    }
+
+    /// Removes or keeps scratch.
+    fn close(self) -> pb::TaskResult {
+        let Self { mut result, workspace, keep_at, pipe, .. } = self;
+        let streams = [(&result.stdout, pipe), (&result.stderr, false)];
+        let large = streams.into_iter().filter_map(|(content, is_data)| {
+            content.as_ref().filter(|content| is_data || content.blob().is_some())
+        });
+        let files = result.outputs.iter().map(pb::File::size);
+        result.bytes_out = large.map(|content| content.size).chain(files).sum();
+        let Some(workspace) = workspace else { return result };
+        if let Some(kept) = keep_at.filter(|_| result.cause().fault() == Some(Fault::Task)) {
+            remove_tree(&kept);
+            let made = kept.parent().map_or(Ok(()), fs::create_dir_all);
+            match made.and_then(|()| fs::rename(&workspace.directory, &kept)) {
+                Ok(()) => result.kept_directory = path_bytes(&kept),
+                Err(error) => tracing::warn!("cannot keep {}: {error}", kept.display()),
+            }
+        }
+        workspace.remove();
+        result
+    }
+}

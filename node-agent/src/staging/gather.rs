@@ -1,0 +1,135 @@
+//! Finds and reads what a task made, on a blocking thread.
+
+use std::{
+    collections::HashSet,
+    fs,
+    io::ErrorKind,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use cluster_proto::{
+    layout::{AtPath, Entry, Output, PathError, walk},
+    limits,
+    pb::{self, BlobUse},
+    transfer::{Blob, Source, hash_file, read_small},
+};
+use prost::Message;
+
+use super::Workspace;
+
+/// Turns files into content, and keeps the list of those that must go as blobs.
+pub(super) struct Packer {
+    pub(super) blobs: Vec<Blob>,
+    /// What each blob is called in messages.
+    pub(super) names: Vec<PathBuf>,
+    inline_left: u64,
+}
+
+impl Packer {
+    pub(super) fn new() -> Self {
+        let inline_left = limits::INLINE_FILES_BYTES as u64;
+        Self { blobs: Vec::new(), names: Vec::new(), inline_left }
+    }
+
+    pub(super) fn pack(&mut self, entry: &Entry, usage: BlobUse) -> Result<pb::Content, PathError> {
+        let size = entry.metadata.len();
+        if size <= self.inline_left.min(limits::INLINE_BYTES as u64) {
+            self.inline_left -= size;
+            return entry.read(|file| read_small(file, size)).map(pb::Content::from_inline);
+        }
+        let hash = entry.read(|file| hash_file(file, size))?;
+        let path = fs::canonicalize(&entry.path).at(&entry.path)?;
+        // Through another link, somebody may still write to it.
+        let source =
+            if entry.metadata.nlink() == 1 { Source::Finished(path) } else { Source::File(path) };
+        self.blobs.push(Blob { hash, size, usage, source });
+        self.names.push(entry.name.clone());
+        Ok(pb::Content::from_blob(hash, size))
+    }
+}
+
+/// Every declared output, with its bytes or its hash.
+pub(super) fn outputs(
+    workspace: &Workspace,
+    packer: &mut Packer,
+) -> Result<Vec<pb::File>, PathError> {
+    let mut files = Vec::new();
+    let mut names = HashSet::new();
+    let mut manifest_bytes = 0;
+    for output in &workspace.layout.outputs {
+        for entry in find(workspace, output)? {
+            if !names.insert(entry.name.clone()) {
+                continue;
+            }
+            let content = entry.metadata.is_file().then(|| packer.pack(&entry, BlobUse::Output));
+            let file = entry.describe(content.transpose()?);
+            manifest_bytes += file.encoded_len() + prost::length_delimiter_len(usize::MAX);
+            if manifest_bytes > limits::MANIFEST_BYTES {
+                let problem = "too many files for one task; pack them into an archive";
+                return Err(PathError::new(&output.spelling, problem));
+            }
+            files.push(file);
+        }
+    }
+    Ok(files)
+}
+
+fn find(workspace: &Workspace, output: &Output) -> Result<Vec<Entry>, PathError> {
+    let declared = &output.place.scratch;
+    let Some(glob) = &output.glob else {
+        let mut entries = list(workspace, declared)?;
+        // An input in an output folder is not news, unless the folder returns to another place.
+        let mut inputs = workspace.layout.inputs.iter();
+        if !inputs.any(|input| input.scratch == *declared && *input != output.place) {
+            entries.retain(|entry| entry.name == *declared || !is_untouched(workspace, entry));
+        }
+        return Ok(entries);
+    };
+    let mut entries = Vec::new();
+    for found in glob.find(&workspace.directory.join(declared))? {
+        entries.extend(list(workspace, &declared.join(found))?);
+    }
+    entries.retain(|entry| !is_untouched(workspace, entry));
+    if entries.is_empty() {
+        return Err(PathError::new(&output.spelling, "the task made nothing that matches"));
+    }
+    Ok(entries)
+}
+
+fn list(workspace: &Workspace, name: &Path) -> Result<Vec<Entry>, PathError> {
+    let root = &workspace.directory;
+    let path = root.join(name);
+    match fs::canonicalize(&path) {
+        Ok(target) if target.starts_with(root) => walk(&path, name, Some(root)),
+        Ok(target) => {
+            let problem = format!("a symbolic link leads outside scratch, to {}", target.display());
+            Err(PathError::new(name, problem))
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(PathError::new(name, "the task did not make it"))
+        }
+        Err(error) => Err(PathError::new(name, error)),
+    }
+}
+
+fn is_untouched(workspace: &Workspace, entry: &Entry) -> bool {
+    workspace.inputs.get(&entry.name) == Some(&entry.stamp())
+}
+
+/// Whether scratch holds anything but folders and the task's inputs.
+pub(super) fn has_new_files(workspace: &Workspace) -> bool {
+    let mut folders = vec![PathBuf::new()];
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(workspace.directory.join(&folder)).into_iter().flatten().flatten()
+        {
+            let name = folder.join(entry.file_name());
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push(name);
+            } else if !workspace.inputs.contains_key(&name) {
+                return true;
+            }
+        }
+    }
+    false
+}

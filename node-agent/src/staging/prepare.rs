@@ -1,0 +1,227 @@
+//! Brings everything that a task reads to its node.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs::{self, File},
+    io::Seek,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use cluster_proto::{
+    ids::AttemptId,
+    layout::{AtPath, PathError, TaskLayout, as_path, checked_name},
+    pb::{self, Cause},
+    transfer::{TransferError, blocking, copy, hash_file},
+};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::{
+    StagedJob, Staging, Workspace, bad_input,
+    cache::Pin,
+    node_fault,
+    place::{self, Input, Origin, Placement},
+    workspace::Remains,
+};
+
+/// One task's blobs that are asked for at once.
+const AT_ONCE: usize = 16;
+/// How often to start over because a cached file was changed under us.
+const TRIES: usize = 3;
+
+impl Staging {
+    /// Checks for space, then makes the scratch directory with the task's inputs, the job's shared
+    /// files and the block for standard input. It waits out an outage of the coordinator.
+    pub async fn prepare(
+        &self,
+        job: &StagedJob,
+        attempt: AttemptId,
+        item: &pb::Item,
+        inputs: &[pb::File],
+    ) -> Result<Workspace, pb::Outcome> {
+        let started = Instant::now();
+        let layout = match job.spec.has_files() {
+            true => TaskLayout::new(&job.templates, attempt.task, &item.values)
+                .map_err(|detail| pb::Outcome::new(Cause::BadInput, detail))?,
+            false => TaskLayout { values: item.values.clone(), ..TaskLayout::default() },
+        };
+        let inputs: Arc<[Input]> = self.locate_all(job, attempt, inputs).await?.into();
+        let stdin = item.stdin.as_deref();
+        for _ in 0..TRIES {
+            let built = self.build(attempt, layout.clone(), inputs.clone(), stdin).await?;
+            if let Some(mut workspace) = built {
+                workspace.download_time = started.elapsed();
+                return Ok(workspace);
+            }
+        }
+        Err(pb::Outcome::new(Cause::NodeFault, "something keeps changing the node's input cache"))
+    }
+
+    async fn locate_all(
+        &self,
+        job: &StagedJob,
+        attempt: AttemptId,
+        own: &[pb::File],
+    ) -> Result<Vec<Input>, pb::Outcome> {
+        let mut inputs = Vec::with_capacity(job.shared.len() + own.len());
+        for (files, shared) in [(&job.shared[..], true), (own, false)] {
+            for file in files {
+                checked_name(&file.path).map_err(bad_input)?;
+                let origin = self.locate(attempt, file, shared).await?;
+                inputs.push(Input { file: file.clone(), shared, origin });
+            }
+        }
+        job.shared_pins.get_or_init(|| {
+            cached(&inputs[..job.shared.len()]).map(|(_, pin)| pin.clone()).collect()
+        });
+        Ok(inputs)
+    }
+
+    /// On the local cluster a task's own input is copied from where it is, past the cache.
+    async fn locate(
+        &self,
+        attempt: AttemptId,
+        file: &pb::File,
+        shared: bool,
+    ) -> Result<Origin, pb::Outcome> {
+        let Some(content) = &file.content else { return Ok(Origin::Folder) };
+        let Some(hash) = content.blob() else { return Ok(Origin::Inline(content.inline.clone())) };
+        if !shared {
+            if self.has_source(file) {
+                return Ok(Origin::Submitter);
+            }
+            let spooled = self.0.transfers.local_path(attempt.into(), hash).await;
+            let name = as_path(&file.path);
+            if let Some(path) = spooled.map_err(|error| fetch_fault(name, name, error))? {
+                return Ok(Origin::Spool(path));
+            }
+        }
+        Ok(Origin::Cache(Arc::new(self.0.cache.pin(hash, content.size))))
+    }
+
+    /// A fleet's agent never reads a path because a peer named it.
+    fn has_source(&self, file: &pb::File) -> bool {
+        !file.local_source.is_empty() && self.0.transfers.is_local()
+    }
+
+    /// `None` if a cached file turned out to be stale.
+    async fn build(
+        &self,
+        attempt: AttemptId,
+        layout: TaskLayout,
+        inputs: Arc<[Input]>,
+        stdin: Option<&pb::Content>,
+    ) -> Result<Option<Workspace>, pb::Outcome> {
+        let stdin_bytes = stdin.map_or(0, |block| block.size);
+        let needed = space_needed(&inputs).saturating_add(stdin_bytes);
+        let tenancy = self.0.space.admit(needed, &self.0.cache).await;
+        let tenancy = tenancy.map_err(|error| node_fault("use", error))?;
+        let uncached = inputs.iter().filter(|input| !matches!(input.origin, Origin::Cache(_)));
+        let bytes_in = uncached
+            .map(|input| input.file.size())
+            .chain([stdin_bytes, self.fill_cache(attempt, &inputs).await?])
+            .fold(0, u64::saturating_add);
+
+        let directory = self.new_scratch_path(attempt);
+        let stdin_path = stdin.map(|_| directory.with_extension("stdin"));
+        let block = stdin.cloned();
+        let (mut workspace, placed) = blocking(move || {
+            let paths = stdin_path.iter().chain([&directory]).cloned().collect();
+            let mut workspace = Workspace {
+                directory,
+                stdin: stdin_path,
+                layout,
+                inputs: HashMap::new(),
+                bytes_in,
+                download_time: Duration::ZERO,
+                remains: Some(Remains { paths, tenancy: Some(tenancy) }),
+            };
+            let placed = place::build(&mut workspace, &inputs).and_then(|placement| {
+                let stdin = workspace.stdin().zip(block);
+                let file = stdin.map(|(path, block)| begin_stdin(path, &block)).transpose();
+                Ok((placement, file.map_err(|error| node_fault("write", error))?))
+            });
+            (workspace, placed)
+        })
+        .await;
+        let (Placement::Done, stdin_file) = placed? else { return Ok(None) };
+
+        let stdin_blob = stdin.and_then(pb::Content::blob);
+        if let (Some(hash), Some(into), Some(path)) = (stdin_blob, stdin_file, workspace.stdin()) {
+            let fetched = self.0.transfers.download(attempt.into(), hash, stdin_bytes, into, false);
+            fetched.await.map_err(|error| fetch_fault(Path::new("standard input"), path, error))?;
+        }
+        if let Some(Remains { tenancy: Some(tenancy), .. }) = &mut workspace.remains {
+            tenancy.settle();
+        }
+        Ok(Some(workspace))
+    }
+
+    /// Returns how many bytes this task had to fetch.
+    async fn fill_cache(&self, attempt: AttemptId, inputs: &[Input]) -> Result<u64, pb::Outcome> {
+        let mut fills = Vec::new();
+        for (file, pin) in cached(inputs).filter(|(_, pin)| !pin.is_ready()) {
+            fills.push(async move {
+                let fetched = pin.fill(|into| self.fetch(attempt, file, pin, into)).await?;
+                Ok(if fetched { pin.size } else { 0 })
+            });
+        }
+        let fills = stream::iter(fills).buffer_unordered(AT_ONCE);
+        fills.try_fold(0, |sum, bytes: u64| std::future::ready(Ok(sum + bytes))).await
+    }
+
+    async fn fetch(
+        &self,
+        attempt: AttemptId,
+        file: &pb::File,
+        pin: &Pin,
+        mut into: File,
+    ) -> Result<(), pb::Outcome> {
+        let (hash, size) = (pin.hash, pin.size);
+        if !self.has_source(file) {
+            let fetched = self.0.transfers.download(attempt.into(), hash, size, into, false).await;
+            return fetched.map_err(|error| fetch_fault(as_path(&file.path), pin.path(), error));
+        }
+        let (file, path) = (file.clone(), pin.path().to_owned());
+        blocking(move || {
+            let copied = place::read_source(&file, |from| copy(from, &into, size, false))?;
+            let found = copied.and_then(|()| into.rewind()).and_then(|()| hash_file(&into, size));
+            let found = found.at(path).map_err(|error| node_fault("write", error))?;
+            if found == hash { Ok(()) } else { Err(place::changed(&file)) }
+        })
+        .await
+    }
+}
+
+fn cached(inputs: &[Input]) -> impl Iterator<Item = (&pb::File, &Arc<Pin>)> {
+    inputs.iter().filter_map(|input| match &input.origin {
+        Origin::Cache(pin) => Some((&input.file, pin)),
+        _ => None,
+    })
+}
+
+/// A copy of each of the task's own files, and what the cache lacks.
+fn space_needed(inputs: &[Input]) -> u64 {
+    let copies = inputs.iter().filter(|input| !input.shared).map(|input| input.file.size());
+    let mut seen = HashSet::new();
+    let wanting = cached(inputs).filter(|(_, pin)| pin.is_wanting() && seen.insert(pin.hash));
+    copies.chain(wanting.map(|(_, pin)| pin.size)).fold(0, u64::saturating_add)
+}
+
+fn begin_stdin(path: &Path, block: &pb::Content) -> Result<File, PathError> {
+    match block.blob() {
+        Some(_) => File::create(path),
+        None => fs::write(path, &block.inline).and_then(|()| File::open(path)),
+    }
+    .at(path)
+}
+
+fn fetch_fault(name: &Path, into: &Path, error: TransferError) -> pb::Outcome {
+    match error {
+        TransferError::Disk(error) => {
+            node_fault(&format!("write {} to", name.display()), PathError::new(into, error))
+        }
+        error => node_fault("download", PathError::new(name, error)),
+    }
+}

@@ -1,0 +1,142 @@
+//! Checks that a task's inputs fit on the disk before any of them is fetched.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use cluster_proto::{
+    layout::{AtPath, PathError},
+    transfer::blocking,
+};
+use tokio::{sync::Notify, time::timeout};
+
+use super::{cache::Cache, lock};
+
+/// Less than this is written without a check, since failing at it wastes nothing.
+const UNCHECKED_BYTES: u64 = 256 << 10;
+/// A disk with less than this free counts as full.
+const FULL_BELOW_BYTES: u64 = 16 << 10;
+/// How long a task waits for another to end and free its scratch, before it gives up on this node.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+pub(super) struct Space {
+    folder: PathBuf,
+    tenants: Mutex<Tenants>,
+    freed: Notify,
+}
+
+#[derive(Default)]
+struct Tenants {
+    count: usize,
+    /// Bytes that tasks are about to write, which the filesystem may still count as free.
+    promised: u64,
+}
+
+/// A task's claim on the disk, from before its inputs arrive until its scratch is gone.
+pub(super) struct Tenancy {
+    space: Arc<Space>,
+    promised: u64,
+}
+
+enum Answer {
+    Admitted(Tenancy),
+    /// There may be room once another task has ended.
+    Later(PathError),
+}
+
+impl Space {
+    pub(super) fn new(folder: PathBuf) -> Self {
+        Self { folder, tenants: Mutex::default(), freed: Notify::new() }
+    }
+
+    /// Sets `bytes` aside, emptying the cache and waiting for other tasks as far as that helps.
+    pub(super) async fn admit(
+        self: &Arc<Self>,
+        bytes: u64,
+        cache: &Arc<Cache>,
+    ) -> Result<Tenancy, PathError> {
+        if bytes < UNCHECKED_BYTES {
+            return Ok(self.enter(&mut lock(&self.tenants), 0));
+        }
+        loop {
+            let freed = self.freed.notified();
+            let (space, cache) = (self.clone(), cache.clone());
+            match blocking(move || space.try_admit(bytes, &cache)).await? {
+                Answer::Admitted(tenancy) => return Ok(tenancy),
+                Answer::Later(shortage) => timeout(PATIENCE, freed).await.map_err(|_| shortage)?,
+            }
+        }
+    }
+
+    fn try_admit(self: &Arc<Self>, bytes: u64, cache: &Cache) -> Result<Answer, PathError> {
+        loop {
+            // Read before the disk is measured, so that a task that ends in between is waited for.
+            let had_others = lock(&self.tenants).count > 0;
+            let (free, total) = measure(&self.folder).at(&self.folder)?;
+            let mut tenants = lock(&self.tenants);
+            let free = free.saturating_sub(tenants.promised);
+            if bytes <= free {
+                return Ok(Answer::Admitted(self.enter(&mut tenants, bytes)));
+            }
+            let has_others = had_others || tenants.count > 0;
+            drop(tenants);
+            let could_fit = bytes <= total;
+            if could_fit && cache.release(bytes - free) {
+                continue;
+            }
+            let problem = format!(
+                "no space left: the task's inputs need {} MiB, and {} MiB are free",
+                bytes.div_ceil(1 << 20),
+                free >> 20
+            );
+            let shortage = PathError::new(&self.folder, problem);
+            return if could_fit && has_others {
+                Ok(Answer::Later(shortage))
+            } else {
+                Err(shortage)
+            };
+        }
+    }
+
+    fn enter(self: &Arc<Self>, tenants: &mut Tenants, promised: u64) -> Tenancy {
+        tenants.count += 1;
+        tenants.promised += promised;
+        Tenancy { space: self.clone(), promised }
+    }
+}
+
+impl Tenancy {
+    /// The promised bytes are on the disk, which now counts them itself.
+    pub(super) fn settle(&mut self) {
+        let promised = std::mem::take(&mut self.promised);
+        if promised > 0 {
+            lock(&self.space.tenants).promised -= promised;
+            self.space.freed.notify_waiters();
+        }
+    }
+}
+
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        self.settle();
+        lock(&self.space.tenants).count -= 1;
+        self.space.freed.notify_waiters();
+    }
+}
+
+pub(super) fn is_full(folder: &Path) -> bool {
+    measure(folder).is_ok_and(|(free, _)| free < FULL_BELOW_BYTES)
+}
+
+/// Free and total bytes. A filesystem that reports no size, as ramfs does, has no limit.
+fn measure(folder: &Path) -> io::Result<(u64, u64)> {
+    let disk = rustix::fs::statvfs(folder)?;
+    let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
+    Ok(match disk.f_blocks {
+        0 => (u64::MAX, u64::MAX),
+        total => (bytes(disk.f_bavail), bytes(total)),
+    })
+}
