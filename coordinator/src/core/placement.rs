@@ -330,7 +330,9 @@ fn is_below_limits(job: &Job, node: &Node) -> bool {
     let Some(holding) = node.held.get(&job.record.job_key()) else { return true };
     let (spec, slots) = (&job.spec, node.slots());
     let limit = spec.node_limit(slots).filter(|_| !spec.allows_backlog());
-    holding.count() < limit.unwrap_or_else(|| spec.in_flight_limit(slots))
+    // The node's tasks may all wait for room in the spool, which only an older one can free.
+    let unblocks = spec.needs_collecting() && job.requeued.first().is_some_and(|task| Some(task) < holding.tasks.first());
+    (unblocks || holding.count() < limit.unwrap_or_else(|| spec.in_flight_limit(slots)))
         && spec.stage_limit(0).is_none_or(|limit| holding.count() - holding.started < limit)
 }
 
