@@ -3,12 +3,15 @@
 //! This crate is internal to `cluster` and may change in any release. The stable interfaces are
 //! the command line and the `.proto` files.
 
+mod agent;
 pub mod core;
+mod driver;
 pub mod host;
 mod processes;
 pub mod staging;
 mod worker;
 
 pub use self::{
+    agent::{Agent, AgentError, Config},
     worker::{WORKER_ARGUMENT, worker_main},
 };
