@@ -35,7 +35,8 @@ pub enum Fault {
 fn nothing_is_lost_or_needlessly_repeated_under_random_faults() {
     for_each_seed(0..300, |seed| {
         let mut rng = Rng::with_seed(seed);
-        let slots: Vec<u64> = [4].into_iter().chain((0..rng.usize(..3)).map(|_| rng.u64(1..4))).collect();
+        let slots: Vec<u64> =
+            [4].into_iter().chain((0..rng.usize(..3)).map(|_| rng.u64(1..4))).collect();
         let mut world = World::new(seed, &slots);
         world.checks_invariants = true;
         world.storm_ends = STORM;
@@ -57,7 +58,8 @@ fn nothing_is_lost_or_needlessly_repeated_under_random_faults() {
 
 fn random_fault(rng: &mut Rng, world: &World) -> Fault {
     let (host, user) = (rng.usize(..world.hosts.len()), rng.usize(..world.users.len()));
-    let span = if rng.bool() { millis(rng.u64(..300)) } else { AGENT_TIMEOUT.mul_f64(2.0 * rng.f64()) };
+    let span =
+        if rng.bool() { millis(rng.u64(..300)) } else { AGENT_TIMEOUT.mul_f64(2.0 * rng.f64()) };
     match rng.u8(..18) {
         0 | 1 => Fault::CrashCoordinator(Crash::BeforeCommit, span),
         2 | 3 => Fault::CrashCoordinator(Crash::AfterCommit, span),
@@ -81,10 +83,13 @@ impl World {
         let now = self.now;
         match fault {
             Fault::CrashCoordinator(when, downtime) => self.crash = Some((when, downtime)),
-            Fault::StallCoordinator(span) => self.stalled_until = self.stalled_until.max(now + span),
+            Fault::StallCoordinator(span) => {
+                self.stalled_until = self.stalled_until.max(now + span)
+            }
             Fault::JumpWallClock(micros) => self.wall_clock_offset_micros += micros,
             Fault::BreakStream(host) => {
-                if let Some(stream) = self.hosts[host].agent.as_ref().and_then(|agent| agent.stream) {
+                if let Some(stream) = self.hosts[host].agent.as_ref().and_then(|agent| agent.stream)
+                {
                     self.break_stream(stream);
                 }
             }
@@ -100,7 +105,10 @@ impl World {
                 self.end_agent(host);
                 self.schedule(now + downtime, Step::StartAgent(host));
             }
-            Fault::StopAgent(host) => self.later(host, Duration::ZERO, HostStep::Event(Event::StopRequested)),
+            Fault::StopAgent(host) => {
+                self.ledger.excuse_host(host);
+                self.later(host, Duration::ZERO, HostStep::Event(Event::StopRequested));
+            }
             Fault::Whim(user, whim) => {
                 let whims = &mut self.users[user].whims;
                 whims.push(whim);

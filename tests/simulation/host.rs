@@ -74,11 +74,20 @@ impl Host {
             idle_timeout: None,
         };
         let never = Duration::ZERO;
-        Self { settings, agent: None, cut_until: never, frozen_until: never, suspect_until: never, fails_everything: false }
+        Self {
+            settings,
+            agent: None,
+            cut_until: never,
+            frozen_until: never,
+            suspect_until: never,
+            fails_everything: false,
+        }
     }
 
     pub fn is_clean(&self) -> bool {
-        self.agent.as_ref().is_none_or(|agent| agent.core.is_empty() && agent.scratch.is_empty() && agent.stages.is_empty())
+        self.agent.as_ref().is_none_or(|agent| {
+            agent.core.is_empty() && agent.scratch.is_empty() && agent.stages.is_empty()
+        })
     }
 }
 
@@ -115,7 +124,12 @@ impl World {
     pub fn end_agent(&mut self, index: usize) {
         self.hang_up(index);
         self.ledger.excuse_host(index);
-        for run in self.hosts[index].agent.take().into_iter().flat_map(|agent| agent.launched.into_values()) {
+        for run in self.hosts[index]
+            .agent
+            .take()
+            .into_iter()
+            .flat_map(|agent| agent.launched.into_values())
+        {
             self.ledger.runs[run].ended.get_or_insert((self.now, Cause::NodeLost));
         }
     }
@@ -162,9 +176,15 @@ impl World {
             self.agent(index).core.check_invariants();
         }
         let agent = self.agent(index);
-        if let Some(deadline) = agent.core.deadline().filter(|due| agent.wake.is_none_or(|wake| *due < wake)) {
+        if let Some(deadline) =
+            agent.core.deadline().filter(|due| agent.wake.is_none_or(|wake| *due < wake))
+        {
             agent.wake = Some(deadline);
-            self.later(index, deadline.saturating_sub(now).max(Duration::from_micros(1)), HostStep::Wake);
+            self.later(
+                index,
+                deadline.saturating_sub(now).max(Duration::from_micros(1)),
+                HostStep::Wake,
+            );
         }
         effects.into_iter().for_each(|effect| self.perform(index, effect));
     }
@@ -174,7 +194,8 @@ impl World {
     }
 
     fn hang_up(&mut self, index: usize) {
-        if let Some(stream) = self.hosts[index].agent.as_mut().and_then(|agent| agent.stream.take()) {
+        if let Some(stream) = self.hosts[index].agent.as_mut().and_then(|agent| agent.stream.take())
+        {
             self.transmit(stream, Towards::Coordinator, Step::Request(Request::Closed(stream)));
         }
     }
@@ -188,14 +209,22 @@ impl World {
             Effect::Disconnect => self.hang_up(index),
             Effect::Send(message) => {
                 let stream = agent.stream.expect("sent with no stream");
-                self.transmit(stream, Towards::Coordinator, Step::Request(Request::Message(stream, message)));
+                self.transmit(
+                    stream,
+                    Towards::Coordinator,
+                    Step::Request(Request::Message(stream, message)),
+                );
             }
             Effect::DefineJob { key, spec, .. } => drop(agent.specs.insert(key, spec)),
             Effect::ForgetJob(key) => drop(agent.specs.remove(&key)),
             Effect::Prepare { run, attempt, .. } => {
                 agent.scratch.insert(run, attempt);
                 let disk_full = self.is_stormy() && self.rng.u8(..30) == 0;
-                let result = if disk_full { Err(pb::Outcome::new(Cause::NodeFault, "disk full")) } else { Ok(()) };
+                let result = if disk_full {
+                    Err(pb::Outcome::new(Cause::NodeFault, "disk full"))
+                } else {
+                    Ok(())
+                };
                 self.later(index, pause, HostStep::Event(Event::Prepared { run, result }));
             }
             Effect::Launch(launch) => self.launch(index, launch),
@@ -206,12 +235,18 @@ impl World {
             Effect::Finish { run, attempt, mut result } => {
                 let stamp = agent.launched.get(&run).map(|entry| Bytes::from(entry.to_string()));
                 result.stdout = stamp.map(pb::Content::from_inline);
-                let uploads = agent.specs[&attempt.job].has_outputs() && result.cause() == Cause::Succeeded;
+                let uploads =
+                    agent.specs[&attempt.job].has_outputs() && result.cause() == Cause::Succeeded;
                 if uploads {
-                    result.outputs = vec![pb::File { content: Some(blob(attempt)), ..pb::File::default() }];
+                    result.outputs =
+                        vec![pb::File { content: Some(blob(attempt)), ..pb::File::default() }];
                 }
                 agent.uploads.insert(run, (attempt, result));
-                self.later(index, Duration::ZERO, if uploads { HostStep::Upload(run) } else { HostStep::Uploaded(run) });
+                self.later(
+                    index,
+                    Duration::ZERO,
+                    if uploads { HostStep::Upload(run) } else { HostStep::Uploaded(run) },
+                );
             }
             Effect::Release(run) => {
                 assert!(!agent.stages.contains_key(&run), "released a run that has a process");
@@ -235,16 +270,24 @@ impl World {
         let Launch { run, attempt, stage, .. } = launch;
         let host = &mut self.hosts[index];
         let (settings, agent) = (&host.settings, host.agent.as_mut().unwrap());
-        let (spec, slots) = (Arc::clone(&agent.specs[&attempt.job]), settings.capacity.whole_slots());
+        let (spec, slots) =
+            (Arc::clone(&agent.specs[&attempt.job]), settings.capacity.whole_slots());
         assert!(spec.wire().required_labels.iter().all(|label| settings.labels.contains(label)));
-        assert!(agent.stages.values().all(|other| other.launch.gpus.iter().all(|gpu| !launch.gpus.contains(gpu))));
+        assert!(
+            agent.stages.values().all(|other| other
+                .launch
+                .gpus
+                .iter()
+                .all(|gpu| !launch.gpus.contains(gpu)))
+        );
         let holds = spec.holds(stage, slots);
         assert!(agent.stages.insert(run, Stage { launch, holds, began: self.now }).is_none());
 
         let mut used = Resources::default();
         agent.stages.values().for_each(|stage| used.add(&stage.holds));
         assert!(settings.capacity.covers(&used), "node{index} is overcommitted: {used:?}");
-        let of_job = || agent.stages.values().filter(|other| other.launch.attempt.job == attempt.job);
+        let of_job =
+            || agent.stages.values().filter(|other| other.launch.attempt.job == attempt.job);
         assert!(spec.node_limit(slots).is_none_or(|limit| of_job().count() as u32 <= limit));
         let of_stage = of_job().filter(|other| other.launch.stage == stage).count() as u32;
         assert!(spec.stage_limit(stage).is_none_or(|limit| of_stage <= limit));
@@ -253,7 +296,10 @@ impl World {
             let excused = self.now < host.suspect_until;
             let entry = Run { attempt, host: index, started: self.now, ended: None, excused };
             agent.launched.insert(run, self.ledger.begin(entry, spec.at_most_once()));
-            let running = self.ledger.runs_of(attempt.job.0).filter(|run| run.ended.is_none() && !run.excused);
+            let running = self
+                .ledger
+                .runs_of(attempt.job.0)
+                .filter(|run| run.ended.is_none() && !run.excused);
             let limit = spec.wire().max_running as usize;
             assert!(limit == 0 || running.count() <= limit, "more tasks run than --max-running");
         }
@@ -265,8 +311,10 @@ impl World {
         let agent = self.agent(index);
         agent.stages.get(&run).filter(|running| running.launch.stage == stage)?;
         let Stage { launch: Launch { attempt, .. }, began, .. } = agent.stages.remove(&run)?;
-        let (entry, is_last) = (agent.launched[&run], stage + 1 == agent.specs[&attempt.job].stage_count());
-        let is_doomed = self.ledger.count(attempt.job.0, attempt.task) <= self.task_plan(attempt).failures as usize;
+        let (entry, is_last) =
+            (agent.launched[&run], stage + 1 == agent.specs[&attempt.job].stage_count());
+        let is_doomed = self.ledger.count(attempt.job.0, attempt.task)
+            <= self.task_plan(attempt).failures as usize;
         let cause = match () {
             () if killed => Cause::Cancelled,
             () if self.hosts[index].fails_everything || (is_last && is_doomed) => Cause::Exited,
@@ -275,7 +323,10 @@ impl World {
         if is_last || cause != Cause::Succeeded {
             self.ledger.runs[entry].ended = Some((self.now, cause));
         }
-        let usage = pb::StageUsage { wall_micros: (self.now - began).as_micros() as u64, ..Default::default() };
+        let usage = pb::StageUsage {
+            wall_micros: (self.now - began).as_micros() as u64,
+            ..Default::default()
+        };
         Some(Event::StageEnded { run, outcome: pb::Outcome::new(cause, ""), usage })
     }
 
@@ -284,7 +335,10 @@ impl World {
         let Some(&(attempt, _)) = self.agent(index).uploads.get(&run) else { return };
         if self.is_reachable(index) {
             let process = self.hosts[index].settings.process;
-            self.schedule(self.now, Step::Request(Request::Upload { host: index, process, run, attempt }));
+            self.schedule(
+                self.now,
+                Step::Request(Request::Upload { host: index, process, run, attempt }),
+            );
         }
         self.later(index, millis(100), HostStep::Upload(run));
     }

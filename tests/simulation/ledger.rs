@@ -47,7 +47,10 @@ impl Ledger {
 
     pub fn note_retry(&mut self, job: u64) {
         *self.retries.entry(job).or_default() += 1;
-        self.runs.iter_mut().filter(|run| run.attempt.job.0 == job).for_each(|run| run.excused = true);
+        self.runs
+            .iter_mut()
+            .filter(|run| run.attempt.job.0 == job)
+            .for_each(|run| run.excused = true);
     }
 
     pub fn runs_of(&self, job: u64) -> impl Iterator<Item = &Run> {

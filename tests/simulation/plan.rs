@@ -32,9 +32,17 @@ pub struct JobPlan {
 impl JobPlan {
     /// Plain tasks that all succeed, sent at once.
     pub fn new(lengths: impl IntoIterator<Item = Duration>) -> Self {
-        let tasks: Vec<_> = lengths.into_iter().map(|length| TaskPlan { length, failures: 0 }).collect();
+        let tasks: Vec<_> =
+            lengths.into_iter().map(|length| TaskPlan { length, failures: 0 }).collect();
         let spec = pb::JobSpec::default();
-        Self { owner: "ada", start: millis(100), spec, batch: tasks.len(), tasks, in_task_order: false }
+        Self {
+            owner: "ada",
+            start: millis(100),
+            spec,
+            batch: tasks.len(),
+            tasks,
+            in_task_order: false,
+        }
     }
 
     pub fn uniform(count: usize, length: Duration) -> Self {
@@ -80,7 +88,11 @@ fn random_spec(rng: &mut Rng) -> pb::JobSpec {
         ..pb::Stage::default()
     };
     let paths = |rng: &mut Rng| rng.bool().then(|| "{}".into()).into_iter().collect();
-    let files = (rng.u8(..3) == 0).then(|| pb::Files { inputs: paths(rng), outputs: paths(rng), ..Default::default() });
+    let files = (rng.u8(..3) == 0).then(|| pb::Files {
+        inputs: paths(rng),
+        outputs: paths(rng),
+        ..Default::default()
+    });
     let at_most_once = sometimes(rng);
     pb::JobSpec {
         stages: (0..*rng.choice(&[1, 1, 1, 2, 3]).unwrap()).map(|_| stage(rng)).collect(),
@@ -90,7 +102,8 @@ fn random_spec(rng: &mut Rng) -> pb::JobSpec {
         max_running: if sometimes(rng) { rng.u32(1..4) } else { 0 },
         delay_micros: if rng.u8(..12) == 0 { 20_000 } else { 0 },
         retries: if at_most_once { 0 } else { rng.u32(..3) },
-        halt: (rng.u8(..12) == 0).then(|| pb::Halt { now: rng.bool(), threshold: Some(Threshold::Failures(2)) }),
+        halt: (rng.u8(..12) == 0)
+            .then(|| pb::Halt { now: rng.bool(), threshold: Some(Threshold::Failures(2)) }),
         at_most_once,
         required_labels: sometimes(rng).then(|| "big".to_owned()).into_iter().collect(),
         priority: if sometimes(rng) { rng.i32(-1..=1) } else { 0 },

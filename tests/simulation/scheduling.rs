@@ -58,7 +58,8 @@ fn small_job_starts_at_the_next_free_slot_behind_a_large_one() {
         let length = millis([2, 40, 700][seed as usize % 3]);
         let mut world = calm_world(seed, &[2, 2]);
         world.add_job(JobPlan::uniform(20_000, length));
-        let small = world.add_job(JobPlan { start: millis(1_000), ..JobPlan::uniform(10, millis(5)) });
+        let small =
+            world.add_job(JobPlan { start: millis(1_000), ..JobPlan::uniform(10, millis(5)) });
         world.run_until(LIMIT, |world| world.users[1].is_done());
         assert!(waits(&world, small)[0] <= length + millis(25), "{:?}", waits(&world, small));
         assert!(span(&world, small) <= 2 * length + millis(200), "{:?}", waits(&world, small));
@@ -73,7 +74,11 @@ fn users_get_equal_shares_however_many_jobs_they_have() {
         for _ in 0..3 {
             world.add_job(JobPlan::uniform(10_000, millis(theirs)));
         }
-        let single = world.add_job(JobPlan { owner: "ben", start: millis(500), ..JobPlan::uniform(10_000, millis(ours)) });
+        let single = world.add_job(JobPlan {
+            owner: "ben",
+            start: millis(500),
+            ..JobPlan::uniform(10_000, millis(ours))
+        });
         world.run_until(LIMIT, |world| world.now > millis(8_000));
         let share = service(&world, single, millis(3_000), millis(8_000)) / (8.0 * 5.0);
         assert!((0.36..=0.64).contains(&share), "the second user got {share}");
@@ -113,7 +118,8 @@ fn wide_task_starts_among_endless_narrow_ones() {
 fn job_that_waits_for_a_gpu_leaves_the_cpus_to_others() {
     let mut world = calm_world(0, &[4]);
     let mut gpu = JobPlan::uniform(50, millis(400));
-    gpu.spec.needs = Some(pb::Needs { named: [("gpus".to_owned(), 1)].into(), ..Default::default() });
+    gpu.spec.needs =
+        Some(pb::Needs { named: [("gpus".to_owned(), 1)].into(), ..Default::default() });
     let gpu = world.add_job(gpu);
     let cpu = world.add_job(JobPlan::uniform(5_000, millis(10)));
     world.run_until(LIMIT, |world| world.now > millis(4_000));
@@ -135,7 +141,11 @@ fn skewed_batches_end_with_no_idle_tail() {
         let best = ideal(&plan, [Duration::ZERO; 4]);
         let job = world.add_job(plan);
         world.finish(LIMIT);
-        assert!(span(&world, job) <= best.mul_f64(1.05), "{:?} against {best:?}", span(&world, job));
+        assert!(
+            span(&world, job) <= best.mul_f64(1.05),
+            "{:?} against {best:?}",
+            span(&world, job)
+        );
     }
 }
 
@@ -195,9 +205,13 @@ fn task_that_keeps_taking_nodes_down_is_stopped() {
     let job = world.add_job(JobPlan::uniform(8, millis(1_000)));
     let is_poisoned = |run: &&crate::ledger::Run| run.attempt.task == 3 && run.ended.is_none();
     while !world.users[0].is_done() {
-        world.run_until(LIMIT, |world| world.users[0].is_done() || world.ledger.runs_of(job).any(|run| is_poisoned(&run)));
+        world.run_until(LIMIT, |world| {
+            world.users[0].is_done() || world.ledger.runs_of(job).any(|run| is_poisoned(&run))
+        });
         let victim = world.ledger.runs_of(job).find(is_poisoned).map(|run| run.host);
-        victim.into_iter().for_each(|host| world.inflict(crate::faults::Fault::KillAgent(host, millis(100))));
+        victim
+            .into_iter()
+            .for_each(|host| world.inflict(crate::faults::Fault::KillAgent(host, millis(100))));
     }
     let counts = world.users[0].job.as_ref().unwrap().tasks.unwrap();
     assert_eq!((counts.succeeded, counts.lost), (7, 1));

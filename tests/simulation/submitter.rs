@@ -48,22 +48,50 @@ pub struct Submitter {
 
 impl Submitter {
     pub fn new(plan: JobPlan, key: JobKey) -> Self {
-        let position = pb::WatchRequest { job: key.0, in_task_order: plan.in_task_order, ..Default::default() };
-        Self { plan, key, whims: Vec::new(), attended: 0, sent: 0, position, job: None, results: BTreeMap::new(), uncollected: Vec::new() }
+        let position = pb::WatchRequest {
+            job: key.0,
+            in_task_order: plan.in_task_order,
+            ..Default::default()
+        };
+        Self {
+            plan,
+            key,
+            whims: Vec::new(),
+            attended: 0,
+            sent: 0,
+            position,
+            job: None,
+            results: BTreeMap::new(),
+            uncollected: Vec::new(),
+        }
     }
 
     pub fn is_done(&self) -> bool {
-        self.whims.is_empty() && self.job.as_ref().is_some_and(|job| job.finished && job.uncollected == 0)
+        self.whims.is_empty()
+            && self.job.as_ref().is_some_and(|job| job.finished && job.uncollected == 0)
     }
 
     /// Makes this turn's calls.
-    pub fn call(&mut self, engine: &mut Engine, starts: u32, ledger: &mut Ledger) -> Result<Progress, Error> {
+    pub fn call(
+        &mut self,
+        engine: &mut Engine,
+        starts: u32,
+        ledger: &mut Ledger,
+    ) -> Result<Progress, Error> {
         let caller = Caller::Member { name: self.plan.owner.to_owned(), role: Role::User };
         let sent = (self.sent + self.plan.batch).min(self.plan.tasks.len());
-        let item = |index: usize| pb::Item { values: vec![index.to_string().into()], ..pb::Item::default() };
+        let item = |index: usize| pb::Item {
+            values: vec![index.to_string().into()],
+            ..pb::Item::default()
+        };
         let (items, open) = ((self.sent..sent).map(item).collect(), sent < self.plan.tasks.len());
         let Some(job) = self.job.clone() else {
-            let request = pb::SubmitRequest { key: self.key.0, spec: Some(self.plan.spec.clone()), items, open };
+            let request = pb::SubmitRequest {
+                key: self.key.0,
+                spec: Some(self.plan.spec.clone()),
+                items,
+                open,
+            };
             return engine.submit(&caller, self.key, request).map(|_| Progress { sent });
         };
         if std::mem::replace(&mut self.attended, starts) != starts {
@@ -72,17 +100,29 @@ impl Submitter {
         let feeding = job.open || (job.cut_short && job.round == 0);
         if feeding {
             let first_task = self.sent as u64 + 1;
-            engine.add_items(&caller, pb::AddItemsRequest { job: self.key.0, first_task, items, open, hold_back: false })?;
+            engine.add_items(
+                &caller,
+                pb::AddItemsRequest { job: self.key.0, first_task, items, open, hold_back: false },
+            )?;
         }
         if !self.uncollected.is_empty() {
-            engine.collect(&caller, pb::CollectRequest { job: self.key.0, tasks: self.uncollected.clone(), undelivered: Vec::new() })?;
+            engine.collect(
+                &caller,
+                pb::CollectRequest {
+                    job: self.key.0,
+                    tasks: self.uncollected.clone(),
+                    undelivered: Vec::new(),
+                },
+            )?;
         }
         if self.plan.checked_spec().has_inputs() {
             self.provide(engine, &caller)?;
         }
         match self.whims.first().copied() {
             Some(Whim::Cancel) => engine.cancel(&caller, self.key, &[])?,
-            Some(Whim::CancelTask(task)) if task <= job.tasks.unwrap().total => engine.cancel(&caller, self.key, &[task])?,
+            Some(Whim::CancelTask(task)) if task <= job.tasks.unwrap().total => {
+                engine.cancel(&caller, self.key, &[task])?
+            }
             Some(Whim::Pause(paused)) => engine.set_paused(&caller, self.key, paused)?,
             Some(Whim::Retry) if job.finished && !feeding => {
                 ledger.note_retry(self.key.0);
@@ -97,7 +137,10 @@ impl Submitter {
     pub fn hear(&mut self, progress: Progress, engine: &mut Engine, ledger: &Ledger) {
         let job = engine.describe_progress(self.key).expect("an acknowledged job was lost");
         if let Some(before) = &self.job {
-            assert!(job.tasks.unwrap().total >= before.tasks.unwrap().total, "acknowledged items were lost");
+            assert!(
+                job.tasks.unwrap().total >= before.tasks.unwrap().total,
+                "acknowledged items were lost"
+            );
             if job.round > before.round {
                 self.results.retain(|_, task| task.state().is_done());
                 (self.position.after_sequence, self.position.after_task) = (job.round_sequence, 0);
@@ -121,18 +164,30 @@ impl Submitter {
     /// Compares the finished job with all that the user was shown.
     pub fn check_final(&self, engine: &mut Engine) {
         let job = engine.describe_progress(self.key).unwrap();
-        let request = pb::ListTasksRequest { job: self.key.0, with_content: true, ..Default::default() };
+        let request =
+            pb::ListTasksRequest { job: self.key.0, with_content: true, ..Default::default() };
         let (listed, counts) = (engine.list_tasks(request).unwrap().tasks, job.tasks.unwrap());
         for task in &listed {
             match self.results.get(&task.number) {
-                Some(shown) => assert_eq!((shown.sequence, shown.state), (task.sequence, task.state)),
-                None => assert!(task.result.is_none() && !job.reason.is_empty(), "never shown: {task:?}"),
+                Some(shown) => {
+                    assert_eq!((shown.sequence, shown.state), (task.sequence, task.state))
+                }
+                None => assert!(
+                    task.result.is_none() && !job.reason.is_empty(),
+                    "never shown: {task:?}"
+                ),
             }
         }
         if counts.total == listed.len() as u64 {
-            let count = |state: TaskState| listed.iter().filter(|task| task.state() == state).count() as u64;
-            let states = [TaskState::Succeeded, TaskState::Failed, TaskState::Lost, TaskState::Cancelled];
-            assert_eq!(states.map(count), [counts.succeeded, counts.failed, counts.lost, counts.cancelled]);
+            let count = |state: TaskState| {
+                listed.iter().filter(|task| task.state() == state).count() as u64
+            };
+            let states =
+                [TaskState::Succeeded, TaskState::Failed, TaskState::Lost, TaskState::Cancelled];
+            assert_eq!(
+                states.map(count),
+                [counts.succeeded, counts.failed, counts.lost, counts.cancelled]
+            );
         }
         assert_eq!((counts.pending, counts.running), (0, 0));
         let succeeded = counts.succeeded == self.plan.tasks.len() as u64;
@@ -142,9 +197,15 @@ impl Submitter {
     fn accept(&mut self, task: pb::Task, ledger: &Ledger) {
         let result = task.result.as_ref().unwrap();
         if matches!(result.cause(), Cause::Succeeded | Cause::Exited) {
-            let entry: usize = std::str::from_utf8(&result.stdout.as_ref().unwrap().inline).unwrap().parse().unwrap();
+            let entry: usize = std::str::from_utf8(&result.stdout.as_ref().unwrap().inline)
+                .unwrap()
+                .parse()
+                .unwrap();
             let run = &ledger.runs[entry];
-            assert_eq!(run.attempt, AttemptId { job: self.key, task: task.number, attempt: task.attempts });
+            assert_eq!(
+                run.attempt,
+                AttemptId { job: self.key, task: task.number, attempt: task.attempts }
+            );
             assert_eq!(run.ended.map(|(_, cause)| cause), Some(result.cause()));
             assert_eq!(task.node, format!("node{}", run.host));
         }
@@ -159,7 +220,12 @@ impl Submitter {
     fn provide(&self, engine: &mut Engine, caller: &Caller) -> Result<(), Error> {
         let job = engine.describe_progress(self.key)?;
         for task in (job.provided + 1..=job.tasks.unwrap().total).filter(|_| !job.finished) {
-            let mut request = pb::ProvideRequest { job: self.key.0, round: job.round, through: task, ..Default::default() };
+            let mut request = pb::ProvideRequest {
+                job: self.key.0,
+                round: job.round,
+                through: task,
+                ..Default::default()
+            };
             if !self.results.get(&task).is_some_and(|result| result.state().is_done()) {
                 let content = blob(if task % 3 == 0 { 0 } else { task });
                 let owner = AttemptId { job: self.key, task, attempt: 0 };

@@ -1,9 +1,6 @@
 //! The clock, the queue of what happens next, and the coordinator's turns.
 
-use std::{
-    collections::BTreeMap,
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use cluster_coordinator::{
     Config,
@@ -33,7 +30,11 @@ pub const AGENT_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Debug)]
 pub enum Step {
-    Host { host: usize, process: u64, step: HostStep },
+    Host {
+        host: usize,
+        process: u64,
+        step: HostStep,
+    },
     StartAgent(usize),
     Request(Request),
     /// A message on its way, which is lost if its stream breaks first.
@@ -89,7 +90,11 @@ impl World {
         let mut world = Self {
             now: Duration::ZERO,
             rng: Rng::with_seed(seed),
-            hosts: slots.iter().enumerate().map(|(index, slots)| Host::new(index, *slots)).collect(),
+            hosts: slots
+                .iter()
+                .enumerate()
+                .map(|(index, slots)| Host::new(index, *slots))
+                .collect(),
             streams: Vec::new(),
             users: Vec::new(),
             ledger: Ledger::default(),
@@ -146,7 +151,11 @@ impl World {
     /// Has `step` happen at the other end of a stream, after all that was sent before it.
     pub fn transmit(&mut self, stream: usize, towards: Towards, step: Step) {
         let slow = self.is_stormy() && self.rng.u8(..40) == 0;
-        let delay = if slow { millis(self.rng.u64(..200)) } else { self.latency.mul_f64(1.0 + self.rng.f64() / 10.0) };
+        let delay = if slow {
+            millis(self.rng.u64(..200))
+        } else {
+            self.latency.mul_f64(1.0 + self.rng.f64() / 10.0)
+        };
         let host = &self.hosts[self.streams[stream].host];
         let earliest = self.now.max(host.cut_until) + delay;
         let at = self.streams[stream].arrival(towards, earliest);
@@ -160,14 +169,24 @@ impl World {
         }
         let [here, there] = [(); 2].map(|()| millis(self.rng.u64(..200)));
         self.schedule(self.now + here, Step::Request(Request::Closed(stream)));
-        self.later(self.streams[stream].host, there, HostStep::FromStream(stream, Event::Disconnected));
+        self.later(
+            self.streams[stream].host,
+            there,
+            HostStep::FromStream(stream, Event::Disconnected),
+        );
     }
 
     /// Runs until `done`, which must come within `limit`.
     pub fn run_until(&mut self, limit: Duration, done: impl Fn(&Self) -> bool) {
         while !done(self) {
             let ((at, _), step) = self.steps.pop_first().expect("nothing is left to happen");
-            let jobs = || self.users.iter().filter(|user| !user.is_done()).map(|user| &user.job).collect::<Vec<_>>();
+            let jobs = || {
+                self.users
+                    .iter()
+                    .filter(|user| !user.is_done())
+                    .map(|user| &user.job)
+                    .collect::<Vec<_>>()
+            };
             assert!(at <= limit, "not everything ended: {:#?}", jobs());
             self.now = at;
             self.step(step);
@@ -178,12 +197,17 @@ impl World {
     pub fn finish(&mut self, limit: Duration) {
         self.run_until(limit, |world| {
             let settled = !world.is_stormy() && world.engine.is_some() && world.crash.is_none();
-            settled && world.users.iter().all(Submitter::is_done) && world.hosts.iter().all(Host::is_clean)
+            settled
+                && world.users.iter().all(Submitter::is_done)
+                && world.hosts.iter().all(Host::is_clean)
         });
         let engine = self.engine.as_mut().unwrap();
         self.users.iter().for_each(|user| user.check_final(engine));
         let cluster = engine.describe_cluster();
-        assert_eq!((cluster.unfinished_jobs, cluster.spooled_input_bytes, cluster.spooled_output_bytes), (0, 0, 0));
+        assert_eq!(
+            (cluster.unfinished_jobs, cluster.spooled_input_bytes, cluster.spooled_output_bytes),
+            (0, 0, 0)
+        );
     }
 
     fn step(&mut self, step: Step) {
@@ -208,12 +232,20 @@ impl World {
     }
 
     fn clock(&self) -> Now {
-        Now { elapsed: self.now, unix_micros: self.wall_clock_offset_micros + self.now.as_micros() as i64 }
+        Now {
+            elapsed: self.now,
+            unix_micros: self.wall_clock_offset_micros + self.now.as_micros() as i64,
+        }
     }
 
     fn start_coordinator(&mut self) {
-        let config = Config { agent_timeout: AGENT_TIMEOUT, spool_limit: 4 * BLOB_BYTES, ..Config::new("".into()) };
-        self.engine = Some(Engine::open(self.store.take().unwrap(), &config, self.clock()).unwrap());
+        let config = Config {
+            agent_timeout: AGENT_TIMEOUT,
+            spool_limit: 4 * BLOB_BYTES,
+            ..Config::new("".into())
+        };
+        self.engine =
+            Some(Engine::open(self.store.take().unwrap(), &config, self.clock()).unwrap());
         self.starts += 1;
         self.request_turn(self.now);
     }
@@ -226,13 +258,21 @@ impl World {
             }
             let pause = millis(if user.is_done() { 1_000 } else { self.rng.u64(20..300) });
             self.schedule(self.now + pause, Step::Request(Request::User(index)));
-            if self.inbox.iter().any(|waiting| matches!(waiting, Request::User(same) if *same == index)) {
+            if self
+                .inbox
+                .iter()
+                .any(|waiting| matches!(waiting, Request::User(same) if *same == index))
+            {
                 return;
             }
         }
         if self.engine.is_some() {
             self.inbox.push(request);
-            let disk = if self.is_stormy() { millis(self.rng.u64(..10)) } else { Duration::from_micros(300) };
+            let disk = if self.is_stormy() {
+                millis(self.rng.u64(..10))
+            } else {
+                Duration::from_micros(300)
+            };
             self.request_turn(self.now + disk);
         }
     }
@@ -257,14 +297,19 @@ impl World {
             self.trace(|| format!("coordinator sees {request:?}"));
             match request {
                 Request::User(index) => {
-                    heard.push((index, self.users[index].call(&mut engine, self.starts, &mut self.ledger).unwrap()));
+                    heard.push((
+                        index,
+                        self.users[index].call(&mut engine, self.starts, &mut self.ledger).unwrap(),
+                    ));
                 }
                 request => answers.extend(self.serve_agent(&mut engine, request)),
             }
         }
         engine.tidy(|_| true).unwrap();
         let crash = self.crash.take();
-        let committed = crash.is_none_or(|(when, _)| when == Crash::AfterCommit).then(|| engine.commit().unwrap());
+        let committed = crash
+            .is_none_or(|(when, _)| when == Crash::AfterCommit)
+            .then(|| engine.commit().unwrap());
         if let Some((_, downtime)) = crash {
             return self.go_down(engine.store, downtime);
         }
@@ -297,13 +342,17 @@ impl World {
                     Err(error) => panic!("{error}"),
                 }
             }
-            Request::Message(stream, pb::AgentMessage { message: Some(Message::Report(report)) }) => {
+            Request::Message(
+                stream,
+                pb::AgentMessage { message: Some(Message::Report(report)) },
+            ) => {
                 engine.core.on_report(SessionId(stream as u64), report);
             }
             Request::Closed(stream) => engine.core.on_disconnected(SessionId(stream as u64)),
             Request::Upload { host, process, run, attempt } => {
                 let caller = Caller::Member { name: format!("node{host}"), role: Role::Agent };
-                let answer = engine.reserve(&caller, &reservation(attempt, &blob(attempt), BlobUse::Output));
+                let answer =
+                    engine.reserve(&caller, &reservation(attempt, &blob(attempt), BlobUse::Output));
                 // An attempt that is refused is no longer current, and its result will be ignored.
                 let over = matches!(answer, Ok(Admission::Admitted) | Err(Error::Refused(_)));
                 return over.then_some(Step::Host { host, process, step: HostStep::Uploaded(run) });
@@ -315,7 +364,11 @@ impl World {
 
     fn tell_agent(&mut self, stream: usize, event: Event) {
         let host = self.streams[stream].host;
-        let step = Step::Host { host, process: self.hosts[host].settings.process, step: HostStep::FromStream(stream, event) };
+        let step = Step::Host {
+            host,
+            process: self.hosts[host].settings.process,
+            step: HostStep::FromStream(stream, event),
+        };
         self.transmit(stream, Towards::Agent, step);
     }
 

@@ -1,7 +1,5 @@
 //! What becomes of a task when an attempt ends: another try, or its one accepted result.
 
-use std::time::Duration;
-
 use cluster_proto::{
     ids::JobKey,
     outcome::Fault,
@@ -9,17 +7,11 @@ use cluster_proto::{
 };
 use prost::Message;
 
-use super::{
-    Core, EndedRecord, Ending, LiveRecord, Stop, Work, Write,
-    job::{Job, Pace},
-    node::NodeId,
-};
+use super::{Core, EndedRecord, Ending, LiveRecord, Stop, Work, Write, job::Job, node::NodeId};
 
 /// A task ends after this many attempts that failed by a node's fault, so that a poisonous one
 /// cannot take down node after node.
 pub const MOST_FAULTS: u32 = 3;
-/// Longer tasks gain nothing from waiting on a node.
-const BRISK: Duration = Duration::from_millis(500);
 
 impl Core {
     /// Takes the result of a task's current attempt.
@@ -38,8 +30,9 @@ impl Core {
         let Some(live) = job.live.get_mut(&task) else { return };
         let ran = !result.stages.is_empty();
         if ran {
-            let brisk = Duration::from_micros(result.wall_micros()) < BRISK;
-            job.pace = if brisk { Pace::Brisk } else { Pace::Slow };
+            let latest = result.wall_micros();
+            job.task_micros =
+                Some(job.task_micros.map_or(latest, |usual| usual - usual / 4 + latest / 4));
         }
         job.record.keeps_files |= !result.kept_directory.is_empty();
         let record = &mut live.record;
@@ -51,7 +44,8 @@ impl Core {
             }
             Some(Fault::Node) if ran && job.spec.at_most_once() => {
                 let detail = result.outcome.take().map(|outcome| outcome.detail);
-                result.outcome = Some(pb::Outcome::new(Cause::NodeLost, detail.unwrap_or_default()));
+                result.outcome =
+                    Some(pb::Outcome::new(Cause::NodeLost, detail.unwrap_or_default()));
                 false
             }
             Some(Fault::Node) => {

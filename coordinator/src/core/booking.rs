@@ -27,7 +27,8 @@ impl Core {
         };
         let Some(live) = job.live.get_mut(&task) else { return };
         let slots = node.slots();
-        let microslots = live.booking.map_or_else(|| job.spec.holds(0, slots).microslots, |old| old.microslots);
+        let microslots =
+            live.booking.map_or_else(|| job.spec.holds(0, slots).microslots, |old| old.microslots);
         let booking = Booking { node: id, phase, microslots };
         let old = live.booking.replace(booking);
         let holding = node.held.entry(key).or_insert_with(|| {
@@ -54,7 +55,9 @@ impl Core {
     /// Takes a live task off its node. The caller ends it or queues it again.
     pub(super) fn unbook(&mut self, key: JobKey, task: u64) {
         let Some(job) = self.jobs.get_mut(&key) else { return };
-        let Some(old) = job.live.get_mut(&task).and_then(|live| live.booking.take()) else { return };
+        let Some(old) = job.live.get_mut(&task).and_then(|live| live.booking.take()) else {
+            return;
+        };
         let Some(node) = self.nodes.get_mut(&old.node) else { return };
         let crowded = node.held.len() > JOBS_KNOWN_PER_NODE;
         let Some(holding) = node.held.get_mut(&key) else { return };

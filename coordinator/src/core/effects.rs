@@ -29,12 +29,21 @@ pub struct Effects {
 #[derive(Debug)]
 pub enum Write {
     Job(JobRecord),
-    Live { job: u64, task: u64, record: LiveRecord },
+    Live {
+        job: u64,
+        task: u64,
+        record: LiveRecord,
+    },
     Ended(Box<Ending>),
     /// No task of this job will run again unless it is retried, so its inputs can go.
-    ReleaseInputs { job: u64, pipe: bool },
+    ReleaseInputs {
+        job: u64,
+        pipe: bool,
+    },
     /// Nobody waits for this job's standard output any more, so it is an ordinary log.
-    AbandonOutputs { job: u64 },
+    AbandonOutputs {
+        job: u64,
+    },
     Node(NodeRecord),
     ForgetNode(String),
 }

@@ -65,7 +65,9 @@ impl Core {
     pub(super) fn judge_node(&mut self, id: NodeId, key: JobKey, result: &pb::TaskResult) {
         match (result.cause(), &result.outcome) {
             (Cause::Succeeded, _) => self.on_success(id, key),
-            (cause, Some(outcome)) if cause == Cause::NodeFault || cause.fault() == Some(Fault::Task) => {
+            (cause, Some(outcome))
+                if cause == Cause::NodeFault || cause.fault() == Some(Fault::Task) =>
+            {
                 self.on_failure(id, key, outcome);
             }
             _ => {}
@@ -116,7 +118,8 @@ impl Core {
         let evidence = &mut job.evidence;
         evidence.successes += 1;
         evidence.fails_everywhere = false;
-        let streak = node.held.get_mut(&key).map_or(0, |held| std::mem::take(&mut held.streak.length));
+        let streak =
+            node.held.get_mut(&key).map_or(0, |held| std::mem::take(&mut held.streak.length));
         let suspects = std::mem::take(&mut evidence.suspects);
         if streak > 0 {
             evidence.ordinary_failures += u64::from(streak);
@@ -132,7 +135,9 @@ impl Core {
     }
 
     fn on_failure(&mut self, id: NodeId, key: JobKey, outcome: &pb::Outcome) {
-        let (Some(job), Some(node)) = (self.jobs.get(&key), self.nodes.get_mut(&id)) else { return };
+        let (Some(job), Some(node)) = (self.jobs.get(&key), self.nodes.get_mut(&id)) else {
+            return;
+        };
         node.failed += 1;
         let Some(streak) = node.held.get_mut(&key).map(|held| &mut held.streak) else { return };
         let evidence = &job.evidence;
@@ -140,13 +145,18 @@ impl Core {
             streak.successes_before = evidence.successes;
         }
         streak.length += 1;
-        if evidence.fails_everywhere || !evidence.is_beyond_chance(streak.length) || node.quarantine.is_some() {
+        if evidence.fails_everywhere
+            || !evidence.is_beyond_chance(streak.length)
+            || node.quarantine.is_some()
+        {
             return;
         }
         streak.last_failure = describe(outcome);
         let passes_elsewhere = evidence.successes > streak.successes_before;
         let is_trusted = |other: NodeId| other != id && !evidence.suspects(other);
-        let is_last = !self.capable_nodes(&job.spec).any(|(other, node)| node.takes_work() && is_trusted(other));
+        let is_last = !self
+            .capable_nodes(&job.spec)
+            .any(|(other, node)| node.takes_work() && is_trusted(other));
         if passes_elsewhere && !is_last {
             self.quarantine_if_guilty(id, key);
         } else if self.has_witness(job, Some(id)) {
@@ -160,9 +170,12 @@ impl Core {
     fn has_witness(&self, job: &Job, except: Option<NodeId>) -> bool {
         job.nodes.iter().any(|id| {
             let is_working = |node: &super::Node| {
-                node.takes_work() && (node.held_of(job.record.job_key()) > 0 || self.to_fill.contains(id))
+                node.takes_work()
+                    && (node.held_of(job.record.job_key()) > 0 || self.to_fill.contains(id))
             };
-            Some(*id) != except && !job.evidence.suspects(*id) && self.nodes.get(id).is_some_and(is_working)
+            Some(*id) != except
+                && !job.evidence.suspects(*id)
+                && self.nodes.get(id).is_some_and(is_working)
         })
     }
 

@@ -94,14 +94,6 @@ pub struct LiveTask {
     pub booking: Option<Booking>,
 }
 
-/// Whether a job's tasks are short enough to be worth queueing on nodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pace {
-    Unknown,
-    Brisk,
-    Slow,
-}
-
 pub struct Job {
     pub record: JobRecord,
     pub spec: Spec,
@@ -120,7 +112,8 @@ pub struct Job {
     pub share: u64,
 
     pub seat: Seat,
-    pub pace: Pace,
+    /// How long its recent tasks ran, once one has.
+    pub task_micros: Option<u64>,
     /// It must wait out `--delay`.
     pub delayed: bool,
     /// Since when it has had a task ready and been granted none.
@@ -150,7 +143,7 @@ impl Job {
             running: 0,
             share: 0,
             seat,
-            pace: Pace::Unknown,
+            task_micros: None,
             delayed: false,
             waiting_since: now,
             nodes: BTreeSet::new(),

@@ -89,7 +89,9 @@ impl Core {
         let jobs = self.jobs.len();
         let wanting = std::mem::take(&mut self.wanting_items).into_iter();
         wanting
-            .filter_map(|job| Some(ItemsWanted { job, tasks: self.jobs.get_mut(&job)?.next_load(jobs) }))
+            .filter_map(|job| {
+                Some(ItemsWanted { job, tasks: self.jobs.get_mut(&job)?.next_load(jobs) })
+            })
             .collect()
     }
 
@@ -179,7 +181,10 @@ impl Core {
     pub fn on_removed(&mut self, record: &JobRecord) {
         let key = record.job_key();
         for dependant in self.dependants.remove(&key).unwrap_or_default() {
-            self.on_cancel(dependant, format!("job {} was removed before it was collected", record.id));
+            self.on_cancel(
+                dependant,
+                format!("job {} was removed before it was collected", record.id),
+            );
         }
         if record.keeps_files {
             for node in self.sessions.values().copied().collect::<Vec<_>>() {

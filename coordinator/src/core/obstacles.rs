@@ -34,18 +34,26 @@ impl Core {
             return None;
         }
         if record.paused {
-            return Some(Obstacle::stuck(&record.reason, format!("`cluster unpause {id}` lets it go on")));
+            return Some(Obstacle::stuck(
+                &record.reason,
+                format!("`cluster unpause {id}` lets it go on"),
+            ));
         }
         if record.waits_for_job {
             return Some(Obstacle::passing(match self.record(JobKey(job.spec.wire().after_job)) {
                 Some(first) => format!("it runs after job {}", first.id),
-                None => "it runs once the outputs of the job before it have been collected".to_owned(),
+                None => {
+                    "it runs once the outputs of the job before it have been collected".to_owned()
+                }
             }));
         }
         if job.spool_refused.is_some_and(|at| self.now.elapsed - at < SPOOL_REFUSAL_LASTS) {
             return Some(Obstacle {
-                reason: "the coordinator's spool is full of outputs that nobody has collected".to_owned(),
-                hint: format!("`cluster wait {id}` collects this job's; `cluster remove` frees another's"),
+                reason: "the coordinator's spool is full of outputs that nobody has collected"
+                    .to_owned(),
+                hint: format!(
+                    "`cluster wait {id}` collects this job's; `cluster remove` frees another's"
+                ),
                 stuck: false,
             });
         }
@@ -72,16 +80,23 @@ impl Core {
     fn placement_obstacle(&self, spec: &Spec) -> Option<Obstacle> {
         let mut capable = self.capable_nodes(spec).map(|(_, node)| node).peekable();
         let Some(first) = capable.peek().copied() else { return Some(self.mismatch(spec)) };
-        let withheld = |node: &Node| node.session.as_ref().is_some_and(|session| !session.withheld.is_empty());
+        let withheld =
+            |node: &Node| node.session.as_ref().is_some_and(|session| !session.withheld.is_empty());
         if capable.any(|node| node.takes_work() && !withheld(node)) {
             return None;
         }
         let view = self.node_view(first);
         Some(if first.record.drained {
             let hint = format!("`cluster undrain {}` puts that one back to work", view.name);
-            Obstacle::stuck(format!("no node that can run it takes work: {} is draining", view.name), hint)
+            Obstacle::stuck(
+                format!("no node that can run it takes work: {} is draining", view.name),
+                hint,
+            )
         } else {
-            Obstacle::passing(format!("no node that can run it takes work now; {}: {}", view.name, view.reason))
+            Obstacle::passing(format!(
+                "no node that can run it takes work now; {}: {}",
+                view.name, view.reason
+            ))
         })
     }
 
@@ -92,15 +107,28 @@ impl Core {
             [] => self.pools.iter().filter_map(|pool| pool.members.first()).collect(),
             named => named.iter().filter_map(|name| self.names.get(name)).collect(),
         };
-        let mut nodes: Vec<&Node> = ids.into_iter().filter_map(|id| self.nodes.get(id)).filter(|node| node.pool.is_some()).collect();
-        let cannot = |why: String, hint: &str| Obstacle::stuck(format!("no node can run it: {why}"), hint);
+        let mut nodes: Vec<&Node> = ids
+            .into_iter()
+            .filter_map(|id| self.nodes.get(id))
+            .filter(|node| node.pool.is_some())
+            .collect();
+        let cannot =
+            |why: String, hint: &str| Obstacle::stuck(format!("no node can run it: {why}"), hint);
         if nodes.is_empty() {
             return match wire.nodes.as_slice() {
-                [] => cannot("no agent is connected".to_owned(), "start one with `cluster agent` or `cluster deploy`"),
-                named => cannot(format!("no agent is connected as {}", named.join(" or ")), "`cluster nodes` lists the names for --on"),
+                [] => cannot(
+                    "no agent is connected".to_owned(),
+                    "start one with `cluster agent` or `cluster deploy`",
+                ),
+                named => cannot(
+                    format!("no agent is connected as {}", named.join(" or ")),
+                    "`cluster nodes` lists the names for --on",
+                ),
             };
         }
-        nodes.retain(|node| wire.required_labels.iter().all(|label| node.profile.labels.contains(label)));
+        nodes.retain(|node| {
+            wire.required_labels.iter().all(|label| node.profile.labels.contains(label))
+        });
         if nodes.is_empty() {
             let why = format!("none is labelled {}", wire.required_labels.join(" and "));
             return cannot(why, "change --require, or start an agent with --label");
@@ -112,28 +140,43 @@ impl Core {
         };
         for needs in spec.needs() {
             let too_small = |need: String, node: &str, has: u64, flag: &str| {
-                let why = format!("each task needs {need}, and the largest node, {node}, has {has}");
+                let why =
+                    format!("each task needs {need}, and the largest node, {node}, has {has}");
                 cannot(why, &format!("lower {flag}, or add a larger node"))
             };
-            if let Some((node, has)) = shortage(needs.cpus.into(), &|of| of.capacity.microslots / SLOT) {
+            if let Some((node, has)) =
+                shortage(needs.cpus.into(), &|of| of.capacity.microslots / SLOT)
+            {
                 return too_small(format!("{} CPUs", needs.cpus), node, has, "--cpus");
             }
-            if let Some((node, has)) = shortage(needs.memory_bytes, &|of| of.capacity.memory_bytes) {
-                return too_small(format!("{} MiB of memory", needs.memory_bytes.div_ceil(1 << 20)), node, has >> 20, "--mem");
+            if let Some((node, has)) = shortage(needs.memory_bytes, &|of| of.capacity.memory_bytes)
+            {
+                return too_small(
+                    format!("{} MiB of memory", needs.memory_bytes.div_ceil(1 << 20)),
+                    node,
+                    has >> 20,
+                    "--mem",
+                );
             }
             for (name, need) in &needs.named {
                 if let Some((node, has)) = shortage(*need, &|of| of.capacity.amount(name)) {
-                    let mut obstacle = too_small(format!("{need} of the resource {name}"), node, has, "");
-                    obstacle.hint = format!("ask for less, or start an agent with --resource {name}=N");
+                    let mut obstacle =
+                        too_small(format!("{need} of the resource {name}"), node, has, "");
+                    obstacle.hint =
+                        format!("ask for less, or start an agent with --resource {name}=N");
                     return obstacle;
                 }
             }
         }
-        if nodes.iter().any(|node| wire.capabilities.iter().all(|needed| node.profile.capabilities.contains(needed))) {
-            cannot("none has all that a task needs at once".to_owned(), "ask for less, or add a larger node")
+        if nodes.iter().any(|node| {
+            wire.capabilities.iter().all(|needed| node.profile.capabilities.contains(needed))
+        }) {
+            cannot(
+                "none has all that a task needs at once".to_owned(),
+                "ask for less, or add a larger node",
+            )
         } else {
             cannot("the agents are too old for it".to_owned(), "upgrade them with `cluster deploy`")
         }
     }
 }
-

@@ -14,7 +14,7 @@ use cluster_proto::{
 use super::{
     Core, LiveRecord, Work, Write,
     attempts::MOST_FAULTS,
-    job::{Job, LiveTask, Pace, Phase},
+    job::{Job, LiveTask, Phase},
     node::{Credit, Node, NodeId, Room, Unseen},
     queue::Standing,
     timers::Timer,
@@ -24,6 +24,9 @@ use super::{
 const LOOKAHEAD: usize = 64;
 /// How many tasks of a new job may queue on a node before any is known to be short.
 const TRIAL_RUN: u32 = 32;
+/// A node's backlog follows its fastest job, so each job may queue only this much work for each
+/// task that it runs there.
+const QUEUED_MICROS: u64 = 250_000;
 /// With more tasks than this waiting for a different node, the same one will do.
 const MOST_AVOIDING: usize = 1_024;
 
@@ -40,6 +43,26 @@ struct Kept {
     amount: Resources,
     /// Each such job, and what it is short of.
     claims: Vec<(Standing, Resources)>,
+}
+
+impl Kept {
+    fn claim(&mut self, standing: Standing, need: Resources, idle: &Resources, keeps_room: bool) {
+        if keeps_room {
+            self.amount.add(&need);
+        }
+        let mut short = need;
+        short.take(idle);
+        // A job that waits for a GPU or memory gains nothing from CPUs that fall idle meanwhile.
+        if short.memory_bytes > 0 || !short.named().is_empty() {
+            short.microslots = 0;
+        }
+        self.claims.push((standing, short));
+    }
+
+    /// Whether queueing a task would give it room that is due to another job.
+    fn is_overtaken_by(&self, standing: &Standing, need: &Resources) -> bool {
+        self.claims.iter().any(|(ahead, short)| ahead.outranks(standing) && short.overlaps(need))
+    }
 }
 
 /// Where the next task comes from.
@@ -87,7 +110,8 @@ impl Core {
     pub(super) fn broadcast(&mut self, key: JobKey, work: Work) {
         let target = self.names.get(&work.item.node).copied().filter(|id| {
             let (node, job) = (self.nodes.get(id), self.jobs.get(&key));
-            node.zip(job).is_some_and(|(node, job)| node.session.is_some() && node.can_run(&job.spec))
+            node.zip(job)
+                .is_some_and(|(node, job)| node.session.is_some() && node.can_run(&job.spec))
         });
         match (target, self.jobs.get_mut(&key)) {
             (Some(id), Some(job)) => {
@@ -121,8 +145,10 @@ impl Core {
     fn offer(&mut self, key: JobKey, pass: Pass) {
         let Some(job) = self.jobs.get(&key) else { return };
         if pass == Pass::Slots {
-            let named = job.spec.wire().nodes.iter().filter_map(|name| self.names.get(name).copied());
-            let homes = job.window.iter().take(LOOKAHEAD).filter_map(|work| self.locality.home(work));
+            let named =
+                job.spec.wire().nodes.iter().filter_map(|name| self.names.get(name).copied());
+            let homes =
+                job.window.iter().take(LOOKAHEAD).filter_map(|work| self.locality.home(work));
             let (named, homes) = (named.collect::<BTreeSet<_>>(), homes.collect::<Vec<_>>());
             homes.into_iter().for_each(|id| self.fill(id, pass, 1));
             named.into_iter().for_each(|id| self.fill(id, pass, u32::MAX));
@@ -135,8 +161,11 @@ impl Core {
             self.pools.matching(&job.spec).map(|(id, pool)| (id, pool.idle.len() as u64)).unzip();
         let even_share = job.available().div_ceil(takers.iter().sum::<u64>().max(1));
         let even_share = u32::try_from(even_share).unwrap_or(u32::MAX).max(1);
-        let quotas: &[u32] = if pass == Pass::Slots { &[even_share, u32::MAX] } else { &[u32::MAX] };
-        for (quota, pool) in quotas.iter().flat_map(|quota| pools.iter().map(move |pool| (*quota, *pool))) {
+        let quotas: &[u32] =
+            if pass == Pass::Slots { &[even_share, u32::MAX] } else { &[u32::MAX] };
+        for (quota, pool) in
+            quotas.iter().flat_map(|quota| pools.iter().map(move |pool| (*quota, *pool)))
+        {
             let mut after = Bound::Unbounded;
             while self.has_tasks_to_offer(key, pass)
                 && let Some(pool) = self.pools.get(pool)
@@ -168,7 +197,8 @@ impl Core {
         while quota > 0
             && let Some(node) = self.nodes.get(&id)
             && let Some(room) = node.room()
-            && (room.idle.microslots > kept.amount.microslots || (pass == Pass::Queues && room.wants_queue()))
+            && (room.idle.microslots > kept.amount.microslots
+                || (pass == Pass::Queues && room.wants_queue()))
         {
             let suits = |key| self.jobs.get(&key).is_some_and(|job| node.can_run(&job.spec));
             let Some(standing) = self.queue.best(&passed, suits) else {
@@ -189,19 +219,20 @@ impl Core {
             let mut idle = room.idle.clone();
             idle.take(&kept.amount);
             let below_limits = is_below_limits(job, node);
-            let overtakes = kept.claims.iter().any(|(ahead, short)| ahead.outranks(&standing) && short.overlaps(&need));
-            let queue_room = queue_room(job, node, room).filter(|_| pass == Pass::Queues && !overtakes);
+            let overtakes = kept.is_overtaken_by(&standing, &need);
+            let queue_room =
+                queue_room(job, node, room).filter(|_| pass == Pass::Queues && !overtakes);
             if below_limits && idle.covers(&need) {
                 quota -= self.grant_run(key, id, Credit::Idle, 1);
             } else if let Some((credit, count)) = queue_room {
                 quota -= self.grant_run(key, id, credit, count.min(quota));
             } else {
-                // When its own tasks end here, they leave the room that its next one needs.
-                if below_limits && node.held_of(key) == 0 && self.reserve(key, id) {
-                    kept.amount.add(&need);
-                    let mut short = need;
-                    short.take(&idle);
-                    kept.claims.push((standing, short));
+                if below_limits {
+                    // When its own tasks end here, they leave the room that its next one needs.
+                    let keeps_room = node.held_of(key) == 0;
+                    if self.reserve(key, id) {
+                        kept.claim(standing, need, &idle, keeps_room);
+                    }
                 }
                 passed.push(standing);
             }
@@ -247,7 +278,9 @@ impl Core {
 
     fn next_source(&self, job: &Job, id: NodeId) -> Option<Source> {
         let mut requeued = job.requeued.iter().take(LOOKAHEAD);
-        if let Some(task) = requeued.find(|task| job.live.get(task).is_some_and(|live| self.may_repeat(job, live, id))) {
+        if let Some(task) = requeued
+            .find(|task| job.live.get(task).is_some_and(|live| self.may_repeat(job, live, id)))
+        {
             return Some(Source::Requeued(*task));
         }
         job.window.front()?;
@@ -256,7 +289,9 @@ impl Core {
         }
         let homes = || job.window.iter().take(LOOKAHEAD).map(|work| self.locality.home(work));
         let cached_here = homes().position(|home| home == Some(id));
-        Some(Source::Window(cached_here.or_else(|| homes().position(|home| home.is_none())).unwrap_or(0)))
+        Some(Source::Window(
+            cached_here.or_else(|| homes().position(|home| home.is_none())).unwrap_or(0),
+        ))
     }
 
     /// Whether a task that is queued again should go to this node.
@@ -264,9 +299,14 @@ impl Core {
         if is_on_last_chance(&live.record) && self.timers.is_set(Timer::Isolation(id)) {
             return false;
         }
-        let went_wrong_here = self.nodes.get(&id).is_some_and(|node| node.record.name == live.record.node);
-        let elsewhere = |(other, node): (NodeId, &Node)| other != id && node.takes_work() && !job.evidence.suspects(other);
-        !went_wrong_here || job.requeued.len() > MOST_AVOIDING || !self.capable_nodes(&job.spec).any(elsewhere)
+        let went_wrong_here =
+            self.nodes.get(&id).is_some_and(|node| node.record.name == live.record.node);
+        let elsewhere = |(other, node): (NodeId, &Node)| {
+            other != id && node.takes_work() && !job.evidence.suspects(other)
+        };
+        !went_wrong_here
+            || job.requeued.len() > MOST_AVOIDING
+            || !self.capable_nodes(&job.spec).any(elsewhere)
     }
 
     fn grant(&mut self, key: JobKey, id: NodeId, source: Source, credit: Credit) {
@@ -293,15 +333,25 @@ impl Core {
         }
 
         let attempt = pb::AttemptId::from(AttemptId { job: key, task, attempt: record.attempt });
-        let grant = pb::Grant { attempt: Some(attempt), item: Some(work.item.clone()), inputs: work.files().to_vec() };
-        let definition = node.held.get(&key).is_none_or(|holding| !holding.defined).then(|| pb::JobDefinition {
-            key: key.0,
-            id: job.record.id,
-            spec: Some(job.spec.wire().clone()),
-            shared: job.shared.clone(),
-        });
+        let grant = pb::Grant {
+            attempt: Some(attempt),
+            item: Some(work.item.clone()),
+            inputs: work.files().to_vec(),
+        };
+        let definition =
+            node.held.get(&key).is_none_or(|holding| !holding.defined).then(|| pb::JobDefinition {
+                key: key.0,
+                id: job.record.id,
+                spec: Some(job.spec.wire().clone()),
+                shared: job.shared.clone(),
+            });
         let need = job.spec.holds(0, node.slots());
-        self.book(key, task, id, if credit == Credit::Idle { Phase::Starting } else { Phase::Waiting });
+        self.book(
+            key,
+            task,
+            id,
+            if credit == Credit::Idle { Phase::Starting } else { Phase::Waiting },
+        );
         let followed = self.is_followed(key, task);
         let Some(node) = self.nodes.get_mut(&id) else { return };
         if let Some(holding) = node.held.get_mut(&key) {
@@ -331,7 +381,8 @@ fn is_below_limits(job: &Job, node: &Node) -> bool {
     let (spec, slots) = (&job.spec, node.slots());
     let limit = spec.node_limit(slots).filter(|_| !spec.allows_backlog());
     // The node's tasks may all wait for room in the spool, which only an older one can free.
-    let unblocks = spec.needs_collecting() && job.requeued.first().is_some_and(|task| Some(task) < holding.tasks.first());
+    let unblocks = spec.needs_collecting()
+        && job.requeued.first().is_some_and(|task| Some(task) < holding.tasks.first());
     (unblocks || holding.count() < limit.unwrap_or_else(|| spec.in_flight_limit(slots)))
         && spec.stage_limit(0).is_none_or(|limit| holding.count() - holding.started < limit)
 }
@@ -341,13 +392,18 @@ fn queue_room(job: &Job, node: &Node, room: &Room) -> Option<(Credit, u32)> {
     if !job.spec.allows_backlog() {
         return None;
     }
-    let backlog = match job.pace {
-        Pace::Brisk => room.backlog,
-        Pace::Unknown if job.live.is_empty() => room.backlog.min(TRIAL_RUN),
-        Pace::Unknown | Pace::Slow => 0,
+    let holding = node.held.get(&job.record.job_key());
+    let (started, held) = holding.map_or((0, 0), |holding| (holding.started, holding.count()));
+    let useful = match job.task_micros {
+        Some(length) => {
+            (QUEUED_MICROS * u64::from(started.max(1)) / length.max(1)).min(u32::MAX.into()) as u32
+        }
+        None if job.live.is_empty() => TRIAL_RUN,
+        None => 0,
     };
+    let backlog = room.backlog.min(useful.saturating_sub(held - started));
     // A node that holds none of the job gets a slot for it by keeping room, not by a long queue.
-    let prefetches = job.spec.moves_data() && room.prefetch > 0 && node.held_of(job.record.job_key()) > 0;
+    let prefetches = job.spec.moves_data() && room.prefetch > 0 && held > 0;
     match backlog {
         0 => prefetches.then_some((Credit::Prefetch, 1)),
         count => Some((Credit::Backlog, count)),

@@ -104,7 +104,10 @@ impl Pools {
     }
 
     pub fn matching<'a>(&'a self, spec: &'a Spec) -> impl Iterator<Item = (PoolId, &'a Pool)> {
-        self.pools.iter().filter(|(_, pool)| pool.profile.can_run(spec)).map(|(id, pool)| (*id, pool))
+        self.pools
+            .iter()
+            .filter(|(_, pool)| pool.profile.can_run(spec))
+            .map(|(id, pool)| (*id, pool))
     }
 }
 

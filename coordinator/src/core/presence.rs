@@ -40,9 +40,10 @@ impl Core {
         *self.followers.entry((key, task)).or_default() += 1;
         let Some(job) = self.jobs.get(&key) else { return };
         let range = if task == 0 { 1..=u64::MAX } else { task..=task };
-        let held = job.live.range(range).filter_map(|(task, live)| {
-            Some((live.booking?.node, job.attempt_id(*task)?))
-        });
+        let held = job
+            .live
+            .range(range)
+            .filter_map(|(task, live)| Some((live.booking?.node, job.attempt_id(*task)?)));
         for (node, attempt) in held.collect::<Vec<_>>() {
             if let Some(orders) = self.orders(node) {
                 orders.current().follow.push(attempt.into());
@@ -88,9 +89,10 @@ impl Core {
     pub(super) fn on_absence_timer(&mut self, key: JobKey) {
         let Some(job) = self.jobs.get(&key) else { return };
         // A submitter that lost the coordinator gets as long as an agent to find it again.
-        let listening_since_unix = self.now.unix_micros.saturating_sub_unsigned(
-            (self.now.elapsed - self.listening_since).as_micros() as u64,
-        );
+        let listening_since_unix = self
+            .now
+            .unix_micros
+            .saturating_sub_unsigned((self.now.elapsed - self.listening_since).as_micros() as u64);
         let grace_ends = self.listening_since + self.agent_timeout;
         if job.record.round_unix_micros < listening_since_unix && self.now.elapsed < grace_ends {
             self.timers.set(Timer::Absence(key), grace_ends);

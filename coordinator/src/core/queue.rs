@@ -131,7 +131,8 @@ impl Queue {
         }
         seat.usage.share = job.share;
         let priority = Reverse(job.spec.wire().priority);
-        let rank = ready.then_some(Rank { priority, usage: seat.usage, id: job.record.id, job: key });
+        let rank =
+            ready.then_some(Rank { priority, usage: seat.usage, id: job.record.id, job: key });
         if rank != seat.rank {
             if let Some(old) = std::mem::replace(&mut seat.rank, rank) {
                 lane.ready.remove(&old);
@@ -150,8 +151,12 @@ impl Queue {
             let is_new = |rank: &&Rank| passed_here().all(|standing| standing.job() != rank.job);
             let rank = *lane.ready.iter().find(is_new)?;
             let user = *self.users.get(&lane.key.owner)?;
-            (passed_here().count() < TRIES_PER_LANE && suits(rank.job))
-                .then_some(Standing { priority: rank.priority, user, rank, lane: *id })
+            (passed_here().count() < TRIES_PER_LANE && suits(rank.job)).then_some(Standing {
+                priority: rank.priority,
+                user,
+                rank,
+                lane: *id,
+            })
         };
         self.lanes.iter().filter_map(head).min()
     }

@@ -86,7 +86,8 @@ impl Core {
         node.connection = hello.connection;
         node.last_heard = self.now.elapsed;
         let orders = node.session.insert(Session::new(session)).outbox.current();
-        orders.welcome = Some(pb::Welcome { timeout_micros: self.agent_timeout.as_micros() as u64 });
+        orders.welcome =
+            Some(pb::Welcome { timeout_micros: self.agent_timeout.as_micros() as u64 });
         orders.removed_jobs = removed_jobs;
         self.pools.join(id, node);
         self.with_orders.insert(id);
@@ -96,7 +97,11 @@ impl Core {
             // Whatever was wrong with the node may be why its agent was restarted.
             self.end_quarantine(id);
         }
-        self.reconcile(id, hello.inventory.into_iter().map(AttemptId::from).collect(), same_process);
+        self.reconcile(
+            id,
+            hello.inventory.into_iter().map(AttemptId::from).collect(),
+            same_process,
+        );
         Ok(())
     }
 
@@ -118,12 +123,21 @@ impl Core {
         if !report.finished.is_empty()
             && let Some(orders) = self.orders(id)
         {
-            orders.verdicts().acknowledged.extend(report.finished.iter().filter_map(|done| done.attempt));
+            orders
+                .verdicts()
+                .acknowledged
+                .extend(report.finished.iter().filter_map(|done| done.attempt));
         }
         for pb::Finished { attempt, result, age_micros } in report.finished {
             let attempt = AttemptId::from(attempt.unwrap_or_default());
             if self.booking(id, attempt).is_some() {
-                self.on_result(id, attempt.job, attempt.task, result.unwrap_or_default(), age_micros);
+                self.on_result(
+                    id,
+                    attempt.job,
+                    attempt.task,
+                    result.unwrap_or_default(),
+                    age_micros,
+                );
             }
         }
         if report.ping != 0
@@ -253,7 +267,8 @@ impl Core {
         let (Some(job), Some(node)) = (self.jobs.get(&key), self.nodes.get(&id)) else { return };
         let cancelled = matches!(job.record.stop(), Stop::Cancelled | Stop::HaltedNow)
             || job.live.get(&task).is_some_and(|live| live.record.cancelled);
-        let (lending, unwanted) = (job.lending.contains_key(&task), !job.is_active() || !node.takes_work());
+        let (lending, unwanted) =
+            (job.lending.contains_key(&task), !job.is_active() || !node.takes_work());
         if cancelled {
             self.order_cancel(key, task);
         } else if unwanted && !job.spec.wire().broadcast {
@@ -296,7 +311,8 @@ impl Core {
         for (key, task) in session.set_demand(demand) {
             // It was sent for an idle slot and has not started, so another node may do better.
             let booking = self.jobs.get(&key).and_then(|job| job.live.get(&task)?.booking);
-            if booking.is_some_and(|booking| booking.node == id && booking.phase == Phase::Starting) {
+            if booking.is_some_and(|booking| booking.node == id && booking.phase == Phase::Starting)
+            {
                 self.book(key, task, id, Phase::Waiting);
                 self.to_offer.insert(key);
             }

@@ -40,7 +40,8 @@ impl Core {
             return;
         }
         let heads = self.queue.backlogged().flat_map(|jobs| jobs.iter().take(JOBS_TRIED));
-        let behind: Vec<JobKey> = heads.filter(|other| priority(other) < priority(&key)).copied().collect();
+        let behind: Vec<JobKey> =
+            heads.filter(|other| priority(other) < priority(&key)).copied().collect();
         for other in behind {
             let nodes = self.jobs.get(&other).map(|job| job.waiting_on.clone()).unwrap_or_default();
             for id in nodes {
@@ -83,7 +84,13 @@ impl Core {
         }
     }
 
-    pub(super) fn recall(&mut self, key: JobKey, task: u64, from: NodeId, for_node: Option<NodeId>) {
+    pub(super) fn recall(
+        &mut self,
+        key: JobKey,
+        task: u64,
+        from: NodeId,
+        for_node: Option<NodeId>,
+    ) {
         self.book(key, task, from, Phase::Recalled(for_node));
         if let Some(attempt) = self.jobs.get(&key).and_then(|job| job.attempt_id(task))
             && let Some(orders) = self.orders(from)
@@ -93,10 +100,16 @@ impl Core {
     }
 
     /// A task that is queued on another node and would start at once on this one.
-    fn find_queued_for(&self, id: NodeId, node: &Node, idle: &Resources) -> Option<(&Job, NodeId, u64)> {
+    fn find_queued_for(
+        &self,
+        id: NodeId,
+        node: &Node,
+        idle: &Resources,
+    ) -> Option<(&Job, NodeId, u64)> {
         let would_start = |job: &&Job| {
             let (spec, slots) = (&job.spec, node.slots());
-            let limits = [spec.node_limit(slots), spec.stage_limit(0), Some(spec.in_flight_limit(slots))];
+            let limits =
+                [spec.node_limit(slots), spec.stage_limit(0), Some(spec.in_flight_limit(slots))];
             let held = node.held_of(job.record.job_key()) + node.awaited;
             !spec.wire().broadcast
                 && !job.evidence.suspects(id)

@@ -111,7 +111,10 @@ impl Core {
     /// The numbers of a job's running tasks, in order.
     pub fn running_tasks(&self, key: JobKey, after: u64) -> impl Iterator<Item = u64> {
         self.jobs.get(&key).into_iter().flat_map(move |job| {
-            job.live.range(after + 1..).filter(|(_, live)| is_running(job, live)).map(|(task, _)| *task)
+            job.live
+                .range(after + 1..)
+                .filter(|(_, live)| is_running(job, live))
+                .map(|(task, _)| *task)
         })
     }
 
@@ -131,7 +134,8 @@ impl Core {
     /// The node that holds this attempt, if it is its task's current one.
     pub fn holder(&self, attempt: AttemptId) -> Option<&str> {
         let live = self.jobs.get(&attempt.job)?.live.get(&attempt.task)?;
-        let current = live.record.attempt == attempt.attempt && (live.record.granted || live.record.adoptable);
+        let current = live.record.attempt == attempt.attempt
+            && (live.record.granted || live.record.adoptable);
         current.then_some(&live.record.node)
     }
 
@@ -148,7 +152,8 @@ impl Core {
     /// The job's oldest unfinished task, if none older than `task` is known to have started.
     pub fn oldest_task_if_first(&self, key: JobKey, task: u64) -> Option<u64> {
         let job = self.jobs.get(&key)?;
-        let started = |live: &LiveTask| live.booking.is_some_and(|booking| booking.phase == Phase::Started);
+        let started =
+            |live: &LiveTask| live.booking.is_some_and(|booking| booking.phase == Phase::Started);
         (!job.live.range(..task).any(|(_, live)| started(live))).then(|| job.oldest_unfinished())
     }
 

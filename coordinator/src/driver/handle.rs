@@ -33,7 +33,11 @@ struct Shared {
 }
 
 impl Handle {
-    pub(super) fn new(requests: mpsc::Sender<Request>, blobs: Blobs, spool_freed: Arc<Notify>) -> Self {
+    pub(super) fn new(
+        requests: mpsc::Sender<Request>,
+        blobs: Blobs,
+        spool_freed: Arc<Notify>,
+    ) -> Self {
         let agent_work = Arc::new(Semaphore::new(AGENT_WORK as usize));
         Self { shared: Arc::new(Shared { requests, agent_work, blobs, spool_freed }) }
     }

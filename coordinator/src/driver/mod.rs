@@ -57,7 +57,11 @@ pub struct Driver {
 
 impl Driver {
     /// Returns a handle and the body of the thread. `started` is the moment that the engine's clock counts from.
-    pub fn prepare(engine: Engine, blobs: Blobs, started: Instant) -> (Handle, impl FnOnce() -> store::Result<()> + Send) {
+    pub fn prepare(
+        engine: Engine,
+        blobs: Blobs,
+        started: Instant,
+    ) -> (Handle, impl FnOnce() -> store::Result<()> + Send) {
         let (sender, requests) = sync_mpsc::channel();
         let spool_freed = Arc::new(Notify::new());
         let handle = Handle::new(sender, blobs.clone(), Arc::clone(&spool_freed));
@@ -78,7 +82,8 @@ impl Driver {
 
     /// Wakes after each commit that changes the job.
     pub fn watch(&mut self, key: JobKey) -> watch::Receiver<()> {
-        subscribe(&mut self.watchers, key, || watch::channel(()).0, |sender| sender.is_closed()).subscribe()
+        subscribe(&mut self.watchers, key, || watch::channel(()).0, |sender| sender.is_closed())
+            .subscribe()
     }
 
     pub fn tail(&mut self, key: JobKey) -> broadcast::Receiver<pb::LiveOutput> {
@@ -97,7 +102,8 @@ impl Driver {
     pub fn describe_cluster(&self) -> pb::Cluster {
         let mut cluster = self.engine.describe_cluster();
         let totals = cluster.totals.get_or_insert_default();
-        (totals.commits, totals.commit_micros) = (self.commits, self.commit_time.as_micros() as u64);
+        (totals.commits, totals.commit_micros) =
+            (self.commits, self.commit_time.as_micros() as u64);
         cluster.disk_free_bytes = self.blobs.free_bytes().unwrap_or_default();
         cluster
     }
@@ -107,7 +113,9 @@ impl Driver {
         std::thread::spawn(move || deleted.into_iter().for_each(drop));
         let mut stopping = false;
         while !stopping {
-            let first = match requests.recv_timeout(self.engine.next_turn().saturating_sub(self.started.elapsed())) {
+            let first = match requests
+                .recv_timeout(self.engine.next_turn().saturating_sub(self.started.elapsed()))
+            {
                 Err(sync_mpsc::RecvTimeoutError::Disconnected) => Some(Request::Stop),
                 received => received.ok(),
             };
@@ -139,10 +147,18 @@ impl Driver {
         Ok(())
     }
 
-    fn perform(&mut self, Committed { effects, unheld, spool_shrank, .. }: Committed, graveyard: &sync_mpsc::SyncSender<File>) {
+    fn perform(
+        &mut self,
+        Committed { effects, unheld, spool_shrank, .. }: Committed,
+        graveyard: &sync_mpsc::SyncSender<File>,
+    ) {
         for (session, orders) in effects.orders {
             // An agent that has stopped reading is cut off, and catches up when it reconnects.
-            if self.sessions.get(&session).is_some_and(|stream| stream.try_send(Box::new(orders)).is_err()) {
+            if self
+                .sessions
+                .get(&session)
+                .is_some_and(|stream| stream.try_send(Box::new(orders)).is_err())
+            {
                 self.sessions.remove(&session);
             }
         }
@@ -150,7 +166,9 @@ impl Driver {
             self.sessions.remove(session);
         }
         for output in effects.output {
-            if let Some(tail) = output.attempt.and_then(|attempt| self.tails.get(&JobKey(attempt.job))) {
+            if let Some(tail) =
+                output.attempt.and_then(|attempt| self.tails.get(&JobKey(attempt.job)))
+            {
                 tail.send(output).ok();
             }
         }

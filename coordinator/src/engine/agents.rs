@@ -10,7 +10,8 @@ impl Engine {
     pub fn hello(&mut self, session: SessionId, hello: pb::Hello) -> Result<()> {
         let labels = hello.labels.iter().map(|label| ("label", label));
         for (what, name) in labels.chain([("node name", &hello.name)]) {
-            spec::check_name(what, name).map_err(|error| Status::invalid_argument(error.to_string()))?;
+            spec::check_name(what, name)
+                .map_err(|error| Status::invalid_argument(error.to_string()))?;
         }
         let mut removed_jobs = Vec::new();
         for &job in &hello.kept_jobs {

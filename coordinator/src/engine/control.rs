@@ -22,7 +22,9 @@ impl Engine {
         }
         // The ids come from the caller's environment, and may be those of another cluster.
         let parent = self.store.job_with_id(request.parent_job_id)?.filter(|parent| {
-            self.core.record(*parent).is_some_and(|record| caller.is_admin() || record.owner == caller.name())
+            self.core
+                .record(*parent)
+                .is_some_and(|record| caller.is_admin() || record.owner == caller.name())
         });
         let lender = parent.map(|parent| (parent, request.parent_task));
         if let Some((parent, task)) = lender {
@@ -47,7 +49,11 @@ impl Engine {
             return Err(Status::not_found(format!("job {} has no task {task}", record.id)).into());
         }
         if tasks.is_empty() {
-            let by = if record.owner == caller.name() { String::new() } else { format!(" by {}", caller.name()) };
+            let by = if record.owner == caller.name() {
+                String::new()
+            } else {
+                format!(" by {}", caller.name())
+            };
             self.core.on_cancel(key, format!("it was cancelled{by}"));
         }
         for &task in tasks.iter().filter(|_| !record.finished) {
@@ -78,7 +84,11 @@ impl Engine {
         }
         require_finished(&record, "wait for it or cancel it first")?;
         if record.sequence + unfinished > limits::TASKS_PER_JOB {
-            return Err(Status::out_of_range(format!("job {} has been retried too often", record.id)).into());
+            return Err(Status::out_of_range(format!(
+                "job {} has been retried too often",
+                record.id
+            ))
+            .into());
         }
         self.own_job(caller, key)?;
         let first = match self.core.spec(key).filter(|_| record.waits_for_job) {
@@ -111,6 +121,9 @@ impl Engine {
 fn require_finished(record: &JobRecord, remedy: &str) -> Result<(), Status> {
     match record.finished {
         true => Ok(()),
-        false => Err(Status::failed_precondition(format!("job {} has not finished: {remedy}", record.id))),
+        false => Err(Status::failed_precondition(format!(
+            "job {} has not finished: {remedy}",
+            record.id
+        ))),
     }
 }

@@ -19,10 +19,13 @@ impl Engine {
         let record = self.own_job(caller, key)?;
         self.flush()?;
         let delivered = request.tasks.into_iter().map(|task| (task, None));
-        let undelivered = request.undelivered.into_iter().map(|failure| (failure.task, Some(failure.detail)));
+        let undelivered =
+            request.undelivered.into_iter().map(|failure| (failure.task, Some(failure.detail)));
         for (task, failure) in delivered.chain(undelivered) {
             let stored = self.store.ended(record.id, task)?;
-            let waiting = |ended: &EndedRecord| ended.uncollected && record.counts_result(ended.state(), ended.round);
+            let waiting = |ended: &EndedRecord| {
+                ended.uncollected && record.counts_result(ended.state(), ended.round)
+            };
             if let Some(ended) = stored.filter(waiting) {
                 self.settle_delivery(&record, task, ended, failure)?;
             }
@@ -40,7 +43,13 @@ impl Engine {
         Ok(ended.attempts)
     }
 
-    fn settle_delivery(&mut self, job: &JobRecord, task: u64, mut ended: EndedRecord, failure: Option<String>) -> store::Result<()> {
+    fn settle_delivery(
+        &mut self,
+        job: &JobRecord,
+        task: u64,
+        mut ended: EndedRecord,
+        failure: Option<String>,
+    ) -> store::Result<()> {
         let (key, before) = (job.job_key(), ended.state());
         if failure.is_some() && self.spool.has_room_to_park() {
             self.spool.park(&self.store, job.id, task)?;
@@ -54,7 +63,10 @@ impl Engine {
                 ended.round = job.round;
             }
             (Cause::Undelivered, None) => {
-                ended.result.outcome = Some(pb::Outcome { exit_code: Some(0), ..pb::Outcome::new(Cause::Succeeded, "") });
+                ended.result.outcome = Some(pb::Outcome {
+                    exit_code: Some(0),
+                    ..pb::Outcome::new(Cause::Succeeded, "")
+                });
             }
             _ => {}
         }
@@ -66,16 +78,26 @@ impl Engine {
     }
 
     /// Drops the bytes of a result's outputs, and keeps their names and sizes.
-    fn free_outputs(&mut self, key: JobKey, job: u64, task: u64, ended: &mut EndedRecord) -> store::Result<()> {
+    fn free_outputs(
+        &mut self,
+        key: JobKey,
+        job: u64,
+        task: u64,
+        ended: &mut EndedRecord,
+    ) -> store::Result<()> {
         let before = ended.encoded_len();
         let piped = self.core.spec(key).is_some_and(|spec| spec.wire().pipe);
         let result = &mut ended.result;
         let files = result.outputs.iter_mut().filter_map(|file| file.content.as_mut());
-        files.chain(result.stdout.as_mut().filter(|_| piped)).for_each(|content| content.inline.clear());
+        files
+            .chain(result.stdout.as_mut().filter(|_| piped))
+            .for_each(|content| content.inline.clear());
         ended.uncollected = false;
         if let Some(record) = self.core.record_mut(key) {
             record.uncollected = record.uncollected.saturating_sub(1);
-            record.stored_bytes = record.stored_bytes.saturating_sub(before.saturating_sub(ended.encoded_len()) as u64);
+            record.stored_bytes = record
+                .stored_bytes
+                .saturating_sub(before.saturating_sub(ended.encoded_len()) as u64);
         }
         [HoldKind::Output, HoldKind::Parked]
             .into_iter()

@@ -18,7 +18,12 @@ const ITEM_OVERHEAD: usize = limits::ITEM_BYTES;
 
 impl Engine {
     /// Returns whether the job is new.
-    pub fn submit(&mut self, caller: &Caller, key: JobKey, request: pb::SubmitRequest) -> Result<bool> {
+    pub fn submit(
+        &mut self,
+        caller: &Caller,
+        key: JobKey,
+        request: pb::SubmitRequest,
+    ) -> Result<bool> {
         if self.find_record(key)?.is_some() {
             self.own_record(caller, key)?;
             return Ok(false);
@@ -32,7 +37,12 @@ impl Engine {
         };
 
         let id = self.store.create_job(key, caller.name(), &spec.wire().name)?;
-        let definition = pb::JobDefinition { key: key.0, id, spec: Some(spec.wire().clone()), shared: Vec::new() };
+        let definition = pb::JobDefinition {
+            key: key.0,
+            id,
+            spec: Some(spec.wire().clone()),
+            shared: Vec::new(),
+        };
         self.store.save_definition(&definition)?;
         let now = self.core.now().unix_micros;
         // Read back from the store, the specification does not keep the whole request in memory.
@@ -56,8 +66,13 @@ impl Engine {
         let key = JobKey(request.job);
         let record = self.own_job(caller, key)?;
         let total = record.counts.total;
-        let Some(known) = (total + 1).checked_sub(request.first_task).filter(|_| request.first_task > 0) else {
-            let message = format!("job {} has {total} items, so the next is not number {}", record.id, request.first_task);
+        let Some(known) =
+            (total + 1).checked_sub(request.first_task).filter(|_| request.first_task > 0)
+        else {
+            let message = format!(
+                "job {} has {total} items, so the next is not number {}",
+                record.id, request.first_task
+            );
             return Err(Status::failed_precondition(message).into());
         };
         let items = request.items.get(known as usize..).unwrap_or_default();
@@ -67,7 +82,8 @@ impl Engine {
             return Ok(());
         }
         if !record.open && !reopens {
-            let refusal = Status::failed_precondition(format!("job {} takes no more items", record.id));
+            let refusal =
+                Status::failed_precondition(format!("job {} takes no more items", record.id));
             return if items.is_empty() { Ok(()) } else { Err(refusal.into()) };
         }
         if let Some(spec) = self.core.spec(key) {
@@ -80,11 +96,14 @@ impl Engine {
     pub fn provide(&mut self, caller: &Caller, request: pb::ProvideRequest) -> Result<()> {
         let key = JobKey(request.job);
         let record = self.own_record(caller, key)?;
-        let Some(spec) = self.core.spec(key).filter(|_| !record.finished && !record.is_stopped()) else {
+        let Some(spec) = self.core.spec(key).filter(|_| !record.finished && !record.is_stopped())
+        else {
             return Ok(());
         };
         if request.round != record.round {
-            return Err(Status::failed_precondition(format!("job {} has been retried", record.id)).into());
+            return Err(
+                Status::failed_precondition(format!("job {} has been retried", record.id)).into()
+            );
         }
         check_inputs(spec, &record, &request)?;
         if request.through <= record.provided {
@@ -93,7 +112,12 @@ impl Engine {
         let shared = (record.provided == 0).then_some(request.shared);
         if let Some(shared) = shared.clone() {
             let spec = Some(spec.wire().clone());
-            self.store.save_definition(&pb::JobDefinition { key: key.0, id: record.id, spec, shared })?;
+            self.store.save_definition(&pb::JobDefinition {
+                key: key.0,
+                id: record.id,
+                spec,
+                shared,
+            })?;
         }
         for inputs in request.tasks.iter().filter(|inputs| inputs.task > record.provided) {
             self.store.save_inputs(record.id, inputs)?;
@@ -110,7 +134,14 @@ impl Engine {
         }
     }
 
-    fn append(&mut self, key: JobKey, id: u64, after: u64, items: &[pb::Item], open: bool) -> Result<()> {
+    fn append(
+        &mut self,
+        key: JobKey,
+        id: u64,
+        after: u64,
+        items: &[pb::Item],
+        open: bool,
+    ) -> Result<()> {
         let bytes = self.store.add_items(id, after, items)?;
         if let Some(record) = self.core.record_mut(key) {
             record.stored_bytes += bytes;
@@ -122,11 +153,16 @@ impl Engine {
 
 fn check_items(spec: &Spec, after: u64, items: &[pb::Item]) -> Result<(), Status> {
     if after + items.len() as u64 > limits::TASKS_PER_JOB {
-        return Err(Status::out_of_range(format!("a job may have at most {} tasks", limits::TASKS_PER_JOB)));
+        return Err(Status::out_of_range(format!(
+            "a job may have at most {} tasks",
+            limits::TASKS_PER_JOB
+        )));
     }
     for (item, task) in items.iter().zip(after + 1..) {
         let bytes: usize = item.values.iter().map(|value| value.len()).sum();
-        let fault = if bytes > limits::ITEM_BYTES || item.encoded_len() > limits::ITEM_BYTES + ITEM_OVERHEAD {
+        let fault = if bytes > limits::ITEM_BYTES
+            || item.encoded_len() > limits::ITEM_BYTES + ITEM_OVERHEAD
+        {
             "is larger than 1 MiB"
         } else if spec.wire().stages.is_empty() && item.values.len() != 1 {
             "must have exactly one value, its command, since the job has no stages"
@@ -138,14 +174,25 @@ fn check_items(spec: &Spec, after: u64, items: &[pb::Item]) -> Result<(), Status
     Ok(())
 }
 
-fn check_inputs(spec: &Spec, record: &JobRecord, request: &pb::ProvideRequest) -> Result<(), Status> {
-    let too_long = |files: &[pb::File]| files.iter().map(Message::encoded_len).sum::<usize>() > limits::MANIFEST_BYTES;
-    let may_end = |outcome: &pb::Outcome| matches!(outcome.cause(), Cause::Skipped | Cause::BadInput);
+fn check_inputs(
+    spec: &Spec,
+    record: &JobRecord,
+    request: &pb::ProvideRequest,
+) -> Result<(), Status> {
+    let too_long = |files: &[pb::File]| {
+        files.iter().map(Message::encoded_len).sum::<usize>() > limits::MANIFEST_BYTES
+    };
+    let may_end =
+        |outcome: &pb::Outcome| matches!(outcome.cause(), Cause::Skipped | Cause::BadInput);
     let fault = if !spec.has_inputs() {
         "the job declares no inputs"
-    } else if request.through > record.counts.total || request.tasks.iter().any(|inputs| inputs.task > request.through) {
+    } else if request.through > record.counts.total
+        || request.tasks.iter().any(|inputs| inputs.task > request.through)
+    {
         "inputs were given for a task that the job does not have"
-    } else if too_long(&request.shared) || request.tasks.iter().any(|inputs| too_long(&inputs.files)) {
+    } else if too_long(&request.shared)
+        || request.tasks.iter().any(|inputs| too_long(&inputs.files))
+    {
         "a list of files is too long"
     } else if !request.tasks.iter().flat_map(|inputs| &inputs.outcome).all(may_end) {
         "a submitter may end a task only as skipped or as bad input"

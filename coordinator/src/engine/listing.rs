@@ -76,8 +76,13 @@ impl Engine {
         };
         let (found, missing) = match (selector.parse::<u64>(), selector.as_str()) {
             (Ok(id), _) => (self.store.job_with_id(id)?, format!("there is no job {id}")),
-            (_, "last") => (self.store.newest_job(caller.name(), None)?, "you have no jobs".to_owned()),
-            (_, name) => (self.store.newest_job(caller.name(), Some(name))?, format!("you have no job named {name:?}")),
+            (_, "last") => {
+                (self.store.newest_job(caller.name(), None)?, "you have no jobs".to_owned())
+            }
+            (_, name) => (
+                self.store.newest_job(caller.name(), Some(name))?,
+                format!("you have no job named {name:?}"),
+            ),
         };
         Ok(found.ok_or_else(|| Status::not_found(missing))?)
     }
@@ -101,7 +106,9 @@ impl Engine {
     pub fn list_tasks(&mut self, request: pb::ListTasksRequest) -> Result<pb::ListTasksResponse> {
         let record = self.record(JobKey(request.job))?;
         let states: Vec<TaskState> = request.states().collect();
-        let only = |allowed: &[TaskState]| !states.is_empty() && states.iter().all(|state| allowed.contains(state));
+        let only = |allowed: &[TaskState]| {
+            !states.is_empty() && states.iter().all(|state| allowed.contains(state))
+        };
         let finder = Finder::new(&request.search);
         let wanted = |task: &pb::Task| {
             let mut values = task.item.iter().flat_map(|item| &item.values);
@@ -117,7 +124,11 @@ impl Engine {
             self.store.failures(record.id, after, TASKS_PER_PAGE as u32)?
         } else {
             let after_task = self.scan(&record, after, &states, &finder, &wanted, &mut page)?;
-            return Ok(pb::ListTasksResponse { tasks: page.tasks, after_task, more: after_task < total });
+            return Ok(pb::ListTasksResponse {
+                tasks: page.tasks,
+                after_task,
+                more: after_task < total,
+            });
         };
         let mut after_task = candidates.get(TASKS_PER_PAGE - 1).copied().unwrap_or(total);
         for number in candidates {
@@ -150,12 +161,19 @@ impl Engine {
         Ok(WatchPage { response: pb::WatchResponse { job: Some(job), tasks: page.tasks }, more })
     }
 
-    fn read_as_ended(&self, record: &JobRecord, position: &mut pb::WatchRequest, page: &mut Page) -> store::Result<bool> {
+    fn read_as_ended(
+        &self,
+        record: &JobRecord,
+        position: &mut pb::WatchRequest,
+        page: &mut Page,
+    ) -> store::Result<bool> {
         let endings = self.store.endings_after(record.id, position.after_sequence, page.limit)?;
         let found_any = !endings.is_empty();
         for (sequence, number) in endings {
             // A task that a retry ran again is here twice, and counts where it ended last.
-            if let Some(task) = self.ended_task(record, number)?.filter(|task| task.sequence == sequence) {
+            if let Some(task) =
+                self.ended_task(record, number)?.filter(|task| task.sequence == sequence)
+            {
                 page.push(task);
             }
             position.after_sequence = sequence;
@@ -166,7 +184,12 @@ impl Engine {
         Ok(found_any && position.after_sequence < record.sequence)
     }
 
-    fn read_in_task_order(&self, record: &JobRecord, position: &mut pb::WatchRequest, page: &mut Page) -> store::Result<bool> {
+    fn read_in_task_order(
+        &self,
+        record: &JobRecord,
+        position: &mut pb::WatchRequest,
+        page: &mut Page,
+    ) -> store::Result<bool> {
         for _ in 0..page.limit {
             let next = match record.finished {
                 true => self.store.next_ended(record.id, position.after_task)?,
@@ -203,9 +226,13 @@ impl Engine {
             let mut ended = self.store.ended_states(record.id, &tasks)?.into_iter().peekable();
             self.store.visit_items(record.id, &tasks, |number, item| {
                 let stored = ended.next_if(|(task, ..)| *task == number);
-                let state = stored.filter(|(_, state, round)| record.counts_result(*state, *round)).map(|(_, state, _)| state);
+                let state = stored
+                    .filter(|(_, state, round)| record.counts_result(*state, *round))
+                    .map(|(_, state, _)| state);
                 // Cheap tests first: the encoded item holds every value that a search could match.
-                if state.is_some_and(|state| !states.is_empty() && !states.contains(&state)) || finder.find(item).is_none() {
+                if state.is_some_and(|state| !states.is_empty() && !states.contains(&state))
+                    || finder.find(item).is_none()
+                {
                     return Ok(ControlFlow::Continue(()));
                 }
                 let task = match state {
@@ -242,13 +269,16 @@ impl Engine {
     }
 
     fn unended_task(&self, record: &JobRecord, number: u64, item: pb::Item) -> pb::Task {
-        let untouched = || pb::Task { number, state: record.untouched_state().into(), ..pb::Task::default() };
+        let untouched =
+            || pb::Task { number, state: record.untouched_state().into(), ..pb::Task::default() };
         let task = self.core.describe_live_task(record.job_key(), number).unwrap_or_else(untouched);
         pb::Task { item: Some(item), ..task }
     }
 
     fn progress(&self, record: &JobRecord) -> pb::Job {
-        self.core.describe_job(record.job_key()).unwrap_or_else(|| core::describe_job(record, self.core.now()))
+        self.core
+            .describe_job(record.job_key())
+            .unwrap_or_else(|| core::describe_job(record, self.core.now()))
     }
 
     fn job_with_spec(&self, record: &JobRecord) -> store::Result<pb::Job> {
@@ -270,5 +300,8 @@ fn page_limit(asked: u32, most: usize) -> usize {
 /// Leaves the names and sizes of a result's output and files.
 fn strip_content(result: &mut pb::TaskResult) {
     let files = result.outputs.iter_mut().filter_map(|file| file.content.as_mut());
-    files.chain(&mut result.stdout).chain(&mut result.stderr).for_each(|content| content.inline.clear());
+    files
+        .chain(&mut result.stdout)
+        .chain(&mut result.stderr)
+        .for_each(|content| content.inline.clear());
 }

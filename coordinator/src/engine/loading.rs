@@ -28,7 +28,10 @@ impl Engine {
             let mut run = run.iter().peekable();
             self.store.visit_items(record.id, &tasks, |task, item| {
                 if let Some((_, live_record)) = run.next_if(|(wanted, _)| *wanted == task) {
-                    live.push((self.work(record.id, spec.has_inputs(), task, item)?, live_record.clone()));
+                    live.push((
+                        self.work(record.id, spec.has_inputs(), task, item)?,
+                        live_record.clone(),
+                    ));
                 }
                 Ok(ControlFlow::Continue(()))
             })?;
@@ -37,14 +40,18 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn load_items(&mut self, ItemsWanted { job: key, tasks }: ItemsWanted) -> Result<()> {
+    pub(super) fn load_items(
+        &mut self,
+        ItemsWanted { job: key, tasks }: ItemsWanted,
+    ) -> Result<()> {
         self.flush()?;
         let (Some(record), Some(spec)) = (self.core.record(key), self.core.spec(key)) else {
             return Ok(());
         };
         let (id, has_inputs) = (record.id, spec.has_inputs());
         let mut ended = self.store.ended_states(id, &tasks)?.into_iter().peekable();
-        let (mut works, mut voided, mut bytes, mut through) = (Vec::new(), Vec::new(), 0, *tasks.end());
+        let (mut works, mut voided, mut bytes, mut through) =
+            (Vec::new(), Vec::new(), 0, *tasks.end());
         self.store.visit_items(id, &tasks, |task, item| {
             match ended.next_if(|(ended, ..)| *ended == task) {
                 Some((_, state, round)) if record.counts_result(state, round) => {

@@ -163,7 +163,8 @@ impl Engine {
 
     fn record(&mut self, key: JobKey) -> Result<JobRecord> {
         self.find_record(key)?.ok_or_else(|| {
-            Status::not_found("there is no such job: it was removed, or the store was replaced").into()
+            Status::not_found("there is no such job: it was removed, or the store was replaced")
+                .into()
         })
     }
 
@@ -189,7 +190,10 @@ impl Engine {
     pub fn describe_cluster(&self) -> pb::Cluster {
         pb::Cluster {
             version: cluster_proto::VERSION.to_owned(),
-            capabilities: cluster_proto::spec::CAPABILITIES.iter().map(|name| (*name).to_owned()).collect(),
+            capabilities: cluster_proto::spec::CAPABILITIES
+                .iter()
+                .map(|name| (*name).to_owned())
+                .collect(),
             spool_limit_bytes: self.spool.limit,
             spooled_input_bytes: self.spool.input_bytes,
             spooled_output_bytes: self.spool.output_bytes(),

@@ -32,7 +32,12 @@ pub struct Retention {
 impl Retention {
     pub fn new(config: &Config, now: Now) -> Self {
         let first = now.elapsed + FIRST_SWEEP;
-        Self { age: config.retention_age, size: config.retention_size, next_sweep: first, next_deletion: Some(first) }
+        Self {
+            age: config.retention_age,
+            size: config.retention_size,
+            next_sweep: first,
+            next_deletion: Some(first),
+        }
     }
 
     pub fn next_step(&self) -> Duration {

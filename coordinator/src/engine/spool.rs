@@ -68,12 +68,27 @@ impl Spool {
         Ok(unheld)
     }
 
-    pub fn release(&mut self, store: &Store, job: u64, tasks: &RangeInclusive<u64>, kind: HoldKind) -> store::Result<()> {
-        store.holds(job, tasks, kind, None)?.iter().try_for_each(|hold| self.drop_hold(store, job, hold))
+    pub fn release(
+        &mut self,
+        store: &Store,
+        job: u64,
+        tasks: &RangeInclusive<u64>,
+        kind: HoldKind,
+    ) -> store::Result<()> {
+        store
+            .holds(job, tasks, kind, None)?
+            .iter()
+            .try_for_each(|hold| self.drop_hold(store, job, hold))
     }
 
     /// A block of standard input cannot be read again, so it is kept for a retry, outside the budget.
-    pub fn release_inputs(&mut self, store: &Store, job: u64, tasks: &RangeInclusive<u64>, keep: bool) -> store::Result<()> {
+    pub fn release_inputs(
+        &mut self,
+        store: &Store,
+        job: u64,
+        tasks: &RangeInclusive<u64>,
+        keep: bool,
+    ) -> store::Result<()> {
         match keep {
             true => self.convert(store, job, tasks, HoldKind::Input, HoldKind::Log),
             false => self.release(store, job, tasks, HoldKind::Input),
@@ -89,13 +104,20 @@ impl Spool {
     }
 
     /// Leaves an ended task only the holds that its result needs.
-    pub fn settle_task(&mut self, store: &Store, job: u64, task: u64, ended: &EndedRecord) -> store::Result<()> {
+    pub fn settle_task(
+        &mut self,
+        store: &Store,
+        job: u64,
+        task: u64,
+        ended: &EndedRecord,
+    ) -> store::Result<()> {
         let (result, tasks) = (&ended.result, task..=task);
         let block = ended.item.stdin.as_deref().filter(|_| !ended.state().is_done());
         self.release_inputs(store, job, &tasks, block.is_some())?;
         let files = result.outputs.iter().filter_map(|file| file.content.as_ref());
         let contents = files.chain(&result.stdout).chain(&result.stderr).chain(block);
-        let needed: std::collections::HashSet<Hash> = contents.filter_map(pb::Content::blob).collect();
+        let needed: std::collections::HashSet<Hash> =
+            contents.filter_map(pb::Content::blob).collect();
         for kind in [HoldKind::Output, HoldKind::Log] {
             for hold in store.holds(job, &tasks, kind, None)? {
                 if !needed.contains(&hold.hash) {
@@ -126,7 +148,14 @@ impl Spool {
         store.add_hold(job, hold)
     }
 
-    fn convert(&mut self, store: &Store, job: u64, tasks: &RangeInclusive<u64>, from: HoldKind, to: HoldKind) -> store::Result<()> {
+    fn convert(
+        &mut self,
+        store: &Store,
+        job: u64,
+        tasks: &RangeInclusive<u64>,
+        from: HoldKind,
+        to: HoldKind,
+    ) -> store::Result<()> {
         store.holds(job, tasks, from, None)?.iter().try_for_each(|hold| {
             self.add_hold(store, job, &Hold { kind: to, ..*hold })?;
             self.drop_hold(store, job, hold)
@@ -147,7 +176,11 @@ impl Engine {
     pub fn reserve(&mut self, caller: &Caller, request: &pb::ReserveRequest) -> Result<Admission> {
         let owner = AttemptId::from(request.owner.unwrap_or_default());
         let record = self.writable_job(caller, owner)?;
-        let holds = request.blobs.iter().map(|blob| hold_for(owner, blob)).collect::<Result<Vec<_>, _>>()?;
+        let holds = request
+            .blobs
+            .iter()
+            .map(|blob| hold_for(owner, blob))
+            .collect::<Result<Vec<_>, _>>()?;
         self.flush()?;
         let (kind, used, what) = match owner.attempt {
             0 => (HoldKind::Input, self.spool.input_bytes, "inputs"),
@@ -179,7 +212,13 @@ impl Engine {
     }
 
     /// Checks that the caller has reserved this blob.
-    pub fn authorise_upload(&mut self, caller: &Caller, owner: AttemptId, hash: Hash, size: u64) -> Result<()> {
+    pub fn authorise_upload(
+        &mut self,
+        caller: &Caller,
+        owner: AttemptId,
+        hash: Hash,
+        size: u64,
+    ) -> Result<()> {
         let record = self.writable_job(caller, owner)?;
         match self.held_size(record.id, &[owner.task], hash)? {
             Some(reserved) if reserved == size => Ok(()),
@@ -188,20 +227,30 @@ impl Engine {
     }
 
     /// Checks that the blob belongs to the task, and for an agent that the task is its own.
-    pub fn authorise_download(&mut self, caller: &Caller, owner: AttemptId, hash: Hash) -> Result<()> {
+    pub fn authorise_download(
+        &mut self,
+        caller: &Caller,
+        owner: AttemptId,
+        hash: Hash,
+    ) -> Result<()> {
         if owner.attempt > 0 || is_agent(caller) {
             self.require_holder(caller, owner)?;
         }
         let record = self.record(owner.job)?;
         match self.held_size(record.id, &[owner.task, 0], hash)? {
             Some(_) => Ok(()),
-            None => Err(Status::not_found(format!("job {} no longer has that data", record.id)).into()),
+            None => {
+                Err(Status::not_found(format!("job {} no longer has that data", record.id)).into())
+            }
         }
     }
 
     fn held_size(&self, job: u64, tasks: &[u64], hash: Hash) -> store::Result<Option<u64>> {
         let places = tasks.iter().flat_map(|task| HoldKind::ALL.map(|kind| (*task, kind)));
-        places.map(|(task, kind)| self.store.held_size(job, task, kind, hash)).find_map(Result::transpose).transpose()
+        places
+            .map(|(task, kind)| self.store.held_size(job, task, kind, hash))
+            .find_map(Result::transpose)
+            .transpose()
     }
 
     /// The job that a submitter may add inputs to, or an agent outputs.
@@ -231,7 +280,9 @@ impl Engine {
         if owner.attempt == 0 {
             return Ok(self.core.is_starved(owner.job));
         }
-        let Some(oldest) = self.core.oldest_task_if_first(owner.job, owner.task) else { return Ok(false) };
+        let Some(oldest) = self.core.oldest_task_if_first(owner.job, owner.task) else {
+            return Ok(false);
+        };
         // Outputs after the oldest task do not count: a reader that keeps order cannot take them yet.
         Ok(self.store.holds(record.id, &(0..=oldest - 1), HoldKind::Output, Some(1))?.is_empty())
     }
@@ -246,8 +297,13 @@ fn hold_for(owner: AttemptId, blob: &pb::BlobRef) -> Result<Hold, Status> {
         (BlobUse::Input, 0) => HoldKind::Input,
         (BlobUse::Output, 1..) => HoldKind::Output,
         (BlobUse::Log, 1..) => HoldKind::Log,
-        _ => return Err(Status::invalid_argument("submitters store inputs, and agents outputs and logs")),
+        _ => {
+            return Err(Status::invalid_argument(
+                "submitters store inputs, and agents outputs and logs",
+            ));
+        }
     };
-    let hash = Hash::from_slice(&blob.hash).map_err(|_| Status::invalid_argument("a hash has 32 bytes"))?;
+    let hash = Hash::from_slice(&blob.hash)
+        .map_err(|_| Status::invalid_argument("a hash has 32 bytes"))?;
     Ok(Hold { task: owner.task, kind, hash, size: blob.size })
 }

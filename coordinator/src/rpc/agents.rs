@@ -30,9 +30,13 @@ static SESSIONS: AtomicU64 = AtomicU64::new(0);
 impl Agents for Handle {
     type SessionStream = Stream<pb::Orders>;
 
-    async fn session(&self, request: Request<Streaming<pb::AgentMessage>>) -> Reply<Self::SessionStream> {
+    async fn session(
+        &self,
+        request: Request<Streaming<pb::AgentMessage>>,
+    ) -> Reply<Self::SessionStream> {
         let (caller, mut messages) = split(request)?;
-        let first = tokio::time::timeout(HELLO_WAIT, messages.message()).await.unwrap_or(Ok(None))?;
+        let first =
+            tokio::time::timeout(HELLO_WAIT, messages.message()).await.unwrap_or(Ok(None))?;
         let Some(Message::Hello(mut hello)) = first.and_then(|first| first.message) else {
             return Err(Status::invalid_argument("a session must open with a hello"));
         };
@@ -63,7 +67,12 @@ impl Agents for Handle {
     }
 }
 
-async fn read_reports(handle: Handle, session: SessionId, mut messages: Streaming<pb::AgentMessage>, _farewell: Farewell) {
+async fn read_reports(
+    handle: Handle,
+    session: SessionId,
+    mut messages: Streaming<pb::AgentMessage>,
+    _farewell: Farewell,
+) {
     while let Ok(Some(pb::AgentMessage { message })) = messages.message().await {
         let report = match message {
             Some(Message::Report(report)) => report,

@@ -1,6 +1,8 @@
 //! Uploads and downloads. Their bytes never pass through the driver.
 
-use std::{ffi::OsStr, fs::File, io, os::unix::ffi::OsStrExt, path::Path, sync::Arc, time::Duration};
+use std::{
+    ffi::OsStr, fs::File, io, os::unix::ffi::OsStrExt, path::Path, sync::Arc, time::Duration,
+};
 
 use blake3::Hash;
 use bytes::Bytes;
@@ -30,37 +32,60 @@ impl Blobs for Handle {
             let (freed, asked) = (self.spool_freed().notified(), Arc::clone(&call));
             match self.change(move |driver| driver.engine.reserve(&asked.0, &asked.1)).await? {
                 Admission::Admitted => break,
-                Admission::NoRoom(why) if !call.1.wait => return Err(Status::resource_exhausted(why)),
+                Admission::NoRoom(why) if !call.1.wait => {
+                    return Err(Status::resource_exhausted(why));
+                }
                 Admission::NoRoom(_) => drop(tokio::time::timeout(ASK_AGAIN, freed).await),
             }
         }
-        let is_missing = |hash: &Bytes| Hash::from_slice(hash).is_ok_and(|hash| !self.blobs().path(hash).exists());
-        let missing = call.1.blobs.iter().map(|blob| blob.hash.clone()).filter(is_missing).collect();
+        let is_missing = |hash: &Bytes| {
+            Hash::from_slice(hash).is_ok_and(|hash| !self.blobs().path(hash).exists())
+        };
+        let missing =
+            call.1.blobs.iter().map(|blob| blob.hash.clone()).filter(is_missing).collect();
         Ok(Response::new(pb::ReserveResponse { missing }))
     }
 
-    async fn upload(&self, request: Request<Streaming<pb::UploadRequest>>) -> Reply<pb::UploadResponse> {
+    async fn upload(
+        &self,
+        request: Request<Streaming<pb::UploadRequest>>,
+    ) -> Reply<pb::UploadResponse> {
         let (caller, mut messages) = split(request)?;
         let first = messages.message().await?.unwrap_or_default();
-        let header = first.header.ok_or_else(|| Status::invalid_argument("an upload must open with a header"))?;
-        let (owner, hash, size) = (AttemptId::from(header.owner.unwrap_or_default()), parse_hash(&header.hash)?, header.size);
+        let header = first
+            .header
+            .ok_or_else(|| Status::invalid_argument("an upload must open with a header"))?;
+        let (owner, hash, size) = (
+            AttemptId::from(header.owner.unwrap_or_default()),
+            parse_hash(&header.hash)?,
+            header.size,
+        );
         let is_local = caller == Caller::Local;
-        self.change(move |driver| driver.engine.authorise_upload(&caller, owner, hash, size)).await?;
+        self.change(move |driver| driver.engine.authorise_upload(&caller, owner, hash, size))
+            .await?;
 
         let blobs = self.blobs().clone();
         let stored = if header.local_path.is_empty() {
             self.require_disk(size)?;
             let upload = blobs.begin().map_err(|error| self.disk_error(&error))?;
             let file = upload.as_file().try_clone().map_err(|error| self.disk_error(&error))?;
-            let chunks = stream::iter([Ok(first.data)]).chain(messages.map_ok(|message| message.data));
-            transfer::receive(chunks, file, hash, size, true).await.map_err(|error| self.upload_error(error))?;
+            let chunks =
+                stream::iter([Ok(first.data)]).chain(messages.map_ok(|message| message.data));
+            transfer::receive(chunks, file, hash, size, true)
+                .await
+                .map_err(|error| self.upload_error(error))?;
             spawn_blocking(move || blobs.publish(upload, hash)).await
         } else if is_local {
-            spawn_blocking(move || blobs.adopt(Path::new(OsStr::from_bytes(&header.local_path)), hash, size)).await
+            spawn_blocking(move || {
+                blobs.adopt(Path::new(OsStr::from_bytes(&header.local_path)), hash, size)
+            })
+            .await
         } else {
             return Err(only_local());
         };
-        stored.unwrap_or_else(|error| Err(error.into())).map_err(|error| self.disk_error(&error))?;
+        stored
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(|error| self.disk_error(&error))?;
         // Its task may have ended while it arrived.
         self.ask(move |driver| Ok(driver.sweep(hash)?)).await?;
         Ok(Response::new(pb::UploadResponse {}))
@@ -71,13 +96,18 @@ impl Blobs for Handle {
         if request.want_local_path && caller != Caller::Local {
             return Err(only_local());
         }
-        let (owner, hash) = (AttemptId::from(request.owner.unwrap_or_default()), parse_hash(&request.hash)?);
+        let (owner, hash) =
+            (AttemptId::from(request.owner.unwrap_or_default()), parse_hash(&request.hash)?);
         self.ask(move |driver| driver.engine.authorise_download(&caller, owner, hash)).await?;
         let path = self.blobs().path(hash);
         let local_path = Bytes::copy_from_slice(path.as_os_str().as_bytes());
         let unreadable = move |error: io::Error| {
             let message = format!("the coordinator cannot read {}: {error}", path.display());
-            if error.kind() == io::ErrorKind::NotFound { Status::not_found(message) } else { Status::data_loss(message) }
+            if error.kind() == io::ErrorKind::NotFound {
+                Status::not_found(message)
+            } else {
+                Status::data_loss(message)
+            }
         };
         let file = File::open(self.blobs().path(hash)).map_err(&unreadable)?;
         Ok(Response::new(if request.want_local_path {

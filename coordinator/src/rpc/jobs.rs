@@ -58,7 +58,10 @@ impl Jobs for Handle {
         let job = self.change_job(key, move |engine| engine.add_items(&caller, request)).await?;
         if hold_back && job.get_ref().tasks.is_some_and(|tasks| tasks.pending > ITEMS_AHEAD) {
             let pending = |job: pb::Job| job.tasks.unwrap_or_default().pending;
-            self.wait_until(key, move |engine| Ok(pending(engine.describe_progress(key)?) <= ITEMS_AHEAD)).await?;
+            self.wait_until(key, move |engine| {
+                Ok(pending(engine.describe_progress(key)?) <= ITEMS_AHEAD)
+            })
+            .await?;
         }
         Ok(job)
     }
@@ -69,7 +72,8 @@ impl Jobs for Handle {
         let (key, hold_back) = (JobKey(request.job), request.hold_back);
         let job = self.change_job(key, move |engine| engine.provide(&caller, request)).await?;
         if hold_back && job.get_ref().tasks.is_some_and(|tasks| tasks.pending > INPUTS_AHEAD) {
-            self.wait_until(key, move |engine| Ok(engine.core.queued_tasks(key) <= INPUTS_AHEAD)).await?;
+            self.wait_until(key, move |engine| Ok(engine.core.queued_tasks(key) <= INPUTS_AHEAD))
+                .await?;
         }
         Ok(job)
     }
@@ -99,9 +103,17 @@ impl Jobs for Handle {
             Ok((page, position, driver.watch(key)))
         });
         let (page, position, changes) = opened.await?;
-        let mut watcher = Watcher { handle: self.clone(), position, changes, more: false, last: pb::Job::default() };
+        let mut watcher = Watcher {
+            handle: self.clone(),
+            position,
+            changes,
+            more: false,
+            last: pb::Job::default(),
+        };
         let first = watcher.accept(page);
-        let rest = stream::try_unfold(watcher, |mut watcher| async { Ok(watcher.next().await?.map(|next| (next, watcher))) });
+        let rest = stream::try_unfold(watcher, |mut watcher| async {
+            Ok(watcher.next().await?.map(|next| (next, watcher)))
+        });
         Ok(Response::new(stream::iter([Ok(first)]).chain(rest).boxed()))
     }
 
@@ -111,13 +123,17 @@ impl Jobs for Handle {
         let following = self.change(move |driver| {
             driver.engine.describe_progress(key)?;
             driver.engine.core.on_follower_arrived(key, task);
-            let farewell = Farewell::new(handle, move |driver| driver.engine.core.on_follower_left(key, task));
+            let farewell =
+                Farewell::new(handle, move |driver| driver.engine.core.on_follower_left(key, task));
             Ok((driver.tail(key), farewell))
         });
         let pieces = stream::unfold(following.await?, move |(mut pieces, farewell)| async move {
             loop {
                 match pieces.recv().await {
-                    Ok(piece) if task == 0 || piece.attempt.is_some_and(|attempt| attempt.task == task) => {
+                    Ok(piece)
+                        if task == 0
+                            || piece.attempt.is_some_and(|attempt| attempt.task == task) =>
+                    {
                         return Some((Ok(piece), (pieces, farewell)));
                     }
                     Ok(_) | Err(RecvError::Lagged(_)) => {}
@@ -142,12 +158,18 @@ impl Jobs for Handle {
         found.await.map(Response::new)
     }
 
-    async fn list_jobs(&self, request: Request<pb::ListJobsRequest>) -> Reply<pb::ListJobsResponse> {
+    async fn list_jobs(
+        &self,
+        request: Request<pb::ListJobsRequest>,
+    ) -> Reply<pb::ListJobsResponse> {
         let request = request.into_inner();
         self.ask(move |driver| driver.engine.list_jobs(request)).await.map(Response::new)
     }
 
-    async fn list_tasks(&self, request: Request<pb::ListTasksRequest>) -> Reply<pb::ListTasksResponse> {
+    async fn list_tasks(
+        &self,
+        request: Request<pb::ListTasksRequest>,
+    ) -> Reply<pb::ListTasksResponse> {
         let request = request.into_inner();
         self.ask(move |driver| driver.engine.list_tasks(request)).await.map(Response::new)
     }
@@ -159,7 +181,8 @@ impl Jobs for Handle {
 
     async fn set_paused(&self, request: Request<pb::SetPausedRequest>) -> Reply<pb::Job> {
         let (caller, pb::SetPausedRequest { job, paused }) = split(request)?;
-        self.change_job(JobKey(job), move |engine| engine.set_paused(&caller, JobKey(job), paused)).await
+        self.change_job(JobKey(job), move |engine| engine.set_paused(&caller, JobKey(job), paused))
+            .await
     }
 
     async fn retry(&self, request: Request<pb::RetryRequest>) -> Reply<pb::Job> {
@@ -176,8 +199,15 @@ impl Jobs for Handle {
 
 impl Handle {
     /// Makes a change, and replies with the job as it is after the commit.
-    async fn change_job(&self, key: JobKey, change: impl FnOnce(&mut Engine) -> engine::Result<()> + Send + 'static) -> Reply<pb::Job> {
-        let changed = self.change_then(|driver| change(&mut driver.engine), move |driver, ()| driver.engine.describe_job(key));
+    async fn change_job(
+        &self,
+        key: JobKey,
+        change: impl FnOnce(&mut Engine) -> engine::Result<()> + Send + 'static,
+    ) -> Reply<pb::Job> {
+        let changed = self.change_then(
+            |driver| change(&mut driver.engine),
+            move |driver, ()| driver.engine.describe_job(key),
+        );
         changed.await.map(Response::new)
     }
 
@@ -189,13 +219,19 @@ impl Handle {
     ) -> Result<(), Status> {
         loop {
             let holds = holds.clone();
-            let looked = self.ask(move |driver| Ok((!holds(&mut driver.engine)?).then(|| driver.watch(key))));
+            let looked = self
+                .ask(move |driver| Ok((!holds(&mut driver.engine)?).then(|| driver.watch(key))));
             let Some(mut changes) = looked.await? else { return Ok(()) };
             changes.changed().await.ok();
         }
     }
 
-    async fn cancel_and_confirm(&self, caller: Caller, key: JobKey, tasks: Vec<u64>) -> Result<pb::CancelResponse, Status> {
+    async fn cancel_and_confirm(
+        &self,
+        caller: Caller,
+        key: JobKey,
+        tasks: Vec<u64>,
+    ) -> Result<pb::CancelResponse, Status> {
         let deadline = Instant::now() + CANCEL_WAIT;
         let tasks: std::sync::Arc<[u64]> = tasks.into();
         let holders = move |engine: &Engine, tasks: &[u64]| engine.core.holders(key, tasks);
@@ -210,11 +246,17 @@ impl Handle {
         timeout_at(deadline, confirmed).await.unwrap_or(Ok(()))?;
         self.ask(move |driver| {
             let engine = &mut driver.engine;
-            let still_holding: std::collections::HashSet<String> = holders(engine, &tasks).into_iter().collect();
+            let still_holding: std::collections::HashSet<String> =
+                holders(engine, &tasks).into_iter().collect();
             // A node that was lost meanwhile holds nothing any more, but has confirmed nothing either.
-            let is_lost = |name: &str| engine.core.describe_node(name).is_some_and(|node| node.state() == NodeState::Lost);
+            let is_lost = |name: &str| {
+                engine.core.describe_node(name).is_some_and(|node| node.state() == NodeState::Lost)
+            };
             nodes.retain(|name| still_holding.contains(name) || is_lost(name));
-            Ok(pb::CancelResponse { job: Some(engine.describe_job(key)?), unconfirmed_nodes: nodes })
+            Ok(pb::CancelResponse {
+                job: Some(engine.describe_job(key)?),
+                unconfirmed_nodes: nodes,
+            })
         })
         .await
     }
@@ -238,7 +280,8 @@ impl Watcher {
             }
             self.changes.mark_unchanged();
             let mut position = self.position;
-            let read = self.handle.ask(move |driver| Ok((driver.engine.watch(&mut position)?, position)));
+            let read =
+                self.handle.ask(move |driver| Ok((driver.engine.watch(&mut position)?, position)));
             let (page, position) = read.await?;
             self.position = position;
             let before = std::mem::take(&mut self.last);
@@ -252,7 +295,11 @@ impl Watcher {
 
     fn accept(&mut self, page: engine::WatchPage) -> pb::WatchResponse {
         self.more = page.more;
-        self.last = pb::Job { now_unix_micros: 0, spec: None, ..page.response.job.clone().unwrap_or_default() };
+        self.last = pb::Job {
+            now_unix_micros: 0,
+            spec: None,
+            ..page.response.job.clone().unwrap_or_default()
+        };
         page.response
     }
 }

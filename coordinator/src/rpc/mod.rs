@@ -8,7 +8,10 @@ mod nodes;
 use cluster_proto::{
     identity::Caller,
     limits::MESSAGE_BYTES,
-    pb::{agents_server::AgentsServer, blobs_server::BlobsServer, jobs_server::JobsServer, nodes_server::NodesServer},
+    pb::{
+        agents_server::AgentsServer, blobs_server::BlobsServer, jobs_server::JobsServer,
+        nodes_server::NodesServer,
+    },
 };
 use tonic::{Request, Response, Status, service::Routes};
 
@@ -40,13 +43,16 @@ impl Handle {
     fn disk_error(&self, error: &dyn std::fmt::Display) -> Status {
         let host = rustix::system::uname();
         let (host, dir) = (host.nodename().to_string_lossy(), self.blobs().dir().display());
-        Status::resource_exhausted(format!("the coordinator on {host} cannot write to {dir}: {error}"))
+        Status::resource_exhausted(format!(
+            "the coordinator on {host} cannot write to {dir}: {error}"
+        ))
     }
 }
 
 fn split<T>(request: Request<T>) -> Result<(Caller, T), Status> {
     let (_, mut extensions, message) = request.into_parts();
-    let caller = extensions.remove().ok_or_else(|| Status::unauthenticated("the caller is unknown"))?;
+    let caller =
+        extensions.remove().ok_or_else(|| Status::unauthenticated("the caller is unknown"))?;
     Ok((caller, message))
 }
 

@@ -14,7 +14,10 @@ impl Nodes for Handle {
         self.cluster().await.map(Response::new)
     }
 
-    async fn list_nodes(&self, request: Request<pb::ListNodesRequest>) -> Reply<pb::ListNodesResponse> {
+    async fn list_nodes(
+        &self,
+        request: Request<pb::ListNodesRequest>,
+    ) -> Reply<pb::ListNodesResponse> {
         let pb::ListNodesRequest { after_name, limit } = request.into_inner();
         let limit = if limit == 0 { NODES_PER_PAGE } else { limit.min(NODES_PER_PAGE) };
         let page = self.ask(move |driver| {
@@ -30,10 +33,17 @@ impl Nodes for Handle {
         let changed = self.change(move |driver| {
             let core = &mut driver.engine.core;
             core.on_drain(&node, drained);
-            Ok(core.describe_node(&node).ok_or_else(|| Status::not_found(format!("there is no node {node:?}")))?)
+            Ok(core
+                .describe_node(&node)
+                .ok_or_else(|| Status::not_found(format!("there is no node {node:?}")))?)
         });
         let node = changed.await?;
-        tracing::info!("node {} {} by {}", node.name, if drained { "drained" } else { "undrained" }, caller.name());
+        tracing::info!(
+            "node {} {} by {}",
+            node.name,
+            if drained { "drained" } else { "undrained" },
+            caller.name()
+        );
         Ok(Response::new(node))
     }
 }

@@ -37,7 +37,10 @@ impl Store {
             ],
         )?;
         // Apart, so that the index is rewritten only when the flag changes.
-        self.execute("UPDATE jobs SET finished = ?1 WHERE id = ?2 AND finished != ?1", (record.finished, id))?;
+        self.execute(
+            "UPDATE jobs SET finished = ?1 WHERE id = ?2 AND finished != ?1",
+            (record.finished, id),
+        )?;
         Ok(())
     }
 
@@ -62,7 +65,12 @@ impl Store {
     }
 
     /// Newest first.
-    pub fn jobs_before(&self, id: u64, unfinished_only: bool, limit: usize) -> Result<Vec<JobRecord>> {
+    pub fn jobs_before(
+        &self,
+        id: u64,
+        unfinished_only: bool,
+        limit: usize,
+    ) -> Result<Vec<JobRecord>> {
         let sql = if unfinished_only {
             "SELECT record FROM jobs WHERE id < ? AND NOT finished ORDER BY id DESC LIMIT ?"
         } else {
@@ -78,8 +86,10 @@ impl Store {
     }
 
     pub fn definition(&self, job: u64) -> Result<pb::JobDefinition> {
-        self.row("SELECT definition FROM definitions WHERE job = ?", [job as i64], |row| message(row, 0))?
-            .ok_or_else(|| StoreError::Record(format!("job {job} has no definition")))
+        self.row("SELECT definition FROM definitions WHERE job = ?", [job as i64], |row| {
+            message(row, 0)
+        })?
+        .ok_or_else(|| StoreError::Record(format!("job {job} has no definition")))
     }
 
     /// Makes a job vanish at once. Its tasks' rows, which may be millions, are left to
@@ -96,7 +106,9 @@ impl Store {
     }
 
     pub fn has_tombstone(&self, key: JobKey) -> Result<bool> {
-        Ok(self.row("SELECT 1 FROM tombstones WHERE key = ?", [key.0 as i64], |_| Ok(()))?.is_some())
+        Ok(self
+            .row("SELECT 1 FROM tombstones WHERE key = ?", [key.0 as i64], |_| Ok(()))?
+            .is_some())
     }
 
     /// A removed job that still has rows.
@@ -108,9 +120,12 @@ impl Store {
     pub fn delete_task_rows(&self, job: u64) -> Result<()> {
         let (first, last) = task_keys(job, &ALL_TASKS);
         let mut deleted = 0;
-        for (table, rows) in [("chunks", 64), ("inputs", 2_000), ("ended", 2_000), ("endings", 2_000)] {
+        for (table, rows) in
+            [("chunks", 64), ("inputs", 2_000), ("ended", 2_000), ("endings", 2_000)]
+        {
             let some = format!("SELECT key FROM {table} WHERE key BETWEEN ? AND ? LIMIT {rows}");
-            deleted += self.execute(&format!("DELETE FROM {table} WHERE key IN ({some})"), [first, last])?;
+            deleted +=
+                self.execute(&format!("DELETE FROM {table} WHERE key IN ({some})"), [first, last])?;
         }
         if deleted == 0 {
             self.execute("DELETE FROM garbage WHERE job = ?", [job as i64])?;
@@ -119,7 +134,8 @@ impl Store {
     }
 
     pub fn stored_bytes(&self) -> Result<u64> {
-        let sum = self.row("SELECT total(stored_bytes) FROM jobs", [], |row| Ok(row.get::<_, f64>(0)?))?;
+        let sum =
+            self.row("SELECT total(stored_bytes) FROM jobs", [], |row| Ok(row.get::<_, f64>(0)?))?;
         Ok(sum.unwrap_or_default() as u64)
     }
 

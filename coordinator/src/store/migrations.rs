@@ -94,7 +94,8 @@ mod tests {
         let connection = Connection::open_in_memory().unwrap();
         apply(&connection, Path::new("db"), &[CREATE]).unwrap();
         apply(&connection, Path::new("db"), &[CREATE, WIDEN]).unwrap();
-        let sum: i64 = connection.query_row("SELECT sum(a + b) FROM t", [], |row| row.get(0)).unwrap();
+        let sum: i64 =
+            connection.query_row("SELECT sum(a + b) FROM t", [], |row| row.get(0)).unwrap();
         assert_eq!(sum, 8);
     }
 

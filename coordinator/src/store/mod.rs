@@ -101,9 +101,12 @@ impl Store {
             return Err(StoreError::Damaged { path, detail: "it is missing or empty".to_owned() });
         }
         let create = |folder: &Path| {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error: io::Error| {
-                StoreError::Unusable { path: folder.to_owned(), detail: error.to_string() }
-            })
+            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(
+                |error: io::Error| StoreError::Unusable {
+                    path: folder.to_owned(),
+                    detail: error.to_string(),
+                },
+            )
         };
         create(&Self::folder(dir))?;
         let store = Connection::open(&path)
@@ -161,7 +164,8 @@ impl Store {
              BEGIN EXCLUSIVE",
         )?;
         if check {
-            let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+            let verdict: String =
+                connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
             if verdict != "ok" {
                 return Err(StoreError::Record(verdict.replace('\n', " ")));
             }
@@ -175,12 +179,22 @@ impl Store {
         Ok(self.connection.prepare_cached(sql)?.execute(params)?)
     }
 
-    fn rows<T>(&self, sql: &str, params: impl Params, mut read: impl FnMut(&Row) -> Result<T>) -> Result<Vec<T>> {
+    fn rows<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        mut read: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut statement = self.connection.prepare_cached(sql)?;
         statement.query_and_then(params, |row| read(row))?.collect()
     }
 
-    fn row<T>(&self, sql: &str, params: impl Params, read: impl FnOnce(&Row) -> Result<T>) -> Result<Option<T>> {
+    fn row<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row) -> Result<T>,
+    ) -> Result<Option<T>> {
         let mut statement = self.connection.prepare_cached(sql)?;
         statement.query(params)?.next()?.map(read).transpose()
     }

@@ -29,12 +29,15 @@ impl Store {
     }
 
     pub fn save_ended(&self, job: u64, task: u64, record: &EndedRecord) -> Result<()> {
-        let row = (task_key(job, task), i32::from(record.state()), record.round, record.encode_to_vec());
+        let row =
+            (task_key(job, task), i32::from(record.state()), record.round, record.encode_to_vec());
         self.execute("INSERT OR REPLACE INTO ended VALUES (?, ?, ?, ?)", row).map(drop)
     }
 
     pub fn ended(&self, job: u64, task: u64) -> Result<Option<EndedRecord>> {
-        self.row("SELECT record FROM ended WHERE key = ?", [task_key(job, task)], |row| message(row, 0))
+        self.row("SELECT record FROM ended WHERE key = ?", [task_key(job, task)], |row| {
+            message(row, 0)
+        })
     }
 
     pub fn next_ended(&self, job: u64, after: u64) -> Result<Option<u64>> {
@@ -43,7 +46,11 @@ impl Store {
     }
 
     /// The number, state and round of each task in a range that has ever ended, in order.
-    pub fn ended_states(&self, job: u64, tasks: &RangeInclusive<u64>) -> Result<Vec<(u64, TaskState, u32)>> {
+    pub fn ended_states(
+        &self,
+        job: u64,
+        tasks: &RangeInclusive<u64>,
+    ) -> Result<Vec<(u64, TaskState, u32)>> {
         let sql = "SELECT key, state, round FROM ended WHERE key BETWEEN ? AND ? ORDER BY key";
         self.rows(sql, task_keys(job, tasks), |row: &Row| {
             let state = TaskState::try_from(row.get::<_, i32>(1)?).unwrap_or_default();
