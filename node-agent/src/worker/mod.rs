@@ -57,6 +57,7 @@ impl Worker {
     fn new() -> io::Result<Self> {
         let child_signals = sys::watch_children()?;
         sys::leave_terminal();
+        sys::hide_inherited_descriptors();
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         // Started from /proc/self/exe, it would otherwise be listed as `exe`.
         rustix::thread::set_name(c"cluster-worker")?;

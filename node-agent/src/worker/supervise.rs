@@ -224,7 +224,7 @@ impl<'a> Supervisor<'a> {
             && let Some(used) = memory_beyond(limit)
         {
             let detail =
-                format!("it used {} MiB, and --mem allows {}", used.div_ceil(1 << 20), limit >> 20);
+                format!("it used {} MiB, and --mem allows {} MiB", used.div_ceil(1 << 20), limit >> 20);
             self.usage.peak_memory_bytes = self.usage.peak_memory_bytes.max(used);
             self.decide(pb::Outcome::new(Cause::OutOfMemory, detail));
             // Little grace, in which it would go on growing.

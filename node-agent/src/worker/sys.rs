@@ -37,6 +37,12 @@ pub fn watch_children() -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
+/// Keeps from tasks whatever descriptors the agent itself inherited. Linux can since 5.11.
+pub fn hide_inherited_descriptors() {
+    // SAFETY: the call takes no pointer, and closes nothing here: it only sets close-on-exec.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+}
+
 /// Gives up the controlling terminal, if any. A task that prompts on `/dev/tty` then fails,
 /// instead of stopping for ever in the background.
 pub fn leave_terminal() {
