@@ -203,6 +203,12 @@ impl World {
     fn perform(&mut self, index: usize, effect: Effect) {
         self.trace(|| format!("node{index} does {effect:?}"));
         let pause = millis(self.rng.u64(..8));
+        // A run that is ended between two stages has no stage to tell of it.
+        if let Effect::Finish { run, .. } | Effect::Release(run) = effect
+            && let Some(&entry) = self.agent(index).launched.get(&run)
+        {
+            self.ledger.runs[entry].ended.get_or_insert((self.now, Cause::Cancelled));
+        }
         let agent = self.agent(index);
         match effect {
             Effect::Connect => self.later(index, pause, HostStep::Dial),

@@ -285,6 +285,7 @@ impl Core {
         job.nodes.iter().for_each(|node| self.forget_on_node(key, *node));
         if newly_finished {
             job.record.finished_unix_micros = self.now.unix_micros;
+            job.record.paused = false;
             self.release_data(&mut job);
         }
         self.decide_dependants(&job.record);
