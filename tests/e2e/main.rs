@@ -7,4 +7,6 @@ mod harness;
 mod input;
 mod monitor;
 mod operations;
+#[path = "../rig/mod.rs"]
+pub mod rig;
 mod security;
