@@ -1,1 +1,67 @@
-//! render
+//! How commands show things: notices on standard error, and data on standard output.
+
+mod names;
+mod table;
+mod text;
+
+use std::{
+    env,
+    fmt::Display,
+    io::{self, Write},
+    sync::{Mutex, PoisonError, mpsc::SyncSender},
+};
+
+pub use names::*;
+use serde::Serialize;
+pub use table::*;
+pub use text::*;
+
+use crate::error::{Error, Result};
+
+static DIVERTED: Mutex<Option<SyncSender<String>>> = Mutex::new(None);
+
+/// Tells the user something on standard error, unless `quiet`.
+pub fn notice(quiet: bool, text: impl Display) {
+    if quiet {
+        return;
+    }
+    let line = format!("{text}\n");
+    let diverted = DIVERTED.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    // A notice that nobody reads is no reason to stop.
+    match diverted {
+        Some(queue) => drop(queue.try_send(line)),
+        None => drop(io::stderr().write_all(line.as_bytes())),
+    }
+}
+
+/// Sends notices to whoever draws on standard error, or with `None` straight there again.
+pub fn divert_notices(queue: Option<SyncSender<String>>) {
+    *DIVERTED.lock().unwrap_or_else(PoisonError::into_inner) = queue;
+}
+
+/// Writes to standard output as it is, adding no newline.
+pub fn print(data: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(data.as_ref()).and_then(|()| stdout.flush()).map_err(Error::stdout)
+}
+
+/// Prints one value on one line.
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print_json_lines([value])
+}
+
+/// Prints a line for each value, in one write.
+pub fn print_json_lines(values: impl IntoIterator<Item = impl Serialize>) -> Result<()> {
+    let mut lines = Vec::new();
+    for value in values {
+        serde_json::to_writer(&mut lines, &value).map_err(Error::failure)?;
+        lines.push(b'\n');
+    }
+    print(lines)
+}
+
+/// Whether the user accepts colour on a terminal.
+pub fn colour_allowed() -> bool {
+    env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && env::var_os("TERM").is_none_or(|terminal| terminal != "dumb")
+}
