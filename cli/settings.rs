@@ -9,10 +9,11 @@ use std::{
     collections::BTreeMap,
     net::{SocketAddr, ToSocketAddrs},
     ops::RangeInclusive,
+    path::PathBuf,
     time::Duration,
 };
 
-use cluster_proto::limits;
+use cluster_proto::{identity::parse_name, limits, spec::check_name};
 
 use self::sources::Sources;
 pub use self::sources::{Given, config_path};
@@ -33,13 +34,13 @@ pub struct CoordinatorFlags {
     /// Serve Prometheus metrics here, over plain HTTP
     #[arg(long, value_name = "HOST:PORT")]
     metrics: Option<String>,
-    /// Disk space for inputs on their way to nodes, and as much again for outputs
+    /// Disk space for inputs on their way to nodes, and as much again for outputs [default: 16G]
     #[arg(long, value_name = "SIZE")]
     spool_limit: Option<String>,
-    /// Delete finished jobs after this long
+    /// Delete finished jobs after this long [default: 30d]
     #[arg(long, value_name = "DURATION")]
     retention_age: Option<String>,
-    /// Delete the oldest finished jobs when they hold more than this
+    /// Delete the oldest finished jobs when they hold more than this [default: 10G]
     #[arg(long, value_name = "SIZE")]
     retention_size: Option<String>,
     /// How long the certificates that it issues are valid
@@ -58,6 +59,19 @@ pub struct CoordinatorSettings {
     pub retention_size: Option<u64>,
     pub certificate_lifetime: Option<Duration>,
     pub given: Vec<Given>,
+}
+
+impl CoordinatorSettings {
+    pub fn config(&self, dir: PathBuf) -> cluster_coordinator::Config {
+        let default = cluster_coordinator::Config::new(dir);
+        cluster_coordinator::Config {
+            agent_timeout: self.agent_timeout.unwrap_or(default.agent_timeout),
+            spool_limit: self.spool_limit.unwrap_or(default.spool_limit),
+            retention_age: self.retention_age.unwrap_or(default.retention_age),
+            retention_size: self.retention_size.unwrap_or(default.retention_size),
+            ..default
+        }
+    }
 }
 
 impl CoordinatorFlags {
@@ -97,10 +111,10 @@ pub struct AgentFlags {
     /// Something countable that tasks can hold, such as gpus=2; repeatable
     #[arg(long, value_name = "NAME=N")]
     resource: Vec<String>,
-    /// Disk space for cached inputs
+    /// Disk space for cached inputs [default: 10G]
     #[arg(long, value_name = "SIZE")]
     cache_limit: Option<String>,
-    /// Run every task at this niceness or more, from 0 to 19
+    /// Add this to every task's niceness, from 0 to 19
     #[arg(long, value_name = "N")]
     nice: Option<String>,
     /// Leave the cluster and exit after this long without work
@@ -122,12 +136,28 @@ pub struct AgentSettings {
     pub given: Vec<Given>,
 }
 
+impl AgentSettings {
+    pub fn config(&self, name: String, dir: PathBuf) -> cluster_node_agent::Config {
+        let default = cluster_node_agent::Config::new(name, dir);
+        cluster_node_agent::Config {
+            slots: self.slots,
+            memory: self.memory,
+            labels: self.labels.clone(),
+            resources: self.resources.clone(),
+            cache_limit: self.cache_limit.unwrap_or(default.cache_limit),
+            nice: self.nice.unwrap_or(default.nice),
+            idle_timeout: self.idle_timeout,
+            ..default
+        }
+    }
+}
+
 impl AgentFlags {
     pub fn resolve(self, home: &Home) -> Result<AgentSettings> {
         let mut sources = Sources::open(home, "agent")?;
         let parse_slots = |text: &str| parse_number(text, 1..=limits::TASKS_PER_NODE);
         Ok(AgentSettings {
-            name: sources.one("name", self.name, parse_node_name)?,
+            name: sources.one("name", self.name, parse_name)?,
             slots: sources.one("slots", self.slots, parse_slots)?,
             memory: sources.one("memory", self.memory, parse_memory)?,
             labels: sources.many("label", self.label, parse_word)?,
@@ -174,19 +204,7 @@ fn parse_number(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
 }
 
 fn parse_word(text: &str) -> Result<String, String> {
-    let is_odd = |c: char| c.is_whitespace() || c.is_control() || c == ',';
-    if text.is_empty() || text.len() > limits::NAME_BYTES || text.contains(is_odd) {
-        return Err(format!("expected 1 to {} bytes with no space or comma", limits::NAME_BYTES));
-    }
-    Ok(text.to_owned())
-}
-
-/// A node's name is also the name of its folder.
-fn parse_node_name(text: &str) -> Result<String, String> {
-    if text.contains('/') || text.starts_with('.') {
-        return Err("a name cannot hold a slash or start with a dot".to_owned());
-    }
-    parse_word(text)
+    check_name("name", text).map(|()| text.to_owned()).map_err(|error| error.to_string())
 }
 
 fn parse_resource(text: &str) -> Result<(String, u64), String> {
