@@ -1,11 +1,83 @@
-//! `cluster fetch`.
+//! `cluster fetch`: collects the outputs of a job that nobody is waiting for.
+
+use std::path::PathBuf;
+
+use cluster_proto::pb;
 
 use super::Globals;
-use crate::error::{Error, Exit, Result};
+use crate::{
+    client::Client,
+    error::{Error, Exit, Result},
+    files::Delivery,
+    render::{notice, printable},
+};
 
+/// Collect the --out files of a job's finished tasks
+///
+/// Files return to their true paths if this home submitted the job, and otherwise land under the
+/// current directory. Each is collected once: the coordinator then frees it.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A job's id or name, or `last`
+    job: String,
+    /// Put the files under this folder, with the paths that they had in the task's directory
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    to: Option<PathBuf>,
+}
 
-pub async fn run(_args: Args, _globals: &Globals) -> Result<Exit> {
-    Err(Error::usage("not built yet"))
+const EXAMPLES: &str = "\
+Examples:
+  cluster submit --detach --in {} --out {}.gz -c 'gzip -k {}' *.log
+  cluster fetch last                  Collect what is ready, without waiting
+  cluster fetch 7 --to results        Put job 7's files under results/
+
+Exit status: 0 unless a task has failed, or an output could not be written.";
+
+pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
+    let client = Client::connect(globals).await?;
+    let job = client.find_job(&args.job).await?;
+    check_has_files(&job)?;
+    let mut delivery = Delivery::new(&client, &job, args.to)?;
+    let undelivered = delivery.deliver_rest().await?;
+    for pb::Undelivered { task, detail } in &undelivered {
+        Error::failure(format!("task {task}: {}", printable(detail.as_bytes()))).report();
+    }
+
+    let (id, job) = (job.id, client.find_job(&job.id.to_string()).await?);
+    let tasks = job.tasks.unwrap_or_default();
+    let text = match (delivery.delivered(), tasks.succeeded) {
+        (0, 0) => format!("job {id} has no outputs to fetch"),
+        (0, _) => format!("nothing new: the outputs of job {id} were collected before"),
+        (1, _) => format!("fetched the outputs of 1 task of job {id}"),
+        (count, _) => format!("fetched the outputs of {count} tasks of job {id}"),
+    };
+    if undelivered.is_empty() || delivery.delivered() > 0 {
+        notice(client.quiet(), &text);
+    }
+    if !job.finished {
+        let text = format!("job {id} has not finished: `cluster wait {id}` delivers the rest");
+        notice(client.quiet(), &text);
+    }
+    match tasks.failed + tasks.lost + tasks.cancelled {
+        0 if undelivered.is_empty() => Ok(Exit::Success),
+        count if count <= undelivered.len() as u64 => Ok(Exit::Failure),
+        count => Err(Error::failure(format!("{count} of {} tasks did not succeed", tasks.total))
+            .hint(format!("`cluster tasks {id}` lists them"))),
+    }
+}
+
+fn check_has_files(job: &pb::Job) -> Result<()> {
+    let (id, spec) = (job.id, job.spec.as_ref());
+    if spec.is_some_and(|spec| spec.pipe) {
+        return Err(Error::usage(format!(
+            "job {id} used --pipe, so its result is standard output"
+        ))
+        .hint(format!("`cluster wait {id}` prints it, and delivers any files")));
+    }
+    if spec.and_then(|spec| spec.files.as_ref()).is_none_or(|files| files.outputs.is_empty()) {
+        return Err(Error::usage(format!("job {id} has no --out files"))
+            .hint(format!("`cluster logs {id}` prints what its tasks printed")));
+    }
+    Ok(())
 }

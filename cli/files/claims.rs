@@ -1,0 +1,89 @@
+//! Which paths a job reads, and which task wrote each of the others.
+//!
+//! It is a file in the job's record, so that `wait`, `retry` and `fetch` know what `submit` did.
+//! Each entry is 12 bytes of a canonical path's hash and a little-endian task number, 0 for an
+//! input. The first entry for a path stands.
+
+use std::{
+    collections::HashMap,
+    fs::{File, OpenOptions},
+    io::{self, BufReader, ErrorKind, Read, Seek, SeekFrom, Write},
+    path::Path,
+};
+
+use cluster_proto::layout::{AtPath, PathError};
+
+const KEY_BYTES: usize = 12;
+const ENTRY_BYTES: usize = KEY_BYTES + 4;
+const INPUT: u32 = 0;
+
+type Key = [u8; KEY_BYTES];
+
+pub(super) struct Claims {
+    file: File,
+    read_through: u64,
+    owners: HashMap<Key, u32>,
+    unsaved: Vec<u8>,
+}
+
+impl Claims {
+    pub(super) fn open(record: &Path) -> Result<Self, PathError> {
+        let path = record.join("claims");
+        let file = OpenOptions::new().read(true).append(true).create(true).open(&path).at(&path)?;
+        Ok(Self { file, read_through: 0, owners: HashMap::new(), unsaved: Vec::new() })
+    }
+
+    /// Takes in what has been saved since, by this process or another.
+    pub(super) fn refresh(&mut self) -> io::Result<()> {
+        let mut reader = BufReader::new(&self.file);
+        reader.seek(SeekFrom::Start(self.read_through))?;
+        let (mut key, mut task) = ([0; KEY_BYTES], [0; 4]);
+        loop {
+            match reader.read_exact(&mut key).and_then(|()| reader.read_exact(&mut task)) {
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(()),
+                read => read?,
+            }
+            self.owners.entry(key).or_insert(u32::from_le_bytes(task));
+            self.read_through += ENTRY_BYTES as u64;
+        }
+    }
+
+    pub(super) fn note_input(&mut self, canonical: &Path) {
+        self.unsaved.extend(key(canonical).into_iter().chain(INPUT.to_le_bytes()));
+    }
+
+    /// Says why `task` may not write to a path, if it may not.
+    pub(super) fn objection(&self, canonical: &Path, task: u32) -> Option<String> {
+        match *self.owners.get(&key(canonical))? {
+            INPUT => Some("it is an input, and replacing one needs --in-place".to_owned()),
+            owner if owner != task => Some(format!("task {owner} has already written it")),
+            _ => None,
+        }
+    }
+
+    pub(super) fn note_output(&mut self, canonical: &Path, task: u32) {
+        let key = key(canonical);
+        if self.owners.insert(key, task).is_none() {
+            self.unsaved.extend(key.into_iter().chain(task.to_le_bytes()));
+        }
+    }
+
+    pub(super) fn save(&mut self) -> io::Result<()> {
+        if self.unsaved.is_empty() {
+            return Ok(());
+        }
+        // A full disk may have cut the last entry short.
+        let torn = self.file.metadata()?.len() as usize % ENTRY_BYTES;
+        self.file.write_all(&[0; ENTRY_BYTES][..(ENTRY_BYTES - torn) % ENTRY_BYTES])?;
+        self.file.write_all(&self.unsaved)?;
+        self.unsaved.clear();
+        Ok(())
+    }
+}
+
+fn key(path: &Path) -> Key {
+    let mut key = [0; KEY_BYTES];
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(path.as_os_str().as_encoded_bytes()).finalize_xof().fill(&mut key);
+    key
+}

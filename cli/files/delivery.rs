@@ -1,0 +1,320 @@
+//! Brings finished tasks' outputs to disk, and only then tells the coordinator to free them.
+
+use std::{
+    env,
+    fs::{self, File, TryLockError},
+    path::{self, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use cluster_proto::{
+    ids::JobKey,
+    layout::{AtPath, PathError},
+    pb::{self, Cause, TaskState},
+    template::Templates,
+    transfer::{TransferError, blocking},
+};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::{
+    claims::Claims,
+    destination::{Authority, Destinations, Folders},
+    get_cluster,
+    landing::{self, Disks, Parcel, Partial},
+    list_tasks, owner,
+    record::{self, Record},
+};
+use crate::{
+    client::Client,
+    error::{Error, Result},
+    home::create_private_dir,
+    render::notice,
+};
+
+/// A group of tasks is collected together, so this much at most waits for the slowest download.
+const GROUP_BYTES: u64 = 32 << 20;
+const DOWNLOADS_AT_ONCE: usize = 16;
+/// A larger file is written back while it arrives.
+const LARGE_BYTES: u64 = 4 << 20;
+
+pub struct Delivery {
+    client: Client,
+    job: JobKey,
+    pipe: bool,
+    /// Absent if the job has no `--out`.
+    site: Option<Arc<Site>>,
+    delivered: u64,
+}
+
+struct Site {
+    destinations: Mutex<Destinations>,
+    /// Locked during each group, since processes of one home use the same temporary names.
+    lock_file: PathBuf,
+    /// Sets those names apart from any other home's or job's.
+    label: String,
+}
+
+/// A task's number, and what has become of its outputs so far.
+type Progress<T> = (u64, Result<T, String>);
+
+impl Delivery {
+    /// Outputs go under `to` if it is given, to their true paths if this home submitted the job,
+    /// and otherwise under the current directory.
+    pub fn new(client: &Client, job: &pb::Job, to: Option<PathBuf>) -> Result<Self> {
+        let spec = job.spec.as_ref();
+        let has_outputs = |spec: &&pb::JobSpec| {
+            spec.files.as_ref().is_some_and(|files| !files.outputs.is_empty())
+        };
+        let site = spec.filter(has_outputs).filter(|_| !record::is_settled(job));
+        Ok(Self {
+            client: client.clone(),
+            job: JobKey(job.key),
+            pipe: spec.is_some_and(|spec| spec.pipe),
+            site: site.map(|spec| Site::open(client, job, spec, to)).transpose()?.map(Arc::new),
+            delivered: 0,
+        })
+    }
+
+    /// How many tasks' outputs it has put in place.
+    pub fn delivered(&self) -> u64 {
+        self.delivered
+    }
+
+    /// Delivers and collects those of `tasks` that wait for it, and returns the ones that failed.
+    /// Under `--pipe` that also frees their standard output, so print it first.
+    pub async fn deliver(&mut self, tasks: &[pb::Task]) -> Result<Vec<pb::Undelivered>> {
+        let mut undelivered = Vec::new();
+        if self.site.is_none() && !self.pipe {
+            return Ok(undelivered);
+        }
+        let mut waiting = tasks.iter().filter(|task| awaits_collection(task)).peekable();
+        while waiting.peek().is_some() {
+            let (mut group, mut bytes) = (Vec::new(), 0_u64);
+            while let Some(task) = waiting.next_if(|_| bytes < GROUP_BYTES) {
+                bytes = outputs(task).iter().map(pb::File::size).fold(bytes, u64::saturating_add);
+                group.push(task.clone());
+            }
+            undelivered.extend(self.deliver_group(group).await?);
+        }
+        Ok(undelivered)
+    }
+
+    /// Delivers all that the job holds now. It leaves a `--pipe` job alone.
+    pub async fn deliver_rest(&mut self) -> Result<Vec<pb::Undelivered>> {
+        let mut undelivered = Vec::new();
+        let mut request = pb::ListTasksRequest {
+            job: self.job.0,
+            states: vec![TaskState::Succeeded.into(), TaskState::Failed.into()],
+            with_content: true,
+            ..Default::default()
+        };
+        let mut more = self.site.is_some() && !self.pipe;
+        while more {
+            let page = list_tasks(&self.client, request.clone()).await?;
+            undelivered.extend(self.deliver(&page.tasks).await?);
+            (request.after_task, more) = (page.after_task, page.more);
+        }
+        Ok(undelivered)
+    }
+
+    async fn deliver_group(&mut self, tasks: Vec<pb::Task>) -> Result<Vec<pb::Undelivered>> {
+        let verdicts = match self.site.clone() {
+            Some(site) => self.land(site, tasks).await?,
+            None => tasks.iter().map(|task| (task.number, Ok(()))).collect(),
+        };
+        let mut request = pb::CollectRequest { job: self.job.0, ..Default::default() };
+        for (task, verdict) in verdicts {
+            match verdict {
+                Ok(()) => request.tasks.push(task),
+                Err(_) if self.is_collected(task).await? => {}
+                Err(detail) => request.undelivered.push(pb::Undelivered { task, detail }),
+            }
+        }
+        let sent = &request;
+        let collect = |client: Client| async move { client.jobs().collect(sent.clone()).await };
+        if record::is_settled(&self.client.persist(collect).await?) {
+            record::forget_submission(&self.client, self.job);
+        }
+        self.delivered += request.tasks.len() as u64;
+        Ok(request.undelivered)
+    }
+
+    /// Another `wait` or `fetch` may have been quicker, and its `Collect` freed the blobs.
+    async fn is_collected(&self, task: u64) -> Result<bool> {
+        let after_task = task.saturating_sub(1);
+        let request =
+            pb::ListTasksRequest { job: self.job.0, after_task, limit: 1, ..Default::default() };
+        let page = list_tasks(&self.client, request).await?;
+        Ok(page.tasks.first().is_some_and(|now| now.collected && now.state().is_done()))
+    }
+
+    async fn land(&self, site: Arc<Site>, tasks: Vec<pb::Task>) -> Result<Vec<Progress<()>>> {
+        let (planner, quiet) = (site.clone(), self.client.quiet());
+        let (turn, parcels, disks, folders) = blocking(move || {
+            let turn = planner.take_turn(quiet);
+            let mut disks = Disks::new(tasks.iter().map(|task| outputs(task).len()).sum());
+            let mut folders = Folders::default();
+            let parcels = planner.begin(&tasks, &mut disks, &mut folders);
+            (turn, parcels, disks, folders)
+        })
+        .await;
+        let downloads = stream::iter(parcels).map(|(task, parcel)| {
+            let site = &site;
+            async move {
+                let parcel = match parcel {
+                    Ok(parcel) => self.download_all(task, parcel).await?,
+                    Err(detail) => return Ok((task, Err(detail))),
+                };
+                Ok::<_, Error>((task, parcel.map_err(|error| site.describe(error))))
+            }
+        });
+        let parcels: Vec<Progress<Parcel>> =
+            downloads.buffered(DOWNLOADS_AT_ONCE).try_collect().await?;
+        Ok(blocking(move || {
+            let (mut verdicts, mut numbers, mut complete) = (Vec::new(), Vec::new(), Vec::new());
+            for (task, parcel) in parcels {
+                match parcel {
+                    Ok(parcel) => {
+                        numbers.push(task);
+                        complete.push(parcel);
+                    }
+                    Err(detail) => verdicts.push((task, Err(detail))),
+                }
+            }
+            let committed = landing::commit(complete, &disks, &folders.made).into_iter();
+            let committed = committed.map(|verdict| verdict.map_err(|error| site.describe(error)));
+            verdicts.extend(numbers.into_iter().zip(committed));
+            drop(turn);
+            verdicts
+        })
+        .await)
+    }
+
+    /// The outer error is the cluster's; the inner, this task's.
+    async fn download_all(&self, task: u64, parcel: Parcel) -> Result<Result<Parcel, PathError>> {
+        let Parcel { files, folders } = parcel;
+        let downloads = stream::iter(files).map(|partial| self.download(task, partial));
+        let mut downloads = downloads.buffer_unordered(DOWNLOADS_AT_ONCE);
+        let mut files = Vec::new();
+        while let Some(downloaded) = downloads.try_next().await? {
+            match downloaded {
+                Ok(partial) => files.push(partial),
+                Err(error) => return Ok(Err(error)),
+            }
+        }
+        Ok(Ok(Parcel { files, folders }))
+    }
+
+    async fn download(
+        &self,
+        task: u64,
+        mut partial: Partial,
+    ) -> Result<Result<Partial, PathError>> {
+        let file = &partial.target.file;
+        let (size, blob) = (file.size(), file.content.as_ref().and_then(pb::Content::blob));
+        let Some(hash) = blob else { return Ok(Ok(partial)) };
+        loop {
+            let created;
+            (created, partial) = blocking(move || (partial.create(), partial)).await;
+            let written = async {
+                let (file, owner) = (created?, owner(self.job, task));
+                let (into, large) = (file.try_clone()?, size > LARGE_BYTES);
+                self.client.transfers().download(owner, hash, size, into, large).await?;
+                Ok::<_, TransferError>(file)
+            };
+            match written.await {
+                Ok(file) => {
+                    let seal =
+                        move || partial.seal(&file).at(&partial.target.path).map(|()| partial);
+                    return Ok(blocking(seal).await);
+                }
+                Err(error) if error.is_transient() => drop(get_cluster(&self.client).await?),
+                Err(TransferError::Peer(status)) if is_refusal(&status) => {
+                    return Err(status.into());
+                }
+                Err(error) => return Ok(Err(PathError::new(&partial.target.path, error))),
+            }
+        }
+    }
+}
+
+impl Site {
+    fn open(
+        client: &Client,
+        job: &pb::Job,
+        spec: &pb::JobSpec,
+        to: Option<PathBuf>,
+    ) -> Result<Self> {
+        let folder = record::record_folder(client, JobKey(job.key));
+        let authority = match Record::load(&folder)? {
+            Some(record) => Authority::Home(record),
+            None => Authority::Coordinator(Templates::parse(spec).map_err(Error::cluster)?),
+        };
+        let (base, true_paths) = match (to, &authority) {
+            (Some(to), _) => (path::absolute(&to).at(to), false),
+            (None, Authority::Home(record)) => {
+                (fs::canonicalize(&record.directory).at(&record.directory), true)
+            }
+            (None, Authority::Coordinator(_)) => (env::current_dir().at("."), false),
+        };
+        let base = base.map_err(|error| {
+            Error::usage(format!("cannot deliver outputs to {error}"))
+                .hint(format!("choose a folder with `cluster fetch {} --to DIR`", job.id))
+        })?;
+        create_private_dir(&folder)?;
+        let claims = Claims::open(&folder).map_err(record::cannot_record)?;
+        let label = blake3::hash(folder.as_os_str().as_encoded_bytes()).to_hex()[..12].to_owned();
+        let destinations = Mutex::new(Destinations { authority, base, true_paths, claims });
+        Ok(Self { destinations, lock_file: folder.join("lock"), label })
+    }
+
+    /// Without a lock, as on a full or lockless filesystem, one process alone is still safe.
+    fn take_turn(&self, quiet: bool) -> Option<File> {
+        let file = File::create(&self.lock_file).ok()?;
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            notice(quiet, "waiting for another command that is delivering this job's outputs");
+            file.lock().ok()?;
+        }
+        Some(file)
+    }
+
+    fn begin(
+        &self,
+        tasks: &[pb::Task],
+        disks: &mut Disks,
+        folders: &mut Folders,
+    ) -> Vec<Progress<Parcel>> {
+        let mut destinations = self.destinations.lock().unwrap_or_else(PoisonError::into_inner);
+        let refreshed = destinations.claims.refresh();
+        let refreshed = refreshed.map_err(|error| format!("cannot read the job's record: {error}"));
+        let begin = |task: &pb::Task| {
+            let label = format!("{}-{}", self.label, task.number);
+            let parcel = refreshed.clone().and_then(|()| {
+                let targets = destinations.plan(task, folders)?;
+                Parcel::begin(targets, &label, disks).map_err(|error| destinations.describe(error))
+            });
+            (task.number, parcel)
+        };
+        let parcels = tasks.iter().map(begin).collect();
+        // They still hold in this process, and the next group tries again.
+        let _ = destinations.claims.save();
+        parcels
+    }
+
+    fn describe(&self, error: PathError) -> String {
+        self.destinations.lock().unwrap_or_else(PoisonError::into_inner).describe(error)
+    }
+}
+
+fn awaits_collection(task: &pb::Task) -> bool {
+    let cause = task.result.as_ref().map(pb::TaskResult::cause);
+    !task.collected && matches!(cause, Some(Cause::Succeeded | Cause::Undelivered))
+}
+
+fn outputs(task: &pb::Task) -> &[pb::File] {
+    task.result.as_ref().map_or(&[], |result| &result.outputs)
+}
+
+fn is_refusal(status: &tonic::Status) -> bool {
+    matches!(status.code(), tonic::Code::PermissionDenied | tonic::Code::Unauthenticated)
+}

@@ -1,0 +1,254 @@
+//! Decides where each of a task's outputs lands, and refuses any that was not declared.
+//!
+//! The part of a path that the user wrote may lead through symbolic links. The part that the task
+//! chose never does.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs,
+    io::{self, ErrorKind},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use cluster_proto::{
+    layout::{AtPath, PathError, TaskLayout, checked_name},
+    pb,
+    template::Templates,
+};
+
+use super::{claims::Claims, record::Record};
+
+/// Whose account of the job's paths counts.
+pub(super) enum Authority {
+    Home(Record),
+    Coordinator(Templates),
+}
+
+pub(super) struct Destinations {
+    pub(super) authority: Authority,
+    /// The submitter's directory under `true_paths`, and otherwise where everything lands.
+    pub(super) base: PathBuf,
+    pub(super) true_paths: bool,
+    pub(super) claims: Claims,
+}
+
+/// An output and its canonical place.
+pub(super) struct Target {
+    pub(super) file: pb::File,
+    pub(super) path: PathBuf,
+    /// The permissions of the file that it replaces.
+    pub(super) replaced_mode: Option<u32>,
+}
+
+/// The folders that one batch has checked or made.
+#[derive(Default)]
+pub(super) struct Folders {
+    canonical: HashMap<(PathBuf, PathBuf), PathBuf>,
+    pub(super) made: BTreeSet<PathBuf>,
+}
+
+impl Destinations {
+    /// Claims the places of a task's outputs, and makes the folders on the way.
+    pub(super) fn plan(
+        &mut self,
+        task: &pb::Task,
+        folders: &mut Folders,
+    ) -> Result<Vec<Target>, String> {
+        let layout = match (&self.authority, &task.item) {
+            (Authority::Home(record), _) => record.layout(task)?,
+            (Authority::Coordinator(templates), item) => {
+                let values = item.as_ref().map_or(&[][..], |item| &item.values);
+                TaskLayout::new(templates, task.number, values)?
+            }
+        };
+        let number = u32::try_from(task.number).map_err(|error| error.to_string())?;
+        let outputs = task.result.iter().flat_map(|result| &result.outputs);
+        let targets = outputs.map(|file| self.target(&layout, number, file, folders));
+        let targets =
+            targets.collect::<Result<Vec<_>, _>>().map_err(|error| self.describe(error))?;
+        for target in targets.iter().filter(|target| target.file.content.is_some()) {
+            self.claims.note_output(&target.path, number);
+        }
+        Ok(targets)
+    }
+
+    pub(super) fn describe(&self, error: PathError) -> String {
+        format!("cannot deliver {}", error.seen_from(&self.base))
+    }
+
+    fn target(
+        &self,
+        layout: &TaskLayout,
+        task: u32,
+        file: &pb::File,
+        folders: &mut Folders,
+    ) -> Result<Target, PathError> {
+        let name = checked_name(&file.path)?;
+        let owners = layout.outputs.iter().filter_map(|out| Some((out, out.remainder(name)?)));
+        let (output, rest) = owners
+            .min_by_key(|(_, rest)| rest.as_os_str().len())
+            .ok_or_else(|| PathError::new(name, "the job declares no such output"))?;
+        let (declared, rest) = match self.true_paths {
+            true => (self.base.join(&output.place.origin), rest),
+            false => (self.base.clone(), name),
+        };
+        if file.content.is_none() {
+            let path = folders.ensure(&declared, rest)?;
+            return Ok(Target { file: file.clone(), path, replaced_mode: None });
+        }
+        let path = match (rest.parent().zip(rest.file_name()), declared.file_name()) {
+            (Some((parent, name)), _) => folders.ensure(&declared, parent)?.join(name),
+            (None, Some(name)) => {
+                folders.ensure(declared.parent().unwrap_or(&declared), rest)?.join(name)
+            }
+            (None, None) => return Err(PathError::new(declared, "a file cannot replace a folder")),
+        };
+        if let Some(objection) = self.claims.objection(&path, task) {
+            return Err(PathError::new(path, objection));
+        }
+        let replaced_mode = replaceable(&path).at(&path)?;
+        Ok(Target { file: file.clone(), path, replaced_mode })
+    }
+}
+
+/// The permissions of the file at `path`, if there is one. A link is replaced, not written through.
+fn replaceable(path: &Path) -> io::Result<Option<u32>> {
+    match fs::metadata(path) {
+        Ok(metadata) if metadata.is_file() => Ok(Some(metadata.mode() & 0o777)),
+        Ok(metadata) if metadata.is_dir() => {
+            Err(io::Error::other("a file cannot replace a folder"))
+        }
+        Ok(_) => Err(io::Error::other("what is there is not a regular file")),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+impl Folders {
+    /// Makes the folder `declared/chosen`, and returns its canonical path.
+    fn ensure(&mut self, declared: &Path, chosen: &Path) -> Result<PathBuf, PathError> {
+        let key = (declared.to_owned(), chosen.to_owned());
+        if let Some(path) = self.canonical.get(&key) {
+            return Ok(path.clone());
+        }
+        let mut path = self.ensure_declared(declared)?;
+        for name in chosen {
+            path.push(name);
+            self.ensure_plain(&path)?;
+        }
+        self.canonical.insert(key, path.clone());
+        Ok(path)
+    }
+
+    fn ensure_declared(&mut self, path: &Path) -> Result<PathBuf, PathError> {
+        match (fs::canonicalize(path), path.parent().zip(path.file_name())) {
+            (Ok(found), _) if found.is_dir() => Ok(found),
+            (Ok(_), _) => Err(PathError::new(path, "a folder cannot replace a file")),
+            (Err(error), Some((parent, name))) if error.kind() == ErrorKind::NotFound => {
+                let path = self.ensure_declared(parent)?.join(name);
+                self.ensure_plain(&path).map(|()| path)
+            }
+            (Err(error), _) => Err(PathError::new(path, error)),
+        }
+    }
+
+    fn ensure_plain(&mut self, path: &Path) -> Result<(), PathError> {
+        match fs::create_dir(path) {
+            Ok(()) => {
+                self.made.insert(path.to_owned());
+                Ok(())
+            }
+            Err(error) => match fs::symlink_metadata(path) {
+                Ok(found) if found.is_dir() => Ok(()),
+                Ok(found) if found.is_symlink() => {
+                    Err(PathError::new(path, "it is a symbolic link, which outputs do not follow"))
+                }
+                Ok(_) => Err(PathError::new(path, "a folder cannot replace a file")),
+                Err(_) => Err(PathError::new(path, error)),
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::files::record::recorded_for_test;
+
+    fn item(value: &str) -> pb::Item {
+        pb::Item { values: vec![Bytes::copy_from_slice(value.as_bytes())], ..Default::default() }
+    }
+
+    /// A job of items `a` and `b` with one `--out`. The folder is the record and the base alike.
+    fn job(output: &'static str) -> (TempDir, Destinations) {
+        let folder = tempfile::tempdir().unwrap();
+        let spec = pb::JobSpec {
+            stages: vec![pb::Stage { template: "true {}".into(), ..Default::default() }],
+            files: Some(pb::Files { outputs: vec![output.into()], ..Default::default() }),
+            ..Default::default()
+        };
+        let record = recorded_for_test(folder.path(), &spec, &[item("a"), item("b")]);
+        let destinations = Destinations {
+            authority: Authority::Home(record),
+            base: folder.path().canonicalize().unwrap(),
+            true_paths: true,
+            claims: Claims::open(folder.path()).unwrap(),
+        };
+        (folder, destinations)
+    }
+
+    fn plan(
+        to: &mut Destinations,
+        number: u64,
+        value: &str,
+        name: &str,
+    ) -> Result<PathBuf, String> {
+        let path = Bytes::copy_from_slice(name.as_bytes());
+        let file = pb::File { path, content: Some(pb::Content::default()), ..Default::default() };
+        let result = Some(pb::TaskResult { outputs: vec![file], ..Default::default() });
+        let task = pb::Task { number, item: Some(item(value)), result, ..Default::default() };
+        to.plan(&task, &mut Folders::default()).map(|mut targets| targets.remove(0).path)
+    }
+
+    #[test]
+    fn a_name_that_the_job_did_not_declare_is_refused() {
+        let (_folder, mut to) = job("out/{}.txt");
+        assert_eq!(plan(&mut to, 1, "a", "out/a.txt"), Ok(to.base.join("out/a.txt")));
+        for name in ["out/b.txt", "out/a.txt2", "other", "../a.txt", "/a.txt", "out/a.txt/../b"] {
+            assert!(plan(&mut to, 1, "a", name).is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn an_item_that_this_home_did_not_submit_is_refused() {
+        let (_folder, mut to) = job("{}");
+        for number in [0, 1, 3] {
+            assert!(plan(&mut to, number, "c", "c").unwrap_err().contains("not the one"));
+        }
+    }
+
+    #[test]
+    fn only_the_declared_part_of_a_path_may_be_a_link() {
+        let ((_folder, mut to), elsewhere) = (job("out"), tempfile::tempdir().unwrap());
+        let elsewhere = elsewhere.path().canonicalize().unwrap();
+        std::os::unix::fs::symlink(&elsewhere, to.base.join("out")).unwrap();
+        std::os::unix::fs::symlink(&to.base, elsewhere.join("link")).unwrap();
+        assert_eq!(plan(&mut to, 1, "a", "out/x"), Ok(elsewhere.join("x")));
+        assert!(plan(&mut to, 1, "a", "out/link/x").unwrap_err().contains("symbolic link"));
+    }
+
+    #[test]
+    fn a_file_belongs_to_the_first_task_that_wrote_it_even_in_a_later_process() {
+        let (folder, mut to) = job("same");
+        plan(&mut to, 1, "a", "same").unwrap();
+        to.claims.save().unwrap();
+        to.claims = Claims::open(folder.path()).unwrap();
+        to.claims.refresh().unwrap();
+        assert!(plan(&mut to, 2, "b", "same").unwrap_err().contains("task 1"));
+        assert!(plan(&mut to, 1, "a", "same").is_ok());
+    }
+}

@@ -1,0 +1,207 @@
+//! Puts outputs in place, each whole or not at all, and durably. Everything here blocks.
+//!
+//! A batch is written under temporary names, synced, renamed, and synced again.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs::{self, File, OpenOptions, Permissions},
+    io::{self, ErrorKind, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use cluster_proto::layout::{AtPath, PathError};
+
+use super::destination::Target;
+
+/// Up to this many files or folders are synced one by one. More share one sync of their
+/// filesystem, which costs far less each, but also waits for whatever else is being written there.
+pub(super) const SYNCED_SINGLY: usize = 16;
+
+/// A file on its way to its target. Dropping it deletes what has been written.
+pub(super) struct Partial {
+    pub(super) target: Target,
+    path: PathBuf,
+    /// Whether it counts on a sync of its whole filesystem.
+    synced_together: bool,
+    renamed: bool,
+}
+
+/// One task's outputs.
+pub(super) struct Parcel {
+    pub(super) files: Vec<Partial>,
+    pub(super) folders: Vec<Target>,
+}
+
+/// The filesystems that a batch writes to.
+pub(super) struct Disks {
+    many_files: bool,
+    /// Whether each folder's files can be synced together.
+    folders: HashMap<PathBuf, bool>,
+    /// A folder on each such filesystem, by device.
+    devices: HashMap<u64, File>,
+}
+
+impl Disks {
+    pub(super) fn new(files: usize) -> Self {
+        Self { many_files: files > SYNCED_SINGLY, folders: HashMap::new(), devices: HashMap::new() }
+    }
+
+    /// Says whether files in `folder` will be synced together.
+    fn add(&mut self, folder: &Path) -> bool {
+        if let Some(together) = self.folders.get(folder) {
+            return *together;
+        }
+        let opened = self.many_files.then(|| File::open(folder).ok()).flatten();
+        let device =
+            opened.filter(is_local_disk).and_then(|dir| Some((dir.metadata().ok()?.dev(), dir)));
+        let together = device.is_some();
+        self.devices.extend(device);
+        self.folders.insert(folder.to_owned(), together);
+        together
+    }
+
+    fn sync_together(&self) -> bool {
+        self.devices.values().all(|folder| rustix::fs::syncfs(folder).is_ok())
+    }
+}
+
+/// Elsewhere, as on NFS or FUSE, only a file's own sync is sure to write it and report its errors.
+fn is_local_disk(folder: &File) -> bool {
+    let local = [
+        libc::EXT4_SUPER_MAGIC,
+        libc::XFS_SUPER_MAGIC,
+        libc::BTRFS_SUPER_MAGIC,
+        libc::TMPFS_MAGIC,
+        libc::OVERLAYFS_SUPER_MAGIC,
+    ];
+    rustix::fs::fstatfs(folder).is_ok_and(|disk| local.contains(&disk.f_type))
+}
+
+impl Parcel {
+    /// Writes the files that came inline. `label` is the same after a crash, so that the next try
+    /// overwrites what was left.
+    pub(super) fn begin(
+        targets: Vec<Target>,
+        label: &str,
+        disks: &mut Disks,
+    ) -> Result<Self, PathError> {
+        let (files, folders): (Vec<_>, _) =
+            targets.into_iter().partition(|target| target.file.content.is_some());
+        let files = files.into_iter().enumerate().map(|(index, target)| {
+            let path = target.path.with_file_name(format!(".cluster-{label}-{index}.part"));
+            let synced_together = path.parent().is_some_and(|folder| disks.add(folder));
+            let partial = Partial { target, path, synced_together, renamed: false };
+            partial.write_inline().at(&partial.target.path)?;
+            Ok(partial)
+        });
+        Ok(Self { files: files.collect::<Result<_, _>>()?, folders })
+    }
+
+    fn rename(&mut self, synced_together: bool) -> Result<(), PathError> {
+        for partial in self.files.iter().filter(|file| file.synced_together && !synced_together) {
+            sync(&partial.path).at(&partial.target.path)?;
+        }
+        for partial in &mut self.files {
+            fs::rename(&partial.path, &partial.target.path).at(&partial.target.path)?;
+            partial.renamed = true;
+        }
+        Ok(())
+    }
+
+    fn targets(&self) -> impl Iterator<Item = &Target> {
+        self.files.iter().map(|partial| &partial.target).chain(&self.folders)
+    }
+}
+
+impl Partial {
+    pub(super) fn create(&self) -> io::Result<File> {
+        let fresh = if self.target.file.executable { 0o777 } else { 0o666 };
+        let mode = self.kept_mode().unwrap_or(fresh);
+        let create = || OpenOptions::new().write(true).create_new(true).mode(mode).open(&self.path);
+        match create() {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                fs::remove_file(&self.path).and_then(|()| create())
+            }
+            created => created,
+        }
+    }
+
+    /// Call it once `file` holds all the bytes.
+    pub(super) fn seal(&self, file: &File) -> io::Result<()> {
+        if let Some(mode) = self.kept_mode() {
+            file.set_permissions(Permissions::from_mode(mode))?;
+        }
+        file.set_modified(self.target.file.modified())?;
+        if self.synced_together { Ok(()) } else { file.sync_all() }
+    }
+
+    /// A private file stays private when it is replaced.
+    fn kept_mode(&self) -> Option<u32> {
+        let mode = self.target.replaced_mode? & 0o666;
+        Some(if self.target.file.executable { mode | (mode & 0o444) >> 2 } else { mode })
+    }
+
+    fn write_inline(&self) -> io::Result<()> {
+        let content = self.target.file.content.as_ref();
+        let Some(content) = content.filter(|content| content.blob().is_none()) else {
+            return Ok(());
+        };
+        if content.inline.len() as u64 != content.size {
+            return Err(io::Error::other("the coordinator sent it without its bytes"));
+        }
+        let mut file = self.create()?;
+        file.write_all(&content.inline)?;
+        self.seal(&file)
+    }
+}
+
+impl Drop for Partial {
+    fn drop(&mut self) {
+        if !self.renamed {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+/// Gives complete parcels their names, durably, with a verdict for each. `made` are the new folders.
+pub(super) fn commit(
+    mut parcels: Vec<Parcel>,
+    disks: &Disks,
+    made: &BTreeSet<PathBuf>,
+) -> Vec<Result<(), PathError>> {
+    let synced_together = disks.sync_together();
+    let renamed: Vec<_> = parcels.iter_mut().map(|parcel| parcel.rename(synced_together)).collect();
+    let folders = parcels.iter().flat_map(|parcel| &parcel.folders);
+    for folder in folders.filter(|folder| made.contains(&folder.path)) {
+        // Only a nicety: a folder's time changes with the next file that lands in it.
+        let _ = File::open(&folder.path).and_then(|dir| dir.set_modified(folder.file.modified()));
+    }
+
+    let entries = parcels.iter().flat_map(Parcel::targets).map(|target| &target.path).chain(made);
+    let changed: BTreeSet<&Path> = entries.filter_map(|path| path.parent()).collect();
+    let synced_together = changed.len() > SYNCED_SINGLY && disks.sync_together();
+    let unsynced: Vec<PathError> = changed
+        .into_iter()
+        .filter(|folder| !(synced_together && disks.folders.get(*folder) == Some(&true)))
+        .filter_map(|folder| sync_folder(folder).at(folder).err())
+        .collect();
+    let verdicts = parcels.iter().zip(renamed).map(|(parcel, renamed)| {
+        let is_above =
+            |error: &&PathError| parcel.targets().any(|to| to.path.starts_with(&error.path));
+        renamed.and(unsynced.iter().find(is_above).cloned().map_or(Ok(()), Err))
+    });
+    verdicts.collect()
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// A folder that may be written but not read cannot be synced, nor any on some filesystems.
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    sync(folder).or_else(|error| match error.kind() {
+        ErrorKind::PermissionDenied | ErrorKind::InvalidInput => Ok(()),
+        _ => Err(error),
+    })
+}

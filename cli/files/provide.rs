@@ -1,0 +1,369 @@
+//! Feeds a job its inputs, in task order, while earlier tasks already run.
+//!
+//! A thread reads ahead, uploads run ahead of that as far as the spool has room, and whatever is
+//! ready goes out in one `Provide`. Only the first task that is not yet provided may wait for room.
+
+use std::{fs, mem, path::PathBuf, pin::pin, sync::Arc, time::Duration};
+
+use cluster_proto::{
+    ids::JobKey,
+    layout::{AtPath, PathError, Stamp},
+    limits,
+    pb::{self, Cause},
+    transfer::{StoreError, TransferError, Transfers, blocking},
+};
+use futures_util::{FutureExt, StreamExt};
+use prost::Message;
+use tokio::{
+    sync::{Semaphore, mpsc},
+    task::JoinSet,
+};
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::{
+    claims::Claims,
+    fit::{self, Fit},
+    get_cluster, get_job, list_pending, owner,
+    record::{self, Record},
+    scan::{Manifest, Scanner, SharedFiles, bad_shared},
+};
+use crate::{
+    client::Client,
+    error::{Error, Result},
+    render::{notice, printable},
+};
+
+/// Tasks read, and then tasks uploaded, before their turn.
+const AHEAD: usize = 32;
+/// Uploads before their turn take at most this part of the spool, since they cannot run yet.
+const SPOOL_SHARE: u64 = 8;
+const SHORTEST_POLL: Duration = Duration::from_millis(5);
+const LONGEST_POLL: Duration = Duration::from_millis(250);
+
+/// Given a task and the digest of its inputs, says whether an earlier job has done it.
+pub type Skip<'a> = Box<dyn FnMut(&pb::Task, &[u8]) -> bool + 'a>;
+
+#[derive(Default)]
+pub struct ProvideOptions<'a> {
+    /// Everything must be stored now, because the caller will not stay.
+    pub detach: bool,
+    /// Asked only about tasks whose outputs are all there.
+    pub skip: Option<Skip<'a>>,
+}
+
+/// Returns once the job is closed and all its tasks have their inputs, or it has been stopped.
+/// A job that is cut short meanwhile may reopen, so drop this future once that is ruled out.
+pub async fn provide_inputs(
+    client: &Client,
+    job: &pb::Job,
+    options: ProvideOptions<'_>,
+) -> Result<()> {
+    let has_inputs = |files: &pb::Files| !files.inputs.is_empty() || !files.shared.is_empty();
+    let files = job.spec.as_ref().and_then(|spec| spec.files.as_ref());
+    if !files.is_some_and(has_inputs) || job.finished || is_covered(job) {
+        return Ok(());
+    }
+    let folder = record::record_folder(client, JobKey(job.key));
+    let Some(record) = Record::load(&folder)? else {
+        let text = format!("job {} gets its inputs only from the home that submitted it", job.id);
+        notice(client.quiet(), &text);
+        return Ok(());
+    };
+    if options.detach && job.waits_for_job {
+        let text = format!(
+            "inputs are read once the earlier job has delivered: run `cluster wait {}` to send them",
+            job.id
+        );
+        notice(client.quiet(), &text);
+        return Ok(());
+    }
+    let mut provider = Provider {
+        client,
+        job: job.clone(),
+        record: Arc::new(record),
+        folder,
+        detach: options.detach,
+        began_open: job.open,
+        stopped: false,
+        batch: pb::ProvideRequest { job: job.key, round: job.round, ..Default::default() },
+        batch_bytes: 0,
+    };
+    provider.run(options.skip).await
+}
+
+fn is_covered(job: &pb::Job) -> bool {
+    !job.open && job.provided >= total(job)
+}
+
+fn total(job: &pb::Job) -> u64 {
+    job.tasks.map_or(0, |tasks| tasks.total)
+}
+
+struct Provider<'a> {
+    client: &'a Client,
+    /// As last seen.
+    job: pb::Job,
+    record: Arc<Record>,
+    folder: PathBuf,
+    detach: bool,
+    began_open: bool,
+    /// The job was cancelled or halted, and only waits for its running tasks.
+    stopped: bool,
+    /// What is ready and not yet sent.
+    batch: pb::ProvideRequest,
+    batch_bytes: usize,
+}
+
+/// A task on its way to the batch.
+struct Scanned {
+    task: pb::Task,
+    manifest: Manifest,
+    outcome: Option<pb::Outcome>,
+    outputs_present: bool,
+}
+
+impl Provider<'_> {
+    async fn run(&mut self, mut skip: Option<Skip<'_>>) -> Result<()> {
+        self.until(|job| !job.waits_for_job).await?;
+        if self.is_over() {
+            return Ok(());
+        }
+        let cluster = get_cluster(self.client).await?;
+        let window_kib = (cluster.spool_limit_bytes / SPOOL_SHARE / 1024).clamp(1, 1 << 20) as u32;
+        let record = self.record.clone();
+        let shared = blocking(move || SharedFiles::list(&record.directory, &record.files)).await;
+        let shared = shared.map_err(bad_shared)?;
+        let mut fit = None;
+        if self.detach {
+            let empty = Fit::new(&cluster, &shared.entries)?;
+            fit = Some(empty.check(self.client, &self.job, &self.record).await?);
+        }
+        let mut scanner = self.begin(shared).await?;
+        loop {
+            self.until(|job| job.provided < total(job) || !job.open).await?;
+            if self.is_over() || is_covered(&self.job) {
+                return Ok(());
+            }
+            if let Some(so_far) = fit.take() {
+                fit = Some(so_far.check(self.client, &self.job, &self.record).await?);
+            }
+            let page = list_pending(self.client, self.key(), self.job.provided).await?;
+            let through = if page.more { page.after_task } else { total(&self.job) };
+            scanner = self.provide_page(scanner, page.tasks, window_kib, &mut skip).await?;
+            self.batch.through = self.batch.through.max(through);
+            self.flush().await?;
+        }
+    }
+
+    /// Stores the shared files, unless an earlier process did in this round.
+    async fn begin(&mut self, shared: SharedFiles) -> Result<Scanner> {
+        let files = &self.record.files;
+        let guarded = !files.outputs.is_empty() && !files.in_place;
+        let claims = guarded.then(|| Claims::open(&self.folder)).transpose();
+        // A detached job must not depend on files that the user is now free to delete.
+        let by_reference = self.client.is_local() && !self.detach;
+        let directory = self.record.directory.clone();
+        let mut scanner =
+            Scanner::new(directory, by_reference, claims.map_err(record::cannot_record)?);
+        scanner.reserve_names(&shared);
+        let digest_file = self.folder.join("shared");
+        if self.job.provided > 0 {
+            // Without it the digests match no later job's, whose tasks then merely run again.
+            scanner.shared_digest = fs::read(digest_file).unwrap_or_default().into();
+            return Ok(scanner);
+        }
+        let (manifest, scanner) = blocking(move || (scanner.read_shared(&shared), scanner)).await;
+        let manifest = manifest.map_err(bad_shared)?;
+        fs::write(&digest_file, &manifest.digest)
+            .at(&digest_file)
+            .map_err(record::cannot_record)?;
+        if let Err(problem) = self.store(0, &manifest).await? {
+            return Err(Error::failure(format!("shared {}", printable(problem.as_bytes()))));
+        }
+        self.batch.shared = manifest.files;
+        Ok(scanner)
+    }
+
+    async fn provide_page(
+        &mut self,
+        mut scanner: Scanner,
+        tasks: Vec<pb::Task>,
+        window_kib: u32,
+        skip: &mut Option<Skip<'_>>,
+    ) -> Result<Scanner> {
+        let (sender, receiver) = mpsc::channel(AHEAD);
+        let (record, resuming) = (self.record.clone(), skip.is_some());
+        let reading = blocking(move || {
+            let mut scans =
+                tasks.into_iter().map(|task| scan(&mut scanner, &record, task, resuming));
+            let _ = scans.try_for_each(|scanned| sender.blocking_send(scanned).map_err(drop));
+            scanner
+        });
+        let (window, transfers) = (&Semaphore::new(window_kib as usize), self.client.transfers());
+        let key = self.key();
+        let uploads = ReceiverStream::new(receiver)
+            .map(|scanned| scanned.unless_skipped(skip))
+            .then(|scanned| async move {
+                let kib = (scanned.manifest.new_bytes / 1024).min(window_kib.into());
+                let kib = if scanned.manifest.blobs.is_empty() { 0 } else { kib as u32 };
+                (scanned, window.acquire_many(kib).await)
+            })
+            .map(|(scanned, room)| upload_early(transfers, key, scanned).map(|done| (done, room)))
+            .buffered(AHEAD);
+        {
+            let mut uploads = pin!(uploads);
+            while !self.is_over() {
+                let next = match uploads.next().now_or_never() {
+                    Some(next) => next,
+                    None => self.flush().await.map(|()| uploads.next())?.await,
+                };
+                let Some(((scanned, stored), _room)) = next else { break };
+                self.add(scanned, stored).await?;
+            }
+        }
+        Ok(reading.await)
+    }
+
+    async fn add(&mut self, scanned: Scanned, stored: bool) -> Result<()> {
+        let Scanned { task, mut manifest, mut outcome, .. } = scanned;
+        if !stored {
+            self.batch.through = task.number - 1;
+            self.flush().await?;
+            if let Err(problem) = self.store(task.number, &manifest).await? {
+                outcome = Some(pb::Outcome::new(Cause::BadInput, format!("input {problem}")));
+                manifest = Manifest::default();
+            }
+        }
+        let Manifest { files, digest, .. } = manifest;
+        let inputs = pb::Inputs { task: task.number, files, digest, outcome };
+        self.batch_bytes += inputs.encoded_len();
+        self.batch.tasks.push(inputs);
+        self.batch.through = task.number;
+        if self.batch_bytes >= limits::BATCH_BYTES { self.flush().await } else { Ok(()) }
+    }
+
+    /// The inner error fails only this task, and names the path.
+    async fn store(&mut self, task: u64, manifest: &Manifest) -> Result<Result<(), String>> {
+        if manifest.blobs.is_empty() {
+            return Ok(Ok(()));
+        }
+        let owner = owner(self.key(), task);
+        let (index, error) =
+            match super::store(self.client, owner, &manifest.blobs, !self.detach).await? {
+                Ok(()) => return Ok(Ok(())),
+                Err(StoreError::SpoolFull(reason)) => return Err(fit::refusal(reason)),
+                Err(StoreError::Reserve(error) | StoreError::Upload { error, .. })
+                    if has_ended(&error) =>
+                {
+                    self.stopped = true;
+                    return Ok(Ok(()));
+                }
+                Err(StoreError::Reserve(error)) => (0, error),
+                Err(StoreError::Upload { index, error }) => (index, error),
+            };
+        let (path, stamp) = &manifest.sources[index];
+        let problem = match fs::metadata(path) {
+            Ok(now) if Stamp::from(&now) != *stamp => "it changed while it was being read".into(),
+            _ => format!("cannot upload it: {error}"),
+        };
+        Ok(Err(PathError::new(path, problem).seen_from(&self.record.directory).to_string()))
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        let tasks = mem::take(&mut self.batch.tasks);
+        self.batch_bytes = 0;
+        if self.batch.through <= self.job.provided || self.is_over() {
+            return Ok(());
+        }
+        let shared = mem::take(&mut self.batch.shared);
+        let request = &pb::ProvideRequest { tasks, shared, hold_back: !self.detach, ..self.batch };
+        let call = |client: Client| async move { client.jobs().provide(request.clone()).await };
+        match self.client.persist(call).await {
+            Ok(job) => {
+                self.stopped = job.provided < request.through;
+                self.see(job);
+            }
+            Err(error) => {
+                self.see(get_job(self.client, self.key()).await?);
+                return if self.is_over() { Ok(()) } else { Err(error) };
+            }
+        }
+        Ok(())
+    }
+
+    async fn until(&mut self, ready: impl Fn(&pb::Job) -> bool) -> Result<()> {
+        let mut pause = SHORTEST_POLL;
+        while !ready(&self.job) && !self.is_over() {
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_POLL.min(pause * 2);
+            self.see(get_job(self.client, self.key()).await?);
+        }
+        Ok(())
+    }
+
+    fn see(&mut self, mut job: pb::Job) {
+        // A submitter that slept finds its job cut short, and is about to reopen it.
+        if job.cut_short && self.began_open {
+            (job.open, job.finished) = (true, false);
+        }
+        self.job = job;
+    }
+
+    /// Whoever retried the job provides its new round.
+    fn is_over(&self) -> bool {
+        self.stopped || self.job.finished || self.job.round != self.batch.round
+    }
+
+    fn key(&self) -> JobKey {
+        JobKey(self.batch.job)
+    }
+}
+
+fn has_ended(error: &TransferError) -> bool {
+    matches!(error, TransferError::Peer(status) if status.code() == tonic::Code::Aborted)
+}
+
+fn scan(scanner: &mut Scanner, record: &Record, task: pb::Task, resuming: bool) -> Scanned {
+    let read = record.layout(&task).and_then(|layout| {
+        let manifest = scanner.read_task(&layout).map_err(|error| format!("input {error}"))?;
+        Ok((manifest, resuming && super::all_present(&record.directory, &layout)))
+    });
+    match read {
+        Ok((manifest, outputs_present)) => {
+            Scanned { task, manifest, outcome: None, outputs_present }
+        }
+        Err(detail) => {
+            let outcome = Some(pb::Outcome::new(Cause::BadInput, detail));
+            Scanned { task, manifest: Manifest::default(), outcome, outputs_present: false }
+        }
+    }
+}
+
+impl Scanned {
+    fn unless_skipped(mut self, skip: &mut Option<Skip<'_>>) -> Self {
+        if self.outputs_present
+            && skip.as_mut().is_some_and(|skip| skip(&self.task, &self.manifest.digest))
+        {
+            self.manifest = Manifest { digest: self.manifest.digest, ..Manifest::default() };
+            self.outcome = Some(pb::Outcome::new(Cause::Skipped, ""));
+        }
+        self
+    }
+}
+
+/// Tries to store a task's blobs without waiting for room, and says whether that worked.
+///
+/// It is spawned, since it must go on while the provider itself waits on the coordinator.
+fn upload_early(
+    transfers: &Transfers,
+    job: JobKey,
+    scanned: Scanned,
+) -> impl Future<Output = (Scanned, bool)> + use<> {
+    let mut upload = JoinSet::new();
+    if !scanned.manifest.blobs.is_empty() {
+        let (transfers, blobs) = (transfers.clone(), scanned.manifest.blobs.clone());
+        let owner = owner(job, scanned.task.number);
+        upload.spawn(async move { transfers.store(owner, &blobs, false).await.is_ok() });
+    }
+    async move { (scanned, upload.join_next().await.is_none_or(|stored| stored.unwrap_or(false))) }
+}

@@ -1,0 +1,274 @@
+//! Lists, reads and hashes tasks' inputs. Everything here blocks.
+
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use blake3::Hash;
+use bytes::Bytes;
+use cluster_proto::{
+    layout::{AtPath, Entry, PathError, Placed, Stamp, TaskLayout, as_path, path_bytes, walk},
+    limits, pb,
+    template::Templates,
+    transfer::{Blob, Source, hash_file, read_small},
+};
+use prost::Message;
+
+use super::claims::Claims;
+use crate::{
+    error::{Error, Result},
+    render::printable,
+};
+
+/// Hashes remembered, beyond which all are forgotten: a path that many tasks use soon returns.
+const REMEMBERED: usize = 100_000;
+
+/// Files as they go to the coordinator.
+#[derive(Default)]
+pub(super) struct Manifest {
+    pub(super) files: Vec<pb::File>,
+    pub(super) digest: Bytes,
+    pub(super) blobs: Vec<Blob>,
+    /// Where each blob is read from, and how that file was when it was hashed.
+    pub(super) sources: Vec<(PathBuf, Stamp)>,
+    /// Of the blobs that no earlier task had.
+    pub(super) new_bytes: u64,
+}
+
+pub(super) struct SharedFiles {
+    pub(super) entries: Vec<Entry>,
+}
+
+impl SharedFiles {
+    pub(super) fn list(directory: &Path, files: &pb::Files) -> Result<Self, PathError> {
+        let places = files.shared.iter().map(|path| Placed::fixed(as_path(path)));
+        let places = places.collect::<Result<Vec<_>, _>>()?;
+        let entries = list(directory, &places, &HashMap::new());
+        Ok(Self { entries: entries.map_err(|error| error.seen_from(directory))? })
+    }
+}
+
+pub(super) struct Scanner {
+    directory: PathBuf,
+    /// Whether the agent can read inputs where they are.
+    by_reference: bool,
+    /// Only where an output must not replace an input.
+    claims: Option<Claims>,
+    /// Stamps by name in scratch, `None` for a folder.
+    shared: HashMap<PathBuf, Option<Stamp>>,
+    pub(super) shared_digest: Bytes,
+    hashes: HashMap<PathBuf, (Stamp, Hash)>,
+}
+
+impl Scanner {
+    pub(super) fn new(directory: PathBuf, by_reference: bool, claims: Option<Claims>) -> Self {
+        let (shared, hashes) = (HashMap::new(), HashMap::new());
+        Self { directory, by_reference, claims, shared, shared_digest: Bytes::new(), hashes }
+    }
+
+    /// Notes where the shared files go, without reading them.
+    pub(super) fn reserve_names(&mut self, shared: &SharedFiles) {
+        self.shared =
+            shared.entries.iter().map(|entry| (entry.name.clone(), identity(entry))).collect();
+    }
+
+    /// Shared files are never inline, since every node is told of them on every connection.
+    pub(super) fn read_shared(&mut self, shared: &SharedFiles) -> Result<Manifest, PathError> {
+        let manifest = self.read(&shared.entries, 0);
+        let manifest = manifest.map_err(|error| error.seen_from(&self.directory))?;
+        self.shared_digest = manifest.digest.clone();
+        Ok(manifest)
+    }
+
+    pub(super) fn read_task(&mut self, layout: &TaskLayout) -> Result<Manifest, PathError> {
+        let manifest = list(&self.directory, &layout.inputs, &self.shared).and_then(|entries| {
+            self.check_not_replaced(layout, &entries)?;
+            self.read(&entries, limits::INLINE_FILES_BYTES as u64)
+        });
+        manifest.map_err(|error| error.seen_from(&self.directory))
+    }
+
+    /// Delivery would refuse it too, but only after the work was done.
+    fn check_not_replaced(&self, layout: &TaskLayout, entries: &[Entry]) -> Result<(), PathError> {
+        let outputs = layout.outputs.iter().filter(|output| output.glob.is_none());
+        for path in outputs.map(|output| self.directory.join(&output.place.origin)) {
+            let is_input = |entry: &Entry| entry.metadata.is_file() && entry.path == path;
+            if self.claims.is_some() && entries.iter().any(is_input) {
+                let problem = "it is also an output, and replacing an input needs --in-place";
+                return Err(PathError::new(path, problem));
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, entries: &[Entry], mut inline_left: u64) -> Result<Manifest, PathError> {
+        let mut manifest = Manifest::default();
+        let mut digest = blake3::Hasher::new();
+        digest.update(&self.shared_digest);
+        let mut encoded_bytes = 0;
+        for entry in entries {
+            let (file, hash) = match entry.metadata.is_file() {
+                true => self.read_file(entry, &mut inline_left, &mut manifest)?,
+                false => (entry.describe(None), Hash::from_bytes([0; blake3::OUT_LEN])),
+            };
+            digest.update(&file.path).update(&[0, file.executable.into()]).update(hash.as_bytes());
+            encoded_bytes += file.encoded_len() + prost::length_delimiter_len(usize::MAX);
+            if encoded_bytes > limits::MANIFEST_BYTES {
+                let problem = "too many files for one task; pack them into an archive";
+                return Err(PathError::new(&entries[0].path, problem));
+            }
+            manifest.files.push(file);
+        }
+        if let Some(claims) = &mut self.claims {
+            claims.save().at("the job's record")?;
+        }
+        manifest.digest = Bytes::copy_from_slice(digest.finalize().as_bytes());
+        Ok(manifest)
+    }
+
+    fn read_file(
+        &mut self,
+        entry: &Entry,
+        inline_left: &mut u64,
+        manifest: &mut Manifest,
+    ) -> Result<(pb::File, Hash), PathError> {
+        let (stamp, size) = (entry.stamp(), entry.metadata.len());
+        let known = self.hashes.get(&entry.path).filter(|(then, _)| *then == stamp);
+        let hash = match known {
+            // Used again, so it goes as a blob, which crosses once to each node.
+            Some((_, hash)) if size > 0 => *hash,
+            _ if size <= (*inline_left).min(limits::INLINE_BYTES as u64) => {
+                let data = entry.read(|file| read_small(file, size))?;
+                let hash = blake3::hash(&data);
+                self.remember(entry, hash)?;
+                *inline_left -= size;
+                return Ok((entry.describe(Some(pb::Content::from_inline(data))), hash));
+            }
+            _ => {
+                let hash = entry.read(|file| hash_file(file, size))?;
+                self.remember(entry, hash)?;
+                manifest.new_bytes += size;
+                hash
+            }
+        };
+        let mut file = entry.describe(Some(pb::Content::from_blob(hash, size)));
+        if self.by_reference {
+            file.local_source = path_bytes(&entry.path);
+        } else {
+            let source = Source::File(entry.path.clone());
+            manifest.blobs.push(Blob { hash, size, usage: pb::BlobUse::Input, source });
+            manifest.sources.push((entry.path.clone(), stamp));
+        }
+        Ok((file, hash))
+    }
+
+    fn remember(&mut self, entry: &Entry, hash: Hash) -> Result<(), PathError> {
+        if self.hashes.len() >= REMEMBERED {
+            self.hashes.clear();
+        }
+        let is_new = self.hashes.insert(entry.path.clone(), (entry.stamp(), hash)).is_none();
+        if let Some(claims) = self.claims.as_mut().filter(|_| is_new) {
+            claims.note_input(&fs::canonicalize(&entry.path).at(&entry.path)?);
+        }
+        Ok(())
+    }
+}
+
+/// Gives the digests that `Provide` would carry, for a dry run of `--resume`.
+pub struct Digests {
+    scanner: Scanner,
+}
+
+impl Digests {
+    /// Reads the shared files, seen from the current directory.
+    pub fn new(spec: &pb::JobSpec) -> Result<Self> {
+        let mut scanner = Scanner::new(PathBuf::from("."), true, None);
+        let files = spec.files.clone().unwrap_or_default();
+        let shared = SharedFiles::list(&scanner.directory, &files).map_err(bad_shared)?;
+        scanner.reserve_names(&shared);
+        scanner.read_shared(&shared).map_err(bad_shared)?;
+        Ok(Self { scanner })
+    }
+
+    /// `None` if an input cannot be read.
+    pub fn of(&mut self, templates: &Templates, task: u64, values: &[Bytes]) -> Option<Bytes> {
+        let layout = TaskLayout::new(templates, task, values).ok()?;
+        self.scanner.read_task(&layout).ok().map(|manifest| manifest.digest)
+    }
+}
+
+pub(super) fn bad_shared(error: PathError) -> Error {
+    Error::usage(format!("cannot read --shared {}", printable(error.to_string().as_bytes())))
+}
+
+/// Everything under `places`, each name once, and none that is `taken` by the same file.
+pub(super) fn list(
+    directory: &Path,
+    places: &[Placed],
+    taken: &HashMap<PathBuf, Option<Stamp>>,
+) -> Result<Vec<Entry>, PathError> {
+    let mut entries = Vec::new();
+    let mut names = HashMap::new();
+    for place in places {
+        for entry in walk(&directory.join(&place.origin), &place.scratch, None)? {
+            match taken.get(&entry.name).or(names.get(&entry.name)) {
+                None => {
+                    names.insert(entry.name.clone(), identity(&entry));
+                    entries.push(entry);
+                }
+                Some(other) if *other == identity(&entry) => {}
+                Some(_) => {
+                    let name = entry.name.display();
+                    let problem = format!("another input is also called {name} on the node");
+                    return Err(PathError::new(entry.path, problem));
+                }
+            }
+        }
+    }
+    Ok(entries)
+}
+
+/// Folders of one name merge, so they are all alike.
+fn identity(entry: &Entry) -> Option<Stamp> {
+    entry.metadata.is_file().then(|| entry.stamp())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reading(paths: &[&Path]) -> TaskLayout {
+        let inputs = paths.iter().map(|path| Placed::fixed(path).unwrap()).collect();
+        TaskLayout { inputs, ..TaskLayout::default() }
+    }
+
+    #[test]
+    fn a_small_file_goes_inline_once_and_then_as_a_blob_with_the_same_digest() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("a"), "bytes").unwrap();
+        let mut scanner = Scanner::new(folder.path().to_owned(), false, None);
+        let layout = reading(&[Path::new("a")]);
+        let (first, second) =
+            (scanner.read_task(&layout).unwrap(), scanner.read_task(&layout).unwrap());
+        assert_eq!((first.blobs.len(), second.blobs.len()), (0, 1));
+        assert_eq!(first.digest, second.digest);
+
+        fs::write(folder.path().join("a"), "other bytes").unwrap();
+        assert_ne!(scanner.read_task(&layout).unwrap().digest, first.digest);
+    }
+
+    #[test]
+    fn two_files_cannot_share_a_name_but_one_may_be_named_twice() {
+        let (here, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let other = elsewhere.path().join("a");
+        fs::write(here.path().join("a"), "1").unwrap();
+        fs::write(&other, "2").unwrap();
+        let mut scanner = Scanner::new(here.path().to_owned(), false, None);
+        let twice = scanner.read_task(&reading(&[Path::new("a"), Path::new("./a")])).unwrap();
+        assert_eq!(twice.files.len(), 1);
+        let clash = scanner.read_task(&reading(&[Path::new("a"), &other])).err().unwrap();
+        assert_eq!(clash.path, other);
+    }
+}
