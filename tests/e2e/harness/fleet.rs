@@ -1,0 +1,121 @@
+//! A real coordinator and agents, which talk over mutual TLS on loopback.
+
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, SocketAddr, TcpStream},
+    ops::Deref,
+    process::Output,
+};
+
+use tokio::net::TcpSocket;
+
+use super::{Process, Sandbox, Signal, eventually};
+
+/// A loopback port that is this test's for as long as this lives.
+///
+/// Its socket is bound but never listens. The kernel then gives the port to nobody who asks for
+/// any port, while a server that names it and sets `SO_REUSEADDR`, as ours do, may listen on it.
+pub struct Port(TcpSocket);
+
+impl Port {
+    pub fn reserve() -> Self {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        socket.set_reuseaddr(true).unwrap();
+        Self(socket)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.0.local_addr().unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_listener(&self) {
+        eventually("the port is served", || TcpStream::connect(self.address()).is_ok());
+    }
+}
+
+/// Its sandbox is the home of the cluster's admin, and of its agents.
+pub struct Fleet {
+    agents: BTreeMap<String, Process>,
+    coordinator: Option<Process>,
+    options: String,
+    port: Port,
+    sandbox: Sandbox,
+}
+
+impl Fleet {
+    /// A coordinator that is given these options, and no agent yet.
+    pub fn with_options(options: &str) -> Self {
+        let (sandbox, port, options) = (Sandbox::new(), Port::reserve(), options.to_owned());
+        sandbox.prints(&format!("init --address {}", port.address()));
+        let mut fleet = Self { agents: BTreeMap::new(), coordinator: None, options, port, sandbox };
+        fleet.start_coordinator();
+        fleet
+    }
+
+    /// An agent for each number of slots, named `node1`, `node2` and so on.
+    pub fn with_agents(slots: &[u32]) -> Self {
+        let mut fleet = Self::with_options("");
+        for (slots, number) in slots.iter().zip(1..) {
+            fleet.spawn_agent(&format!("node{number}"), &format!("--slots {slots}"));
+        }
+        fleet.await_agents();
+        fleet
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+
+    pub fn coordinator(&self) -> &Process {
+        self.coordinator.as_ref().expect("the coordinator is stopped")
+    }
+
+    pub fn start_coordinator(&mut self) {
+        self.coordinator = Some(self.begin(&format!("coordinator {}", self.options)));
+        self.port.await_listener();
+    }
+
+    pub fn stop_coordinator(&mut self, signal: Signal) -> Output {
+        self.coordinator().signal(signal);
+        self.coordinator.take().unwrap().finish()
+    }
+
+    pub fn restart_coordinator(&mut self, signal: Signal) {
+        self.stop_coordinator(signal);
+        self.start_coordinator();
+    }
+
+    pub fn agent(&self, name: &str) -> &Process {
+        &self.agents[name]
+    }
+
+    /// Returns once the agent is connected.
+    pub fn add_agent(&mut self, name: &str, options: &str) {
+        self.spawn_agent(name, options);
+        self.await_node(name);
+    }
+
+    pub fn stop_agent(&mut self, name: &str, signal: Signal) -> Output {
+        self.agent(name).signal(signal);
+        self.agents.remove(name).unwrap().finish()
+    }
+
+    pub fn await_agents(&self) {
+        self.agents.keys().for_each(|name| self.await_node(name));
+    }
+
+    fn spawn_agent(&mut self, name: &str, options: &str) {
+        let agent = self.begin(&format!("agent --name {name} {options}"));
+        self.agents.insert(name.to_owned(), agent);
+    }
+}
+
+impl Deref for Fleet {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
