@@ -1,1 +1,3 @@
-//! systemd
+//! Running the agent and the coordinator under systemd.
+
+pub mod daemon;

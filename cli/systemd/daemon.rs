@@ -1,0 +1,79 @@
+//! What a long-running process owes its supervisor: readiness, signs of life, and a clean stop.
+
+use std::{env, time::Duration};
+
+use anyhow::Context;
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    commands::Globals,
+    error::{Error, Exit, Result},
+};
+
+pub fn refuse_local(globals: &Globals) -> Result<()> {
+    if globals.local {
+        return Err(Error::usage("this command is for a fleet, and cannot take --local")
+            .hint("the local cluster starts by itself when it is needed"));
+    }
+    Ok(())
+}
+
+/// A token that SIGTERM or Ctrl-C cancels. A second signal ends the process at once.
+pub fn stop_on_signal() -> Result<CancellationToken> {
+    let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
+    let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
+    let stop = CancellationToken::new();
+    let token = stop.clone();
+    tokio::spawn(async move {
+        loop {
+            let number = tokio::select! {
+                _ = terminate.recv() => libc::SIGTERM,
+                _ = interrupt.recv() => libc::SIGINT,
+            };
+            if stop.is_cancelled() {
+                std::process::exit(128 + number);
+            }
+            tracing::info!("stopping");
+            notify(&[NotifyState::Stopping]);
+            stop.cancel();
+        }
+    });
+    Ok(token)
+}
+
+/// Says that the service is ready, then feeds the watchdog each time that `check` passes.
+pub async fn supervise<T>(check: impl AsyncFn() -> bool) -> T {
+    notify(&[NotifyState::Ready]);
+    let mut limit_micros = 0;
+    if !sd_notify::watchdog_enabled(false, &mut limit_micros) {
+        return std::future::pending().await;
+    }
+    loop {
+        if check().await {
+            notify(&[NotifyState::Watchdog]);
+        }
+        tokio::time::sleep(Duration::from_micros(limit_micros / 4)).await;
+    }
+}
+
+/// Gives a fatal error the journal's error priority, which plain standard error lacks.
+pub fn finish(result: Result<Exit>) -> Result<Exit> {
+    match result {
+        Err(Error { exit, message, hint }) if env::var_os("JOURNAL_STREAM").is_some() => {
+            tracing::error!("error: {message}");
+            if let Some(hint) = hint {
+                tracing::error!("hint: {hint}");
+            }
+            Ok(exit)
+        }
+        result => result,
+    }
+}
+
+fn notify(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(false, states) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
+}
