@@ -1,0 +1,135 @@
+//! The API's paged and streamed calls, in the shapes that the views want.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use bytes::Bytes;
+use cluster_proto::{pb, transport};
+use tokio::time::timeout;
+
+use crate::{client::Client, error::Result};
+
+/// A search that finds little stops after this many calls, and can be continued.
+const SEARCH_CALLS: usize = 32;
+
+/// Visits, without their output, the tasks whose place in the order of ending is in `sequences`.
+pub async fn visit_ended(
+    client: &Client,
+    job: &pb::Job,
+    sequences: RangeInclusive<u64>,
+    mut visit: impl FnMut(&[pb::Task]) -> Result<()>,
+) -> Result<()> {
+    let mut after_sequence = sequences.start().saturating_sub(1);
+    let last = job.sequence.min(*sequences.end());
+    // A retry takes results back. Until it has a new one, the last place may belong to no task, and
+    // only silence shows that all have come.
+    let just_retried = !job.finished && job.round_sequence == job.sequence;
+    let patience = if just_retried { Duration::from_secs(2) } else { Duration::MAX };
+    while after_sequence < last {
+        let request = pb::WatchRequest {
+            job: job.key,
+            after_sequence,
+            without_content: true,
+            ..<_>::default()
+        };
+        let watch = move |client: Client| async move { client.jobs().watch(request).await };
+        let mut stream = client.persist(watch).await?;
+        while after_sequence < last {
+            let message = match timeout(patience, stream.message()).await {
+                Ok(Ok(Some(message))) => message,
+                Ok(Ok(None)) | Err(_) => return Ok(()),
+                Ok(Err(status)) if transport::is_transient(&status) => break,
+                Ok(Err(status)) => return Err(status.into()),
+            };
+            let wanted = message.tasks.partition_point(|task| task.sequence <= last);
+            visit(&message.tasks[..wanted])?;
+            after_sequence = message.tasks.last().map_or(after_sequence, |task| task.sequence);
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TaskFilter {
+    /// Empty for all.
+    pub states: Vec<pb::TaskState>,
+    pub search: String,
+    pub after_task: u64,
+}
+
+/// Up to `limit` matching tasks. With `more`, the search goes on from `after_task`.
+pub async fn find_tasks(
+    client: &Client,
+    job: &pb::Job,
+    filter: &TaskFilter,
+    limit: usize,
+) -> Result<pb::ListTasksResponse> {
+    let mut found =
+        pb::ListTasksResponse { tasks: Vec::new(), after_task: filter.after_task, more: true };
+    for _ in 0..SEARCH_CALLS {
+        let request = pb::ListTasksRequest {
+            job: job.key,
+            after_task: found.after_task,
+            limit: u32::try_from(limit - found.tasks.len()).unwrap_or(u32::MAX),
+            states: filter.states.iter().map(|&state| state.into()).collect(),
+            search: Bytes::from(filter.search.clone()),
+            with_content: false,
+        };
+        let page = list_tasks(client, request).await?;
+        found.tasks.extend(page.tasks);
+        (found.after_task, found.more) = (page.after_task, page.more);
+        if !found.more || found.tasks.len() >= limit {
+            break;
+        }
+    }
+    Ok(found)
+}
+
+pub async fn running_tasks(client: &Client, job: &pb::Job, limit: usize) -> Result<Vec<pb::Task>> {
+    if job.tasks.is_none_or(|tasks| tasks.running == 0) {
+        return Ok(Vec::new());
+    }
+    let filter = TaskFilter { states: vec![pb::TaskState::Running], ..TaskFilter::default() };
+    Ok(find_tasks(client, job, &filter, limit).await?.tasks)
+}
+
+pub async fn list_tasks(
+    client: &Client,
+    request: pb::ListTasksRequest,
+) -> Result<pb::ListTasksResponse> {
+    let list = |client: Client| {
+        let request = request.clone();
+        async move { client.jobs().list_tasks(request).await }
+    };
+    client.persist(list).await
+}
+
+pub async fn newest_jobs(
+    client: &Client,
+    limit: u32,
+    unfinished_only: bool,
+) -> Result<Vec<pb::Job>> {
+    let request = pb::ListJobsRequest { before_id: 0, limit, unfinished_only };
+    let list = move |client: Client| async move { client.jobs().list_jobs(request).await };
+    Ok(client.persist(list).await?.jobs)
+}
+
+/// The first `limit` nodes, by name.
+pub async fn nodes(client: &Client, limit: usize) -> Result<Vec<pb::Node>> {
+    let mut nodes: Vec<pb::Node> = Vec::new();
+    loop {
+        let request = pb::ListNodesRequest {
+            after_name: nodes.last().map(|node| node.name.clone()).unwrap_or_default(),
+            limit: u32::try_from(limit - nodes.len()).unwrap_or(0),
+        };
+        let list = |client: Client| {
+            let request = request.clone();
+            async move { client.nodes().list_nodes(request).await }
+        };
+        let page = client.persist(list).await?;
+        let is_last = !page.more || page.nodes.is_empty();
+        nodes.extend(page.nodes);
+        if is_last || nodes.len() >= limit {
+            return Ok(nodes);
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! The report itself. Its fields are the JSON that scripts rely on.
+
+use std::cmp::Reverse;
+
+use cluster_proto::pb;
+use serde::Serialize;
+
+use super::{
+    Surroundings,
+    budget::Budget,
+    histogram::Histogram,
+    network::Network,
+    tally::{Failures, Tally},
+    verdict::{self, Judgement},
+};
+use crate::{
+    monitor::rows::TaskRows,
+    render::{self, seconds},
+};
+
+const NODES_PER_FAILURE: usize = 3;
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub id: u64,
+    pub name: Option<String>,
+    pub state: &'static str,
+    /// From the first task's start to the last one's end.
+    pub elapsed_seconds: f64,
+    /// Those that ran and ended.
+    pub measured_tasks: u64,
+    pub slots: u64,
+    #[serde(flatten)]
+    pub judgement: Judgement,
+    pub useful_nodes: Option<u64>,
+    pub network: Network,
+    pub time: TimeShares,
+    pub seconds: Option<Percentiles>,
+    pub slowest: Vec<SlowTask>,
+    pub failures: Vec<FailureGroup>,
+    pub nodes: Vec<NodeUse>,
+    pub stages: Vec<StageUse>,
+}
+
+/// Parts of all the nodes' time. They add up to 1.
+#[derive(Debug, Serialize)]
+pub struct TimeShares {
+    pub cpu: f64,
+    pub waiting: f64,
+    pub network: f64,
+    pub stragglers: f64,
+    pub input: f64,
+    pub other: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Percentiles {
+    pub min: f64,
+    pub p50: f64,
+    pub p90: f64,
+    pub p99: f64,
+    pub max: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SlowTask {
+    pub task: u64,
+    pub seconds: f64,
+    pub node: String,
+    pub command: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct FailureGroup {
+    pub count: u64,
+    pub cause: &'static str,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    /// For a job with several.
+    pub stage: Option<String>,
+    /// Of one of the tasks.
+    pub description: String,
+    /// The first few.
+    pub tasks: Vec<u64>,
+    /// Those with the most.
+    pub nodes: Vec<NodeCount>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct NodeCount {
+    pub name: String,
+    pub count: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct NodeUse {
+    pub name: String,
+    pub tasks: u64,
+    pub failed: u64,
+    /// The part of its time, from its first task on, for which the job kept it full.
+    pub busy: f64,
+    pub wall_seconds: f64,
+    pub cpu_seconds: f64,
+    pub transfer_seconds: f64,
+    pub peak_memory_bytes: u64,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct StageUse {
+    pub name: String,
+    pub runs: u64,
+    pub seconds: Option<Percentiles>,
+    pub wall_seconds: f64,
+    pub cpu_seconds: f64,
+    pub wait_seconds: f64,
+    pub peak_memory_bytes: u64,
+}
+
+impl Report {
+    pub fn new(mut tally: Tally, around: &Surroundings) -> Self {
+        let job = &around.job;
+        let spec = around.spec.wire();
+        around.running.iter().for_each(|task| tally.add_running(task, job.now_unix_micros));
+        let budget = Budget::new(&tally, around);
+        let can_judge = verdict::has_enough(&tally, &budget);
+        let network = Network::new(&tally, &budget, around, can_judge);
+        let rows = TaskRows::new(job);
+
+        let slowest = tally.slowest.iter().map(|task| SlowTask {
+            task: task.number,
+            seconds: seconds(task.result.as_ref().map_or(0, pb::TaskResult::wall_micros)),
+            node: task.node.clone(),
+            command: rows.row(task).command,
+        });
+        let mut failures: Vec<_> =
+            tally.failures.values().map(|group| FailureGroup::new(group, spec)).collect();
+        failures.sort_by_key(|group| Reverse(group.count));
+
+        Self {
+            id: job.id,
+            name: Some(spec.name.clone()).filter(|name| !name.is_empty()),
+            state: render::job_state(job.state()),
+            elapsed_seconds: budget.elapsed,
+            measured_tasks: tally.durations.count(),
+            slots: budget.slots,
+            judgement: verdict::judge(&tally, &budget, &network, around),
+            useful_nodes: network.useful_nodes,
+            network,
+            time: TimeShares::new(&budget, verdict::cpu_use(&tally, &budget)),
+            seconds: Percentiles::new(&tally.durations),
+            slowest: slowest.collect(),
+            failures,
+            nodes: node_uses(&tally, &budget),
+            stages: stage_uses(&tally, spec),
+        }
+    }
+}
+
+impl TimeShares {
+    fn new(budget: &Budget, cpu_use: f64) -> Self {
+        let other = budget.out_of_tasks + budget.starting + budget.other_jobs + budget.held_back;
+        Self {
+            cpu: budget.share(budget.busy * cpu_use),
+            waiting: budget.share(budget.busy * (1.0 - cpu_use)),
+            network: budget.share(budget.network),
+            stragglers: budget.share(budget.stragglers),
+            input: budget.share(budget.input),
+            other: budget.share(other),
+        }
+    }
+}
+
+impl Percentiles {
+    fn new(durations: &Histogram) -> Option<Self> {
+        let [min, p50, p90, p99, max] =
+            [0, 50, 90, 99, 100].map(|percent| seconds(durations.percentile(percent)));
+        (durations.count() > 0).then_some(Self { min, p50, p90, p99, max })
+    }
+}
+
+impl FailureGroup {
+    fn new(group: &Failures, spec: &pb::JobSpec) -> Self {
+        let outcome = &group.first;
+        let counts = group.by_node.iter();
+        let mut nodes: Vec<_> =
+            counts.map(|(name, &count)| NodeCount { name: name.clone(), count }).collect();
+        nodes.sort_by_key(|node| Reverse(node.count));
+        nodes.truncate(NODES_PER_FAILURE);
+        let is_stage_fault = outcome.exit_code.is_some() || outcome.signal.is_some();
+        Self {
+            count: group.count,
+            cause: render::cause_name(outcome.cause()),
+            exit_code: outcome.exit_code,
+            signal: outcome.signal,
+            stage: (spec.stages.len() > 1 && is_stage_fault)
+                .then(|| render::stage_name(spec, outcome.stage as usize)),
+            description: render::describe_outcome(outcome),
+            tasks: group.examples.clone(),
+            nodes,
+        }
+    }
+}
+
+fn node_uses(tally: &Tally, budget: &Budget) -> Vec<NodeUse> {
+    let nodes = tally.nodes.iter().map(|(name, node)| NodeUse {
+        name: name.clone(),
+        tasks: node.tasks,
+        failed: node.failed,
+        busy: budget.busy_by_node.get(name).copied().unwrap_or(0.0),
+        wall_seconds: node.wall_seconds.iter().sum(),
+        cpu_seconds: node.cpu_seconds,
+        transfer_seconds: node.transfers.seconds(),
+        peak_memory_bytes: node.peak_memory_bytes,
+        bytes_in: node.bytes_in,
+        bytes_out: node.bytes_out,
+    });
+    nodes.collect()
+}
+
+fn stage_uses(tally: &Tally, spec: &pb::JobSpec) -> Vec<StageUse> {
+    let stages = tally.stages.iter().enumerate().map(|(index, stage)| StageUse {
+        name: render::stage_name(spec, index),
+        runs: stage.durations.count(),
+        seconds: Percentiles::new(&stage.durations),
+        wall_seconds: stage.wall_seconds,
+        cpu_seconds: stage.cpu_seconds,
+        wait_seconds: stage.wait_seconds,
+        peak_memory_bytes: stage.peak_memory_bytes,
+    });
+    stages.collect()
+}

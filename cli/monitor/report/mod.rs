@@ -1,0 +1,85 @@
+//! Says where a job's time went, and whether more machines would help.
+//!
+//! A `Tally` sums the tasks, a `Budget` accounts for the nodes' time from it, and the verdict names
+//! the budget's largest loss.
+
+mod budget;
+mod coverage;
+mod figures;
+mod histogram;
+mod network;
+mod occupancy;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod text;
+mod verdict;
+
+use std::collections::BTreeMap;
+
+use cluster_proto::{pb, spec::Spec};
+pub use figures::Report;
+pub use network::parse_link_speed;
+pub use tally::Tally;
+pub use text::print;
+
+use super::{attempt::Span, queries};
+use crate::{
+    client::Client,
+    error::{Error, Result},
+    render::seconds,
+};
+
+/// How many of the newest jobs are checked for having shared the nodes.
+const OTHER_JOBS: u32 = 200;
+const RUNNING_TASKS: usize = 100_000;
+
+/// What a report needs beside the job's ended tasks.
+pub struct Surroundings {
+    job: pb::Job,
+    spec: Spec,
+    running: Vec<pb::Task>,
+    nodes: BTreeMap<String, pb::Node>,
+    other_jobs: Vec<pb::Job>,
+    is_local: bool,
+    link_bits_per_second: Option<f64>,
+}
+
+impl Surroundings {
+    pub async fn fetch(
+        client: &Client,
+        job: pb::Job,
+        link_bits_per_second: Option<f64>,
+    ) -> Result<Self> {
+        let spec = Spec::new(job.spec.clone().unwrap_or_default())
+            .map_err(|error| Error::cluster(format!("cannot report on job {}: {error}", job.id)))?;
+        let running = queries::running_tasks(client, &job, RUNNING_TASKS).await?;
+        let nodes = queries::nodes(client, usize::MAX).await?;
+        let mut other_jobs = queries::newest_jobs(client, OTHER_JOBS, false).await?;
+        other_jobs.retain(|other| other.key != job.key && other.started_unix_micros != 0);
+        Ok(Self {
+            job,
+            spec,
+            running,
+            nodes: nodes.into_iter().map(|node| (node.name.clone(), node)).collect(),
+            other_jobs,
+            is_local: client.is_local(),
+            link_bits_per_second,
+        })
+    }
+
+    /// The node-seconds that other jobs took from this many nodes during `period`, supposing that
+    /// each spread its work evenly over its time and over the cluster.
+    fn taken_by_other_jobs(&self, period: Span, nodes: usize) -> f64 {
+        let slots: f64 = self.nodes.values().map(|node| f64::from(node.slots)).sum();
+        let slot_seconds = self.other_jobs.iter().map(|other| {
+            let end =
+                if other.finished { other.finished_unix_micros } else { other.now_unix_micros };
+            let life = Span { start: other.started_unix_micros, end };
+            let running = other.tasks.map_or(0, |tasks| tasks.running) as f64;
+            let at_once = seconds(other.wall_micros) / life.seconds().max(f64::EPSILON);
+            at_once.max(running) * life.within(period).seconds()
+        });
+        slot_seconds.sum::<f64>() / slots.max(1.0) * nodes as f64
+    }
+}

@@ -1,0 +1,199 @@
+//! Sums a job's ended tasks one at a time, in memory that does not grow with their number.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap},
+};
+
+use cluster_proto::pb;
+
+use super::{coverage::Coverage, histogram::Histogram};
+use crate::{
+    monitor::attempt::{Attempt, Span},
+    render::seconds,
+};
+
+/// How many tasks a list of the slowest, or of examples, names.
+const LISTED: usize = 5;
+
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    /// Of the last task added.
+    pub sequence: u64,
+    /// From the first start to the last end.
+    pub period: Option<Span>,
+    /// When any attempt was under way.
+    pub active: Coverage,
+    pub durations: Histogram,
+    /// Slowest first.
+    pub slowest: Vec<pb::Task>,
+    pub failures: BTreeMap<FailureKind, Failures>,
+    pub stages: Vec<StageTally>,
+    pub nodes: BTreeMap<String, NodeTally>,
+    /// When any transfer was under way, and the bytes of those transfers.
+    pub link: Coverage,
+    pub link_bytes: f64,
+    pub spool_wait: Coverage,
+    /// When the last task began to compute. From then on a free slot had nothing to take.
+    pub last_start: i64,
+    /// The stages that ended after `last_start`.
+    pub tail: BinaryHeap<Reverse<TailStage>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FailureKind {
+    cause: i32,
+    stage: u32,
+    exit_code: Option<i32>,
+    signal: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Failures {
+    pub count: u64,
+    pub first: pb::Outcome,
+    pub examples: Vec<u64>,
+    pub by_node: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct StageTally {
+    pub durations: Histogram,
+    pub wall_seconds: f64,
+    pub cpu_seconds: f64,
+    pub wait_seconds: f64,
+    pub preemptions: f64,
+    pub peak_memory_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NodeTally {
+    pub tasks: u64,
+    pub failed: u64,
+    pub first_start: i64,
+    pub highest_slot: u32,
+    /// For each stage.
+    pub wall_seconds: Vec<f64>,
+    /// Of tasks that have not ended.
+    pub running_seconds: f64,
+    pub cpu_seconds: f64,
+    pub peak_memory_bytes: u64,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub transfers: Coverage,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TailStage {
+    pub end: i64,
+    pub start: i64,
+    pub node: String,
+    pub stage: usize,
+    pub task: u64,
+    pub task_micros: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, task: &pb::Task) {
+        self.sequence = self.sequence.max(task.sequence);
+        let outcome = task.result.as_ref().and_then(|result| result.outcome.as_ref());
+        let failure = outcome.filter(|outcome| outcome.cause().fault().is_some());
+        if let Some(outcome) = failure {
+            self.add_failure(task, outcome);
+        }
+        let Some(attempt) = Attempt::of(task) else { return };
+        let result = attempt.result;
+        self.durations.add(result.wall_micros());
+        self.add_if_slow(task);
+        self.add_stages(result);
+        self.add_spans(task, attempt.whole, &attempt.stages, result.wall_micros());
+        self.spool_wait.add(attempt.spool_wait);
+        for (span, bytes) in attempt.transfers() {
+            self.link.add(span);
+            self.link_bytes += bytes as f64;
+        }
+        self.node(task, attempt.whole.start).add(&attempt, failure.is_some());
+    }
+
+    /// Counts a task that has not ended as occupying its node until `now`.
+    pub fn add_running(&mut self, task: &pb::Task, now: i64) {
+        let span = Span { start: task.unix_micros.min(now), end: now };
+        self.add_spans(task, span, &[span], span.micros());
+        self.node(task, span.start).running_seconds += span.seconds();
+    }
+
+    fn node(&mut self, task: &pb::Task, start: i64) -> &mut NodeTally {
+        let fresh = || NodeTally { first_start: start, ..NodeTally::default() };
+        let node = self.nodes.entry(task.node.clone()).or_insert_with(fresh);
+        node.first_start = node.first_start.min(start);
+        node
+    }
+
+    fn add_failure(&mut self, task: &pb::Task, outcome: &pb::Outcome) {
+        let &pb::Outcome { cause, stage, exit_code, signal, .. } = outcome;
+        let kind = FailureKind { cause, stage, exit_code, signal };
+        let fresh = || Failures { first: outcome.clone(), ..Failures::default() };
+        let failures = self.failures.entry(kind).or_insert_with(fresh);
+        failures.count += 1;
+        failures.examples.push(task.number);
+        failures.examples.sort_unstable();
+        failures.examples.truncate(LISTED);
+        if !task.node.is_empty() {
+            *failures.by_node.entry(task.node.clone()).or_default() += 1;
+        }
+    }
+
+    fn add_if_slow(&mut self, task: &pb::Task) {
+        let wall = |task: &pb::Task| task.result.as_ref().map_or(0, pb::TaskResult::wall_micros);
+        let place = self.slowest.partition_point(|slower| wall(slower) >= wall(task));
+        if place < LISTED {
+            self.slowest.insert(place, task.clone());
+            self.slowest.truncate(LISTED);
+        }
+    }
+
+    fn add_stages(&mut self, result: &pb::TaskResult) {
+        self.stages.resize_with(self.stages.len().max(result.stages.len()), StageTally::default);
+        for (stage, usage) in self.stages.iter_mut().zip(&result.stages) {
+            stage.durations.add(usage.wall_micros);
+            stage.wall_seconds += seconds(usage.wall_micros);
+            stage.cpu_seconds += seconds(usage.cpu_micros);
+            stage.wait_seconds += seconds(usage.wait_micros);
+            stage.preemptions += usage.preemptions as f64;
+            stage.peak_memory_bytes = stage.peak_memory_bytes.max(usage.peak_memory_bytes);
+        }
+    }
+
+    fn add_spans(&mut self, task: &pb::Task, whole: Span, stages: &[Span], task_micros: u64) {
+        let period = self.period.get_or_insert(whole);
+        *period = Span { start: period.start.min(whole.start), end: period.end.max(whole.end) };
+        self.active.add(whole);
+
+        self.last_start = self.last_start.max(stages.first().map_or(0, |first| first.start));
+        for (stage, &Span { start, end }) in stages.iter().enumerate() {
+            let (node, task) = (task.node.clone(), task.number);
+            self.tail.push(Reverse(TailStage { end, start, node, stage, task, task_micros }));
+        }
+        while self.tail.peek().is_some_and(|Reverse(stage)| stage.end <= self.last_start) {
+            self.tail.pop();
+        }
+    }
+}
+
+impl NodeTally {
+    fn add(&mut self, attempt: &Attempt, failed: bool) {
+        let result = attempt.result;
+        self.tasks += 1;
+        self.failed += u64::from(failed);
+        self.bytes_in = self.bytes_in.saturating_add(result.bytes_in);
+        self.bytes_out = self.bytes_out.saturating_add(result.bytes_out);
+        self.cpu_seconds += seconds(result.cpu_micros());
+        self.wall_seconds.resize(self.wall_seconds.len().max(result.stages.len()), 0.0);
+        for (wall, usage) in self.wall_seconds.iter_mut().zip(&result.stages) {
+            *wall += seconds(usage.wall_micros);
+            self.highest_slot = self.highest_slot.max(usage.slot);
+            self.peak_memory_bytes = self.peak_memory_bytes.max(usage.peak_memory_bytes);
+        }
+        attempt.transfers().for_each(|(span, _)| self.transfers.add(span));
+    }
+}

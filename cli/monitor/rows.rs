@@ -1,0 +1,203 @@
+//! Jobs, nodes and tasks as both live views list them. All text in a row is safe for a terminal.
+
+use cluster_proto::{
+    pb,
+    template::{Templates, Values},
+};
+use serde::Serialize;
+
+use crate::render::{self, excerpt, printable, seconds};
+
+const COMMAND_CHARACTERS: usize = 500;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct JobRow {
+    pub id: u64,
+    /// Its name, or else its commands or the files that they came from.
+    pub title: String,
+    pub owner: String,
+    pub state: &'static str,
+    pub finished: bool,
+    pub total: u64,
+    /// Succeeded or skipped.
+    pub done: u64,
+    /// Failed or lost.
+    pub failed: u64,
+    pub cancelled: u64,
+    pub running: u64,
+    pub pending: u64,
+    pub seconds: f64,
+    pub seconds_left: Option<f64>,
+    pub reason: String,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub sequence: u64,
+}
+
+impl JobRow {
+    pub fn new(job: &pb::Job) -> Self {
+        let tasks = job.tasks.unwrap_or_default();
+        let ended = tasks.succeeded + tasks.failed + tasks.lost;
+        let is_steady = job.state() == pb::JobState::Running && !job.open && job.round == 0;
+        let running_seconds =
+            job.now_unix_micros.saturating_sub(job.started_unix_micros) as f64 / 1e6;
+        Self {
+            id: job.id,
+            title: job.spec.as_ref().map(title).unwrap_or_default(),
+            owner: printable(job.owner.as_bytes()),
+            state: render::job_state(job.state()),
+            finished: job.finished,
+            total: tasks.total,
+            done: tasks.succeeded + tasks.skipped,
+            failed: tasks.failed + tasks.lost,
+            cancelled: tasks.cancelled,
+            running: tasks.running,
+            pending: tasks.pending,
+            seconds: seconds(render::job_micros(job)),
+            seconds_left: (is_steady && ended > 0 && tasks.pending > 0)
+                .then(|| running_seconds * (tasks.pending + tasks.running) as f64 / ended as f64),
+            reason: printable(job.reason.as_bytes()),
+            bytes_in: job.bytes_in,
+            bytes_out: job.bytes_out,
+            sequence: job.sequence,
+        }
+    }
+}
+
+fn title(spec: &pb::JobSpec) -> String {
+    let templates: Vec<_> = spec.stages.iter().map(|stage| &stage.template[..]).collect();
+    let choices =
+        [spec.name.clone().into_bytes(), templates.join(&b"; "[..]), spec.sources.join(&b' ')];
+    let title = choices.into_iter().find(|title| !title.is_empty());
+    title.map_or_else(|| "commands".to_owned(), |title| excerpt(&title, COMMAND_CHARACTERS))
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct NodeRow {
+    pub name: String,
+    pub state: &'static str,
+    pub reason: String,
+    pub slots: u32,
+    pub busy_slots: u32,
+    pub load: Option<Load>,
+}
+
+/// Shares are from 0 to 1, and bytes are per second.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Load {
+    pub cpu: f64,
+    pub io_wait: f64,
+    pub memory: f64,
+    pub disk: f64,
+    pub received_bytes: u64,
+    pub sent_bytes: u64,
+}
+
+impl NodeRow {
+    pub fn new(node: &pb::Node) -> Self {
+        let share = |used: u64, total: u64| used as f64 / total.max(1) as f64;
+        let load = node.load.filter(|_| node.connected).map(|load| Load {
+            cpu: load.cpu.into(),
+            io_wait: load.io_wait.into(),
+            memory: share(load.memory_used_bytes, load.memory_total_bytes),
+            disk: share(
+                load.disk_total_bytes.saturating_sub(load.disk_free_bytes),
+                load.disk_total_bytes,
+            ),
+            received_bytes: load.network_received_bytes,
+            sent_bytes: load.network_sent_bytes,
+        });
+        // A node that takes no work offers no idle slots, which does not make them busy.
+        let busy_slots = match node.state() {
+            pb::NodeState::Ready => node.slots.saturating_sub(node.idle_slots),
+            _ => node.running_tasks.min(node.slots),
+        };
+        Self {
+            name: printable(node.name.as_bytes()),
+            state: render::node_state(node.state()),
+            reason: printable(node.reason.as_bytes()),
+            slots: node.slots,
+            busy_slots,
+            load,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct TaskRow {
+    pub job: u64,
+    pub task: u64,
+    pub state: &'static str,
+    pub node: String,
+    pub attempts: u32,
+    /// So far, if it is running.
+    pub seconds: Option<f64>,
+    pub cpu_seconds: Option<f64>,
+    pub peak_memory_bytes: Option<u64>,
+    pub command: String,
+    /// Empty unless it failed.
+    pub failure: String,
+    pub unix_micros: i64,
+}
+
+pub struct TaskRows<'a> {
+    job: &'a pb::Job,
+    spec: pb::JobSpec,
+    templates: Option<Templates>,
+}
+
+impl<'a> TaskRows<'a> {
+    pub fn new(job: &'a pb::Job) -> Self {
+        let spec = job.spec.clone().unwrap_or_default();
+        Self { job, templates: Templates::parse(&spec).ok(), spec }
+    }
+
+    pub fn row(&self, task: &pb::Task) -> TaskRow {
+        let ran = task.result.as_ref().filter(|result| !result.stages.is_empty());
+        let so_far =
+            self.job.now_unix_micros.saturating_sub(task.unix_micros).max(0).unsigned_abs();
+        let running = (task.state() == pb::TaskState::Running).then_some(so_far);
+        TaskRow {
+            job: self.job.id,
+            task: task.number,
+            state: render::task_state(task.state()),
+            node: printable(task.node.as_bytes()),
+            attempts: task.attempts,
+            seconds: ran.map(pb::TaskResult::wall_micros).or(running).map(seconds),
+            cpu_seconds: ran.map(|result| seconds(result.cpu_micros())),
+            peak_memory_bytes: ran
+                .and_then(|result| result.stages.iter().map(|stage| stage.peak_memory_bytes).max()),
+            command: excerpt(&self.command(task), COMMAND_CHARACTERS),
+            failure: task
+                .result
+                .as_ref()
+                .and_then(|result| self.failure(result))
+                .unwrap_or_default(),
+            unix_micros: task.unix_micros,
+        }
+    }
+
+    fn command(&self, task: &pb::Task) -> Vec<u8> {
+        let values = task.item.as_ref().map_or(&[][..], |item| &item.values);
+        let first_stage = task.result.as_ref().and_then(|result| result.stages.first());
+        let slot = first_stage.map_or(1, |stage| stage.slot);
+        let expand = |templates: &Templates| {
+            templates.display(&Values { values, task: task.number, slot }).ok()
+        };
+        self.templates.as_ref().and_then(expand).unwrap_or_else(|| values.join(&b' '))
+    }
+
+    fn failure(&self, result: &pb::TaskResult) -> Option<String> {
+        let outcome =
+            result.outcome.as_ref().filter(|outcome| outcome.cause().fault().is_some())?;
+        let description = render::describe_outcome(outcome);
+        Some(if self.spec.stages.len() > 1 && !result.stages.is_empty() {
+            format!(
+                "stage {}: {description}",
+                render::stage_name(&self.spec, outcome.stage as usize)
+            )
+        } else {
+            description
+        })
+    }
+}

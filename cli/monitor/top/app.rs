@@ -1,0 +1,272 @@
+//! What the terminal view shows, and what each key does to that. No I/O.
+
+use std::time::Duration;
+
+use ratatui::{
+    crossterm::event::{KeyCode, KeyEvent, KeyModifiers},
+    widgets::TableState,
+};
+
+use crate::{
+    error::Result,
+    monitor::{
+        overview::Overview,
+        pages::{FILTERS, JobPage, TaskPage},
+        queries::TaskFilter,
+    },
+    render::printable,
+};
+
+const PAGE_LINES: usize = 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Want {
+    Overview,
+    Job { id: u64, filter: TaskFilter },
+    Task { job: u64, task: u64 },
+}
+
+pub enum Data {
+    Overview(Overview),
+    Job(JobPage),
+    Task(TaskPage),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Flow {
+    Continue,
+    Quit,
+}
+
+/// A task's screen lies over a job's, which lies over the summary.
+#[derive(Default)]
+pub struct App {
+    pub summary: SummaryScreen,
+    pub job: Option<JobScreen>,
+    pub task: Option<TaskScreen>,
+    /// Why the last fetch failed, if it did.
+    pub problem: Option<String>,
+    /// Since the coordinator last answered.
+    pub silence: Duration,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum List {
+    #[default]
+    Jobs,
+    Failures,
+    Nodes,
+}
+
+#[derive(Default)]
+pub struct SummaryScreen {
+    pub overview: Option<Overview>,
+    pub focus: List,
+    /// By `List`.
+    pub cursors: [TableState; 3],
+}
+
+#[derive(Default)]
+pub struct JobScreen {
+    pub id: u64,
+    pub page: Option<JobPage>,
+    pub cursor: TableState,
+    /// An index into `FILTERS`.
+    pub filter: usize,
+    pub search: String,
+    pub is_typing: bool,
+    /// Where each page after the first starts, up to the one shown.
+    page_starts: Vec<u64>,
+    /// `page` is still the one before.
+    is_turning: bool,
+}
+
+pub struct TaskScreen {
+    pub job: u64,
+    pub task: u64,
+    pub page: Option<TaskPage>,
+    /// The first line shown. Drawing holds it to the last screenful, and past that it follows the end.
+    pub top: usize,
+    pub last_top: usize,
+}
+
+impl App {
+    pub fn new(job: Option<u64>) -> Self {
+        Self { job: job.map(JobScreen::new), ..Self::default() }
+    }
+
+    pub fn want(&self) -> Want {
+        match (&self.task, &self.job) {
+            (Some(screen), _) => Want::Task { job: screen.job, task: screen.task },
+            (None, Some(screen)) => Want::Job { id: screen.id, filter: screen.task_filter() },
+            (None, None) => Want::Overview,
+        }
+    }
+
+    pub fn receive(&mut self, want: &Want, data: Result<Data>) {
+        if *want != self.want() {
+            return;
+        }
+        self.problem = data.as_ref().err().map(|error| printable(error.message.as_bytes()));
+        match (data, &mut self.job, &mut self.task) {
+            (Ok(Data::Overview(overview)), ..) => self.summary.replace(overview),
+            (Ok(Data::Job(page)), Some(screen), _) => screen.replace(page),
+            (Ok(Data::Task(page)), _, Some(screen)) => screen.page = Some(page),
+            _ => {}
+        }
+    }
+
+    pub fn press(&mut self, key: KeyEvent) -> Flow {
+        if key.modifiers.contains(KeyModifiers::CONTROL) {
+            return if key.code == KeyCode::Char('c') { Flow::Quit } else { Flow::Continue };
+        }
+        let goes_back = matches!(key.code, KeyCode::Esc | KeyCode::Left | KeyCode::Backspace);
+        match (&mut self.task, &mut self.job) {
+            (None, Some(job)) if job.is_typing => job.type_search(key.code),
+            _ if key.code == KeyCode::Char('q') => return Flow::Quit,
+            (Some(_), _) if goes_back => self.task = None,
+            (Some(task), _) => task.scroll(key.code),
+            (None, Some(_)) if goes_back => self.job = None,
+            (None, Some(job)) => self.task = job.press(key.code),
+            (None, None) => (self.job, self.task) = self.summary.press(key.code),
+        }
+        Flow::Continue
+    }
+}
+
+impl SummaryScreen {
+    /// Keeps the cursor on the same job while others come and go.
+    fn replace(&mut self, overview: Overview) {
+        let cursor = &mut self.cursors[List::Jobs as usize];
+        let chosen = self.overview.as_ref().and_then(|old| old.jobs.get(row(cursor)));
+        let place = chosen.and_then(|old| overview.jobs.iter().position(|job| job.id == old.id));
+        if row(cursor) > 0 && place.is_some() {
+            cursor.select(place);
+        }
+        self.overview = Some(overview);
+    }
+
+    fn press(&mut self, key: KeyCode) -> (Option<JobScreen>, Option<TaskScreen>) {
+        let Some(overview) = &self.overview else { return (None, None) };
+        let lengths = [overview.jobs.len(), overview.failures.len(), overview.nodes.len()];
+        let cursor = &mut self.cursors[self.focus as usize];
+        match (key, self.focus) {
+            (KeyCode::Enter | KeyCode::Right, List::Jobs) => {
+                return (overview.jobs.get(row(cursor)).map(|job| JobScreen::new(job.id)), None);
+            }
+            (KeyCode::Enter | KeyCode::Right, List::Failures) => {
+                let failure = overview.failures.get(row(cursor));
+                return (None, failure.map(|failure| TaskScreen::new(failure.job, failure.task)));
+            }
+            (KeyCode::Tab, List::Jobs) if !overview.failures.is_empty() => {
+                self.focus = List::Failures
+            }
+            (KeyCode::Tab, List::Jobs | List::Failures) => self.focus = List::Nodes,
+            (KeyCode::Tab, List::Nodes) => self.focus = List::Jobs,
+            _ => {
+                let last = lengths[self.focus as usize].saturating_sub(1);
+                cursor.select(Some(moved(row(cursor), last, key)));
+            }
+        }
+        (None, None)
+    }
+}
+
+impl JobScreen {
+    fn new(id: u64) -> Self {
+        Self { id, ..Self::default() }
+    }
+
+    fn task_filter(&self) -> TaskFilter {
+        TaskFilter {
+            states: FILTERS[self.filter].1.to_vec(),
+            search: self.search.clone(),
+            after_task: self.page_starts.last().copied().unwrap_or(0),
+        }
+    }
+
+    fn replace(&mut self, page: JobPage) {
+        self.cursor.select(Some(row(&self.cursor).min(page.tasks.len().saturating_sub(1))));
+        (self.page, self.is_turning) = (Some(page), false);
+    }
+
+    fn press(&mut self, key: KeyCode) -> Option<TaskScreen> {
+        match key {
+            KeyCode::Char('f') | KeyCode::Tab => {
+                self.filter = (self.filter + 1) % FILTERS.len();
+                self.rewind();
+            }
+            KeyCode::Char('/') => self.is_typing = true,
+            KeyCode::Home | KeyCode::Char('g') => self.rewind(),
+            KeyCode::Enter | KeyCode::Right => {
+                let task = self.page.as_ref()?.tasks.get(row(&self.cursor))?;
+                return Some(TaskScreen::new(self.id, task.task));
+            }
+            _ if !self.is_turning => self.step(key),
+            _ => {}
+        }
+        None
+    }
+
+    /// Moves the cursor, and turns the page when it is already at the edge.
+    fn step(&mut self, key: KeyCode) {
+        let Some(page) = &self.page else { return };
+        let (from, last) = (row(&self.cursor), page.tasks.len().saturating_sub(1));
+        let direction = moved(1, 2, key).cmp(&1);
+        let to = if direction.is_gt() && from == last && page.next_after.is_some() {
+            self.page_starts.extend(page.next_after);
+            self.is_turning = true;
+            0
+        } else if direction.is_lt() && from == 0 && self.page_starts.pop().is_some() {
+            self.is_turning = true;
+            usize::MAX
+        } else {
+            moved(from, last, key)
+        };
+        self.cursor.select(Some(to));
+    }
+
+    fn type_search(&mut self, key: KeyCode) {
+        match key {
+            KeyCode::Char(character) => self.search.push(character),
+            KeyCode::Backspace => drop(self.search.pop()),
+            KeyCode::Enter => self.is_typing = false,
+            KeyCode::Esc => (self.search, self.is_typing) = (String::new(), false),
+            _ => {}
+        }
+        self.rewind();
+    }
+
+    fn rewind(&mut self) {
+        self.page_starts.clear();
+        self.cursor = TableState::default();
+    }
+}
+
+impl TaskScreen {
+    fn new(job: u64, task: u64) -> Self {
+        Self { job, task, page: None, top: usize::MAX, last_top: 0 }
+    }
+
+    fn scroll(&mut self, key: KeyCode) {
+        let top = moved(self.top.min(self.last_top), self.last_top, key);
+        self.top = if top == self.last_top { usize::MAX } else { top };
+    }
+}
+
+pub fn row(cursor: &TableState) -> usize {
+    cursor.selected().unwrap_or(0)
+}
+
+fn moved(from: usize, last: usize, key: KeyCode) -> usize {
+    let to = match key {
+        KeyCode::Up | KeyCode::Char('k') => from.saturating_sub(1),
+        KeyCode::Down | KeyCode::Char('j') => from.saturating_add(1),
+        KeyCode::PageUp => from.saturating_sub(PAGE_LINES),
+        KeyCode::PageDown | KeyCode::Char(' ') => from.saturating_add(PAGE_LINES),
+        KeyCode::Home | KeyCode::Char('g') => 0,
+        KeyCode::End | KeyCode::Char('G') => last,
+        _ => from,
+    };
+    to.min(last)
+}

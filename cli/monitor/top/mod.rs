@@ -1,0 +1,119 @@
+//! The terminal view's loop: keys change the `App`, which says what to fetch and what to draw.
+
+mod app;
+mod detail;
+mod draw;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod widgets;
+
+use std::{
+    convert::Infallible,
+    io, thread,
+    time::{Duration, Instant},
+};
+
+use app::{App, Data, Flow, Want};
+use ratatui::{
+    DefaultTerminal,
+    crossterm::event::{self, Event},
+};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::{mpsc, watch},
+    time::sleep,
+};
+
+use super::{
+    overview::Observer,
+    pages::{JobPage, TaskPage},
+};
+use crate::{
+    client::Client,
+    error::{Error, Exit, Result},
+    render,
+};
+
+const REFRESH: Duration = Duration::from_secs(1);
+const TASKS_PER_PAGE: usize = 200;
+
+pub async fn run(client: &Client, job: Option<u64>) -> Result<Exit> {
+    let unusable = |error: io::Error| Error::failure(format!("cannot use the terminal: {error}"));
+    let mut terminal = ratatui::try_init().map_err(unusable)?;
+    let exit = show(&mut terminal, client, App::new(job)).await;
+    // After a hang-up there is no terminal left to restore, or to complain to.
+    let _ = terminal.show_cursor();
+    let _ = ratatui::try_restore();
+    std::mem::forget(terminal);
+    exit.map_err(unusable)
+}
+
+async fn show(terminal: &mut DefaultTerminal, client: &Client, mut app: App) -> io::Result<Exit> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut events = read_events();
+    let (wanted, wants) = watch::channel(app.want());
+    let (answer, mut answers) = mpsc::channel(1);
+    let mut fetching = std::pin::pin!(fetch(client, wants, answer));
+    let mut last_answer = Instant::now();
+    let colour = render::colour_allowed();
+    loop {
+        app.silence = last_answer.elapsed();
+        terminal.draw(|frame| draw::screen(frame, &mut app, colour))?;
+        tokio::select! {
+            Some(event) = events.recv() => {
+                if let Event::Key(key) = event? && app.press(key) == Flow::Quit {
+                    return Ok(Exit::Success);
+                }
+                if *wanted.borrow() != app.want() {
+                    wanted.send_replace(app.want());
+                }
+            }
+            Some((want, data)) = answers.recv() => {
+                last_answer = Instant::now();
+                app.receive(&want, data);
+            }
+            () = sleep(REFRESH) => {}
+            _ = terminate.recv() => return Ok(Exit::Signal(libc::SIGTERM)),
+            _ = interrupt.recv() => return Ok(Exit::Signal(libc::SIGINT)),
+            never = &mut fetching => match never {},
+        }
+    }
+}
+
+/// Keys and resizes. The thread ends with the process.
+fn read_events() -> mpsc::Receiver<io::Result<Event>> {
+    let (sender, receiver) = mpsc::channel(64);
+    thread::spawn(move || while sender.blocking_send(event::read()).is_ok() {});
+    receiver
+}
+
+/// Fetches what is wanted, again and again. Calls wait out an outage, while keys keep working.
+async fn fetch(
+    client: &Client,
+    mut wants: watch::Receiver<Want>,
+    answers: mpsc::Sender<(Want, Result<Data>)>,
+) -> Infallible {
+    let mut observer = Observer::default();
+    loop {
+        let want = wants.borrow_and_update().clone();
+        let refresh = async {
+            let data = match &want {
+                Want::Overview => observer.refresh(client).await.map(Data::Overview),
+                Want::Job { id, filter } => {
+                    JobPage::fetch(client, *id, filter, TASKS_PER_PAGE).await.map(Data::Job)
+                }
+                Want::Task { job, task } => {
+                    TaskPage::fetch(client, *job, *task).await.map(Data::Task)
+                }
+            };
+            let _ = answers.send((want, data)).await;
+            sleep(REFRESH).await;
+        };
+        tokio::select! {
+            () = refresh => {}
+            Ok(()) = wants.changed() => {}
+        }
+    }
+}

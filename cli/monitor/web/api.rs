@@ -1,0 +1,144 @@
+//! What the page fetches. Every request only reads, and does a bounded amount of work.
+//!
+//! The page and these replies ship in one binary, so they may change together in any release.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use axum::{
+    Json, Router,
+    extract::{Path, Query, State},
+    http::StatusCode,
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use serde::{Deserialize, Serialize};
+use tokio::{sync::Mutex, time::timeout};
+
+use super::timeline::Timeline;
+use crate::{
+    client::Client,
+    error::{Error, Exit, Result},
+    monitor::{
+        overview::Observer,
+        pages::{FILTERS, JobPage, TaskPage},
+        queries::{self, TaskFilter},
+        report::{Report, Surroundings, Tally},
+    },
+};
+
+/// Calls wait out an outage, but the page should hear of it.
+const PATIENCE: Duration = Duration::from_secs(8);
+const TASKS_PER_PAGE: usize = 50;
+/// A large job's report is built up over several requests, this many tasks at a time.
+const TALLY_STEP: u64 = 50_000;
+const KEPT_TALLIES: usize = 8;
+
+struct Shared {
+    client: Client,
+    observer: Mutex<Observer>,
+    /// By job key and round, the most recently used last.
+    tallies: Mutex<VecDeque<((u64, u32), Tally)>>,
+}
+
+#[derive(Deserialize)]
+struct Place {
+    job: u64,
+    #[serde(default)]
+    task: u64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Choices {
+    state: String,
+    search: String,
+    after: u64,
+    /// The last task of a timeline, by its place in the order of ending.
+    through: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct PartialReport {
+    /// The share of the job's tasks read so far. `report` comes once all have been.
+    read: f64,
+    report: Option<Report>,
+}
+
+pub fn routes(client: Client) -> Router {
+    let shared = Shared { client, observer: Mutex::default(), tallies: Mutex::default() };
+    Router::new()
+        .route("/overview", get(overview))
+        .route("/jobs/{job}", get(job))
+        .route("/jobs/{job}/report", get(report))
+        .route("/jobs/{job}/timeline", get(timeline))
+        .route("/jobs/{job}/tasks/{task}", get(task))
+        .with_state(Arc::new(shared))
+}
+
+async fn overview(State(shared): State<Arc<Shared>>) -> Response {
+    reply(async { shared.observer.lock().await.refresh(&shared.client).await }).await
+}
+
+async fn job(
+    State(shared): State<Arc<Shared>>,
+    Path(place): Path<Place>,
+    Query(choices): Query<Choices>,
+) -> Response {
+    let chosen = FILTERS.into_iter().find(|(name, _)| *name == choices.state);
+    let states = chosen.map(|(_, states)| states.to_vec()).unwrap_or_default();
+    let filter = TaskFilter { states, search: choices.search, after_task: choices.after };
+    reply(JobPage::fetch(&shared.client, place.job, &filter, TASKS_PER_PAGE)).await
+}
+
+async fn task(State(shared): State<Arc<Shared>>, Path(place): Path<Place>) -> Response {
+    reply(TaskPage::fetch(&shared.client, place.job, place.task)).await
+}
+
+async fn timeline(
+    State(shared): State<Arc<Shared>>,
+    Path(place): Path<Place>,
+    Query(choices): Query<Choices>,
+) -> Response {
+    reply(Timeline::fetch(&shared.client, place.job, choices.through)).await
+}
+
+async fn report(State(shared): State<Arc<Shared>>, Path(place): Path<Place>) -> Response {
+    reply(advance_report(&shared, place.job)).await
+}
+
+async fn advance_report(shared: &Shared, id: u64) -> Result<PartialReport> {
+    let client = &shared.client;
+    let mut tallies = shared.tallies.lock().await;
+    let job = client.find_job(&id.to_string()).await?;
+    let name = (job.key, job.round);
+    let kept = tallies.iter().position(|(kept, _)| *kept == name);
+    let entry = kept.and_then(|index| tallies.remove(index)).unwrap_or((name, Tally::default()));
+    if tallies.len() >= KEPT_TALLIES {
+        tallies.pop_front();
+    }
+    let (_, tally) = tallies.push_back_mut(entry);
+
+    let last = job.sequence.min(tally.sequence + TALLY_STEP);
+    queries::visit_ended(client, &job, tally.sequence + 1..=last, |tasks| {
+        tasks.iter().for_each(|task| tally.add(task));
+        Ok(())
+    })
+    .await?;
+    tally.sequence = tally.sequence.max(last);
+    if last < job.sequence {
+        return Ok(PartialReport { read: last as f64 / job.sequence as f64, report: None });
+    }
+    let surroundings = Surroundings::fetch(client, job, None).await?;
+    Ok(PartialReport { read: 1.0, report: Some(Report::new(tally.clone(), &surroundings)) })
+}
+
+async fn reply(work: impl Future<Output = Result<impl Serialize>>) -> Response {
+    let silent = |_| Err(Error::cluster("the coordinator does not answer"));
+    match timeout(PATIENCE, work).await.unwrap_or_else(silent) {
+        Ok(value) => Json(value).into_response(),
+        Err(error) if error.exit == Exit::Usage => {
+            (StatusCode::NOT_FOUND, error.message).into_response()
+        }
+        Err(error) => (StatusCode::BAD_GATEWAY, error.message).into_response(),
+    }
+}

@@ -1,0 +1,170 @@
+// One job: its progress, the report's verdict, its timeline, and its tasks.
+
+import { bar, card, facts, h, link, number, percent, progress, show, size, state, table, taskLink, time } from "./parts.js";
+import { timelineCard } from "./timeline.js";
+
+/**
+ * @typedef {{job: import("./parts.js").Job, tasks: import("./parts.js").Task[], next_after: ?number}} JobPage
+ * @typedef {{id: number, state: string, verdict: ?string, explanation: string, advice: string[],
+ *   network: {explanation: string}, time: Record<string, number>, seconds: ?Record<string, number>,
+ *   slowest: {task: number}[],
+ *   failures: {count: number, stage: ?string, description: string, tasks: number[]}[]}} Report
+ */
+
+const FILTERS = ["all", "failed", "running", "pending", "succeeded"];
+const VERDICTS = new Map([
+  ["cpu", "Limited by CPU"],
+  ["waiting", "Mostly waiting"],
+  ["network", "Limited by the network"],
+  ["stragglers", "Held up by stragglers"],
+  ["input", "Limited by its input"],
+]);
+const SHARES = [
+  ["cpu", "computing"],
+  ["waiting", "running without a CPU"],
+  ["network", "idle for transfers"],
+  ["stragglers", "idle behind stragglers"],
+  ["input", "idle for input"],
+  ["other", "otherwise idle"],
+];
+const REPORT_REFRESH_MS = 3000;
+
+/** @param {import("./main.js").Poll} poll @param {string} id @param {URLSearchParams} choices */
+export function jobView(poll, id, choices) {
+  const heading = h("section.title");
+  const verdict = h("div");
+  poll(
+    () => `jobs/${id}/report`,
+    (/** @type {{read: number, report: ?Report}} */ { read, report }) => {
+      if (report) show(verdict, reportCard(report));
+      else show(verdict, card("Where the time went", `reading tasks: ${percent(read)}`));
+      return report ? REPORT_REFRESH_MS : 0;
+    },
+  );
+  const tasks = taskCard(poll, id, choices, (job) => show(heading, ...jobHeading(job)));
+  return h("div.stack", heading, timelineCard(poll, id), verdict, tasks);
+}
+
+/** @param {import("./parts.js").Job} job */
+function jobHeading(job) {
+  return [
+    h("div.heading", h("h1", job.title), state(job.state)),
+    progress(job),
+    facts([
+      ["Done", `${number(job.done)} of ${number(job.total)}`],
+      ["Failed", job.failed > 0 && h("span.bad", number(job.failed))],
+      ["Running", job.running > 0 && number(job.running)],
+      ["Pending", job.pending > 0 && number(job.pending)],
+      ["Cancelled", job.cancelled > 0 && number(job.cancelled)],
+      ["Time", time(job.seconds)],
+      ["Left", time(job.seconds_left)],
+      ["Data in", job.bytes_in > 0 && size(job.bytes_in)],
+      ["Data out", job.bytes_out > 0 && size(job.bytes_out)],
+      ["Owner", job.owner],
+    ]),
+    job.reason !== "" && h("p.warning", job.reason),
+  ];
+}
+
+/** @param {Report} report */
+function reportCard(report) {
+  /** @param {number[]} tasks */
+  const links = (tasks) => h("span.links", ...tasks.map((task) => taskLink({ job: report.id, task })));
+  const shares = SHARES.filter(([kind]) => report.time[kind] >= 0.005);
+  const judgement = h(
+    "div.prose",
+    report.verdict && h("h3", VERDICTS.get(report.verdict)),
+    h("p", report.explanation),
+    ...report.advice.map((advice) => h("p.advice", advice)),
+    report.verdict && h("p.dim", report.network.explanation),
+  );
+  const figures = h(
+    "div.prose",
+    report.verdict && bar(shares.map(([kind]) => [report.time[kind], kind]), 1),
+    report.verdict &&
+      h("div.legend", ...shares.map(([kind, name]) => h(`span.${kind}`, `${percent(report.time[kind])} ${name}`))),
+    report.seconds &&
+      facts([
+        ["Median task", time(report.seconds.p50)],
+        ["p90", time(report.seconds.p90)],
+        ["p99", time(report.seconds.p99)],
+        ["Longest", time(report.seconds.max)],
+        ["Slowest tasks", links(report.slowest.map(({ task }) => task))],
+      ]),
+    ...report.failures.slice(0, 5).map((group) => {
+      const stage = group.stage === null ? "" : ` in stage ${group.stage}`;
+      return h("p", h("span.bad", `${number(group.count)} failed${stage}: ${group.description}`), " ", links(group.tasks));
+    }),
+  );
+  return card("Where the time went", null, h("div.columns", judgement, figures));
+}
+
+/**
+ * @param {import("./main.js").Poll} poll @param {string} id @param {URLSearchParams} choices
+ * @param {(job: import("./parts.js").Job) => void} showJob
+ */
+function taskCard(poll, id, choices, showJob) {
+  const list = h("div");
+  /** Where the pages before this one start. @type {string[]} */
+  const earlier = [];
+  let nextAfter = "";
+  /** @param {string} name @param {string} value */
+  const choose = (name, value) => {
+    if (name !== "after") {
+      choices.delete("after");
+      earlier.length = 0;
+    }
+    value ? choices.set(name, value) : choices.delete(name);
+    history.replaceState(null, "", `#/jobs/${id}?${choices}`);
+    refresh();
+  };
+  /** @param {string} label @param {() => void} onclick */
+  const button = (label, onclick) => Object.assign(document.createElement("button"), { textContent: label, onclick });
+
+  const filters = FILTERS.map((name) => button(name, () => choose("state", name)));
+  const search = Object.assign(document.createElement("input"), {
+    type: "search",
+    placeholder: "Search items",
+    ariaLabel: "Search items",
+    value: choices.get("search") ?? "",
+    oninput: () => choose("search", search.value),
+  });
+  const previous = button("Previous", () => choose("after", earlier.pop() ?? ""));
+  const next = button("Next", () => {
+    earlier.push(choices.get("after") ?? "");
+    next.disabled = true;
+    choose("after", nextAfter);
+  });
+
+  const refresh = poll(
+    () => `jobs/${id}?${choices}`,
+    (/** @type {JobPage} */ page) => {
+      showJob(page.job);
+      show(list, taskTable(page));
+      nextAfter = String(page.next_after ?? "");
+      next.disabled = page.next_after === null;
+      previous.disabled = !choices.has("after");
+      for (const filter of filters) filter.ariaPressed = String(filter.textContent === (choices.get("state") ?? "all"));
+    },
+  );
+  const controls = h("div.controls", search, h("div.group", ...filters), h("div.group", previous, next));
+  return card("Tasks", controls, list);
+}
+
+/** @param {JobPage} page */
+function taskTable({ tasks, next_after }) {
+  return table(
+    [
+      ["Task", ".number", (task) => taskLink(task)],
+      ["State", "", (task) => state(task.state)],
+      ["Command", ".rest", (task) => link(`#/jobs/${task.job}/tasks/${task.task}`, h("code", task.command))],
+      ["", ".bad.clipped", (task) => task.failure],
+      ["Node", "", (task) => task.node],
+      ["Time", ".number", (task) => time(task.seconds)],
+      ["CPU", ".number", (task) => time(task.cpu_seconds)],
+      ["Memory", ".number", (task) => size(task.peak_memory_bytes)],
+    ],
+    tasks,
+    next_after === null ? "No task matches." : `No match up to task ${number(next_after)}. Next searches further.`,
+  );
+}
