@@ -67,7 +67,7 @@ impl Observer {
         };
         let cluster = client.persist(get).await?;
         self.rates.note(Instant::now(), &cluster);
-        let nodes = queries::nodes(client, NODES).await?;
+        let nodes = client.all_nodes().await?;
         let mut jobs = queries::newest_jobs(client, JOBS, true).await?;
         let mut newest = queries::newest_jobs(client, JOBS, false).await?;
         newest.retain(|job| jobs.iter().all(|listed| listed.key != job.key));
@@ -82,7 +82,7 @@ impl Observer {
             pending_tasks: cluster.pending_tasks,
             running_tasks: cluster.running_tasks,
             history: self.rates.history.iter().copied().collect(),
-            nodes: nodes.iter().map(NodeRow::new).collect(),
+            nodes: nodes.iter().take(NODES).map(NodeRow::new).collect(),
             failures: self.recent_failures(client, &jobs).await,
             jobs: jobs.iter().map(JobRow::new).collect(),
             now_unix_micros: cluster.now_unix_micros,

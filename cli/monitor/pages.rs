@@ -45,7 +45,7 @@ impl JobPage {
         filter: &TaskFilter,
         limit: usize,
     ) -> Result<Self> {
-        let job = client.find_job(&id.to_string()).await?;
+        let job = queries::job(client, id).await?;
         let found = queries::find_tasks(client, &job, filter, limit).await?;
         let rows = TaskRows::new(&job);
         Ok(Self {
@@ -73,7 +73,7 @@ pub struct Output {
 
 impl TaskPage {
     pub async fn fetch(client: &Client, id: u64, number: u64) -> Result<Self> {
-        let job = client.find_job(&id.to_string()).await?;
+        let job = queries::job(client, id).await?;
         let request = pb::ListTasksRequest {
             job: job.key,
             after_task: number.saturating_sub(1),

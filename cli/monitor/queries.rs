@@ -113,23 +113,11 @@ pub async fn newest_jobs(
     Ok(client.persist(list).await?.jobs)
 }
 
-/// The first `limit` nodes, by name.
-pub async fn nodes(client: &Client, limit: usize) -> Result<Vec<pb::Node>> {
-    let mut nodes: Vec<pb::Node> = Vec::new();
-    loop {
-        let request = pb::ListNodesRequest {
-            after_name: nodes.last().map(|node| node.name.clone()).unwrap_or_default(),
-            limit: u32::try_from(limit - nodes.len()).unwrap_or(0),
-        };
-        let list = |client: Client| {
-            let request = request.clone();
-            async move { client.nodes().list_nodes(request).await }
-        };
-        let page = client.persist(list).await?;
-        let is_last = !page.more || page.nodes.is_empty();
-        nodes.extend(page.nodes);
-        if is_last || nodes.len() >= limit {
-            return Ok(nodes);
-        }
-    }
+/// Unlike `Client::find_job`, this waits out an outage.
+pub async fn job(client: &Client, id: u64) -> Result<pb::Job> {
+    let get = move |client: Client| async move {
+        let job = Some(pb::get_job_request::Job::Selector(id.to_string()));
+        client.jobs().get_job(pb::GetJobRequest { job }).await
+    };
+    client.persist(get).await
 }

@@ -54,7 +54,7 @@ impl Surroundings {
         let spec = Spec::new(job.spec.clone().unwrap_or_default())
             .map_err(|error| Error::cluster(format!("cannot report on job {}: {error}", job.id)))?;
         let running = queries::running_tasks(client, &job, RUNNING_TASKS).await?;
-        let nodes = queries::nodes(client, usize::MAX).await?;
+        let nodes = client.all_nodes().await?;
         let mut other_jobs = queries::newest_jobs(client, OTHER_JOBS, false).await?;
         other_jobs.retain(|other| other.key != job.key && other.started_unix_micros != 0);
         Ok(Self {

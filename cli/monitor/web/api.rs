@@ -109,7 +109,7 @@ async fn report(State(shared): State<Arc<Shared>>, Path(place): Path<Place>) -> 
 async fn advance_report(shared: &Shared, id: u64) -> Result<PartialReport> {
     let client = &shared.client;
     let mut tallies = shared.tallies.lock().await;
-    let job = client.find_job(&id.to_string()).await?;
+    let job = queries::job(client, id).await?;
     let name = (job.key, job.round);
     let kept = tallies.iter().position(|(kept, _)| *kept == name);
     let entry = kept.and_then(|index| tallies.remove(index)).unwrap_or((name, Tally::default()));

@@ -43,7 +43,7 @@ struct Row {
 
 impl Timeline {
     pub async fn fetch(client: &Client, id: u64, through: Option<u64>) -> Result<Self> {
-        let job = client.find_job(&id.to_string()).await?;
+        let job = queries::job(client, id).await?;
         let stages = stage_labels(&job.spec.clone().unwrap_or_default());
         let tasks = STAGES / stages.len() as u64;
         let through = through.unwrap_or(u64::MAX).max(tasks).min(job.sequence);
