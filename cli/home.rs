@@ -64,6 +64,11 @@ impl Home {
         self.host_dir().join("agents")
     }
 
+    /// Where `deploy` puts the program. Over NFS, replacing a shared copy would crash other hosts.
+    pub fn programs_dir(&self) -> PathBuf {
+        self.host_dir().join("bin")
+    }
+
     fn host_dir(&self) -> PathBuf {
         self.root.join("hosts").join(host_name())
     }
