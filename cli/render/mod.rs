@@ -1,6 +1,7 @@
 //! How commands show things: notices on standard error, and data on standard output.
 
 mod names;
+mod status_line;
 mod table;
 mod text;
 
@@ -8,35 +9,23 @@ use std::{
     env,
     fmt::Display,
     io::{self, Write},
-    sync::{Mutex, PoisonError, mpsc::SyncSender},
 };
 
 pub use names::*;
 use serde::Serialize;
+pub use status_line::*;
 pub use table::*;
 pub use text::*;
 
 use crate::error::{Error, Result};
 
-static DIVERTED: Mutex<Option<SyncSender<String>>> = Mutex::new(None);
-
 /// Tells the user something on standard error, unless `quiet`.
 pub fn notice(quiet: bool, text: impl Display) {
-    if quiet {
-        return;
+    if !quiet {
+        erase_status_line();
+        // A notice that nobody reads is no reason to stop.
+        io::stderr().write_all(format!("{text}\n").as_bytes()).ok();
     }
-    let line = format!("{text}\n");
-    let diverted = DIVERTED.lock().unwrap_or_else(PoisonError::into_inner).clone();
-    // A notice that nobody reads is no reason to stop.
-    match diverted {
-        Some(queue) => drop(queue.try_send(line)),
-        None => drop(io::stderr().write_all(line.as_bytes())),
-    }
-}
-
-/// Sends notices to whoever draws on standard error, or with `None` straight there again.
-pub fn divert_notices(queue: Option<SyncSender<String>>) {
-    *DIVERTED.lock().unwrap_or_else(PoisonError::into_inner) = queue;
 }
 
 /// Writes to standard output as it is, adding no newline.
