@@ -1,11 +1,79 @@
-//! `cluster nodes`.
+//! `cluster nodes`: each node's state, slots and load.
+
+use cluster_proto::pb;
 
 use super::Globals;
-use crate::error::{Error, Exit, Result};
+use crate::{
+    client::Client,
+    error::{Exit, Result},
+    render::{self, Table, notice, short_size},
+};
 
+/// List the nodes, with their slots and load
+///
+/// CPU, IOWAIT, MEMORY, DISK and NET are those of the whole host; DISK and NET are bytes a second,
+/// read/written and received/sent. FREE is the space left for scratch directories.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Print a line of JSON for each node
+    #[arg(long)]
+    json: bool,
+}
 
-pub async fn run(_args: Args, _globals: &Globals) -> Result<Exit> {
-    Err(Error::usage("not built yet"))
+const EXAMPLES: &str = "\
+Examples:
+  cluster nodes
+  cluster nodes --json | jq -r 'select(.state != \"ready\") | .name'";
+
+pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
+    let client = Client::connect(globals).await?;
+    let mut table = Table::new(&[
+        "NODE", "STATE", "SLOTS", "IDLE", "CPU", "IOWAIT", "MEMORY", "DISK", "NET", "FREE",
+        "OFFERS", "NOTE",
+    ]);
+    let mut request = pb::ListNodesRequest::default();
+    loop {
+        let page = client.nodes().list_nodes(request.clone()).await?.into_inner();
+        match args.json {
+            true => render::print_json_lines(page.nodes.iter().map(render::node_json))?,
+            false => table.print(page.nodes.iter().map(row))?,
+        }
+        match page.nodes.last() {
+            Some(last) if page.more => request.after_name.clone_from(&last.name),
+            _ => break,
+        }
+    }
+    if table.is_empty() && !args.json {
+        notice(client.quiet(), "there are no nodes; `cluster agent` or `cluster deploy` adds one");
+    }
+    Ok(Exit::Success)
+}
+
+fn row(node: &pb::Node) -> Vec<String> {
+    let mut cells = vec![
+        node.name.clone(),
+        render::node_state(node.state()).to_owned(),
+        node.slots.to_string(),
+        node.idle_slots.to_string(),
+    ];
+    cells.extend(node.load.map(load_cells).unwrap_or_default());
+    let resources = node.capacity.iter().flat_map(|capacity| &capacity.named);
+    let resources = resources.map(|(name, amount)| format!("{name}={amount}"));
+    let offers: Vec<String> = node.labels.iter().cloned().chain(resources).collect();
+    cells.extend([offers.join(","), node.reason.clone()]);
+    cells
+}
+
+fn load_cells(load: pb::HostLoad) -> [String; 6] {
+    let percent = |fraction: f32| format!("{:.0}%", 100.0 * fraction);
+    let pair = |first: u64, second: u64| format!("{}/{}", short_size(first), short_size(second));
+    [
+        percent(load.cpu),
+        percent(load.io_wait),
+        pair(load.memory_used_bytes, load.memory_total_bytes),
+        pair(load.disk_read_bytes, load.disk_written_bytes),
+        pair(load.network_received_bytes, load.network_sent_bytes),
+        short_size(load.disk_free_bytes),
+    ]
 }

@@ -1,18 +1,48 @@
-//! `cluster pause`.
+//! `cluster pause` and `cluster unpause`: holding back a job's tasks, and letting them go on.
+
+use cluster_proto::pb;
 
 use super::Globals;
-use crate::error::{Error, Exit, Result};
+use crate::{
+    client::Client,
+    error::{Error, Exit, Result},
+    render::{self, notice},
+};
 
+/// Start no more of a job's tasks; those that are running finish
 #[derive(Debug, clap::Args)]
-pub struct PauseArgs {}
-
-pub async fn pause(_args: PauseArgs, _globals: &Globals) -> Result<Exit> {
-    Err(Error::usage("not built yet"))
+#[command(after_help = "Examples:\n  cluster pause last")]
+pub struct PauseArgs {
+    /// A job's id or name, or `last`
+    job: String,
 }
 
+/// Let a paused job go on
 #[derive(Debug, clap::Args)]
-pub struct UnpauseArgs {}
+#[command(after_help = "Examples:\n  cluster unpause last")]
+pub struct UnpauseArgs {
+    /// A job's id or name, or `last`
+    job: String,
+}
 
-pub async fn unpause(_args: UnpauseArgs, _globals: &Globals) -> Result<Exit> {
-    Err(Error::usage("not built yet"))
+pub async fn pause(args: PauseArgs, globals: &Globals) -> Result<Exit> {
+    set_paused(&args.job, true, globals).await
+}
+
+pub async fn unpause(args: UnpauseArgs, globals: &Globals) -> Result<Exit> {
+    set_paused(&args.job, false, globals).await
+}
+
+async fn set_paused(selector: &str, paused: bool, globals: &Globals) -> Result<Exit> {
+    let client = Client::connect(globals).await?;
+    let job = client.find_job(selector).await?.key;
+    let job = client.jobs().set_paused(pb::SetPausedRequest { job, paused }).await?.into_inner();
+    let (id, state) = (job.id, render::job_state(job.state()));
+    if job.finished {
+        return Err(Error::usage(format!("job {id} has already ended ({state})")));
+    }
+    let next =
+        if paused { format!("; `cluster unpause {id}` lets it go on") } else { String::new() };
+    notice(client.quiet(), format_args!("job {id} is {state}{next}"));
+    Ok(Exit::Success)
 }

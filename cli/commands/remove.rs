@@ -1,11 +1,43 @@
-//! `cluster remove`.
+//! `cluster remove`: deletes finished jobs.
+
+use cluster_proto::{ids::JobKey, pb};
 
 use super::Globals;
-use crate::error::{Error, Exit, Result};
+use crate::{
+    client::Client,
+    error::{Exit, Result},
+    files,
+    render::{count, notice},
+};
 
+/// Delete a finished job's records and data
+///
+/// That includes its tasks' output, --out files that nobody has collected, and the directories
+/// that nodes kept for it. Files that were delivered stay.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = "Examples:\n  cluster remove last\n  cluster remove 7 8 9")]
+pub struct Args {
+    /// Jobs' ids or names, or `last`
+    #[arg(required = true, value_name = "JOB")]
+    jobs: Vec<String>,
+}
 
-pub async fn run(_args: Args, _globals: &Globals) -> Result<Exit> {
-    Err(Error::usage("not built yet"))
+pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
+    let client = Client::connect(globals).await?;
+    // All are found first, since each removal changes what `last` and a name mean.
+    let mut found = Vec::new();
+    for selector in &args.jobs {
+        let job = client.find_job(selector).await?;
+        found.push((job.id, job.key, job.uncollected));
+    }
+    for (id, job, uncollected) in found {
+        client.jobs().remove(pb::RemoveRequest { job }).await?;
+        files::forget_submission(&client, JobKey(job));
+        let also = match uncollected {
+            0 => String::new(),
+            tasks => format!(", with the uncollected outputs of {}", count(tasks, "task")),
+        };
+        notice(client.quiet(), format_args!("removed job {id}{also}"));
+    }
+    Ok(Exit::Success)
 }

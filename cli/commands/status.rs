@@ -1,11 +1,137 @@
-//! `cluster status`.
+//! `cluster status`: the list of jobs, or one job and why it waits.
+
+use cluster_proto::pb;
 
 use super::Globals;
-use crate::error::{Error, Exit, Result};
+use crate::{
+    client::Client,
+    error::{Exit, Result},
+    render::{self, Table, count, excerpt, micros, notice, printable, size},
+};
 
+/// The newest jobs, which the table shows even if they have finished.
+const RECENT: usize = 20;
+
+/// List jobs, or show one job and why it waits
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A job's id or name, or `last`
+    job: Option<String>,
+    /// List every job, not only the 20 newest and the unfinished
+    #[arg(short, long, conflicts_with = "job")]
+    all: bool,
+    /// Print JSON: one object for a job, or a line for each of all jobs
+    #[arg(long)]
+    json: bool,
+}
 
-pub async fn run(_args: Args, _globals: &Globals) -> Result<Exit> {
-    Err(Error::usage("not built yet"))
+const EXAMPLES: &str = "\
+Examples:
+  cluster status                      Jobs, newest first
+  cluster status last                 Your newest job
+  cluster status 7 --json | jq .tasks.failed";
+
+pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
+    let client = Client::connect(globals).await?;
+    match &args.job {
+        Some(job) if args.json => {
+            render::print_json(&render::job_json(&client.find_job(job).await?))?
+        }
+        Some(job) => render::print(describe(&client.find_job(job).await?))?,
+        None => list(&client, &args).await?,
+    }
+    Ok(Exit::Success)
+}
+
+async fn list(client: &Client, args: &Args) -> Result<()> {
+    let mut table = Table::new(&[
+        "JOB", "NAME", "OWNER", "STATE", "DONE", "RUNNING", "FAILED", "TIME", "COMMAND", "NOTE",
+    ]);
+    let abridged = !args.all && !args.json;
+    let limit = if abridged { RECENT as u32 } else { 0 };
+    let mut request = pb::ListJobsRequest { limit, ..Default::default() };
+    loop {
+        let page = client.jobs().list_jobs(request).await?.into_inner();
+        match args.json {
+            true => render::print_json_lines(page.jobs.iter().map(render::job_json))?,
+            false => table.print(page.jobs.iter().map(row))?,
+        }
+        if page.before_id == 0 {
+            break;
+        }
+        request =
+            pb::ListJobsRequest { before_id: page.before_id, limit: 0, unfinished_only: abridged };
+    }
+    if request.unfinished_only {
+        notice(client.quiet(), "`cluster status --all` also lists older jobs that have finished");
+    } else if table.is_empty() && !args.json {
+        notice(client.quiet(), "there are no jobs; `cluster submit` starts one");
+    }
+    Ok(())
+}
+
+fn row(job: &pb::Job) -> Vec<String> {
+    let (tasks, spec) = (job.tasks.unwrap_or_default(), job.spec.clone().unwrap_or_default());
+    let more = if job.open { "+" } else { "" };
+    let work = spec.stages.first().map(|stage| &stage.template).or(spec.sources.first());
+    vec![
+        job.id.to_string(),
+        spec.name.clone(),
+        job.owner.clone(),
+        render::job_state(job.state()).to_owned(),
+        format!("{}/{}{more}", tasks.succeeded + tasks.skipped, tasks.total),
+        tasks.running.to_string(),
+        (tasks.failed + tasks.lost).to_string(),
+        micros(render::job_micros(job)),
+        work.map(|text| excerpt(text, 32)).unwrap_or_default(),
+        excerpt(job.reason.as_bytes(), 60),
+    ]
+}
+
+fn describe(job: &pb::Job) -> String {
+    let (tasks, spec) = (job.tasks.unwrap_or_default(), job.spec.clone().unwrap_or_default());
+    let mut text = String::new();
+    let mut line = |label: &str, value: &str| {
+        if !value.is_empty() {
+            text.push_str(&format!("{label:<11}{}\n", printable(value.as_bytes())));
+        }
+    };
+    line("job", &job.id.to_string());
+    line("name", &spec.name);
+    line("owner", &job.owner);
+    line("state", render::job_state(job.state()));
+    line("why", &job.reason);
+    line("hint", &job.hint);
+    let more = if job.open { " so far" } else { "" };
+    line("tasks", &format!("{}{more}: {}", tasks.total, render::describe_counts(&tasks)));
+    spec.sources.iter().for_each(|source| line("input", &printable(source)));
+    for (index, stage) in spec.stages.iter().enumerate() {
+        let template = excerpt(&stage.template, 1000);
+        match spec.stages.len() {
+            1 => line("command", &template),
+            _ => line("stage", &format!("{}: {template}", render::stage_name(&spec, index))),
+        }
+    }
+    line("submitted", &render::local_time(job.submitted_unix_micros));
+    line("elapsed", &micros(render::job_micros(job)));
+    if job.wall_micros > 0 {
+        let (wall, cpu) = (micros(job.wall_micros), micros(job.cpu_micros));
+        line("usage", &format!("ended tasks ran for {wall} in all, and used {cpu} of CPU"));
+    }
+    line("moved", &format!("{} in, {} out", size(job.bytes_in), size(job.bytes_out)));
+    job.notices.iter().for_each(|said| line("notice", said));
+
+    let id = job.id;
+    if job.uncollected > 0 {
+        let held = count(job.uncollected, "task");
+        line("next", &format!("`cluster wait {id}` collects the outputs of {held}"));
+    }
+    if tasks.failed + tasks.lost > 0 {
+        line("next", &format!("`cluster tasks {id} --state failed,lost` lists the failures"));
+    }
+    if job.finished && tasks.succeeded + tasks.skipped < tasks.total {
+        line("next", &format!("`cluster retry {id}` runs what did not succeed"));
+    }
+    text
 }

@@ -4,6 +4,7 @@ mod names;
 mod status_line;
 mod table;
 mod text;
+mod views;
 
 use std::{
     env,
@@ -16,6 +17,7 @@ use serde::Serialize;
 pub use status_line::*;
 pub use table::*;
 pub use text::*;
+pub use views::*;
 
 use crate::error::{Error, Result};
 
@@ -41,10 +43,16 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 
 /// Prints a line for each value, in one write.
 pub fn print_json_lines(values: impl IntoIterator<Item = impl Serialize>) -> Result<()> {
-    let mut lines = Vec::new();
+    let mut lines = String::new();
     for value in values {
-        serde_json::to_writer(&mut lines, &value).map_err(Error::failure)?;
-        lines.push(b'\n');
+        // JSON escapes only some of the characters that drive a terminal.
+        for character in serde_json::to_string(&value).map_err(Error::failure)?.chars() {
+            match drives_terminal(character) {
+                true => lines.push_str(&format!("\\u{:04x}", u32::from(character))),
+                false => lines.push(character),
+            }
+        }
+        lines.push('\n');
     }
     print(lines)
 }

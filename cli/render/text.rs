@@ -7,10 +7,9 @@ pub fn printable(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for character in chunk.valid().chars() {
-            let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
             if character.is_ascii_control() {
                 text.extend((character as u8).escape_ascii().map(char::from));
-            } else if character.is_control() || reorders {
+            } else if drives_terminal(character) {
                 text.extend(character.escape_unicode());
             } else {
                 text.push(character);
@@ -19,6 +18,11 @@ pub fn printable(bytes: &[u8]) -> String {
         let _ = write!(text, "{}", chunk.invalid().escape_ascii());
     }
     text
+}
+
+/// Control characters, and those that reorder text.
+pub(super) fn drives_terminal(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Like `printable`, cut to at most `limit` characters.
@@ -58,6 +62,14 @@ pub fn size(bytes: u64) -> String {
     indicatif::BinaryBytes(bytes).to_string()
 }
 
+/// `0`, `512K` or `1.5G`, as options take it, for where space is short.
+pub fn short_size(bytes: u64) -> String {
+    let power = bytes.max(1).ilog(1024);
+    let amount = bytes as f64 / 1024_u64.pow(power) as f64;
+    let decimals = usize::from(power > 0 && amount < 9.95);
+    format!("{amount:.decimals$}{}", ["", "K", "M", "G", "T", "P", "E"][power as usize])
+}
+
 /// `1 task` or `2 tasks`.
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
@@ -67,6 +79,12 @@ pub fn count(number: u64, noun: &str) -> String {
 pub fn timestamp(unix_micros: i64) -> Option<String> {
     let time = jiff::Timestamp::from_microsecond(unix_micros).ok()?;
     (unix_micros != 0).then(|| time.to_string())
+}
+
+/// To the second, in this host's time zone.
+pub fn local_time(unix_micros: i64) -> String {
+    let time = jiff::Timestamp::from_microsecond(unix_micros).unwrap_or_default();
+    time.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T %Z").to_string()
 }
 
 #[cfg(test)]

@@ -1,0 +1,202 @@
+//! Jobs, tasks and nodes as `--json` shows them. Scripts rely on these names.
+
+use cluster_proto::{
+    pb::{self, TaskState},
+    template::{Templates, Values},
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    cause_name, job_micros, job_state, node_state, seconds, stage_name, task_state, timestamp,
+};
+
+pub fn job_json(job: &pb::Job) -> Value {
+    let tasks = job.tasks.unwrap_or_default();
+    json!({
+        "id": job.id,
+        "name": job.spec.as_ref().and_then(|spec| unless_empty(&spec.name)),
+        "owner": job.owner,
+        "state": job_state(job.state()),
+        "finished": job.finished,
+        "open": job.open,
+        "stuck": job.stuck,
+        "reason": unless_empty(&job.reason),
+        "hint": unless_empty(&job.hint),
+        "notices": job.notices,
+        "tasks": {
+            "total": tasks.total,
+            "pending": tasks.pending,
+            "running": tasks.running,
+            "succeeded": tasks.succeeded,
+            "failed": tasks.failed,
+            "cancelled": tasks.cancelled,
+            "lost": tasks.lost,
+            "skipped": tasks.skipped,
+        },
+        "uncollected": job.uncollected,
+        "submitted_at": timestamp(job.submitted_unix_micros),
+        "started_at": timestamp(job.started_unix_micros),
+        "finished_at": timestamp(job.finished_unix_micros),
+        "seconds": seconds(job_micros(job)),
+        "task_seconds": seconds(job.wall_micros),
+        "cpu_seconds": seconds(job.cpu_micros),
+        "bytes_in": job.bytes_in,
+        "bytes_out": job.bytes_out,
+    })
+}
+
+pub fn node_json(node: &pb::Node) -> Value {
+    let capacity = node.capacity.clone().unwrap_or_default();
+    let rounded = |fraction: f32| (f64::from(fraction) * 1e3).round() / 1e3;
+    json!({
+        "name": node.name,
+        "state": node_state(node.state()),
+        "reason": unless_empty(&node.reason),
+        "connected": node.connected,
+        "silent_seconds": seconds(node.silent_micros),
+        "version": node.version,
+        "slots": node.slots,
+        "idle_slots": node.idle_slots,
+        "memory_bytes": capacity.memory_bytes,
+        "resources": capacity.named,
+        "labels": node.labels,
+        "running": node.running_tasks,
+        "queued": node.queued_tasks,
+        "succeeded": node.succeeded,
+        "failed": node.failed,
+        "load": node.load.map(|load| json!({
+            "cpu": rounded(load.cpu),
+            "io_wait": rounded(load.io_wait),
+            "memory_used_bytes": load.memory_used_bytes,
+            "memory_total_bytes": load.memory_total_bytes,
+            "disk_free_bytes": load.disk_free_bytes,
+            "disk_total_bytes": load.disk_total_bytes,
+            "disk_read_bytes_per_second": load.disk_read_bytes,
+            "disk_written_bytes_per_second": load.disk_written_bytes,
+            "network_received_bytes_per_second": load.network_received_bytes,
+            "network_sent_bytes_per_second": load.network_sent_bytes,
+        })),
+    })
+}
+
+/// Describes the tasks of one job.
+pub struct TaskViews {
+    spec: pb::JobSpec,
+    /// Absent if a newer version wrote them in a way that this one cannot read.
+    templates: Option<Templates>,
+    now_unix_micros: i64,
+}
+
+/// A struct, unlike the others, since there may be millions to print.
+#[derive(Serialize)]
+pub struct TaskView<'a> {
+    task: u64,
+    line: Option<u64>,
+    command: String,
+    state: &'static str,
+    node: Option<&'a str>,
+    attempts: u32,
+    exit_code: Option<i32>,
+    signal: Option<i32>,
+    seconds: Option<f64>,
+    cause: Option<&'static str>,
+    detail: Option<&'a str>,
+    cpu_seconds: Option<f64>,
+    peak_memory_bytes: Option<u64>,
+    queued_seconds: Option<f64>,
+    download_seconds: Option<f64>,
+    upload_seconds: Option<f64>,
+    bytes_in: Option<u64>,
+    bytes_out: Option<u64>,
+    kept_directory: Option<String>,
+    stages: Vec<StageView>,
+}
+
+#[derive(Serialize)]
+struct StageView {
+    name: String,
+    wait_seconds: f64,
+    seconds: f64,
+    cpu_seconds: f64,
+    peak_memory_bytes: u64,
+}
+
+impl TaskViews {
+    pub fn new(job: &pb::Job) -> Self {
+        let spec = job.spec.clone().unwrap_or_default();
+        Self { templates: Templates::parse(&spec).ok(), spec, now_unix_micros: job.now_unix_micros }
+    }
+
+    /// A line for each stage, or the bare item if it does not fit the templates.
+    pub fn command(&self, task: &pb::Task) -> Vec<u8> {
+        let values = task.item.as_ref().map_or(&[][..], |item| &item.values);
+        let first_stage = task.result.as_ref().and_then(|result| result.stages.first());
+        let slot = first_stage.map_or(1, |stage| stage.slot);
+        let filled = Values { values, task: task.number, slot };
+        let command = self.templates.as_ref().and_then(|templates| templates.display(&filled).ok());
+        command.unwrap_or_else(|| values.join(&b' '))
+    }
+
+    /// How long it ran, or has run so far.
+    pub fn micros(&self, task: &pb::Task) -> Option<u64> {
+        let so_far = self.now_unix_micros.saturating_sub(task.unix_micros).max(0);
+        match task.state() {
+            TaskState::Running if task.unix_micros != 0 => Some(so_far.unsigned_abs()),
+            _ => usage(task).map(pb::TaskResult::wall_micros),
+        }
+    }
+
+    pub fn json<'a>(&self, task: &'a pb::Task) -> TaskView<'a> {
+        let result = task.result.as_ref();
+        let outcome = result.and_then(|result| result.outcome.as_ref());
+        let stage = |(index, stage): (usize, &pb::StageUsage)| StageView {
+            name: stage_name(&self.spec, index),
+            wait_seconds: seconds(stage.wait_micros),
+            seconds: seconds(stage.wall_micros),
+            cpu_seconds: seconds(stage.cpu_micros),
+            peak_memory_bytes: stage.peak_memory_bytes,
+        };
+        let kept = result.map(|result| &result.kept_directory).filter(|path| !path.is_empty());
+        TaskView {
+            task: task.number,
+            line: task.item.as_ref().map(|item| item.line).filter(|line| *line > 0),
+            command: String::from_utf8_lossy(&self.command(task)).into_owned(),
+            state: task_state(task.state()),
+            node: unless_empty(&task.node),
+            attempts: task.attempts,
+            exit_code: outcome.and_then(|outcome| outcome.exit_code),
+            signal: outcome.and_then(|outcome| outcome.signal),
+            seconds: self.micros(task).map(seconds),
+            cause: outcome.map(|outcome| cause_name(outcome.cause())),
+            detail: outcome.and_then(|outcome| unless_empty(&outcome.detail)),
+            cpu_seconds: usage(task).map(|result| seconds(result.cpu_micros())),
+            peak_memory_bytes: peak_memory(task),
+            queued_seconds: result.map(|result| seconds(result.queued_micros)),
+            download_seconds: result.map(|result| seconds(result.download_micros)),
+            upload_seconds: result.map(|result| seconds(result.upload_micros)),
+            bytes_in: result.map(|result| result.bytes_in),
+            bytes_out: result.map(|result| result.bytes_out),
+            kept_directory: kept.map(|path| String::from_utf8_lossy(path).into_owned()),
+            stages: result
+                .iter()
+                .flat_map(|result| &result.stages)
+                .enumerate()
+                .map(stage)
+                .collect(),
+        }
+    }
+}
+
+/// A task's result, if anything ran.
+pub fn usage(task: &pb::Task) -> Option<&pb::TaskResult> {
+    task.result.as_ref().filter(|result| !result.stages.is_empty())
+}
+
+pub fn peak_memory(task: &pb::Task) -> Option<u64> {
+    usage(task)?.stages.iter().map(|stage| stage.peak_memory_bytes).max()
+}
+
+fn unless_empty(text: &str) -> Option<&str> {
+    (!text.is_empty()).then_some(text)
+}
