@@ -73,12 +73,6 @@ impl<'a> Attempt<'a> {
             spool_wait,
         })
     }
-
-    /// Each transfer, with its bytes.
-    pub fn transfers(&self) -> impl Iterator<Item = (Span, u64)> {
-        let download = self.download.map(|span| (span, self.result.bytes_in));
-        download.into_iter().chain(self.upload.map(|span| (span, self.result.bytes_out)))
-    }
 }
 
 #[cfg(test)]

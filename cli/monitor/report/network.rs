@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Surroundings, budget::Budget, tally::Tally};
+use super::{Surroundings, budget::Budget, coverage::Coverage, tally::Tally};
 
 /// Less than this says more about the cost of starting a transfer than about the link.
 const LEAST_MEASURED_BYTES: f64 = (1 << 20) as f64;
@@ -32,7 +32,8 @@ impl Network {
         let can_judge = can_judge && budget.busy_ended > 0.0;
         network.node_bits_per_second = (can_judge && bits > 0.0).then(|| bits / budget.busy_ended);
 
-        let busy_seconds = tally.link.seconds();
+        // Each direction is timed apart, which gives the speed that a full-duplex link is sold by.
+        let busy_seconds: f64 = tally.link.iter().map(Coverage::seconds).sum();
         network.measured = around.link_bits_per_second.is_none()
             && !around.is_local
             && tally.link_bytes >= LEAST_MEASURED_BYTES

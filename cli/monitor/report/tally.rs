@@ -30,8 +30,8 @@ pub struct Tally {
     pub failures: BTreeMap<FailureKind, Failures>,
     pub stages: Vec<StageTally>,
     pub nodes: BTreeMap<String, NodeTally>,
-    /// When any transfer was under way, and the bytes of those transfers.
-    pub link: Coverage,
+    /// When any download, and any upload, was under way, and the bytes of those transfers.
+    pub link: [Coverage; 2],
     pub link_bytes: f64,
     pub spool_wait: Coverage,
     /// When the last task began to compute. From then on a free slot had nothing to take.
@@ -108,8 +108,10 @@ impl Tally {
         self.add_stages(result);
         self.add_spans(task, attempt.whole, &attempt.stages, result.wall_micros());
         self.spool_wait.add(attempt.spool_wait);
-        for (span, bytes) in attempt.transfers() {
-            self.link.add(span);
+        let directions = [(attempt.download, result.bytes_in), (attempt.upload, result.bytes_out)];
+        for (link, (span, bytes)) in self.link.iter_mut().zip(directions) {
+            let Some(span) = span else { continue };
+            link.add(span);
             self.link_bytes += bytes as f64;
         }
         self.node(task, attempt.whole.start).add(&attempt, failure.is_some());
@@ -194,6 +196,10 @@ impl NodeTally {
             self.highest_slot = self.highest_slot.max(usage.slot);
             self.peak_memory_bytes = self.peak_memory_bytes.max(usage.peak_memory_bytes);
         }
-        attempt.transfers().for_each(|(span, _)| self.transfers.add(span));
+        attempt
+            .download
+            .into_iter()
+            .chain(attempt.upload)
+            .for_each(|span| self.transfers.add(span));
     }
 }

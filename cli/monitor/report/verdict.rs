@@ -82,7 +82,7 @@ pub fn judge(
     let case = Case { tally, budget, network, around };
     // Time that nothing measured accounts for must be most of the time before it is blamed.
     let unmeasured = (budget.other_jobs + budget.held_back) / 2.0;
-    let losses: [(f64, fn(&Case) -> Judgement); 4] = [
+    let losses: [(f64, Explain); 4] = [
         (budget.network, network_bound),
         (budget.stragglers, stragglers),
         (budget.input, input_bound),
@@ -94,6 +94,8 @@ pub fn judge(
         None => busy(&case),
     }
 }
+
+type Explain = fn(&Case) -> Judgement;
 
 struct Case<'a> {
     tally: &'a Tally,

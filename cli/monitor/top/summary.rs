@@ -24,6 +24,8 @@ use crate::{
 /// A list's title, headings and the blank line after it.
 const LIST_CHROME: u16 = 3;
 
+type Series = fn(&Sample) -> f64;
+
 pub fn draw(frame: &mut Frame, area: Rect, screen: &mut SummaryScreen) {
     let Some(overview) = &screen.overview else { return };
     let chart_height = if area.height >= 26 { 5 } else { 3 };
@@ -54,7 +56,7 @@ pub fn draw(frame: &mut Frame, area: Rect, screen: &mut SummaryScreen) {
 fn charts(frame: &mut Frame, area: Rect, overview: &Overview) {
     let now = overview.history.last().copied().unwrap_or_default();
     let rate = now.tasks_per_second;
-    let charts: [(String, String, fn(&Sample) -> f64, u64); 3] = [
+    let charts: [(String, String, Series, u64); 3] = [
         (
             format!("{}/{} slots busy", now.busy_slots, overview.slots),
             format!("{} running", overview.running_tasks),
@@ -106,14 +108,14 @@ fn node_list(overview: &Overview, has_focus: bool) -> List<'_, 11> {
         columns: [
             Column::text("NAME", widest(overview.nodes.iter().map(|node| &node.name))),
             Column::text("STATE", states.max().unwrap_or(0)),
-            Column::text("SLOTS", 16).from_width(70),
+            Column::text("SLOTS", 16).needing_width(70),
             Column::number("BUSY", 7),
             Column::number("CPU", 4),
-            Column::number("IO WAIT", 7).from_width(80),
+            Column::number("IO WAIT", 7).needing_width(80),
             Column::number("MEM", 4),
-            Column::number("DISK", 4).from_width(80),
-            Column::number("NET IN", 13).from_width(105),
-            Column::number("NET OUT", 13).from_width(105),
+            Column::number("DISK", 4).needing_width(80),
+            Column::number("NET IN", 13).needing_width(105),
+            Column::number("NET OUT", 13).needing_width(105),
             Column::rest(""),
         ],
         rows: overview.nodes.iter().map(node_row).collect(),
@@ -155,14 +157,14 @@ fn job_list(overview: &Overview, has_focus: bool) -> List<'_, 10> {
         columns: [
             Column::number("ID", digits(|job| job.id)),
             Column::text("STATE", 9),
-            Column::text("PROGRESS", 16).from_width(70),
+            Column::text("PROGRESS", 16).needing_width(70),
             Column::number("DONE", 2 * digits(|job| job.total) + 1),
             Column::number("FAILED", 6),
-            Column::number("RUNNING", 7).from_width(100),
+            Column::number("RUNNING", 7).needing_width(100),
             Column::number("TIME", 6),
-            Column::number("LEFT", 6).from_width(80),
+            Column::number("LEFT", 6).needing_width(80),
             Column::text("OWNER", widest(overview.jobs.iter().map(|job| &job.owner)))
-                .from_width(110),
+                .needing_width(110),
             Column::rest("JOB"),
         ],
         rows: overview.jobs.iter().map(job_row).collect(),
@@ -207,7 +209,7 @@ fn failure_list(overview: &Overview, has_focus: bool) -> List<'_, 6> {
             Column::number("JOB", 4),
             Column::number("TASK", 7),
             Column::number("AGO", 6),
-            Column::text("NODE", widest(failures.iter().map(|row| &row.node))).from_width(70),
+            Column::text("NODE", widest(failures.iter().map(|row| &row.node))).needing_width(70),
             Column::text("CAUSE", widest(failures.iter().map(|row| &row.failure))),
             Column::rest("COMMAND"),
         ],

@@ -36,7 +36,7 @@ impl Column {
         Self { width: Constraint::Fill(1), ..Self::text(heading, 0) }
     }
 
-    pub fn from_width(self, needs: u16) -> Self {
+    pub fn needing_width(self, needs: u16) -> Self {
         Self { needs, ..self }
     }
 }
