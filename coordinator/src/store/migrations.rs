@@ -7,7 +7,7 @@ use rusqlite::Connection;
 use super::{Result, StoreError};
 
 /// Step N takes a store from version N to version N + 1.
-const STEPS: &[&[&str]] = &[&[FIRST]];
+const STEPS: &[&[&str]] = &[&[FIRST, super::identities::SCHEMA]];
 
 pub const FORMAT_VERSION: u32 = STEPS.len() as u32;
 

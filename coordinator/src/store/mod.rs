@@ -5,6 +5,7 @@
 //! A transaction is always open; [`Store::commit`] ends it and begins the next.
 
 mod holds;
+mod identities;
 mod items;
 mod jobs;
 mod migrations;
@@ -26,6 +27,7 @@ use rusqlite::{Connection, ErrorCode, Params, Row};
 
 pub use self::{
     holds::{Hold, HoldKind},
+    identities::Member,
     jobs::Expiry,
     migrations::FORMAT_VERSION,
 };

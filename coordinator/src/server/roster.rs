@@ -1,0 +1,80 @@
+//! The keys that the store knows, kept in memory so that a connection need not ask it.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use cluster_proto::tls::PublicKey;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+
+const CONNECTIONS_PER_IDENTITY: usize = 1_024;
+
+#[derive(Debug, Default)]
+pub struct Roster(Mutex<Keys>);
+
+#[derive(Debug, Default)]
+struct Keys {
+    current: HashMap<PublicKey, Standing>,
+    revoked: HashSet<PublicKey>,
+}
+
+#[derive(Debug)]
+struct Standing {
+    connections: Arc<Semaphore>,
+    revoked: CancellationToken,
+}
+
+/// One connection's claim on its identity.
+pub struct Seat {
+    pub revoked: CancellationToken,
+    _connection: OwnedSemaphorePermit,
+}
+
+impl Roster {
+    /// A revoked key stays revoked.
+    pub fn add(&self, key: PublicKey) {
+        let mut keys = self.lock();
+        if !keys.revoked.contains(&key) {
+            keys.current.entry(key).or_insert_with(|| Standing {
+                connections: Arc::new(Semaphore::new(CONNECTIONS_PER_IDENTITY)),
+                revoked: Default::default(),
+            });
+        }
+    }
+
+    /// Refuses the key from now on, and closes its connections.
+    pub fn revoke(&self, key: PublicKey) {
+        let mut keys = self.lock();
+        keys.revoked.insert(key);
+        if let Some(standing) = keys.current.remove(&key) {
+            standing.revoked.cancel();
+        }
+    }
+
+    pub fn is_current(&self, key: PublicKey) -> bool {
+        self.lock().current.contains_key(&key)
+    }
+
+    pub fn is_revoked(&self, key: PublicKey) -> bool {
+        self.lock().revoked.contains(&key)
+    }
+
+    pub fn revoked(&self) -> Vec<PublicKey> {
+        self.lock().revoked.iter().copied().collect()
+    }
+
+    pub fn seat(&self, key: PublicKey) -> anyhow::Result<Seat> {
+        let keys = self.lock();
+        let Some(standing) = keys.current.get(&key) else { anyhow::bail!("it was revoked") };
+        let Ok(connection) = Arc::clone(&standing.connections).try_acquire_owned() else {
+            anyhow::bail!("it already has {CONNECTIONS_PER_IDENTITY} connections")
+        };
+        Ok(Seat { revoked: standing.revoked.clone(), _connection: connection })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Keys> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
