@@ -17,13 +17,21 @@ pub const CLUSTER: &str = env!("CARGO_BIN_EXE_cluster");
 
 pub struct Sandbox {
     root: TempDir,
+    slots: Option<u32>,
 }
 
 impl Sandbox {
     pub fn new() -> Self {
         let root = TempDir::with_prefix("cluster-").unwrap();
         fs::create_dir(root.path().join("work")).unwrap();
-        Self { root }
+        Self { root, slots: None }
+    }
+
+    /// Its local cluster has this many slots, whatever the machine.
+    pub fn with_slots(slots: u32) -> Self {
+        let mut sandbox = Self::new();
+        sandbox.slots = Some(slots);
+        sandbox
     }
 
     /// `CLUSTER_HOME`, which the first command that needs it creates.
@@ -53,6 +61,7 @@ impl Sandbox {
         let mut path = Path::new(CLUSTER).parent().unwrap().as_os_str().to_owned();
         path.extend([":".as_ref(), env::var_os("PATH").unwrap().as_os_str()]);
         command.env("PATH", path).env("CLUSTER_HOME", self.home());
+        command.envs(self.slots.map(|slots| ("CLUSTER_AGENT_SLOTS", slots.to_string())));
         command.current_dir(self.path("")).stdin(Stdio::null());
         command
     }
