@@ -9,6 +9,7 @@ use std::{
 };
 
 use cluster_proto::{
+    ids::JobKey,
     limits::MESSAGE_BYTES,
     pb::{self, get_job_request, jobs_client::JobsClient, nodes_client::NodesClient},
     tls::Credentials,
@@ -54,7 +55,7 @@ impl Client {
             let channel = dialer.connect().await?;
             (dialer, channel)
         } else {
-            local::connect(&home, globals.quiet).await?
+            local::connect(&home).await?
         };
         Ok(Self(Arc::new(Shared {
             home,
@@ -110,7 +111,9 @@ impl Client {
             match call(self.clone()).await {
                 Err(status) if transport::is_transient(&status) => {}
                 answer => {
-                    if failing_since.is_some() && self.0.outage_announced.swap(false, Ordering::Relaxed) {
+                    if failing_since.is_some()
+                        && self.0.outage_announced.swap(false, Ordering::Relaxed)
+                    {
                         render::notice(self.quiet(), "the coordinator is back");
                     }
                     return Ok(answer?.into_inner());
@@ -120,7 +123,10 @@ impl Client {
                 && !self.0.outage_announced.swap(true, Ordering::Relaxed)
             {
                 let address = self.0.dialer.address();
-                render::notice(self.quiet(), format_args!("lost the coordinator at {address}; waiting for it"));
+                render::notice(
+                    self.quiet(),
+                    format_args!("lost the coordinator at {address}; waiting for it"),
+                );
             }
             sleep(pause).await;
             pause = LONGEST_PAUSE.min(2 * pause);
@@ -130,15 +136,43 @@ impl Client {
 
     /// Finds a job by its id, its name or `last`.
     pub async fn find_job(&self, selector: &str) -> Result<pb::Job> {
-        let request = pb::GetJobRequest { job: Some(get_job_request::Job::Selector(selector.to_owned())) };
+        let request =
+            pb::GetJobRequest { job: Some(get_job_request::Job::Selector(selector.to_owned())) };
         Ok(self.jobs().get_job(request).await?.into_inner())
+    }
+
+    /// Like the three below, it returns only once the coordinator is there to answer.
+    pub async fn reach(&self) -> Result<pb::Cluster> {
+        let request = pb::GetClusterRequest {};
+        self.persist(|client| async move { client.nodes().get_cluster(request).await }).await
+    }
+
+    pub async fn get_job(&self, key: JobKey) -> Result<pb::Job> {
+        let request = &pb::GetJobRequest { job: Some(get_job_request::Job::Key(key.0)) };
+        self.persist(|client| async move { client.jobs().get_job(request.clone()).await }).await
+    }
+
+    pub async fn list_tasks(&self, page: &pb::ListTasksRequest) -> Result<pb::ListTasksResponse> {
+        self.persist(|client| async move { client.jobs().list_tasks(page.clone()).await }).await
+    }
+
+    pub async fn find_task(&self, job: u64, number: u64, with_content: bool) -> Result<pb::Task> {
+        let after_task = number.saturating_sub(1);
+        let request =
+            pb::ListTasksRequest { job, after_task, limit: 1, with_content, ..Default::default() };
+        let found = self.list_tasks(&request).await?.tasks.pop();
+        found.ok_or_else(|| Error::usage(format!("the job has no task {number}")))
     }
 
     pub async fn all_nodes(&self) -> Result<Vec<pb::Node>> {
         let mut nodes: Vec<pb::Node> = Vec::new();
         loop {
             let after_name = nodes.last().map(|node| node.name.clone()).unwrap_or_default();
-            let page = self.nodes().list_nodes(pb::ListNodesRequest { after_name, limit: 0 }).await?.into_inner();
+            let page = self
+                .nodes()
+                .list_nodes(pb::ListNodesRequest { after_name, limit: 0 })
+                .await?
+                .into_inner();
             nodes.extend(page.nodes);
             if !page.more {
                 return Ok(nodes);
@@ -153,7 +187,7 @@ impl Client {
             return Ok(());
         }
         let channel = if self.is_local() {
-            local::connect(self.home(), true).await?.1
+            local::connect(self.home()).await?.1
         } else {
             match self.0.dialer.connect().await {
                 Err(error) if error.is_transient() => return Ok(()),

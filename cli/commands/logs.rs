@@ -1,11 +1,99 @@
-//! `cluster logs`.
+//! `cluster logs`: prints what a job's tasks printed.
+
+use cluster_proto::pb::{self, TaskState};
 
 use super::Globals;
-use crate::error::{Error, Exit, Result};
+use crate::{
+    client::Client,
+    error::{Exit, Result},
+    follow::{Printer, Relay, Tag},
+    render,
+};
 
+/// Print the output of a job's tasks, in task order
+///
+/// Standard output goes to standard output and standard error to standard error, byte for byte.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A job's id or name, or `last`
+    job: String,
+    /// Only this task
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    task: Option<u64>,
+    /// Go on until the end, and show lines of a running task as they come
+    #[arg(short, long)]
+    follow: bool,
+    /// Start each line with its item and a tab
+    #[arg(long)]
+    tag: bool,
+}
 
-pub async fn run(_args: Args, _globals: &Globals) -> Result<Exit> {
-    Err(Error::usage("not built yet"))
+const EXAMPLES: &str = "\
+Examples:
+  cluster logs last
+  cluster logs 7 42 -f                    Watch task 42 of job 7 run
+  cluster logs 7 --tag 2>&1 | grep -i warning";
+
+pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
+    let client = Client::connect(globals).await?;
+    let job = client.find_job(&args.job).await?;
+    let mut printer = Printer::new(&client, &job, if args.tag { Tag::Item } else { Tag::Nothing });
+    let task = match args.task {
+        Some(number) => Some(client.find_task(job.key, number, true).await?),
+        None => None,
+    };
+    let unended = match task {
+        Some(task) if !args.follow || task.result.is_some() => {
+            printer.print_ended(std::slice::from_ref(&task)).await?;
+            u64::from(matches!(task.state(), TaskState::Pending | TaskState::Running))
+        }
+        _ if args.follow => follow(&client, &job, args.task, &mut printer).await.map(|()| 0)?,
+        _ => print_all(&client, &job, &mut printer).await?,
+    };
+    if unended > 0 {
+        let tasks = render::count(unended, "task");
+        render::notice(globals.quiet, format!("{tasks} yet to end; -f shows output as it comes"));
+    }
+    Ok(Exit::Success)
+}
+
+/// Returns how many tasks it left out because they had not ended.
+async fn print_all(client: &Client, job: &pb::Job, printer: &mut Printer) -> Result<u64> {
+    let ended = [TaskState::Succeeded, TaskState::Failed, TaskState::Cancelled, TaskState::Lost];
+    let mut request = pb::ListTasksRequest {
+        job: job.key,
+        states: ended.map(i32::from).into(),
+        with_content: true,
+        ..Default::default()
+    };
+    loop {
+        let page = client.list_tasks(&request).await?;
+        printer.print_ended(&page.tasks).await?;
+        if !page.more {
+            return Ok(job.tasks.map_or(0, |tasks| tasks.pending + tasks.running));
+        }
+        request.after_task = page.after_task;
+    }
+}
+
+async fn follow(
+    client: &Client,
+    job: &pb::Job,
+    only: Option<u64>,
+    printer: &mut Printer,
+) -> Result<()> {
+    let after_task = only.map_or(0, |task| task - 1);
+    let position =
+        pb::WatchRequest { job: job.key, in_task_order: true, after_task, ..Default::default() };
+    let mut relay = Relay::new(client, position, true);
+    loop {
+        let (job, mut tasks) = relay.next(printer).await?;
+        let is_over = job.finished || (only.is_some() && !tasks.is_empty());
+        tasks.retain(|task| only.is_none_or(|only| task.number == only));
+        printer.print_ended(&tasks).await?;
+        if is_over {
+            return Ok(());
+        }
+    }
 }

@@ -19,9 +19,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::{
     claims::Claims,
     destination::{Authority, Destinations, Folders},
-    get_cluster,
     landing::{self, Disks, Parcel, Partial},
-    list_tasks, owner,
+    owner,
     record::{self, Record},
 };
 use crate::{
@@ -110,7 +109,7 @@ impl Delivery {
         };
         let mut more = self.site.is_some() && !self.pipe;
         while more {
-            let page = list_tasks(&self.client, request.clone()).await?;
+            let page = self.client.list_tasks(&request).await?;
             undelivered.extend(self.deliver(&page.tasks).await?);
             (request.after_task, more) = (page.after_task, page.more);
         }
@@ -141,11 +140,8 @@ impl Delivery {
 
     /// Another `wait` or `fetch` may have been quicker, and its `Collect` freed the blobs.
     async fn is_collected(&self, task: u64) -> Result<bool> {
-        let after_task = task.saturating_sub(1);
-        let request =
-            pb::ListTasksRequest { job: self.job.0, after_task, limit: 1, ..Default::default() };
-        let page = list_tasks(&self.client, request).await?;
-        Ok(page.tasks.first().is_some_and(|now| now.collected && now.state().is_done()))
+        let now = self.client.find_task(self.job.0, task, false).await?;
+        Ok(now.collected && now.state().is_done())
     }
 
     async fn land(&self, site: Arc<Site>, tasks: Vec<pb::Task>) -> Result<Vec<Progress<()>>> {
@@ -228,7 +224,7 @@ impl Delivery {
                         move || partial.seal(&file).at(&partial.target.path).map(|()| partial);
                     return Ok(blocking(seal).await);
                 }
-                Err(error) if error.is_transient() => drop(get_cluster(&self.client).await?),
+                Err(error) if error.is_transient() => drop(self.client.reach().await?),
                 Err(TransferError::Peer(status)) if is_refusal(&status) => {
                     return Err(status.into());
                 }

@@ -75,7 +75,7 @@ async fn store(
 ) -> Result<Result<(), StoreError>> {
     loop {
         match client.transfers().store(owner, blobs, wait).await {
-            Err(error) if error.is_transient() => drop(get_cluster(client).await?),
+            Err(error) if error.is_transient() => drop(client.reach().await?),
             stored => return Ok(stored.map(drop)),
         }
     }
@@ -83,28 +83,6 @@ async fn store(
 
 fn owner(job: JobKey, task: u64) -> pb::AttemptId {
     pb::AttemptId { job: job.0, task, attempt: 0 }
-}
-
-/// Like the calls below, it returns only once the coordinator is there to answer.
-async fn get_cluster(client: &Client) -> Result<pb::Cluster> {
-    let request = pb::GetClusterRequest {};
-    client.persist(|client| async move { client.nodes().get_cluster(request).await }).await
-}
-
-async fn get_job(client: &Client, job: JobKey) -> Result<pb::Job> {
-    client.persist(|client| async move { client.jobs().get_job(by_key(job)).await }).await
-}
-
-fn by_key(job: JobKey) -> pb::GetJobRequest {
-    pb::GetJobRequest { job: Some(pb::get_job_request::Job::Key(job.0)) }
-}
-
-async fn list_tasks(
-    client: &Client,
-    request: pb::ListTasksRequest,
-) -> Result<pb::ListTasksResponse> {
-    let request = &request;
-    client.persist(|client| async move { client.jobs().list_tasks(request.clone()).await }).await
 }
 
 /// A page of the tasks that have yet to run.
@@ -115,5 +93,5 @@ async fn list_pending(
 ) -> Result<pb::ListTasksResponse> {
     let states = vec![pb::TaskState::Pending.into()];
     let request = pb::ListTasksRequest { job: job.0, after_task, states, ..Default::default() };
-    list_tasks(client, request).await
+    client.list_tasks(&request).await
 }

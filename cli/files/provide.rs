@@ -23,7 +23,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::{
     claims::Claims,
     fit::{self, Fit},
-    get_cluster, get_job, list_pending, owner,
+    list_pending, owner,
     record::{self, Record},
     scan::{Manifest, Scanner, SharedFiles, bad_shared},
 };
@@ -128,7 +128,7 @@ impl Provider<'_> {
         if self.is_over() {
             return Ok(());
         }
-        let cluster = get_cluster(self.client).await?;
+        let cluster = self.client.reach().await?;
         let window_kib = (cluster.spool_limit_bytes / SPOOL_SHARE / 1024).clamp(1, 1 << 20) as u32;
         let record = self.record.clone();
         let shared = blocking(move || SharedFiles::list(&record.directory, &record.files)).await;
@@ -284,7 +284,7 @@ impl Provider<'_> {
                 self.see(job);
             }
             Err(error) => {
-                self.see(get_job(self.client, self.key()).await?);
+                self.see(self.client.get_job(self.key()).await?);
                 return if self.is_over() { Ok(()) } else { Err(error) };
             }
         }
@@ -296,7 +296,7 @@ impl Provider<'_> {
         while !ready(&self.job) && !self.is_over() {
             tokio::time::sleep(pause).await;
             pause = LONGEST_POLL.min(pause * 2);
-            self.see(get_job(self.client, self.key()).await?);
+            self.see(self.client.get_job(self.key()).await?);
         }
         Ok(())
     }

@@ -171,7 +171,11 @@ async fn review_old_records(client: &Client) {
     let mut due: Vec<(Duration, JobKey)> = due.collect();
     due.sort_unstable();
     for (_, job) in due.into_iter().rev().take(REVIEWED_PER_SUBMIT) {
-        match client.jobs().get_job(super::by_key(job)).await {
+        match client
+            .jobs()
+            .get_job(pb::GetJobRequest { job: Some(pb::get_job_request::Job::Key(job.0)) })
+            .await
+        {
             Ok(found) if is_settled(found.get_ref()) => forget_submission(client, job),
             Err(status) if status.code() == tonic::Code::NotFound => forget_submission(client, job),
             _ => {

@@ -1,1 +1,233 @@
-//! follow
+//! Follows a job to its end: prints its output, delivers its files, and says how it went.
+
+mod attendance;
+mod console;
+mod interrupt;
+mod joblog;
+mod lines;
+mod printer;
+mod progress;
+mod relay;
+mod summary;
+
+use std::{
+    cell::{Cell, RefCell},
+    io,
+    path::PathBuf,
+    time::Duration,
+};
+
+use cluster_coordinator::PAUSED_AT_START;
+use cluster_proto::{ids::JobKey, pb, template::Templates};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+pub use self::{
+    attendance::attend,
+    interrupt::{Interrupts, cancel},
+    printer::{Printer, Tag},
+    relay::Relay,
+};
+use self::{joblog::JobLog, progress::Progress};
+use crate::{
+    client::Client,
+    error::{Error, Exit, Result},
+    files::Delivery,
+    render::{self, notice},
+};
+
+const TICK: Duration = Duration::from_millis(200);
+/// The coordinator keeps `--max-time` too, and ends the job more gracefully.
+const MAX_TIME_GRACE: Duration = Duration::from_millis(100);
+/// Past `--max-time`, how long the coordinator has to answer, and then the output to be read.
+const OVERTIME: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct OutputArgs {
+    /// Print output in the order of the input, and not as tasks end
+    #[arg(short, long)]
+    keep_order: bool,
+    /// Start each line of output with its item and a tab
+    #[arg(long)]
+    tag: bool,
+    /// Print whole lines as they come, and not when their task has ended
+    #[arg(long, aliases = ["lb", "linebuffer"])]
+    line_buffer: bool,
+    /// Write a row for each task to FILE, in GNU parallel's columns; +FILE appends
+    #[arg(long, value_name = "FILE")]
+    joblog: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub struct Follow {
+    keep_order: bool,
+    line_buffer: bool,
+    joblog: Option<JobLog>,
+    pub tag: Tag,
+    /// This command set the job going, so stopping the command cancels it.
+    pub owns_job: bool,
+    /// Leave out the tasks that had ended by this `Job.sequence`.
+    pub after_sequence: u64,
+    /// The end of `--max-time`.
+    pub deadline: Option<Instant>,
+}
+
+impl Follow {
+    /// Creates the job log, so call it before anything runs.
+    pub fn new(args: &OutputArgs) -> Result<Self> {
+        Ok(Self {
+            keep_order: args.keep_order,
+            line_buffer: args.line_buffer,
+            joblog: args.joblog.as_deref().map(JobLog::create).transpose()?,
+            tag: if args.tag { Tag::Item } else { Tag::Nothing },
+            ..Self::default()
+        })
+    }
+
+    /// `feeding` sends the job what it still needs, and is dropped if the job ends first.
+    pub async fn run(
+        self,
+        client: &Client,
+        job: &pb::Job,
+        mut interrupts: Interrupts,
+        feeding: impl Future<Output = Result<()>>,
+    ) -> Result<Exit> {
+        let (owns_job, deadline) = (self.owns_job, self.deadline);
+        let spec = job.spec.clone().unwrap_or_default();
+        let progress = RefCell::new(Progress::new(job, client.quiet()));
+        let is_fed = Cell::new(!owns_job);
+        let feeding = async {
+            feeding.await?;
+            is_fed.set(true);
+            std::future::pending::<Result<Error>>().await
+        };
+        let (error, cancels) = tokio::select! {
+            biased;
+            error = interrupts.next() => (error, true),
+            fed = feeding => (fed.unwrap_or_else(|error| error), true),
+            ended = self.relay(client, job, &progress, &is_fed) => match ended {
+                Ok(job) => {
+                    drop(progress.replace(Progress::new(&job, true)));
+                    return interrupts.guard(summary::conclude(client, &job, &spec)).await;
+                }
+                Err(error) => {
+                    let reader_left = matches!(error.exit, Exit::Signal(_));
+                    (error, reader_left)
+                }
+            },
+            error = attend(client, job, owns_job) => (error, false),
+            error = tick(&progress) => (error, true),
+            error = run_out(client, job, deadline) => return Err(error),
+        };
+        drop(progress);
+        if owns_job && cancels {
+            let exit = error.report();
+            return Ok(interrupts
+                .guard(abandon(client, job))
+                .await
+                .map_or_else(Error::report, |()| exit));
+        }
+        let id = job.id;
+        match error {
+            Error { exit: Exit::Signal(libc::SIGPIPE), .. } | Error { hint: Some(_), .. } => {
+                Err(error)
+            }
+            _ if job.finished => Err(error),
+            _ => {
+                Err(error
+                    .hint(format!("job {id} is not cancelled: `cluster wait {id}` follows it")))
+            }
+        }
+    }
+
+    /// Returns the finished job, once all its output is printed and all its files are on disk.
+    async fn relay(
+        mut self,
+        client: &Client,
+        job: &pb::Job,
+        progress: &RefCell<Progress>,
+        is_fed: &Cell<bool>,
+    ) -> Result<pb::Job> {
+        let position = pb::WatchRequest {
+            job: job.key,
+            in_task_order: self.keep_order,
+            after_sequence: self.after_sequence,
+            ..Default::default()
+        };
+        let mut relay = Relay::new(client, position, self.line_buffer);
+        let mut printer = Printer::new(client, job, self.tag);
+        let mut delivery = Delivery::new(client, job, None)?;
+        let spec = job.spec.clone().unwrap_or_default();
+        let templates = self.joblog.as_ref().map(|_| Templates::parse(&spec));
+        let templates = templates.transpose().map_err(Error::cluster)?;
+        let mut asked_after_feeding = is_fed.get();
+        let ended = loop {
+            let (job, tasks) = relay.next(&mut printer).await?;
+            progress.borrow_mut().update(&job);
+            printer.print_ended(&tasks).await?;
+            if let (Some(joblog), Some(templates)) = (&mut self.joblog, &templates) {
+                joblog.add(templates, &tasks)?;
+            }
+            delivery.deliver(&tasks).await?;
+            if job.reason == PAUSED_AT_START {
+                let request = pb::SetPausedRequest { job: job.key, paused: false };
+                client
+                    .persist(|client| async move { client.jobs().set_paused(request).await })
+                    .await?;
+            }
+            if job.finished && job.cut_short && job.round == 0 && !asked_after_feeding {
+                // This submitter only slept, and reopens the job as it carries on.
+                sleep(TICK).await;
+                asked_after_feeding = is_fed.get();
+            } else if job.finished {
+                break job;
+            }
+        };
+        if ended.uncollected == 0 {
+            return Ok(ended);
+        }
+        // An output that could not be put in place has failed its task.
+        client.get_job(JobKey(job.key)).await
+    }
+}
+
+async fn tick(progress: &RefCell<Progress>) -> Error {
+    loop {
+        sleep(TICK).await;
+        progress.borrow_mut().show();
+        if console::reader_is_gone() {
+            return Error::stdout(io::ErrorKind::BrokenPipe.into());
+        }
+    }
+}
+
+/// Returns only if the job's ending does not come through soon after the deadline.
+async fn run_out(client: &Client, job: &pb::Job, deadline: Option<Instant>) -> Error {
+    let Some(deadline) = deadline else { return std::future::pending().await };
+    sleep_until(deadline + MAX_TIME_GRACE).await;
+    let error = Error::failure(format!("job {} ran past --max-time", job.id));
+    let Ok(Ok(found)) = timeout(OVERTIME, client.get_job(JobKey(job.key))).await else {
+        return error.hint("the coordinator does not answer, and cancels the job once it is back");
+    };
+    if !found.finished && found.state() != pb::JobState::Cancelled {
+        notice(false, &error.message);
+    }
+    if cancel(client, JobKey(job.key)).await.is_ok() {
+        sleep(OVERTIME).await;
+    }
+    error
+}
+
+/// Cancels the job, and keeps the outputs of the tasks that had finished.
+pub async fn abandon(client: &Client, job: &pb::Job) -> Result<()> {
+    let id = job.id;
+    notice(client.quiet(), format_args!("cancelling job {id}"));
+    let cancelled = cancel(client, JobKey(job.key)).await.map_err(|error| {
+        error.hint(format!("job {id} may still be running: `cluster cancel {id}` stops it"))
+    })?;
+    if cancelled.uncollected > 0 {
+        Delivery::new(client, &cancelled, None)?.deliver_rest().await?;
+    }
+    let counts = render::describe_counts(&cancelled.tasks.unwrap_or_default());
+    notice(client.quiet(), format_args!("job {id}: {counts}"));
+    Ok(())
+}

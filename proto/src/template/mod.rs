@@ -183,7 +183,7 @@ impl Templates {
         self.stages.iter().flat_map(Script::strays).chain(paths)
     }
 
-    fn expand(&self, stage: usize, values: &Values) -> Result<Vec<u8>, TemplateError> {
+    pub fn expand(&self, stage: usize, values: &Values) -> Result<Vec<u8>, TemplateError> {
         let script = match (self.stages.get(stage), values.values) {
             (Some(script), _) => script.expand(values)?,
             (None, _) if stage > 0 => return Err(TemplateError::NoSuchStage(stage)),

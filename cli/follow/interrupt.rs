@@ -1,0 +1,65 @@
+//! Stopping early: signals, and cancelling the job on the way out.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use cluster_proto::{ids::JobKey, pb};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    time::timeout,
+};
+
+use crate::{
+    client::Client,
+    error::{Error, Exit, Result},
+    render,
+};
+
+/// The coordinator itself waits ten seconds for its nodes.
+const CANCEL_WAIT: Duration = Duration::from_secs(15);
+
+/// Once this exists, SIGINT and SIGTERM no longer end the process by themselves.
+pub struct Interrupts {
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl Interrupts {
+    pub fn listen() -> Result<Self> {
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt()).context("cannot handle SIGINT")?,
+            terminate: signal(SignalKind::terminate()).context("cannot handle SIGTERM")?,
+        })
+    }
+
+    /// A quiet error, with the signal's exit status.
+    pub async fn next(&mut self) -> Error {
+        let signal = tokio::select! {
+            _ = self.interrupt.recv() => libc::SIGINT,
+            _ = self.terminate.recv() => libc::SIGTERM,
+        };
+        Error { exit: Exit::Signal(signal), message: String::new(), hint: None }
+    }
+
+    /// Runs `work` unless a signal comes first.
+    pub async fn guard<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            error = self.next() => Err(error),
+            done = work => done,
+        }
+    }
+}
+
+/// Returns once the job's processes are dead, or names the nodes that did not say so.
+pub async fn cancel(client: &Client, job: JobKey) -> Result<pb::Job> {
+    let request = &pb::CancelRequest { job: job.0, tasks: Vec::new() };
+    let call = |client: Client| async move { client.jobs().cancel(request.clone()).await };
+    let silent = |_| Error::cluster("the coordinator did not answer");
+    let reply = timeout(CANCEL_WAIT, client.persist(call)).await.map_err(silent)??;
+    if !reply.unconfirmed_nodes.is_empty() {
+        let nodes = render::printable(reply.unconfirmed_nodes.join(", ").as_bytes());
+        render::notice(false, format!("warning: tasks may still be running on {nodes}"));
+    }
+    Ok(reply.job.unwrap_or_default())
+}

@@ -1,0 +1,133 @@
+//! Tells the user how a job is going: a bar on a terminal, and why it waits.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use cluster_proto::pb;
+use rustix::{process::getpgrp, stdio::stderr, termios};
+
+use crate::render::{self, printable};
+
+/// A job that is over sooner needs no bar.
+const BAR_AFTER: Duration = Duration::from_millis(400);
+const BAR_CELLS: u64 = 24;
+/// A wait that may pass by itself is mentioned once it has lasted this long.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// The time left follows the rate since this many changes ago, each at least a second apart.
+const SAMPLES: usize = 60;
+const REMEMBERED_REASONS: usize = 16;
+
+pub struct Progress {
+    quiet: bool,
+    began: Instant,
+    job: pb::Job,
+    reason_since: Instant,
+    said_reasons: VecDeque<String>,
+    said_notices: usize,
+    /// When tasks ended, and how many had run by then.
+    samples: VecDeque<(Instant, u64)>,
+}
+
+impl Progress {
+    pub fn new(job: &pb::Job, quiet: bool) -> Self {
+        let began = Instant::now();
+        Self {
+            quiet,
+            began,
+            job: pb::Job::default(),
+            reason_since: began,
+            said_reasons: VecDeque::new(),
+            said_notices: 0,
+            samples: [(began, have_run(job))].into(),
+        }
+    }
+
+    pub fn update(&mut self, job: &pb::Job) {
+        for notice in job.notices.iter().skip(self.said_notices) {
+            render::notice(self.quiet, printable(notice.as_bytes()));
+        }
+        self.said_notices = self.said_notices.max(job.notices.len());
+        let now = Instant::now();
+        if job.reason != self.job.reason || job.sequence != self.job.sequence {
+            self.reason_since = now;
+        }
+        let is_new = |(at, run): &(Instant, u64)| (now - *at).as_secs() > 0 && have_run(job) > *run;
+        if self.samples.back().is_some_and(is_new) {
+            self.samples.push_back((now, have_run(job)));
+            self.samples.drain(..self.samples.len().saturating_sub(SAMPLES));
+        }
+        self.job = pb::Job { spec: None, ..job.clone() };
+    }
+
+    /// To be called a few times a second.
+    pub fn show(&mut self) {
+        self.explain_wait();
+        let in_foreground = || termios::tcgetpgrp(stderr()) == Ok(getpgrp());
+        let is_dumb = std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
+        if !self.quiet && !is_dumb && self.began.elapsed() >= BAR_AFTER && in_foreground() {
+            let columns = termios::tcgetwinsize(stderr()).map_or(0, |size| size.ws_col);
+            let width = usize::from(if columns == 0 { 80 } else { columns }) - 1;
+            render::draw_status_line(&self.bar().chars().take(width).collect::<String>());
+        }
+    }
+
+    fn explain_wait(&mut self) {
+        let pb::Job { id, reason, hint, stuck, finished, .. } = &self.job;
+        let is_due = *stuck || self.reason_since.elapsed() >= PATIENCE;
+        if reason.is_empty() || *finished || !is_due || self.said_reasons.contains(reason) {
+            return;
+        }
+        let quiet = self.quiet && !stuck;
+        render::notice(quiet, format_args!("job {id}: {}", printable(reason.as_bytes())));
+        render::notice(
+            quiet || hint.is_empty(),
+            format_args!("hint: {}", printable(hint.as_bytes())),
+        );
+        self.said_reasons.push_front(reason.clone());
+        self.said_reasons.truncate(REMEMBERED_REASONS);
+    }
+
+    fn bar(&self) -> String {
+        let tasks = self.job.tasks.unwrap_or_default();
+        let left = tasks.pending + tasks.running;
+        let ended = tasks.total.saturating_sub(left);
+        let filled = ended * BAR_CELLS / tasks.total.max(1);
+        let cells: String =
+            (0..BAR_CELLS).map(|cell| if cell < filled { '█' } else { '░' }).collect();
+        let more = if self.job.open { "+" } else { "" };
+        let mut text = format!("{cells} {ended}/{}{more}, {} running", tasks.total, tasks.running);
+        if tasks.failed + tasks.lost > 0 {
+            text += &format!(", {} failed", tasks.failed + tasks.lost);
+        }
+        match self.time_for(left).filter(|_| !self.job.open && left > 0) {
+            Some(time) => text + &format!(", {} left", whole_seconds(time)),
+            None => text + &format!(", {} so far", whole_seconds(self.began.elapsed())),
+        }
+    }
+
+    fn time_for(&self, tasks: u64) -> Option<Duration> {
+        let ((first, before), (last, after)) = (self.samples.front()?, self.samples.back()?);
+        let each = (*last - *first).as_secs_f64() / after.checked_sub(*before)? as f64;
+        let ahead = (tasks + have_run(&self.job).checked_sub(*after)?) as f64 * each;
+        Duration::try_from_secs_f64(ahead - last.elapsed().as_secs_f64()).ok()
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        render::erase_status_line();
+    }
+}
+
+fn have_run(job: &pb::Job) -> u64 {
+    job.tasks.map_or(0, |tasks| tasks.succeeded + tasks.failed + tasks.lost)
+}
+
+fn whole_seconds(time: Duration) -> String {
+    match time.as_secs() {
+        seconds @ ..60 => format!("{}s", seconds + 1),
+        _ => render::duration(time),
+    }
+}

@@ -1,0 +1,158 @@
+//! Reads a job's endings, and its live output, across any outage and with nothing repeated.
+
+use std::time::Duration;
+
+use cluster_proto::{pb, transport};
+use futures_util::{
+    StreamExt, TryStreamExt,
+    stream::{self, LocalBoxStream},
+};
+use tokio::time::{Instant, sleep};
+use tonic::Streaming;
+
+use super::printer::Printer;
+use crate::{
+    client::Client,
+    error::{Error, Result},
+};
+
+/// Asking again makes nodes send running tasks' output from its start.
+const BETWEEN_REPLAYS: Duration = Duration::from_secs(1);
+const AFTER_BREAK: Duration = Duration::from_millis(20);
+
+pub struct Relay {
+    client: Client,
+    position: pb::WatchRequest,
+    pages: Option<LocalBoxStream<'static, Result<pb::WatchResponse>>>,
+    live: Option<Live>,
+}
+
+struct Live {
+    pieces: LocalBoxStream<'static, Result<pb::LiveOutput>>,
+    /// The one task that it shows, or 0 for all.
+    task: u64,
+    /// When to ask for what went missing.
+    replay: Option<Instant>,
+    /// A bit for each task, since a piece may arrive after its task's ending.
+    ended: Vec<u64>,
+}
+
+impl Relay {
+    pub fn new(client: &Client, position: pb::WatchRequest, live: bool) -> Self {
+        let task = live_task(&position);
+        let live = live.then(|| Live {
+            pieces: tail(client, position.job, task),
+            task,
+            replay: None,
+            ended: Vec::new(),
+        });
+        Self { client: client.clone(), position, pages: None, live }
+    }
+
+    /// Waits for the next page, printing live output meanwhile. After a finished job's last page
+    /// it asks afresh.
+    pub async fn next(&mut self, printer: &mut Printer) -> Result<(pb::Job, Vec<pb::Task>)> {
+        loop {
+            let pages = self.pages.get_or_insert_with(|| watch(&self.client, self.position));
+            let page = match &mut self.live {
+                None => pages.try_next().await?,
+                Some(live) => tokio::select! {
+                    biased;
+                    page = pages.try_next() => page?,
+                    piece = live.next(&self.client, &self.position) => {
+                        if !printer.print_live(&piece?).await? {
+                            live.replay.get_or_insert_with(|| Instant::now() + BETWEEN_REPLAYS);
+                        }
+                        continue;
+                    }
+                },
+            };
+            let Some(pb::WatchResponse { job: Some(job), tasks }) = page else {
+                self.pages = None;
+                sleep(AFTER_BREAK).await;
+                continue;
+            };
+            if job.finished {
+                self.pages = None;
+            }
+            tasks.iter().for_each(|task| self.pass(task));
+            return Ok((job, tasks));
+        }
+    }
+
+    fn pass(&mut self, task: &pb::Task) {
+        if self.position.in_task_order {
+            self.position.after_task = task.number;
+        } else {
+            self.position.after_sequence = task.sequence;
+        }
+        if let Some(Live { ended, .. }) = &mut self.live {
+            let (word, bit) = place(task.number);
+            ended.resize(ended.len().max(word + 1), 0);
+            ended[word] |= bit;
+        }
+    }
+}
+
+impl Live {
+    async fn next(&mut self, client: &Client, at: &pb::WatchRequest) -> Result<pb::LiveOutput> {
+        loop {
+            let replay = self.replay.take_if(|due| *due <= Instant::now()).is_some();
+            if replay || self.task != live_task(at) {
+                self.task = live_task(at);
+                self.pieces = tail(client, at.job, self.task);
+            }
+            let piece = match self.replay {
+                None => self.pieces.try_next().await?,
+                Some(due) => match tokio::time::timeout_at(due, self.pieces.try_next()).await {
+                    Ok(piece) => piece?,
+                    Err(_) => continue,
+                },
+            };
+            let Some(piece) = piece else {
+                self.pieces = stream::pending().boxed_local();
+                self.replay = Some(Instant::now() + AFTER_BREAK);
+                continue;
+            };
+            let (word, bit) = place(piece.attempt.unwrap_or_default().task);
+            if self.ended.get(word).is_none_or(|word| word & bit == 0) {
+                return Ok(piece);
+            }
+        }
+    }
+}
+
+/// In task order, only the task whose turn it is may show.
+fn live_task(position: &pb::WatchRequest) -> u64 {
+    if position.in_task_order { position.after_task + 1 } else { 0 }
+}
+
+fn place(task: u64) -> (usize, u64) {
+    ((task as u32 / 64) as usize, 1 << (task % 64))
+}
+
+fn watch(
+    client: &Client,
+    request: pb::WatchRequest,
+) -> LocalBoxStream<'static, Result<pb::WatchResponse>> {
+    let client = client.clone();
+    let call = move |client: Client| async move { client.jobs().watch(request).await };
+    until_broken(async move { client.persist(call).await })
+}
+
+fn tail(client: &Client, job: u64, task: u64) -> LocalBoxStream<'static, Result<pb::LiveOutput>> {
+    let (client, request) = (client.clone(), pb::TailRequest { job, task });
+    let call = move |client: Client| async move { client.jobs().tail(request).await };
+    until_broken(async move { client.persist(call).await })
+}
+
+/// A call's messages, which simply end if its connection breaks.
+pub fn until_broken<T: 'static>(
+    call: impl Future<Output = Result<Streaming<T>>> + 'static,
+) -> LocalBoxStream<'static, Result<T>> {
+    let messages = |messages: Streaming<T>| {
+        let intact = |message: &Result<T, _>| !message.as_ref().is_err_and(transport::is_transient);
+        messages.take_while(move |message| std::future::ready(intact(message))).map_err(Error::from)
+    };
+    stream::once(call).map_ok(messages).try_flatten().boxed_local()
+}

@@ -1,0 +1,129 @@
+//! The last words about a job: what failed, where and why, and what to do next.
+
+use cluster_proto::{
+    pb::{self, JobState, TaskState},
+    template::{Templates, Values},
+};
+
+use crate::{
+    client::Client,
+    error::{Exit, Result},
+    render::{self, excerpt, notice, printable},
+};
+
+const FAILURES_NAMED: usize = 10;
+const COMMAND_CHARACTERS: usize = 100;
+const NOT_FOUND: i32 = 127;
+
+pub async fn conclude(client: &Client, job: &pb::Job, spec: &pb::JobSpec) -> Result<Exit> {
+    let (id, counts, quiet) = (job.id, job.tasks.unwrap_or_default(), client.quiet());
+    if job.discarding_tasks > 0 {
+        let tasks = render::count(job.discarding_tasks, "task");
+        notice(
+            quiet,
+            format!("{tasks} left new files, which were discarded: name them with --out"),
+        );
+    }
+    let time = render::micros(render::job_micros(job));
+    let tally = format!("job {id}: {} in {time}", render::describe_counts(&counts));
+    if job.state() == JobState::Succeeded {
+        notice(quiet || spec.broadcast, tally);
+        return Ok(Exit::Success);
+    }
+    // Every node matters to a broadcast.
+    let most = if spec.broadcast { usize::MAX } else { FAILURES_NAMED };
+    let failures = failures(client, job, spec, most).await?;
+    let templates = Templates::parse(spec).ok();
+    let mut lines: Vec<String> =
+        failures.iter().map(|task| describe(task, spec, templates.as_ref())).collect();
+    if let unnamed @ 1.. = (counts.failed + counts.lost).saturating_sub(failures.len() as u64) {
+        lines.push(format!("and {unnamed} more: `cluster tasks {id} --state failed` lists them"));
+    }
+    match job.reason.as_str() {
+        "" => lines.push(tally),
+        reason => lines.push(format!("{tally}; {}", printable(reason.as_bytes()))),
+    }
+    let not_found = |task: &pb::Task| outcome(task).exit_code == Some(NOT_FOUND);
+    if !client.is_local() && failures.iter().any(not_found) {
+        lines.push(format!(
+            "hint: exit code {NOT_FOUND} means that a command was not found on that node; \
+             tasks have the agent's PATH, unless you send yours with --env PATH"
+        ));
+    }
+    if job.cut_short {
+        lines.push(format!("hint: submit it again with `--resume {id}` to run the rest"));
+    } else if !spec.broadcast {
+        lines.push(format!("hint: `cluster retry {id}` runs again what did not succeed"));
+    }
+    notice(false, lines.join("\n"));
+    Ok(Exit::Failure)
+}
+
+async fn failures(
+    client: &Client,
+    job: &pb::Job,
+    spec: &pb::JobSpec,
+    most: usize,
+) -> Result<Vec<pb::Task>> {
+    let mut states = vec![TaskState::Failed.into(), TaskState::Lost.into()];
+    states.extend(spec.broadcast.then_some(i32::from(TaskState::Cancelled)));
+    let limit = most.try_into().unwrap_or(0);
+    let mut request = pb::ListTasksRequest { job: job.key, states, limit, ..Default::default() };
+    let mut found = Vec::new();
+    loop {
+        let page = client.list_tasks(&request).await?;
+        found.extend(page.tasks.into_iter().take(most - found.len()));
+        if !page.more || found.len() == most {
+            return Ok(found);
+        }
+        request.after_task = page.after_task;
+    }
+}
+
+fn describe(task: &pb::Task, spec: &pb::JobSpec, templates: Option<&Templates>) -> String {
+    let (item, outcome) = (task.item.clone().unwrap_or_default(), outcome(task));
+    let mut why = render::describe_outcome(&outcome);
+    if spec.broadcast {
+        let verdict = match task.state() {
+            TaskState::Failed => format!("failed: {why}"),
+            _ => "did not answer".to_owned(),
+        };
+        return format!("node {} {verdict}", printable(item.node.as_bytes()));
+    }
+    let mut text = format!("task {}", task.number);
+    match spec.sources.get(item.source as usize).filter(|name| !name.is_empty()) {
+        _ if item.line == 0 => {}
+        Some(source) => text += &format!(" ({}, line {})", printable(source), item.line),
+        None => text += &format!(" (line {})", item.line),
+    }
+    text += if task.state() == TaskState::Lost { " was lost" } else { " failed" };
+    let result = task.result.clone().unwrap_or_default();
+    let stage = outcome.stage as usize;
+    let in_stage = outcome.cause().fault() == Some(cluster_proto::outcome::Fault::Task)
+        && outcome.cause() != pb::Cause::MissingOutput;
+    if spec.stages.len() > 1 && in_stage {
+        text += &format!(" in stage {}", render::stage_name(spec, stage));
+    }
+    if !task.node.is_empty() {
+        text += &format!(" on {}", printable(task.node.as_bytes()));
+    }
+    if task.attempts > 1 {
+        why += &format!(", after {} attempts", task.attempts);
+    }
+    text += &format!(": {why}");
+    let slot = result.stages.last().map_or(0, |stage| stage.slot);
+    let values = Values { values: &item.values, task: task.number, slot };
+    if let Some(command) = templates.and_then(|templates| templates.expand(stage, &values).ok()) {
+        text += &format!("\n    {}", excerpt(&command, COMMAND_CHARACTERS));
+    }
+    if spec.files.as_ref().is_some_and(|files| files.keep_failed)
+        && !result.kept_directory.is_empty()
+    {
+        text += &format!("\n    its folder is kept at {}", printable(&result.kept_directory));
+    }
+    text
+}
+
+fn outcome(task: &pb::Task) -> pb::Outcome {
+    task.result.as_ref().and_then(|result| result.outcome.clone()).unwrap_or_default()
+}
