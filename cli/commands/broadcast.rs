@@ -1,11 +1,109 @@
-//! `cluster broadcast`.
+//! `cluster broadcast`: runs a command once on every node.
 
-use super::Globals;
-use crate::error::{Error, Exit, Result};
+use std::{ffi::OsString, os::unix::ffi::OsStrExt, time::Duration};
 
+use bytes::Bytes;
+use cluster_proto::{limits::ITEM_BYTES, pb, spec::Spec, template::quote};
+
+use super::{
+    Globals,
+    submit::{SurroundingsArgs, base_spec, new_key, positive_duration, submit_job},
+};
+use crate::{
+    client::Client,
+    error::{Error, Exit, Result},
+    follow::{Follow, Interrupts, Tag},
+};
+
+const EXAMPLES: &str = "\
+The command takes no slot, so it runs at once on busy and drained nodes too. Nodes that fail or do
+not answer are named at the end, and the exit status is then 1.
+
+Examples:
+  cluster broadcast uptime
+  cluster broadcast 'df -h /tmp | tail -1'               One argument is a shell command
+  cluster broadcast --require gpu --timeout 10 nvidia-smi -L";
+
+/// Run a command once on every node, with each line of output prefixed by its node
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A shell command in one argument, or a program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+    /// Only on nodes with this label. Repeatable: a node needs them all
+    #[arg(long, value_name = "LABEL")]
+    require: Vec<String>,
+    /// Only on this node. Repeatable, or separated by commas
+    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    on: Vec<String>,
+    /// Kill the command, and stop waiting for a silent node, after this long
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    timeout: Option<Duration>,
+    #[command(flatten, next_help_heading = "Surroundings")]
+    surroundings: SurroundingsArgs,
+}
 
-pub async fn run(_args: Args, _globals: &Globals) -> Result<Exit> {
-    Err(Error::usage("not built yet"))
+/// How long after `--timeout` a node still has to kill the command and say so.
+const ANSWER_GRACE: Duration = Duration::from_secs(4);
+
+pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
+    let command = script(&args.command)?;
+    let client = Client::connect(globals).await?;
+    let micros = |duration: Option<Duration>| duration.unwrap_or_default().as_micros() as u64;
+    let spec = Spec::new(pb::JobSpec {
+        broadcast: true,
+        surroundings: Some(args.surroundings.resolve(client.is_local())?),
+        timeout_micros: micros(args.timeout),
+        max_time_micros: micros(args.timeout.map(|timeout| timeout + ANSWER_GRACE)),
+        ..base_spec()
+    })
+    .map_err(Error::usage)?;
+    let item = |node| pb::Item { values: vec![command.clone()], node, ..Default::default() };
+    let items = matching_nodes(&client, &args).await?.into_iter().map(item).collect();
+    let job = submit_job(&client, new_key()?, spec.wire(), items, false).await?;
+    let mut follow = Follow::default();
+    (follow.owns_job, follow.tag) = (true, Tag::Node);
+    follow.run(&client, &job, Interrupts::listen()?, async { Ok(()) }).await
+}
+
+/// Several words have been through the user's shell already, and must not be read by another.
+fn script(words: &[OsString]) -> Result<Bytes> {
+    let script = match words {
+        [command] => command.as_bytes().to_vec(),
+        _ => words.iter().map(|word| quote(word.as_bytes())).collect::<Vec<_>>().join(&b' '),
+    };
+    if script.trim_ascii().is_empty() || script.len() > ITEM_BYTES {
+        return Err(Error::usage(format!(
+            "the command must have 1 byte to {} MiB",
+            ITEM_BYTES >> 20
+        )));
+    }
+    Ok(script.into())
+}
+
+/// Lost nodes are among them, so that the summary names them.
+async fn matching_nodes(client: &Client, args: &Args) -> Result<Vec<String>> {
+    let mut nodes = client.all_nodes().await?;
+    if let Some(unknown) = args.on.iter().find(|name| nodes.iter().all(|node| node.name != **name))
+    {
+        return Err(
+            Error::usage(format!("there is no node `{unknown}`")).hint("see `cluster nodes`")
+        );
+    }
+    if nodes.is_empty() {
+        return Err(
+            Error::failure("the cluster has no nodes").hint("add some with `cluster deploy`")
+        );
+    }
+    nodes.retain(|node| {
+        args.require.iter().all(|label| node.labels.contains(label))
+            && (args.on.is_empty() || args.on.contains(&node.name))
+    });
+    if nodes.is_empty() {
+        let labels = args.require.join(", ");
+        return Err(Error::failure(format!("no node has every required label: {labels}"))
+            .hint("`cluster nodes` shows each node's labels"));
+    }
+    Ok(nodes.into_iter().map(|node| node.name).collect())
 }

@@ -104,7 +104,7 @@ enum Command {
 }
 
 pub fn run() -> Result<Exit> {
-    let Cli { command, globals } = match Cli::try_parse() {
+    let Cli { command, globals } = match Cli::try_parse_from(submit::arguments()?) {
         Ok(cli) => cli,
         Err(error) => return submit::explain_parse_error(error),
     };

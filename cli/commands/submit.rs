@@ -1,15 +1,127 @@
-//! `cluster submit`.
+//! `cluster submit`: turns a command line and its input into a job, and follows it.
 
+mod args;
+mod dry_run;
+mod hints;
+mod plan;
+mod send;
+mod spec;
+mod strays;
+mod surroundings;
+mod values;
+
+use cluster_proto::pb;
+use tokio::time::Instant;
+
+pub use self::{
+    args::{Args, SurroundingsArgs},
+    hints::{arguments, explain_parse_error},
+    send::{new_key, submit_job},
+    spec::base_spec,
+    values::positive_duration,
+};
+use self::{plan::Plan, send::Sender};
 use super::Globals;
-use crate::error::{Error, Exit, Result};
+use crate::{
+    client::Client,
+    error::{Error, Exit, Result},
+    follow::{self, Follow, Interrupts},
+    input::{
+        feed::{Batch, Feed},
+        resume::Resume,
+    },
+    local, render,
+};
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
-
-pub async fn run(_args: Args, _globals: &Globals) -> Result<Exit> {
-    Err(Error::usage("not built yet"))
+/// All that is needed to create a job.
+struct Prepared {
+    client: Client,
+    sender: Sender,
+    first: Batch,
+    feed: Feed,
 }
 
-pub fn explain_parse_error(error: clap::Error) -> Result<Exit> {
-    error.exit()
+pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
+    let deadline = args.max_time.map(|limit| Instant::now() + limit);
+    let plan = Plan::new(&args, globals.quiet)?;
+    if args.dry_run {
+        return dry_run::print(plan, &args, globals).await;
+    }
+    let mut follow = Follow::new(&args.output)?;
+    (follow.owns_job, follow.deadline) = (true, deadline);
+    let Some(Prepared { client, sender, first, feed }) =
+        before(deadline, prepare(plan, &args, globals)).await?
+    else {
+        render::notice(globals.quiet, "the input has no items, so there is nothing to run");
+        return Ok(Exit::Success);
+    };
+    let mut interrupts = Interrupts::listen()?;
+    let (job, rest) = match interrupts.guard(before(deadline, sender.submit(first, feed))).await {
+        Err(error @ Error { exit: Exit::Signal(_), .. }) => {
+            // The job may have been created all the same.
+            interrupts.guard(follow::cancel(&client, sender.key())).await.ok();
+            return Err(error);
+        }
+        submitted => submitted?,
+    };
+    let feeding = sender.finish(&job, rest);
+    if args.detach {
+        return detach(&client, &job, interrupts, before(deadline, feeding)).await;
+    }
+    let tasks = render::count(job.tasks.unwrap_or_default().total, "task");
+    let size = if job.open { String::new() } else { format!(" with {tasks}") };
+    render::notice(globals.quiet, format_args!("job {} submitted{size}", job.id));
+    follow.run(&client, &job, interrupts, feeding).await
+}
+
+/// Waits for the first items. Returns `None` if there are none at all.
+async fn prepare(plan: Plan, args: &Args, globals: &Globals) -> Result<Option<Prepared>> {
+    let Plan { mut spec, templates, items, pace } = plan;
+    let mut feed = Feed::start(items, pace.is_stream)?;
+    let client = Client::connect(globals).await?;
+    if client.is_local() {
+        local::mention_other_limits(client.home(), globals.quiet)?;
+    }
+    spec.surroundings = Some(args.surroundings.resolve(client.is_local())?);
+    if let Some(selector) = &args.after {
+        spec.after_job = client.find_job(selector).await?.key;
+    }
+    let resume = match &args.resume {
+        Some(selector) => Some(Resume::load(&client, selector, templates).await?),
+        None => None,
+    };
+    let first = feed.next().await?;
+    if first.items.is_empty() {
+        return Ok(None);
+    }
+    let sender = Sender::new(client.clone(), spec, resume, pace, args.detach)?;
+    Ok(Some(Prepared { client, sender, first, feed }))
+}
+
+/// Stores all the input and prints the job's id. A job that is only partly stored must not run on.
+async fn detach(
+    client: &Client,
+    job: &pb::Job,
+    mut interrupts: Interrupts,
+    storing: impl Future<Output = Result<()>>,
+) -> Result<Exit> {
+    let stored = tokio::select! {
+        biased;
+        stored = interrupts.guard(storing) => stored,
+        error = follow::attend(client, job, true) => Err(error),
+    };
+    if let Err(error) = stored {
+        let exit = error.report();
+        // If this fails too, the job ends by itself, as cut short.
+        interrupts.guard(follow::abandon(client, job)).await.ok();
+        return Ok(exit);
+    }
+    render::print(format!("{}\n", job.id))?;
+    Ok(Exit::Success)
+}
+
+async fn before<T>(deadline: Option<Instant>, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let Some(deadline) = deadline else { return work.await };
+    let late = |_| Error::failure("the job was not stored within --max-time");
+    tokio::time::timeout_at(deadline, work).await.map_err(late)?
 }

@@ -1,1 +1,23 @@
-//! input
+//! From what a user names on the command line to a job's items.
+
+pub mod blocks;
+pub mod feed;
+pub mod items;
+mod lines;
+pub mod pipeline;
+pub mod resume;
+pub mod rows;
+pub mod sources;
+pub mod table;
+
+use cluster_proto::pb;
+
+use crate::error::{Error, Result};
+
+/// A job's items, in order. Taking the next one may block, and an error is the last.
+pub type Items = Box<dyn Iterator<Item = Result<pb::Item>> + Send>;
+
+/// An error in the input that names its place.
+fn error_at(source: &str, line: u64, problem: impl std::fmt::Display) -> Error {
+    Error::usage(format!("{source}, line {line}: {problem}"))
+}

@@ -1,0 +1,208 @@
+//! The flags of `cluster submit`, and its help.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::{ArgGroup, ValueHint, value_parser};
+use cluster_proto::pb::{Halt, job_spec::NodeLimit};
+
+use super::values::{self, Cpus};
+use crate::{follow::OutputArgs, units::parse_duration};
+
+const USAGE: &str = "\
+cluster submit [OPTIONS] [FILE]...              Each line of each file is a command
+       cluster submit [OPTIONS] -c TEMPLATE [ITEM]...  Run the template for each item
+       cluster submit [OPTIONS] -c TEMPLATE ::: ITEM... [::: ITEM... | :::: FILE]...";
+
+const HELP: &str = "\
+Placeholders, shown for the item dir/name.txt:
+  {}    dir/name.txt    {/}    name.txt    {#}   the task's number
+  {.}   dir/name        {/.}   name        {%}   its slot on the node
+  {//}  dir             {2} {2/.} {name}   a column, or one of several sources
+A value always reaches the shell as text, so placeholders need no quotes.
+A template that has none gets the item at its end.
+
+Sources:
+  ::: A B   These items              :::: FILE   The lines of a file; - is standard input
+  :::+ A B  Paired with the source before. Otherwise, sources give every combination.
+Options go before the first source: all that follows ::: is an item.
+
+Examples:
+  cluster submit jobs.txt                                Run each line
+  cluster submit -c 'gzip -9' *.log                      Run a command for each file
+  find . -name '*.wav' | cluster submit -c 'flac {}'     Start before find ends
+  cluster submit --max-running 5 -c 'wget -q {}' <urls   Never more than 5 at once
+  cluster submit -c 'train {1} {2}' ::: a b ::: 1 2 3    Six combinations
+  cluster submit --csv --header -c 'greet {name}' <people.csv
+  cluster submit --pipe -k -c gzip <big >big.gz          Compress in blocks
+  cluster submit --resume last jobs.txt                  Run only what is not done
+  cluster submit --in {} --out {.}.out -c 'parse {} >a' -c 'solve a >{.}.out' *.raw";
+
+/// Run a list of commands, or a command for each item, in parallel
+#[derive(Debug, clap::Args)]
+#[command(override_usage = USAGE, after_help = HELP, args_override_self = true)]
+#[command(group = ArgGroup::new("template").args(["command", "pipeline"]))]
+pub struct Args {
+    /// Files of commands, or with -c the items. With none, or -, standard input is read
+    #[arg(value_name = "FILE|ITEM", value_hint = ValueHint::AnyPath)]
+    pub sources: Vec<OsString>,
+
+    /// Run this template for each item. Repeat it for stages, which run in order on one node
+    #[arg(short, long, value_name = "TEMPLATE", value_hint = ValueHint::CommandString)]
+    pub command: Vec<OsString>,
+    /// Take stages, inputs and outputs from a TOML file
+    #[arg(long, value_name = "FILE")]
+    pub pipeline: Option<PathBuf>,
+    /// Write TEXT in place of {} in templates
+    #[arg(short = 'I', value_name = "TEXT", requires = "template")]
+    pub item_marker: Option<OsString>,
+    /// Print the commands, and run nothing
+    #[arg(long, alias = "dryrun")]
+    pub dry_run: bool,
+    /// Print the job's id once its input is stored, and do not wait
+    #[arg(long, conflicts_with_all = ["tied", "OutputArgs"])]
+    pub detach: bool,
+    /// A label that other commands accept in place of the job's id
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Skip tasks that JOB did, matched by their commands and input, not by their position
+    #[arg(long, value_name = "JOB")]
+    pub resume: Option<String>,
+
+    #[command(flatten, next_help_heading = "Input")]
+    pub input: InputArgs,
+    #[command(flatten, next_help_heading = "Output")]
+    pub output: OutputArgs,
+
+    /// At most N of this job's tasks at once on a node, or N% of its slots. It may exceed them
+    #[arg(short, long, short_alias = 'P', value_name = "N", help_heading = "Pace")]
+    #[arg(value_parser = values::node_limit, allow_negative_numbers = true)]
+    pub jobs: Option<NodeLimit>,
+    /// At most N tasks at once in the whole cluster
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Pace")]
+    pub max_running: Option<u32>,
+    /// The least time between two starts, such as 0.5 or 2m
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Pace")]
+    pub delay: Option<Duration>,
+    /// Jobs with a higher number go first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, help_heading = "Pace")]
+    pub priority: Option<i32>,
+    /// Start once JOB has succeeded and delivered its outputs; be cancelled if it does not
+    #[arg(long, value_name = "JOB", help_heading = "Pace")]
+    pub after: Option<String>,
+
+    /// Try a failed task N more times, on another node if there is one [default: 0]
+    #[arg(long, value_name = "N", help_heading = "Failures")]
+    pub retries: Option<u32>,
+    /// Kill a task that runs longer than this, such as 90 or 10m
+    #[arg(long, value_name = "DURATION", help_heading = "Failures")]
+    #[arg(value_parser = values::positive_duration)]
+    pub timeout: Option<Duration>,
+    /// Stop after failures: now,fail=N kills running tasks, soon,fail=N lets them end; N may be N%
+    #[arg(long, value_name = "WHEN", value_parser = values::halt, help_heading = "Failures")]
+    pub halt: Option<Halt>,
+    /// Never repeat a task that may have started on a lost node
+    #[arg(long, help_heading = "Failures")]
+    pub at_most_once: bool,
+    /// Cancel the job if this command dies
+    #[arg(long, help_heading = "Failures")]
+    pub tied: bool,
+    /// Cancel the job and exit 1 after this long in all, outages included
+    #[arg(long, value_name = "DURATION", help_heading = "Failures")]
+    #[arg(value_parser = values::positive_duration)]
+    pub max_time: Option<Duration>,
+
+    #[command(flatten, next_help_heading = "Surroundings")]
+    pub surroundings: SurroundingsArgs,
+    #[command(flatten, next_help_heading = "Files (with any, tasks run in a scratch folder)")]
+    pub files: FilesArgs,
+    #[command(flatten, next_help_heading = "Resources and nodes")]
+    pub placement: PlacementArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct InputArgs {
+    /// Items end with NUL, as from `find -print0`, and not with a newline
+    #[arg(short = '0', long = "null")]
+    pub nul_separated: bool,
+    /// Cut each line into columns at this character or regular expression
+    #[arg(long, short_alias = 'C', value_name = "SEPARATOR", allow_hyphen_values = true)]
+    #[arg(requires = "template", conflicts_with_all = ["pipe", "max_args"])]
+    pub colsep: Option<String>,
+    /// Read columns as CSV, whose cells may be quoted. --colsep changes the comma
+    #[arg(long, requires = "template", conflicts_with_all = ["pipe", "max_args"])]
+    pub csv: bool,
+    /// The first row names the columns, for {name}. With --pipe, it starts every block
+    #[arg(long, requires = "template")]
+    pub header: bool,
+    /// Give each task N items, or with --pipe N lines
+    #[arg(short = 'n', long, short_alias = 'N', value_name = "N", requires = "template")]
+    pub max_args: Option<u32>,
+    /// Cut the input into blocks at line ends, and give each to a task as its standard input
+    #[arg(long, requires = "template")]
+    pub pipe: bool,
+    /// The size of a block [default: 1M]
+    #[arg(long, alias = "block-size", value_name = "SIZE", value_parser = values::block_size)]
+    #[arg(requires = "pipe", conflicts_with = "max_args")]
+    pub block: Option<usize>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct SurroundingsArgs {
+    /// Send a variable or an exported bash function, or set one. Repeatable
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<OsString>,
+    /// Send every variable but those about this host and login
+    #[arg(long)]
+    pub env_all: bool,
+    /// Run in this folder, which every node must have [default: this one, where a node has it]
+    #[arg(long, alias = "wd", value_name = "FOLDER", value_hint = ValueHint::DirPath)]
+    pub workdir: Option<PathBuf>,
+    /// The POSIX shell that runs commands [default: bash]
+    #[arg(long, value_hint = ValueHint::CommandName)]
+    pub shell: Option<PathBuf>,
+    /// Lower the priority of the processes, from 0 to 19
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=19))]
+    #[arg(allow_negative_numbers = true)]
+    pub nice: Option<u32>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct FilesArgs {
+    /// A file or folder to bring to the node; a template. Repeatable
+    #[arg(long = "in", value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    pub inputs: Vec<OsString>,
+    /// A file, folder or glob to bring back from a task that succeeds; a template. Repeatable
+    #[arg(long = "out", value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    pub outputs: Vec<OsString>,
+    /// A file or folder that all tasks read, sent once to each node. Repeatable
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    pub shared: Vec<OsString>,
+    /// Let an output replace an input
+    #[arg(long)]
+    pub in_place: bool,
+    /// Keep a failed task's scratch folder on its node, until the job is removed
+    #[arg(long)]
+    pub keep_failed: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct PlacementArgs {
+    /// The slots that a task holds, or `all` of its node's [default: 1]
+    #[arg(long, value_name = "N|all", value_parser = values::cpus)]
+    pub cpus: Option<Cpus>,
+    /// The memory that a task holds, such as 4G. One that uses more fails
+    #[arg(long, value_name = "SIZE", value_parser = values::positive_size)]
+    pub mem: Option<u64>,
+    /// The GPUs that a task holds; it finds them in CUDA_VISIBLE_DEVICES
+    #[arg(long, value_name = "N")]
+    pub gpus: Option<u32>,
+    /// An amount of something that agents declare, such as licences=1. Repeatable
+    #[arg(long, value_name = "NAME=N", value_parser = values::resource)]
+    pub resource: Vec<(String, u64)>,
+    /// Run only on nodes with this label. Repeatable: a node needs them all
+    #[arg(long, value_name = "LABEL")]
+    pub require: Vec<String>,
+    /// Run only on this node. Repeatable, or separated by commas
+    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    pub on: Vec<String>,
+}

@@ -1,0 +1,144 @@
+//! Everything about a submission that can be settled, and checked, before reaching a cluster.
+
+use std::sync::Arc;
+
+use cluster_proto::{pb, spec::Spec, template::Templates};
+
+use super::{
+    args::{Args, InputArgs},
+    hints, spec, strays,
+};
+use crate::{
+    error::{Error, Result},
+    input::{
+        Items,
+        blocks::{self, BlockSize, Cutting, DEFAULT_BLOCK_BYTES},
+        items::Combinations,
+        rows::Format,
+        sources::{Origin, Sources},
+        table::Columns,
+    },
+    render,
+};
+
+pub struct Plan {
+    /// Still without its surroundings and the job that it waits for.
+    pub spec: pb::JobSpec,
+    pub templates: Arc<Templates>,
+    pub items: Items,
+    pub pace: Pace,
+}
+
+/// What the sender must know of how items come.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// They may come slowly, or for ever.
+    pub is_stream: bool,
+    /// A few short lists may have more combinations than a disk holds.
+    pub is_product: bool,
+}
+
+impl Plan {
+    pub fn new(args: &Args, quiet: bool) -> Result<Self> {
+        let mut spec = spec::from_flags(args)?;
+        let has_template = !spec.stages.is_empty();
+        hints::check_sources(&args.sources, has_template, args.input.pipe)?;
+        let mut sources = Sources::parse(&args.sources, has_template && !args.input.pipe)?;
+        if !has_template && sources.count() > 1 {
+            return Err(Error::usage("several sources need a template to combine them")
+                .hint("for example: cluster submit -c 'COMMAND {1} {2}' ::: a b ::: 1 2"));
+        }
+        spec.sources = sources.names.clone();
+        spec.template_options = Some(template_options(args, &sources)?);
+        // Mistakes in the flags should not wait for a slow producer, or for someone to type.
+        Spec::new(spec.clone()).map_err(Error::usage)?;
+        parse_templates(&spec)?;
+        if sources.origins().any(Origin::is_terminal) {
+            let what = if has_template { "items" } else { "commands" };
+            render::notice(quiet, format!("reading {what} from the terminal; Ctrl-D ends them"));
+        }
+
+        let pace = Pace {
+            is_stream: sources.origins().any(Origin::is_stream),
+            is_product: sources.groups.len() > 1,
+        };
+        let (templates, items) = if args.input.pipe {
+            read_blocks(&spec, &args.input, &sources)?
+        } else {
+            sources.make_repeatable()?;
+            read_rows(&mut spec, &args.input, &sources, quiet)?
+        };
+        Ok(Self { spec, templates, items, pace })
+    }
+}
+
+fn read_rows(
+    spec: &mut pb::JobSpec,
+    args: &InputArgs,
+    sources: &Sources,
+    quiet: bool,
+) -> Result<(Arc<Templates>, Items)> {
+    let format = Format {
+        commands: spec.stages.is_empty(),
+        nul_separated: args.nul_separated,
+        columns: Columns::new(args.colsep.as_deref(), args.csv)?,
+        header: args.header,
+    };
+    let combinations = Combinations::open(sources, &format)?;
+    let names = combinations.column_names();
+    spec.template_options.get_or_insert_default().column_names = names.clone();
+    let templates = parse_templates(spec)?;
+    strays::check(&templates, &names, quiet)?;
+    let per_task = args.max_args.map(|count| count as usize);
+    combinations.check_files(&templates, per_task)?;
+    Ok((templates.clone(), combinations.into_items(templates, per_task)))
+}
+
+fn read_blocks(
+    spec: &pb::JobSpec,
+    args: &InputArgs,
+    sources: &Sources,
+) -> Result<(Arc<Templates>, Items)> {
+    let templates = parse_templates(spec)?;
+    if templates.uses_values() {
+        return Err(Error::usage("with --pipe there is no item for a placeholder to stand for")
+            .hint(
+                "the command reads its block from standard input, and {#} is the block's number",
+            ));
+    }
+    let size = match args.max_args {
+        Some(0) => return Err(Error::usage("with --pipe, -n must be at least 1")),
+        Some(lines) => BlockSize::Lines(lines as usize),
+        None => BlockSize::Bytes(args.block.unwrap_or(DEFAULT_BLOCK_BYTES)),
+    };
+    let separator = if args.nul_separated { 0 } else { b'\n' };
+    Ok((templates, blocks::blocks(sources, Cutting { size, separator, header: args.header })?))
+}
+
+fn template_options(args: &Args, sources: &Sources) -> Result<pb::TemplateOptions> {
+    let InputArgs { colsep, csv, header, max_args, pipe, .. } = &args.input;
+    if *header && max_args.is_some() && !pipe {
+        return Err(Error::usage("-n cannot be used with --header, whose names are for one row"));
+    }
+    if args.item_marker.as_ref().is_some_and(|marker| marker.is_empty()) {
+        return Err(Error::usage("-I is empty"));
+    }
+    let columns = if (colsep.is_some() || *csv) && !header {
+        // Rows may differ in width, so any number names a column.
+        u32::MAX
+    } else {
+        max_args.filter(|_| !pipe).unwrap_or(1).saturating_mul(sources.count() as u32)
+    };
+    Ok(pb::TemplateOptions {
+        item_marker: args.item_marker.as_ref().map(spec::bytes).unwrap_or_default(),
+        column_names: Vec::new(),
+        columns,
+        grouped: max_args.is_some(),
+    })
+}
+
+fn parse_templates(spec: &pb::JobSpec) -> Result<Arc<Templates>> {
+    Templates::parse(spec)
+        .map(Arc::new)
+        .map_err(|error| Error { hint: error.hint().map(str::to_owned), ..Error::usage(&error) })
+}

@@ -1,0 +1,176 @@
+//! Combines the rows of a job's sources into items, one at a time, and checks that each can run.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use cluster_proto::{
+    limits::ITEM_BYTES,
+    pb,
+    template::{TemplateError, Templates},
+};
+
+use super::{
+    Items, error_at,
+    rows::{Format, Rows},
+    sources::{Origin, Source, Sources},
+    table::separator_hint,
+};
+use crate::{
+    error::{Error, Result},
+    render::printable,
+};
+
+/// Every combination of the groups' rows, with the last group changing fastest. It holds one row
+/// of each, and reads a group again for every row of the one before.
+pub struct Combinations {
+    sources: Sources,
+    format: Format,
+    groups: Vec<Paired>,
+    /// The current row of each group but the last.
+    outer_rows: Vec<pb::Item>,
+}
+
+impl Combinations {
+    pub fn open(sources: &Sources, format: &Format) -> Result<Self> {
+        let groups = sources.groups.iter().map(|group| Paired::open(group, format));
+        let groups = groups.collect::<Result<_>>()?;
+        Ok(Self {
+            sources: sources.clone(),
+            format: format.clone(),
+            groups,
+            outer_rows: Vec::new(),
+        })
+    }
+
+    /// What the headers call an item's values.
+    pub fn column_names(&self) -> Vec<Bytes> {
+        self.groups
+            .iter()
+            .flat_map(|group| &group.rows)
+            .flat_map(|rows| rows.names.clone())
+            .collect()
+    }
+
+    /// Reads every source that can be read twice to its end, so that nothing runs from a bad file.
+    pub fn check_files(&self, templates: &Templates, per_task: Option<usize>) -> Result<()> {
+        let is_file = |origin: &Origin| !origin.is_stream();
+        if self.groups.len() == 1 && self.sources.origins().all(is_file) {
+            let again = Self::open(&self.sources, &self.format)?;
+            return again
+                .into_items(Arc::new(templates.clone()), per_task)
+                .try_for_each(|item| item.map(drop));
+        }
+        // Combinations may be too many to try, so each group is read once, by itself.
+        for group in &self.sources.groups {
+            if group.iter().flatten().all(is_file) {
+                Paired::open(group, &self.format)?.exhaust()?;
+                continue;
+            }
+            for origin in group.iter().flatten().filter(|origin| is_file(origin)) {
+                Paired::open(&[vec![origin.clone()]], &self.format)?.exhaust()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// With `per_task`, each item has the values of that many combinations.
+    pub fn into_items(mut self, templates: Arc<Templates>, per_task: Option<usize>) -> Items {
+        let mut next = move || {
+            let Some(mut item) = self.next()? else { return Ok(None) };
+            let mut size = size_of_values(&item);
+            for _ in 1..per_task.unwrap_or(1) {
+                let Some(more) = self.next()? else { break };
+                size += size_of_values(&more);
+                item.values.extend(more.values);
+                if size > ITEM_BYTES {
+                    break;
+                }
+            }
+            if per_task == Some(0) {
+                item.values.clear();
+            }
+            self.admit(&item, size, &templates).map(|()| Some(item))
+        };
+        Box::new(std::iter::from_fn(move || next().transpose()))
+    }
+
+    fn next(&mut self) -> Result<Option<pb::Item>> {
+        loop {
+            let level = self.outer_rows.len();
+            match self.groups[level].next()? {
+                Some(row) if level + 1 < self.groups.len() => self.outer_rows.push(row),
+                Some(row) if level == 0 => return Ok(Some(row)),
+                Some(row) => {
+                    let mut item = self.outer_rows[0].clone();
+                    let inner = self.outer_rows[1..].iter().flat_map(|row| row.values.clone());
+                    item.values.extend(inner.chain(row.values));
+                    return Ok(Some(item));
+                }
+                None if level == 0 || self.groups[level].count == 0 => return Ok(None),
+                None => {
+                    self.groups[level] = Paired::open(&self.sources.groups[level], &self.format)?;
+                    self.outer_rows.pop();
+                }
+            }
+        }
+    }
+
+    fn admit(&self, item: &pb::Item, size: usize, templates: &Templates) -> Result<()> {
+        let error = |problem: &dyn std::fmt::Display| {
+            error_at(&printable(&self.sources.names[item.source as usize]), item.line, problem)
+        };
+        if size > ITEM_BYTES {
+            let limit = ITEM_BYTES >> 20;
+            return Err(error(&format!("one task's values exceed the limit of {limit} MiB")));
+        }
+        templates.check(&item.values).map_err(|problem| {
+            let is_short = matches!(problem, TemplateError::ShortRow { .. });
+            let hint =
+                item.values.iter().find_map(|cell| separator_hint(cell)).filter(|_| is_short);
+            Error { hint, ..error(&problem) }
+        })
+    }
+}
+
+/// As they would be on one line, so that empty values count too.
+fn size_of_values(item: &pb::Item) -> usize {
+    let bytes: usize = item.values.iter().map(|value| value.len() + 1).sum();
+    bytes - usize::from(item.values.len() == 1)
+}
+
+/// Sources that are read in step.
+struct Paired {
+    rows: Vec<Rows>,
+    count: u64,
+}
+
+impl Paired {
+    fn open(group: &[Source], format: &Format) -> Result<Self> {
+        let rows = group.iter().map(|source| Rows::open(source, format)).collect::<Result<_>>()?;
+        Ok(Self { rows, count: 0 })
+    }
+
+    fn next(&mut self) -> Result<Option<pb::Item>> {
+        let Some((first, others)) = self.rows.split_first_mut() else { return Ok(None) };
+        let mut item = first.next()?;
+        for rows in others {
+            match (&mut item, rows.next()?) {
+                (Some(item), Some(row)) => item.values.extend(row.values),
+                (None, None) => {}
+                _ => {
+                    return Err(Error::usage(format!(
+                        "the sources paired by `:::+` are uneven: one has {}, and another more",
+                        crate::render::count(self.count, "item")
+                    )));
+                }
+            }
+        }
+        self.count += u64::from(item.is_some());
+        Ok(item)
+    }
+
+    fn exhaust(mut self) -> Result<()> {
+        while self.next()?.is_some() {}
+        Ok(())
+    }
+}

@@ -1,0 +1,212 @@
+//! Reads a `--pipeline` file: a job's stages, inputs and outputs, in TOML.
+
+use std::{
+    collections::BTreeMap, fs::File, io::Read, ops::Range, os::unix::ffi::OsStrExt, path::Path,
+};
+
+use bytes::Bytes;
+use cluster_proto::{limits, pb, resources::GPUS, spec::check_name, template::Templates};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use super::{error_at, sources::unreadable};
+use crate::{
+    error::{Error, Result},
+    render::printable,
+    units::{parse_duration, parse_size},
+};
+
+const FILE_KEYS: &str = "in, out, shared, stage";
+const STAGE_KEYS: &str = "name, run, jobs, cpus, mem, gpus, resources, timeout";
+
+#[derive(Debug, Default)]
+pub struct Pipeline {
+    pub stages: Vec<pb::Stage>,
+    pub files: pb::Files,
+}
+
+pub fn read(path: &Path) -> Result<Pipeline> {
+    let name = printable(path.as_os_str().as_bytes());
+    let mut text = String::new();
+    File::open(path)
+        .map(|file| DecodeReaderBytesBuilder::new().strip_bom(true).build(file))
+        .and_then(|decoder| decoder.take(limits::ITEM_BYTES as u64 + 1).read_to_string(&mut text))
+        .map_err(|error| unreadable(&name, error))?;
+    if text.len() > limits::ITEM_BYTES {
+        let limit = limits::ITEM_BYTES >> 20;
+        return Err(Error::usage(format!("{name} is larger than the limit of {limit} MiB")));
+    }
+    parse(&name, &text)
+}
+
+fn parse(name: &str, text: &str) -> Result<Pipeline> {
+    let file = PipelineFile { name, text };
+    let table = DeTable::parse(text).map_err(|error| {
+        let span = error.span().unwrap_or_default();
+        let line = text.lines().nth(file.line(&span) as usize - 1).unwrap_or_default();
+        file.error(&span, format!("{} in `{}`", error.message(), printable(line.trim().as_bytes())))
+    })?;
+    let mut pipeline = Pipeline::default();
+    for entry in file.entries(table.get_ref()) {
+        match entry.key {
+            "in" => pipeline.files.inputs = entry.paths()?,
+            "out" => pipeline.files.outputs = entry.paths()?,
+            "shared" => pipeline.files.shared = entry.paths()?,
+            "stage" => pipeline.stages = entry.stages()?,
+            _ => return Err(entry.unknown(FILE_KEYS)),
+        }
+    }
+    if pipeline.stages.is_empty() {
+        return Err(Error::usage(format!("{name} has no stage"))
+            .hint("add a [[stage]] table with run = \"COMMAND\""));
+    }
+    Ok(pipeline)
+}
+
+#[derive(Clone, Copy)]
+struct PipelineFile<'a> {
+    name: &'a str,
+    text: &'a str,
+}
+
+impl<'a> PipelineFile<'a> {
+    fn line(self, span: &Range<usize>) -> u64 {
+        self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() as u64 + 1
+    }
+
+    fn error(self, span: &Range<usize>, problem: impl std::fmt::Display) -> Error {
+        error_at(self.name, self.line(span), problem)
+    }
+
+    fn entries(self, table: &'a DeTable<'a>) -> impl Iterator<Item = Entry<'a>> {
+        table.iter().map(move |(key, value)| Entry {
+            file: self,
+            key: key.get_ref(),
+            span: key.span(),
+            value: value.get_ref(),
+        })
+    }
+}
+
+/// A key with its value, which knows its place for messages.
+struct Entry<'a> {
+    file: PipelineFile<'a>,
+    key: &'a str,
+    span: Range<usize>,
+    value: &'a DeValue<'a>,
+}
+
+impl<'a> Entry<'a> {
+    fn error(&self, problem: impl std::fmt::Display) -> Error {
+        self.file.error(&self.span, format!("`{}`: {problem}", printable(self.key.as_bytes())))
+    }
+
+    fn unknown(&self, known: &str) -> Error {
+        self.error("there is no such key").hint(format!("the keys here are {known}"))
+    }
+
+    fn stages(&self) -> Result<Vec<pb::Stage>> {
+        let misshapen = || self.error("expected a [[stage]] table for each stage");
+        let stage = |table: &'a Spanned<DeValue<'a>>| {
+            let mut stage = pb::Stage::default();
+            for entry in self.file.entries(table.get_ref().as_table().ok_or_else(misshapen)?) {
+                entry.apply_to(&mut stage)?;
+            }
+            if stage.template.is_empty() {
+                return Err(self.file.error(&table.span(), "`run` is missing from this stage"));
+            }
+            Ok(stage)
+        };
+        self.value.as_array().ok_or_else(misshapen)?.iter().map(stage).collect()
+    }
+
+    fn apply_to(&self, stage: &mut pb::Stage) -> Result<()> {
+        let needs = stage.needs.get_or_insert_default();
+        match self.key {
+            "name" => {
+                stage.name = self.text()?.to_owned();
+                check_name("stage name", &stage.name).map_err(|problem| self.error(problem))?;
+            }
+            "run" => stage.template = self.template()?,
+            "jobs" => stage.per_node = self.count(1)?,
+            "cpus" if self.value.as_str() == Some("all") => needs.all_cpus = true,
+            "cpus" => needs.cpus = self.count(1)?,
+            "mem" => needs.memory_bytes = self.quantity(parse_size)?,
+            "gpus" => drop(needs.named.insert(GPUS.to_owned(), self.count(0)?.into())),
+            "resources" => needs.named.extend(self.resources()?),
+            "timeout" => stage.timeout_micros = self.quantity(parse_duration)?.as_micros() as u64,
+            "in" | "out" | "shared" => {
+                return Err(self
+                    .error("it belongs to the whole pipeline, not to a stage")
+                    .hint("move it above the first [[stage]]"));
+            }
+            _ => return Err(self.unknown(STAGE_KEYS)),
+        }
+        Ok(())
+    }
+
+    fn text(&self) -> Result<&'a str> {
+        self.value.as_str().ok_or_else(|| self.error("expected text in quotes"))
+    }
+
+    fn template(&self) -> Result<Bytes> {
+        let template = Bytes::copy_from_slice(self.text()?.as_bytes());
+        let stages = vec![pb::Stage { template: template.clone(), ..Default::default() }];
+        // Under `pipe` no item is appended, which only the whole job can decide.
+        self.check(&pb::JobSpec { stages, pipe: true, ..Default::default() })?;
+        Ok(template)
+    }
+
+    /// One path, or a list of them.
+    fn paths(&self) -> Result<Vec<Bytes>> {
+        let path = |value: &DeValue| match value.as_str() {
+            Some(path) if !path.is_empty() => Ok(Bytes::copy_from_slice(path.as_bytes())),
+            _ => Err(self.error("expected a list of paths in quotes")),
+        };
+        let paths: Vec<Bytes> = match self.value.as_array() {
+            Some(list) => list.iter().map(|value| path(value.get_ref())).collect::<Result<_>>()?,
+            None => vec![path(self.value)?],
+        };
+        let files = Some(pb::Files { inputs: paths.clone(), ..Default::default() });
+        self.check(&pb::JobSpec { files, ..Default::default() })?;
+        Ok(paths)
+    }
+
+    fn check(&self, spec: &pb::JobSpec) -> Result<()> {
+        Templates::parse(spec).map(drop).map_err(|problem| Error {
+            hint: problem.hint().map(str::to_owned),
+            ..self.error(problem)
+        })
+    }
+
+    fn count(&self, least: u32) -> Result<u32> {
+        let number = self.value.as_integer();
+        number
+            .and_then(|number| u32::from_str_radix(number.as_str(), number.radix()).ok())
+            .filter(|number| *number >= least)
+            .ok_or_else(|| self.error(format!("expected a whole number, at least {least}")))
+    }
+
+    /// A size or a duration, which may be written as text or as a bare number.
+    fn quantity<T>(&self, parse: fn(&str) -> Result<T, String>) -> Result<T> {
+        let text = match self.value {
+            DeValue::String(text) => text,
+            DeValue::Integer(number) if number.radix() == 10 => number.as_str(),
+            DeValue::Float(number) => number.as_str(),
+            _ => "",
+        };
+        parse(text).map_err(|problem| self.error(problem))
+    }
+
+    fn resources(&self) -> Result<BTreeMap<String, u64>> {
+        let table = self.value.as_table();
+        let table = table.ok_or_else(|| self.error("expected a table such as { licences = 1 }"))?;
+        self.file
+            .entries(table)
+            .map(|entry| Ok((entry.key.into(), entry.count(0)?.into())))
+            .collect()
+    }
+}

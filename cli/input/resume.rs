@@ -1,0 +1,112 @@
+//! Decides what `--resume` skips: tasks whose commands and input an earlier job has done.
+
+use std::{collections::HashMap, sync::Arc};
+
+use cluster_proto::{
+    pb::{self, TaskState},
+    template::{OutputPattern, Templates, Values},
+};
+
+use crate::{
+    client::Client,
+    error::{Error, Result},
+    files, render,
+};
+
+/// Half of a BLAKE3 hash, which is plenty, and keeps a million of them small.
+type Fingerprint = [u8; 16];
+
+pub struct Resume {
+    /// How often the earlier job did each piece of work, less the times that it has been claimed.
+    done: HashMap<Fingerprint, u32>,
+    /// The new job's.
+    templates: Arc<Templates>,
+}
+
+impl Resume {
+    pub async fn load(client: &Client, selector: &str, templates: Arc<Templates>) -> Result<Self> {
+        let job = client.find_job(selector).await.map_err(|error| Error {
+            hint: error
+                .hint
+                .or(Some("--resume takes an earlier job: its id, its name or `last`".into())),
+            ..error
+        })?;
+        if !job.finished {
+            let id = job.id;
+            let text = format!(
+                "job {id} has not ended, so both may run what it has left; `cluster cancel {id}` stops it"
+            );
+            render::notice(client.quiet(), text);
+        }
+        let spec = job.spec.unwrap_or_default();
+        let earlier = Templates::parse(&spec).map_err(Error::usage)?;
+        let mut resume = Self { done: HashMap::new(), templates };
+        let mut request = pb::ListTasksRequest {
+            job: job.key,
+            states: vec![TaskState::Succeeded.into(), TaskState::Skipped.into()],
+            with_content: spec.pipe,
+            ..Default::default()
+        };
+        loop {
+            let list = |client: Client| {
+                let request = request.clone();
+                async move { client.jobs().list_tasks(request).await }
+            };
+            let page = client.persist(list).await?;
+            for task in page.tasks.iter().filter(|task| was_delivered(task, spec.pipe)) {
+                let Some(item) = &task.item else { continue };
+                if let Some(work) = fingerprint(&earlier, task.number, item, &task.input_digest) {
+                    *resume.done.entry(work).or_default() += 1;
+                }
+            }
+            if !page.more {
+                return Ok(resume);
+            }
+            request.after_task = page.after_task;
+        }
+    }
+
+    /// Whether a task of the new job is done already. Each earlier success excuses only one task.
+    pub fn claim(&mut self, task: u64, item: &pb::Item, input_digest: &[u8]) -> bool {
+        let work = fingerprint(&self.templates, task, item, input_digest);
+        match work.and_then(|work| self.done.get_mut(&work)) {
+            Some(left @ 1..) if files::outputs_present(&self.templates, task, &item.values) => {
+                *left -= 1;
+                true
+            }
+            _ => false,
+        }
+    }
+}
+
+/// A file that is on disk is not a task's output if nobody ever collected that output.
+fn was_delivered(task: &pb::Task, pipe: bool) -> bool {
+    let had_outputs = task.result.as_ref().is_some_and(|result| {
+        !result.outputs.is_empty()
+            || (pipe && result.stdout.as_ref().is_some_and(|out| out.size > 0))
+    });
+    task.collected || !had_outputs
+}
+
+fn fingerprint(
+    templates: &Templates,
+    task: u64,
+    item: &pb::Item,
+    input_digest: &[u8],
+) -> Option<Fingerprint> {
+    // Which slot a task happens to get is no part of its work.
+    let values = Values { values: &item.values, task, slot: 1 };
+    let mut hasher = blake3::Hasher::new();
+    let mut add = |part: &[u8]| {
+        hasher.update(&part.len().to_le_bytes()).update(part);
+    };
+    add(&templates.display(&values).ok()?);
+    add(input_digest);
+    if let Some(block) = &item.stdin {
+        add(block.blob().unwrap_or_else(|| blake3::hash(&block.inline)).as_bytes());
+    }
+    for OutputPattern::Path(path) | OutputPattern::Glob(path) in templates.outputs(&values).ok()? {
+        add(&path);
+    }
+    hasher.finalize().as_bytes().first_chunk().copied()
+}

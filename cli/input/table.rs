@@ -1,0 +1,226 @@
+//! Cuts a table's rows into cells, and stops at tables that would otherwise be misread.
+
+use bytes::Bytes;
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::lines::Lines;
+use crate::{
+    error::{Error, Result},
+    render::{count, printable},
+};
+
+/// What spreadsheets put between cells, and how `--colsep` spells each.
+const USUAL_SEPARATORS: [(u8, &str); 4] = [(b',', ","), (b';', ";"), (b'\t', r"\t"), (b'|', "|")];
+
+#[derive(Clone, Debug)]
+pub enum Columns {
+    Byte(u8),
+    Pattern(Regex),
+    /// Cells may be in double quotes. With no separator given, it is a comma.
+    Csv(Option<u8>),
+}
+
+impl Columns {
+    pub fn new(separator: Option<&str>, csv: bool) -> Result<Option<Self>> {
+        let byte = separator.and_then(|separator| match separator.as_bytes() {
+            br"\t" => Some(b'\t'),
+            [byte] | [b'\\', byte @ (b'|' | b'.' | b';' | b',')] => Some(*byte),
+            _ => None,
+        });
+        Ok(match (separator, byte) {
+            (None, _) => csv.then_some(Self::Csv(None)),
+            (_, Some(_)) if csv => Some(Self::Csv(byte)),
+            (_, Some(byte)) => Some(Self::Byte(byte)),
+            (Some(""), _) => return Err(Error::usage("--colsep is empty")),
+            _ if csv => return Err(Error::usage("with --csv, --colsep must be one character")),
+            (Some(pattern), None) => Some(Self::Pattern(compile(pattern)?)),
+        })
+    }
+
+    pub fn tabs() -> Self {
+        Self::Byte(b'\t')
+    }
+}
+
+fn compile(pattern: &str) -> Result<Regex> {
+    let build = |pattern: &str| {
+        RegexBuilder::new(pattern).unicode(false).build().map_err(|error| {
+            Error::usage(format!("--colsep is not a regular expression that can be used: {error}"))
+        })
+    };
+    // Nobody who writes `||` wants a cut between every two characters.
+    let regex = build(pattern)?;
+    if regex.is_match(b"") && !pattern.contains('*') {
+        build(&regex::escape(pattern))
+    } else {
+        Ok(regex)
+    }
+}
+
+/// What to try if this cell looks like several that were not cut apart.
+pub fn separator_hint(cell: &[u8]) -> Option<String> {
+    let (_, spelling) = USUAL_SEPARATORS.iter().find(|(byte, _)| cell.contains(byte))?;
+    Some(format!("if the columns are separated by `{spelling}`, give --colsep '{spelling}'"))
+}
+
+pub struct Table {
+    columns: Columns,
+    /// The number of columns that the header names.
+    width: Option<usize>,
+    started: bool,
+}
+
+impl Table {
+    pub fn new(columns: Columns) -> Self {
+        Self { columns, width: None, started: false }
+    }
+
+    pub fn set_header(&mut self, names: &[Bytes], lines: &Lines) -> Result<()> {
+        let mut seen = std::collections::HashSet::new();
+        if let Some(name) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
+            let problem = format!("the header names two columns `{}`", printable(name));
+            return Err(lines.error(lines.number(), problem));
+        }
+        self.width = Some(used_width(names));
+        Ok(())
+    }
+
+    /// The cells of the row that starts with `text`, unless it is empty. A quoted cell may take
+    /// further lines.
+    pub fn row(&mut self, text: &mut Vec<u8>, lines: &mut Lines) -> Result<Option<Vec<Bytes>>> {
+        let line = lines.number();
+        if !self.started
+            && let (Columns::Csv(separator), [b's', b'e', b'p', b'=', declared]) =
+                (&mut self.columns, text.as_slice())
+        {
+            // Excel's way to name the separator.
+            separator.get_or_insert(*declared);
+            return Ok(None);
+        }
+        let trimmed = |cell: &[u8]| Bytes::copy_from_slice(cell.trim_ascii());
+        let cells: Vec<Bytes> = match &self.columns {
+            Columns::Byte(separator) => text.split(|byte| byte == separator).map(trimmed).collect(),
+            Columns::Pattern(pattern) => pattern.split(text).map(trimmed).collect(),
+            Columns::Csv(separator) => {
+                if separator.is_none() && !self.started {
+                    check_commas(text, lines)?;
+                }
+                csv_cells(text, separator.unwrap_or(b','), lines)?
+            }
+        };
+        if cells.iter().all(Bytes::is_empty) {
+            return Ok(None);
+        }
+        if !std::mem::replace(&mut self.started, true) && lines.is_text() && text.contains(&b'\r') {
+            return Err(lines.error(line, "its lines end with a bare carriage return").hint(
+                "save the table with LF or CRLF line ends, or pass it through tr '\\r' '\\n'",
+            ));
+        }
+        self.check_cells(&cells, line, lines)?;
+        Ok(Some(cells))
+    }
+
+    fn check_cells(&self, cells: &[Bytes], line: u64, lines: &Lines) -> Result<()> {
+        if let Columns::Byte(separator) = self.columns
+            && let Some((_, spelling)) =
+                USUAL_SEPARATORS.iter().find(|(byte, _)| *byte == separator)
+            && let Some(cell) = cells.iter().find(|cell| looks_quoted(cell))
+        {
+            let problem =
+                format!("the cell {} is in quotes, which only --csv reads", printable(cell));
+            return Err(lines.error(line, problem).hint(format!(
+                "give --csv --colsep '{spelling}'; or --colsep '[{spelling}]' to keep quotes as text"
+            )));
+        }
+        match self.width {
+            Some(width) if cells.len() < width || used_width(cells) > width => {
+                let cells = count(cells.len() as u64, "cell");
+                Err(lines
+                    .error(line, format!("the row has {cells}, but the header has {width}"))
+                    .hint("the header must be the first row, and a cell with a separator quoted"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Spreadsheets pad rows with empty cells.
+fn used_width(cells: &[Bytes]) -> usize {
+    cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+}
+
+/// Whether it is a whole quoted cell, or the start of one that a separator has cut.
+fn looks_quoted(cell: &[u8]) -> bool {
+    cell.strip_prefix(b"\"").is_some_and(|rest| rest.ends_with(b"\"") || !rest.contains(&b'"'))
+}
+
+/// Refuses to take for commas the first row of a table that more likely uses something else.
+fn check_commas(text: &[u8], lines: &Lines) -> Result<()> {
+    let outside_quotes = || text.split(|byte| *byte == b'"').step_by(2).flatten();
+    let occurrences = |wanted: u8| outside_quotes().filter(|byte| **byte == wanted).count();
+    let commas = occurrences(b',').max(1);
+    match USUAL_SEPARATORS[1..].iter().find(|(byte, _)| occurrences(*byte) >= commas) {
+        Some((_, spelling)) => Err(lines
+            .error(lines.number(), format!("the columns seem to be separated by `{spelling}`"))
+            .hint(format!("add --colsep '{spelling}', or --colsep , if commas are meant"))),
+        None => Ok(()),
+    }
+}
+
+/// Unlike a lenient CSV reader, this reports a quote that is never closed: the rest of the file
+/// would otherwise become one value.
+fn csv_cells(text: &mut Vec<u8>, separator: u8, lines: &mut Lines) -> Result<Vec<Bytes>> {
+    let line = lines.number();
+    let cell_end = |text: &[u8], from: usize| {
+        memchr::memchr(separator, &text[from..]).map_or(text.len(), |length| from + length)
+    };
+    let mut cells = Vec::new();
+    let mut at = 0;
+    while at <= text.len() {
+        let mut end = cell_end(text, at);
+        let unquoted = text[at..end].trim_ascii_start();
+        if !unquoted.starts_with(b"\"") {
+            cells.push(Bytes::copy_from_slice(unquoted.trim_ascii_end()));
+        } else {
+            at = end - unquoted.len() + 1;
+            let Some(cell) = quoted_cell(text, &mut at, lines)? else {
+                return Err(lines.error(line, "a quoted cell is never closed"));
+            };
+            end = cell_end(text, at);
+            if !text[at..end].trim_ascii().is_empty() {
+                return Err(lines
+                    .error(line, "a quoted cell has text after its closing quote")
+                    .hint("inside a quoted cell, write a quote twice"));
+            }
+            cells.push(cell.into());
+        }
+        at = end + 1;
+    }
+    Ok(cells)
+}
+
+/// Reads from after an opening quote to after the closing one, if there is one.
+fn quoted_cell(text: &mut Vec<u8>, at: &mut usize, lines: &mut Lines) -> Result<Option<Vec<u8>>> {
+    let mut cell = Vec::new();
+    loop {
+        let length = memchr::memchr(b'"', &text[*at..]).unwrap_or(text.len() - *at);
+        cell.extend_from_slice(&text[*at..*at + length]);
+        *at += length;
+        match text[*at..] {
+            [b'"', b'"', ..] => {
+                cell.push(b'"');
+                *at += 2;
+            }
+            [_, ..] => {
+                *at += 1;
+                return Ok(Some(cell));
+            }
+            [] => {
+                text.push(b'\n');
+                if !lines.is_text() || !lines.append_next(text)? {
+                    return Ok(None);
+                }
+            }
+        }
+    }
+}
