@@ -5,7 +5,7 @@
 
 use cluster_proto::{limits, pb};
 
-use crate::render::seconds;
+use crate::render::{self, seconds};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span {
@@ -49,7 +49,7 @@ pub struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     /// The accepted attempt of a task, if it ran anything.
     pub fn of(task: &'a pb::Task) -> Option<Self> {
-        let result = task.result.as_ref().filter(|result| !result.stages.is_empty())?;
+        let result = render::usage(task)?;
         let end = task.unix_micros;
         let spool_micros = result.spool_wait_micros.min(result.upload_micros);
         let upload = Span::ending(end, result.upload_micros - spool_micros);

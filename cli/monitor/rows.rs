@@ -1,12 +1,9 @@
 //! Jobs, nodes and tasks as both live views list them. All text in a row is safe for a terminal.
 
-use cluster_proto::{
-    pb,
-    template::{Templates, Values},
-};
+use cluster_proto::pb;
 use serde::Serialize;
 
-use crate::render::{self, excerpt, printable, seconds};
+use crate::render::{self, TaskViews, excerpt, printable, seconds};
 
 const COMMAND_CHARACTERS: usize = 500;
 
@@ -67,9 +64,9 @@ impl JobRow {
 fn title(spec: &pb::JobSpec) -> String {
     let templates: Vec<_> = spec.stages.iter().map(|stage| &stage.template[..]).collect();
     let choices =
-        [spec.name.clone().into_bytes(), templates.join(&b"; "[..]), spec.sources.join(&b' ')];
+        [spec.name.clone().into_bytes(), templates.join(&b'\n'), spec.sources.join(&b' ')];
     let title = choices.into_iter().find(|title| !title.is_empty());
-    title.map_or_else(|| "commands".to_owned(), |title| excerpt(&title, COMMAND_CHARACTERS))
+    title.map_or_else(|| "commands".to_owned(), |title| one_line(&title))
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -142,62 +139,46 @@ pub struct TaskRow {
 
 pub struct TaskRows<'a> {
     job: &'a pb::Job,
-    spec: pb::JobSpec,
-    templates: Option<Templates>,
+    views: TaskViews,
 }
 
 impl<'a> TaskRows<'a> {
     pub fn new(job: &'a pb::Job) -> Self {
-        let spec = job.spec.clone().unwrap_or_default();
-        Self { job, templates: Templates::parse(&spec).ok(), spec }
+        Self { job, views: TaskViews::new(job) }
     }
 
     pub fn row(&self, task: &pb::Task) -> TaskRow {
-        let ran = task.result.as_ref().filter(|result| !result.stages.is_empty());
-        let so_far =
-            self.job.now_unix_micros.saturating_sub(task.unix_micros).max(0).unsigned_abs();
-        let running = (task.state() == pb::TaskState::Running).then_some(so_far);
+        let failure = task.result.as_ref().and_then(|result| self.failure(result));
         TaskRow {
             job: self.job.id,
             task: task.number,
             state: render::task_state(task.state()),
             node: printable(task.node.as_bytes()),
             attempts: task.attempts,
-            seconds: ran.map(pb::TaskResult::wall_micros).or(running).map(seconds),
-            cpu_seconds: ran.map(|result| seconds(result.cpu_micros())),
-            peak_memory_bytes: ran
-                .and_then(|result| result.stages.iter().map(|stage| stage.peak_memory_bytes).max()),
-            command: excerpt(&self.command(task), COMMAND_CHARACTERS),
-            failure: task
-                .result
-                .as_ref()
-                .and_then(|result| self.failure(result))
-                .unwrap_or_default(),
+            seconds: self.views.micros(task).map(seconds),
+            cpu_seconds: render::usage(task).map(|result| seconds(result.cpu_micros())),
+            peak_memory_bytes: render::peak_memory(task),
+            command: one_line(&self.views.command(task)),
+            failure: failure.unwrap_or_default(),
             unix_micros: task.unix_micros,
         }
-    }
-
-    fn command(&self, task: &pb::Task) -> Vec<u8> {
-        let values = task.item.as_ref().map_or(&[][..], |item| &item.values);
-        let first_stage = task.result.as_ref().and_then(|result| result.stages.first());
-        let slot = first_stage.map_or(1, |stage| stage.slot);
-        let expand = |templates: &Templates| {
-            templates.display(&Values { values, task: task.number, slot }).ok()
-        };
-        self.templates.as_ref().and_then(expand).unwrap_or_else(|| values.join(&b' '))
     }
 
     fn failure(&self, result: &pb::TaskResult) -> Option<String> {
         let outcome =
             result.outcome.as_ref().filter(|outcome| outcome.cause().fault().is_some())?;
         let description = render::describe_outcome(outcome);
-        Some(if self.spec.stages.len() > 1 && !result.stages.is_empty() {
-            format!(
-                "stage {}: {description}",
-                render::stage_name(&self.spec, outcome.stage as usize)
-            )
-        } else {
-            description
+        Some(match &self.job.spec {
+            Some(spec) if spec.stages.len() > 1 && !result.stages.is_empty() => {
+                format!("stage {}: {description}", render::stage_name(spec, outcome.stage as usize))
+            }
+            _ => description,
         })
     }
+}
+
+/// A command of several stages or lines, with a mark where each ends.
+fn one_line(command: &[u8]) -> String {
+    let lines: Vec<_> = command.split(|&byte| byte == b'\n').take(COMMAND_CHARACTERS).collect();
+    excerpt(&lines.join(" ↵ ".as_bytes()), COMMAND_CHARACTERS)
 }
