@@ -1,11 +1,85 @@
-//! `cluster certs`.
+//! `cluster certs`: lists a fleet's identities.
 
-use super::Globals;
-use crate::error::{Error, Exit, Result};
+use cluster_proto::pb::{self, IdentityState};
+use serde_json::{Value, json};
 
+use super::{
+    Globals,
+    token::{self, date, role_name},
+};
+use crate::{
+    error::{Exit, Result},
+    home::Home,
+    render::{self, Table},
+    systemd::daemon,
+};
+
+/// List the fleet's agents, users and admins, and their certificates
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Print JSON Lines
+    #[arg(long)]
+    json: bool,
+}
 
-pub async fn run(_args: Args, _globals: &Globals) -> Result<Exit> {
-    Err(Error::usage("not built yet"))
+const EXAMPLES: &str = "\
+Examples:
+  cluster certs
+  cluster certs --json | jq -r 'select(.role == \"admin\") | .name'
+
+An expired certificate is renewed when its holder next connects. A lapsed one has been expired for
+too long, and its holder needs a new token.";
+
+pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
+    daemon::refuse_local(globals)?;
+    let mut identities = token::connect(&Home::locate()?).await?;
+    let mut table = Table::new(&["NAME", "ROLE", "STATE", "EXPIRES", "ENROLLED", "INVITED BY"]);
+    let mut cursor = 0;
+    loop {
+        let page =
+            identities.list_identities(pb::ListIdentitiesRequest { cursor }).await?.into_inner();
+        if args.json {
+            render::print_json_lines(page.identities.iter().map(to_json))?;
+        } else {
+            table.print(page.identities.into_iter().map(to_row))?;
+        }
+        cursor = page.cursor;
+        if cursor == 0 {
+            return Ok(Exit::Success);
+        }
+    }
+}
+
+fn to_row(identity: pb::Identity) -> Vec<String> {
+    let (role, state) =
+        (role_name(identity.role).to_owned(), state_name(identity.state()).to_owned());
+    let (expires, enrolled) =
+        (date(identity.expires_unix_micros), date(identity.enrolled_unix_micros));
+    vec![identity.name, role, state, expires, enrolled, identity.invited_by]
+}
+
+fn to_json(identity: &pb::Identity) -> Value {
+    let unless_empty = |text: &String| (!text.is_empty()).then(|| text.clone());
+    json!({
+        "name": identity.name,
+        "role": role_name(identity.role),
+        "state": state_name(identity.state()),
+        "enrolled": render::timestamp(identity.enrolled_unix_micros),
+        "expires": render::timestamp(identity.expires_unix_micros),
+        "token": unless_empty(&identity.token_id),
+        "invited_by": unless_empty(&identity.invited_by),
+        "revoked": render::timestamp(identity.revoked_unix_micros),
+        "revoked_by": unless_empty(&identity.revoked_by),
+    })
+}
+
+fn state_name(state: IdentityState) -> &'static str {
+    match state {
+        IdentityState::Unspecified => "unknown",
+        IdentityState::Valid => "valid",
+        IdentityState::Expired => "expired",
+        IdentityState::Lapsed => "lapsed",
+        IdentityState::Revoked => "revoked",
+    }
 }

@@ -12,7 +12,7 @@ use tonic::Status;
 
 use super::Authority;
 use crate::{
-    engine::Result,
+    engine::{Error, Result},
     store::{Member, Store},
 };
 
@@ -40,6 +40,22 @@ pub struct Enrolment {
     pub displaced: Option<PublicKey>,
 }
 
+impl Authority {
+    /// Makes and commits a change with no coordinator, which the open store keeps from starting.
+    pub fn change_offline<T>(
+        &self,
+        mut store: Store,
+        change: impl FnOnce(&Registry) -> Result<T>,
+    ) -> Result<T, Status> {
+        let changed = change(&Registry { authority: self, store: &store, now: Timestamp::now() });
+        let committed = changed.and_then(|changed| Ok(store.commit().map(|_| changed)?));
+        committed.map_err(|error| match error {
+            Error::Refused(status) => status,
+            Error::Store(error) => Status::data_loss(error.in_file(store.path()).to_string()),
+        })
+    }
+}
+
 impl Registry<'_> {
     pub fn create_token(&self, role: Role, uses: u32, ttl: Duration, by: &str) -> Result<Token> {
         if uses == 0 || ttl.is_zero() {
@@ -47,8 +63,9 @@ impl Registry<'_> {
         }
         let too_long = |_| Status::invalid_argument("that time to live is too long");
         let expires_unix_micros = self.now.checked_add(ttl).map_err(too_long)?.as_microsecond();
-        let token = Token::generate(role, self.authority.fingerprint(), self.authority.address().clone())
-            .map_err(|error| Status::internal(format!("cannot make a token: {error}")))?;
+        let token =
+            Token::generate(role, self.authority.fingerprint(), self.authority.address().clone())
+                .map_err(|error| Status::internal(format!("cannot make a token: {error}")))?;
         for (hash, old) in self.store.tokens()? {
             if old.expires_unix_micros < self.now.as_microsecond() - TOKEN_MEMORY_MICROS {
                 self.store.delete_token(hash)?;
@@ -70,7 +87,8 @@ impl Registry<'_> {
 
     pub fn revoke_token(&self, id: &str) -> Result<()> {
         let found = self.store.tokens()?.into_iter().find(|(_, record)| record.id == id);
-        let (hash, _) = found.ok_or_else(|| Status::not_found(format!("there is no token {id:?}")))?;
+        let (hash, _) =
+            found.ok_or_else(|| Status::not_found(format!("there is no token {id:?}")))?;
         Ok(self.store.delete_token(hash)?)
     }
 
@@ -78,7 +96,9 @@ impl Registry<'_> {
         let Application { token: hash, key, mut name, accept_suffix } = application;
         if let Some(known) = self.store.member_with_key(key)? {
             if known.record.token_id != hash.id() {
-                return Err(Status::unauthenticated("that key was enrolled with another token").into());
+                return Err(
+                    Status::unauthenticated("that key was enrolled with another token").into()
+                );
             }
             return Ok(Enrolment { member: self.renew(key)?, displaced: None });
         }
@@ -121,9 +141,10 @@ impl Registry<'_> {
 
     pub fn renew(&self, key: PublicKey) -> Result<Member> {
         let found = self.store.member_with_key(key)?.filter(|member| self.is_current(member));
-        let mut member =
-            found.ok_or_else(|| Status::unauthenticated("the identity was revoked or has lapsed"))?;
-        member.record.expires_unix_micros = self.next_expiry().max(member.record.expires_unix_micros);
+        let mut member = found
+            .ok_or_else(|| Status::unauthenticated("the identity was revoked or has lapsed"))?;
+        member.record.expires_unix_micros =
+            self.next_expiry().max(member.record.expires_unix_micros);
         self.store.save_member(&member)?;
         Ok(member)
     }

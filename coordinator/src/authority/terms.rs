@@ -38,7 +38,8 @@ impl Terms {
     }
 
     pub(super) fn to_toml(&self) -> String {
-        let (address, lifetime, grace) = (&self.address, self.lifetime.as_secs(), self.grace.as_secs());
+        let (address, lifetime, grace) =
+            (&self.address, self.lifetime.as_secs(), self.grace.as_secs());
         format!(
             "# The coordinator reads this when it starts.\n\
              address = \"{address}\"\n\

@@ -26,7 +26,10 @@ fn roles_for(service: &str, method: &str) -> Option<&'static [Role]> {
         ("cluster.v1.Nodes", "ListNodes") => PEOPLE,
         ("cluster.v1.Nodes", "SetDrained") => &[Admin],
         (IDENTITIES, "Renew") => MEMBERS,
-        (IDENTITIES, "ListIdentities" | "Revoke" | "CreateToken" | "ListTokens" | "RevokeToken") => &[Admin],
+        (
+            IDENTITIES,
+            "ListIdentities" | "Revoke" | "CreateToken" | "ListTokens" | "RevokeToken",
+        ) => &[Admin],
         ("grpc.health.v1.Health", "Check" | "Watch") => MEMBERS,
         (
             "grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection",
@@ -63,7 +66,9 @@ pub fn authorise(peer: Option<&Peer>, path: &str) -> Result<(), Status> {
     }
     let peer = peer.ok_or_else(|| Status::unauthenticated("this call needs a certificate"))?;
     if peer.must_renew.load(Ordering::Relaxed) && call != (IDENTITIES, "Renew") {
-        return Err(Status::unauthenticated("the certificate has expired, and must be renewed first"));
+        return Err(Status::unauthenticated(
+            "the certificate has expired, and must be renewed first",
+        ));
     }
     let (service, method) = call;
     let roles = roles_for(service, method).ok_or_else(|| {
@@ -74,5 +79,7 @@ pub fn authorise(peer: Option<&Peer>, path: &str) -> Result<(), Status> {
         return Ok(());
     }
     let needed = roles.iter().map(|role| role.as_str()).collect::<Vec<_>>().join(" or ");
-    Err(Status::permission_denied(format!("{name} has the role {role}, and {method} needs {needed}")))
+    Err(Status::permission_denied(format!(
+        "{name} has the role {role}, and {method} needs {needed}"
+    )))
 }

@@ -29,7 +29,10 @@ use crate::authority::{Authority, Terms};
 /// Far less than its lifetime, so that a member whose clock is ahead still accepts it.
 const OWN_CERTIFICATE_USE: SignedDuration = SignedDuration::from_hours(24);
 
-pub fn server_config(authority: &Arc<Authority>, roster: &Arc<Roster>) -> anyhow::Result<ServerConfig> {
+pub fn server_config(
+    authority: &Arc<Authority>,
+    roster: &Arc<Roster>,
+) -> anyhow::Result<ServerConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(authority.certificate().clone())?;
     let members = Members {
@@ -66,7 +69,8 @@ struct Issue {
 impl Issue {
     fn new(authority: &Authority, now: Timestamp) -> anyhow::Result<Self> {
         let key = KeyPair::generate()?;
-        let chain = vec![authority.certify_coordinator(&key, now)?, authority.certificate().clone()];
+        let chain =
+            vec![authority.certify_coordinator(&key, now)?, authority.certificate().clone()];
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let key = Arc::new(CertifiedKey::from_der(chain, key, &provider())?);
         Ok(Self { key, fresh: now..now + OWN_CERTIFICATE_USE })

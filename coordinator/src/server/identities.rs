@@ -113,7 +113,8 @@ impl Membership {
 
     fn certify(&self, member: &Member) -> Reply<pb::IssuedCertificate> {
         let Member { key, record } = member;
-        let issued = self.authority.certify(&record.name, role(record.role)?, key, Timestamp::now());
+        let issued =
+            self.authority.certify(&record.name, role(record.role)?, key, Timestamp::now());
         issued.map(Response::new).map_err(internal)
     }
 
@@ -136,7 +137,8 @@ impl Membership {
         }
         let _saving = self.saving.lock().await;
         let (authority, keys) = (Arc::clone(&self.authority), self.roster.revoked());
-        let saved = spawn_blocking(move || authority.save_revoked(&keys)).await.map_err(internal)?;
+        let saved =
+            spawn_blocking(move || authority.save_revoked(&keys)).await.map_err(internal)?;
         saved.map_err(|error| internal(format!("it is revoked in the store alone: {error}")))?;
         Ok(Response::new(pb::RevokeResponse { identity: Some(identity), live_token }))
     }
@@ -155,9 +157,13 @@ impl Identities for Membership {
             accept_suffix: request.accept_suffix,
         };
         let (name, id) = (request.name, token.id());
-        let member = self.admit(|registry| registry.enrol(application)).await.inspect_err(|why| {
-            tracing::warn!("refused to enrol {name} from {from} with token {id}: {}", why.message());
-        })?;
+        let member =
+            self.admit(|registry| registry.enrol(application)).await.inspect_err(|why| {
+                tracing::warn!(
+                    "refused to enrol {name} from {from} with token {id}: {}",
+                    why.message()
+                );
+            })?;
         let pb::Identity { name, invited_by, .. } = &member.record;
         let role = role(member.record.role)?;
         tracing::info!("{role} {name} enrolled from {from} with token {id}, made by {invited_by}");
@@ -190,7 +196,9 @@ impl Identities for Membership {
     async fn revoke(&self, request: Request<pb::RevokeRequest>) -> Reply<pb::RevokeResponse> {
         let admin = caller_name(&request)?;
         // In a task of its own, it finishes even if the caller hangs up.
-        tokio::spawn(self.clone().revoke_by(request.into_inner().name, admin)).await.map_err(internal)?
+        tokio::spawn(self.clone().revoke_by(request.into_inner().name, admin))
+            .await
+            .map_err(internal)?
     }
 
     async fn create_token(
@@ -200,12 +208,16 @@ impl Identities for Membership {
         let (admin, request) = (caller_name(&request)?, request.into_inner());
         let (role, uses, by) = (role(request.role)?, request.uses, admin.clone());
         let ttl = Duration::from_micros(request.ttl_micros);
-        let token = self.change(move |registry| registry.create_token(role, uses, ttl, &by)).await?;
+        let token =
+            self.change(move |registry| registry.create_token(role, uses, ttl, &by)).await?;
         tracing::info!("token {} made by {admin}: role {role}, uses {uses}", token.hash().id());
         Ok(Response::new(pb::CreateTokenResponse { token: token.to_string() }))
     }
 
-    async fn list_tokens(&self, _: Request<pb::ListTokensRequest>) -> Reply<pb::ListTokensResponse> {
+    async fn list_tokens(
+        &self,
+        _: Request<pb::ListTokensRequest>,
+    ) -> Reply<pb::ListTokensResponse> {
         let tokens = self.change(|registry| registry.usable_tokens()).await?;
         Ok(Response::new(pb::ListTokensResponse { tokens }))
     }
@@ -227,7 +239,9 @@ fn requested_key(der: &[u8]) -> Result<PublicKey, Status> {
     let key = request.map(|request| request.public_key);
     key.filter(|key| key.algorithm() == &PKCS_ECDSA_P256_SHA256)
         .and_then(|key| PublicKey::from_bytes(key.der_bytes()))
-        .ok_or_else(|| Status::invalid_argument("expected a signed PKCS #10 request for a P-256 key"))
+        .ok_or_else(|| {
+            Status::invalid_argument("expected a signed PKCS #10 request for a P-256 key")
+        })
 }
 
 fn extension<T: Send + Sync + 'static, M>(request: &Request<M>) -> Result<&T, Status> {

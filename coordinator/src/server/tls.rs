@@ -60,7 +60,8 @@ pub async fn serve_tls(
     // After a restart the whole fleet knocks at once. The kernel lowers this to its own limit.
     rustix::net::listen(&listener, i32::MAX).context("cannot lengthen the port's queue")?;
     let descriptors = raise_descriptor_limit()?;
-    let (strangers, spare) = (STRANGERS.min(descriptors / 4), SPARE_DESCRIPTORS.min(descriptors / 4));
+    let (strangers, spare) =
+        (STRANGERS.min(descriptors / 4), SPARE_DESCRIPTORS.min(descriptors / 4));
     let members = MEMBER_CONNECTIONS.min(descriptors - strangers - spare);
 
     let authority = Arc::new(Authority::load(&coordinator_dir)?);
@@ -125,7 +126,8 @@ impl Server {
             return;
         };
         let admitted = async {
-            let full = "the coordinator has all the connections that its limit on open files allows";
+            let full =
+                "the coordinator has all the connections that its limit on open files allows";
             let permit = self.member_connections.try_acquire().ok().context(full)?;
             anyhow::Ok((permit, self.membership.seat(&certificate).await?))
         };

@@ -53,7 +53,11 @@ impl Store {
 
     /// The one that is not revoked.
     pub fn member_named(&self, name: &str) -> Result<Option<Member>> {
-        self.row("SELECT key, record FROM identities WHERE name = ? AND NOT revoked", [name], member)
+        self.row(
+            "SELECT key, record FROM identities WHERE name = ? AND NOT revoked",
+            [name],
+            member,
+        )
     }
 
     /// Oldest first, each with the cursor that continues after it.

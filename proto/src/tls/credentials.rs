@@ -64,7 +64,8 @@ impl Credentials {
         let (certificate, der, key) = read(&Self::key_file(dir), |pem| {
             let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok();
             let der = CertificateDer::from_pem_slice(pem.as_bytes()).ok();
-            let parts = der.zip(key).and_then(|(der, key)| Some((Certificate::parse(&der)?, der, key)));
+            let parts =
+                der.zip(key).and_then(|(der, key)| Some((Certificate::parse(&der)?, der, key)));
             parts.ok_or("it does not hold a key and its certificate")
         })?;
         let authority = read(&dir.join(AUTHORITY_FILE), |pem| {

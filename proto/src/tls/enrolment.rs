@@ -77,14 +77,21 @@ pub async fn ensure_enrolled(
         let address = current.address().to_string();
         return Err(DialError::EnrolledElsewhere { dir: dir.to_owned(), address });
     }
-    if fs::read_to_string(dir.join(TOKEN_FILE)).is_ok_and(|id| id == token.hash().id()) {
+    if came_from(token, dir) {
         return Ok(current);
     }
     match Dialer::tls(dir.to_owned()).connect().await {
         Ok(_) => Ok(current),
-        Err(DialError::Revoked { .. } | DialError::Lapsed { .. }) => enrol(token, naming, dir).await,
+        Err(DialError::Revoked { .. } | DialError::Lapsed { .. }) => {
+            enrol(token, naming, dir).await
+        }
         Err(error) => Err(error),
     }
+}
+
+/// Whether this token made the identity in `dir`.
+pub fn came_from(token: &Token, dir: &Path) -> bool {
+    fs::read_to_string(dir.join(TOKEN_FILE)).is_ok_and(|id| id == token.hash().id())
 }
 
 /// Enrols an agent on the word of the admin whose identity is in `admin_dir`.

@@ -14,7 +14,7 @@ pub use address::{Address, DEFAULT_PORT};
 pub use certificate::{CLOCK_TOLERANCE, Certificate, Fingerprint, PublicKey};
 pub use client::client_config;
 pub use credentials::{Credentials, CredentialsError, write_private};
-pub use enrolment::{Naming, enrol, enrol_through_admin, ensure_enrolled};
+pub use enrolment::{Naming, came_from, enrol, enrol_through_admin, ensure_enrolled};
 pub(crate) use renewal::renew;
 pub use renewal::{keep_renewed, renew_if_due};
 use rustls::crypto::{CryptoProvider, ring};

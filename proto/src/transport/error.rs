@@ -8,7 +8,8 @@ use tonic::{Code, Status};
 
 use crate::tls::{Address, Credentials, CredentialsError};
 
-const REJOIN: &str = "ask an admin for a token (`cluster token create`), then run `cluster join TOKEN`";
+const REJOIN: &str =
+    "ask an admin for a token (`cluster token create`), then run `cluster join TOKEN`";
 
 #[derive(Debug, thiserror::Error)]
 pub enum DialError {
@@ -77,7 +78,9 @@ impl DialError {
                 "check the address; if the cluster was created anew, get a token from it and run \
                  `cluster join --force TOKEN`"
             }
-            Self::ClockSkew { .. } => "set both clocks, for example with `timedatectl set-ntp true`",
+            Self::ClockSkew { .. } => {
+                "set both clocks, for example with `timedatectl set-ntp true`"
+            }
             Self::Lapsed { .. } | Self::Revoked { .. } | Self::Rejected { .. } => REJOIN,
             Self::EnrolledElsewhere { .. } => {
                 "replace it with `cluster join --force TOKEN`, or set CLUSTER_HOME to another folder"

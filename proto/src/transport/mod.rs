@@ -133,7 +133,10 @@ async fn open_unix(socket: &Path) -> Result<UnixStream, DialError> {
     let failed = |cause| DialError::Local { socket: socket.to_owned(), cause };
     let stream = UnixStream::connect(socket).await.map_err(failed)?;
     if !is_own_user(&stream).map_err(failed)? {
-        return Err(failed(io::Error::new(io::ErrorKind::PermissionDenied, "another user runs it")));
+        return Err(failed(io::Error::new(
+            io::ErrorKind::PermissionDenied,
+            "another user runs it",
+        )));
     }
     Ok(stream)
 }
