@@ -16,7 +16,7 @@ use cluster_proto::{
     pb,
     tls::{
         Address, CLOCK_TOLERANCE, COORDINATOR_NAME, Credentials, Fingerprint, PublicKey,
-        write_private,
+        generate_key, write_private,
     },
 };
 use jiff::Timestamp;
@@ -59,7 +59,7 @@ impl Authority {
     }
 
     pub fn create(dir: &Path, terms: &Terms) -> anyhow::Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         // A name of its own lets a peer tell another cluster's certificate from a forged one.
         let name = format!("cluster authority {}", hex::encode(&key.public_key_raw()[1..9]));
         let mut params = parameters(&name, Timestamp::now(), OWN_LIFETIME)?;
@@ -102,7 +102,7 @@ impl Authority {
 
     /// Makes an identity on this host with no token. The coordinator lists it once it connects.
     pub fn issue_into(&self, name: &str, role: Role, dir: &Path) -> anyhow::Result<Credentials> {
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         let issued = self.certify(name, role, &key, Timestamp::now())?;
         Ok(Credentials::save(dir, &key, &issued, self.address())?)
     }

@@ -7,9 +7,8 @@ use std::{
     time::Duration,
 };
 
-use cluster_proto::tls::{ALPN, Certificate, provider};
+use cluster_proto::tls::{ALPN, Certificate, generate_key, provider};
 use jiff::{SignedDuration, Timestamp};
-use rcgen::KeyPair;
 use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, ServerConfig,
     SignatureScheme,
@@ -68,7 +67,7 @@ struct Issue {
 
 impl Issue {
     fn new(authority: &Authority, now: Timestamp) -> anyhow::Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         let chain =
             vec![authority.certify_coordinator(&key, now)?, authority.certificate().clone()];
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();

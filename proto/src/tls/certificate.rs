@@ -69,6 +69,11 @@ impl rcgen::PublicKeyData for PublicKey {
     }
 }
 
+/// A key of the one kind that the cluster uses.
+pub fn generate_key() -> Result<rcgen::KeyPair, rcgen::Error> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 /// Names a cluster by its authority's certificate. Forging one takes a second preimage, for which
 /// 128 bits are enough, and they keep tokens short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::{fs, path::Path, time::Duration};
 
 use rcgen::{CertificateParams, KeyPair};
 
-use super::{Credentials, CredentialsError, Token, credentials::read, write_private};
+use super::{Credentials, CredentialsError, Token, credentials::read, generate_key, write_private};
 use crate::{
     identity::Role,
     pb::{self, identities_client::IdentitiesClient},
@@ -41,7 +41,7 @@ pub async fn enrol(token: &Token, naming: &Naming, dir: &Path) -> Result<Credent
     let pending = dir.join(format!("pending-{token_id}.pem"));
     let unusable = |error| CredentialsError::new(&pending, error);
     if !pending.exists() {
-        write_private(&pending, &KeyPair::generate().map_err(unusable)?.serialize_pem())?;
+        write_private(&pending, &generate_key().map_err(unusable)?.serialize_pem())?;
     }
     let key = read(&pending, KeyPair::from_pem)?;
     let signed = CertificateParams::default().serialize_request(&key).map_err(unusable)?;

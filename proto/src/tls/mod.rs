@@ -11,7 +11,7 @@ mod token;
 use std::sync::Arc;
 
 pub use address::{Address, DEFAULT_PORT};
-pub use certificate::{CLOCK_TOLERANCE, Certificate, Fingerprint, PublicKey};
+pub use certificate::{CLOCK_TOLERANCE, Certificate, Fingerprint, PublicKey, generate_key};
 pub use client::client_config;
 pub use credentials::{Credentials, CredentialsError, write_private};
 pub use enrolment::{Naming, came_from, enrol, enrol_through_admin, ensure_enrolled};
