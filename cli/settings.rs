@@ -43,9 +43,6 @@ pub struct CoordinatorFlags {
     /// Delete the oldest finished jobs when they hold more than this [default: 10G]
     #[arg(long, value_name = "SIZE")]
     retention_size: Option<String>,
-    /// How long the certificates that it issues are valid
-    #[arg(long, value_name = "DURATION")]
-    certificate_lifetime: Option<String>,
 }
 
 /// What is `None` was not set, and keeps the coordinator's own default.
@@ -57,7 +54,6 @@ pub struct CoordinatorSettings {
     pub spool_limit: Option<u64>,
     pub retention_age: Option<Duration>,
     pub retention_size: Option<u64>,
-    pub certificate_lifetime: Option<Duration>,
     pub given: Vec<Given>,
 }
 
@@ -84,11 +80,6 @@ impl CoordinatorFlags {
             spool_limit: sources.one("spool-limit", self.spool_limit, parse_budget)?,
             retention_age: sources.one("retention-age", self.retention_age, parse_duration)?,
             retention_size: sources.one("retention-size", self.retention_size, parse_size)?,
-            certificate_lifetime: sources.one(
-                "certificate-lifetime",
-                self.certificate_lifetime,
-                parse_period,
-            )?,
             given: sources.finish()?,
         })
     }

@@ -1,11 +1,118 @@
-//! `cluster agent`.
+//! `cluster agent`: runs this host's agent in the foreground.
 
-use super::Globals;
-use crate::error::{Error, Exit, Result};
+pub mod identity;
 
+use std::{fs::File, path::PathBuf, time::Duration};
+
+use cluster_coordinator::authority::Authority;
+use cluster_node_agent::{Agent, AgentError};
+use cluster_proto::{
+    tls::{self, Credentials},
+    transport::Dialer,
+};
+
+use self::identity::AgentIdentity;
+use super::{Globals, block_on};
+use crate::{
+    error::{Error, Exit, Result},
+    home::Home,
+    logging,
+    settings::AgentFlags,
+    systemd::daemon,
+    units::parse_duration,
+};
+
+/// Run an agent in the foreground, making this host a node
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Enrol with this token, unless already enrolled; `-` reads it from standard input
+    #[arg(long, value_name = "TOKEN", env = "CLUSTER_AGENT_JOIN", hide_env_values = true)]
+    pub join: Option<String>,
+    /// Give up if it cannot enrol within this long [default: the idle timeout, or never]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub join_timeout: Option<Duration>,
+    /// Exit once enrolled. `service` runs this as a system unit's user.
+    #[arg(long, hide = true)]
+    enrol_only: bool,
+    #[command(flatten)]
+    pub settings: AgentFlags,
+}
 
-pub fn run(_args: Args, _globals: &Globals) -> Result<Exit> {
-    Err(Error::usage("not built yet"))
+const EXAMPLES: &str = "\
+Examples:
+  cluster agent                                 In an admin's home, or one that has joined
+  cluster agent --join TOKEN --slots 4 --nice 10 --label ssd
+  cluster agent --join - --idle-timeout 5m <token.txt
+
+A setting such as --cache-limit may also come from CLUSTER_AGENT_CACHE_LIMIT, or from
+`cache-limit` under [agent] in config.toml in the cluster's home.";
+
+pub fn run(args: Args, globals: &Globals) -> Result<Exit> {
+    daemon::refuse_local(globals)?;
+    logging::init();
+    daemon::finish(block_on(serve(args)))
+}
+
+async fn serve(args: Args) -> Result<Exit> {
+    let home = Home::locate()?;
+    let settings = args.settings.resolve(&home)?;
+    let token = identity::read_token(args.join.as_deref())?;
+    let identity = AgentIdentity::choose(&home, settings.name.clone(), token)?;
+    let patience = args.join_timeout.or(settings.idle_timeout);
+    if args.enrol_only {
+        return identity.enrol(patience).await.map(|_| Exit::Success);
+    }
+
+    let stop = daemon::stop_on_signal()?;
+    let prepare = |name: &str| {
+        Agent::new(settings.config(name.to_owned(), identity.work_dir())).map_err(|error| {
+            Error::usage(error).hint("each agent on a host needs a --name of its own")
+        })
+    };
+    // This holds the folder, and shows its faults, before the wait for the coordinator.
+    let provisional = prepare(identity.requested_name())?;
+    warn_of_readable_keys(&home);
+
+    let work = async {
+        let Some(enrolled) = stop.run_until_cancelled(identity.enrol(patience)).await else {
+            return Ok(Exit::Success);
+        };
+        let credentials = enrolled?;
+        drop(provisional);
+        let agent = prepare(credentials.name())?;
+        let (name, address) = (credentials.name(), credentials.address());
+        tracing::info!("agent {name} {} works for {address}", cluster_proto::VERSION);
+        tokio::spawn(tls::keep_renewed(identity.dir()));
+        match agent.run(Dialer::tls(identity.dir()), stop.clone()).await {
+            Ok(()) => Ok(Exit::Success),
+            Err(AgentError::Refused { reason, remedy }) => {
+                Err(Error { hint: remedy, ..Error::cluster(reason) })
+            }
+            Err(AgentError::Failed(error)) => Err(error.into()),
+        }
+    };
+    // All of the agent runs on this thread, so getting a turn proves that it is not stuck.
+    tokio::select! {
+        biased;
+        never = daemon::supervise(async || true) => never,
+        result = work => result,
+    }
+}
+
+fn warn_of_readable_keys(home: &Home) {
+    if let Some(key) = readable_key(home) {
+        tracing::warn!(
+            "tasks on this node can read {}, so roles protect nothing here; to keep them apart, \
+             run the agent as another user, as `cluster service start agent` does for root",
+            key.display()
+        );
+    }
+}
+
+/// The authority's key or an admin's, if this process, and so any task, can read it.
+pub fn readable_key(home: &Home) -> Option<PathBuf> {
+    let admin = identity::is_admin(home).then(|| Credentials::key_file(&home.identity_dir()));
+    let authority = Authority::key_file(&home.coordinator_dir());
+    [authority].into_iter().chain(admin).find(|key| File::open(key).is_ok())
 }

@@ -1,6 +1,6 @@
 //! What a long-running process owes its supervisor: readiness, signs of life, and a clean stop.
 
-use std::{env, time::Duration};
+use std::{env, sync::OnceLock, time::Duration};
 
 use anyhow::Context;
 use sd_notify::NotifyState;
@@ -11,6 +11,8 @@ use crate::{
     commands::Globals,
     error::{Error, Exit, Result},
 };
+
+static STOP_SIGNAL: OnceLock<i32> = OnceLock::new();
 
 pub fn refuse_local(globals: &Globals) -> Result<()> {
     if globals.local {
@@ -32,7 +34,7 @@ pub fn stop_on_signal() -> Result<CancellationToken> {
                 _ = terminate.recv() => libc::SIGTERM,
                 _ = interrupt.recv() => libc::SIGINT,
             };
-            if stop.is_cancelled() {
+            if STOP_SIGNAL.set(number).is_err() {
                 std::process::exit(128 + number);
             }
             tracing::info!("stopping");
@@ -41,6 +43,11 @@ pub fn stop_on_signal() -> Result<CancellationToken> {
         }
     });
     Ok(token)
+}
+
+/// The status of a command that `stop_on_signal` interrupted, if it did.
+pub fn interruption() -> Option<Exit> {
+    STOP_SIGNAL.get().copied().map(Exit::Signal)
 }
 
 /// Says that the service is ready, then feeds the watchdog each time that `check` passes.

@@ -1,0 +1,94 @@
+//! The checks that need no coordinator: settings, disk and systemd.
+
+use std::path::Path;
+
+use super::Findings;
+use crate::{
+    home::Home,
+    render,
+    settings::{AgentFlags, CoordinatorFlags, config_path},
+    systemd::{self, Manager, Scope, Service},
+};
+
+/// Below this, a store or a task's output is about to fail.
+const FULL_BYTES: u64 = 64 << 20;
+const LOW_BYTES: u64 = 1 << 30;
+
+pub fn examine(home: &Home, findings: &mut Findings) {
+    settings(home, findings);
+    disk(home.root(), findings);
+    if !systemd::is_booted() {
+        return findings.ok("systemd", "not running here, so agents need `cluster agent`");
+    }
+    let checked = findings.0.len();
+    for service in [Service::Coordinator, Service::Agent] {
+        for scope in [Scope::System, Scope::User] {
+            unit(Manager { service, scope }, findings);
+        }
+    }
+    if findings.0.len() == checked {
+        findings.ok("systemd", "running, with no agent or coordinator");
+    }
+}
+
+fn settings(home: &Home, findings: &mut Findings) {
+    let path = config_path(home);
+    let coordinator = CoordinatorFlags::default().resolve(home);
+    match coordinator.and_then(|_| AgentFlags::default().resolve(home)) {
+        Err(error) => findings.error("settings", error, "correct or remove that setting"),
+        Ok(_) if path.exists() => findings.ok("settings", format!("{} is valid", path.display())),
+        Ok(_) => {}
+    }
+}
+
+fn disk(dir: &Path, findings: &mut Findings) {
+    // The home is made when it is first needed.
+    let existing = dir.ancestors().find(|dir| dir.exists()).unwrap_or(dir);
+    let writable = rustix::fs::access(existing, rustix::fs::Access::WRITE_OK);
+    match writable.and_then(|()| rustix::fs::statvfs(existing)) {
+        Ok(disk) => free_space(&dir.to_string_lossy(), disk.f_bavail * disk.f_frsize, findings),
+        Err(error) => findings.fault(
+            "disk",
+            format!("cannot write to {}: {error}", existing.display()),
+            "mend its owner and mode, or set CLUSTER_HOME to a folder that you can write to",
+        ),
+    }
+}
+
+pub fn free_space(place: &str, bytes: u64, findings: &mut Findings) {
+    let detail = format!("{} free for {place}", render::size(bytes));
+    let remedy = "free some space; `cluster remove JOB` deletes a job's records and data";
+    match bytes {
+        ..FULL_BYTES => findings.fault("disk", detail, remedy),
+        FULL_BYTES..LOW_BYTES => findings.warning("disk", detail, remedy),
+        LOW_BYTES.. => findings.ok("disk", detail),
+    }
+}
+
+fn unit(manager: Manager, findings: &mut Findings) {
+    let Manager { service, scope } = manager;
+    let state = match manager.state() {
+        Ok(state) => state,
+        Err(error) => {
+            let remedy = "for other users than root, systemd needs D-Bus";
+            return findings.warning("systemd", error.message, remedy);
+        }
+    };
+    let detail = format!("the {service}'s {scope} unit is {}", state.activity);
+    let log = manager.journal_command();
+    match state.activity {
+        "stopped" if !state.starts_at_boot => {}
+        "stopped" => {
+            findings.warning("systemd", detail, format!("cluster service start {service}"))
+        }
+        "failed" | "restarting" => findings.fault("systemd", detail, format!("`{log}` shows why")),
+        _ if scope == Scope::User && !systemd::is_lingering() => {
+            let detail = format!("{detail}, but will stop when you log out");
+            findings.warning("systemd", detail, systemd::linger_remedy());
+        }
+        _ if state.starts_at_boot => {
+            findings.ok("systemd", format!("{detail}, and starts at boot"))
+        }
+        _ => findings.ok("systemd", format!("{detail}, until the next boot")),
+    }
+}

@@ -1,0 +1,109 @@
+//! Starts, stops, installs and removes a unit.
+
+use std::{
+    fs, io,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
+
+use super::{Manager, Origin, Unit, program};
+use crate::error::{Error, Result};
+
+/// How long the journal may take to store what a failed service said last.
+const JOURNAL_DELAY: Duration = Duration::from_secs(2);
+
+impl Manager {
+    /// Runs `unit` until it is stopped or the host restarts. Returns once it is ready.
+    pub fn start_transient(self, unit: &Unit) -> Result<()> {
+        self.stop()?;
+        if self.state()?.origin == Origin::Absent {
+            let arguments = unit.systemd_run_arguments();
+            return self.until_ready(|| program::run(self.tool("systemd-run").args(arguments)));
+        }
+        // systemd-run refuses a name that a package's unit file has.
+        self.write_unit(&self.runtime_path(), unit)?;
+        self.start_installed()
+    }
+
+    pub fn start_installed(self) -> Result<()> {
+        self.until_ready(|| self.systemctl(&["start"]))
+    }
+
+    /// Replaces whatever runs by `unit`, now and at every boot.
+    pub fn install(self, unit: &Unit) -> Result<()> {
+        self.stop()?;
+        self.write_unit(&self.installed_path()?, unit)?;
+        self.start_installed()?;
+        self.systemctl(&["reenable"]).map(drop)
+    }
+
+    pub fn stop(self) -> Result<()> {
+        if self.state()?.activity != "stopped" {
+            self.systemctl(&["stop"])?;
+        }
+        if self.state()?.activity == "failed" {
+            self.systemctl(&["reset-failed"])?;
+        }
+        self.remove_unit(&self.runtime_path())
+    }
+
+    pub fn uninstall(self) -> Result<()> {
+        self.stop()?;
+        if self.state()?.origin != Origin::Absent {
+            self.systemctl(&["disable"])?;
+        }
+        self.remove_unit(&self.installed_path()?)
+    }
+
+    /// `start` returns when the service has said that it is ready, or has died.
+    fn until_ready(self, start: impl FnOnce() -> Result<String>) -> Result<()> {
+        let began = jiff::Timestamp::now();
+        let Err(refusal) = start() else { return Ok(()) };
+        // Left alone, it would fail again every second.
+        self.stop()?;
+        let deadline = Instant::now() + JOURNAL_DELAY;
+        let mut journal = self.journal(Some(began));
+        while !journal.contains("error: ") && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(100));
+            journal = self.journal(Some(began));
+        }
+        let service = self.service;
+        if journal.is_empty() {
+            return Err(Error::failure(format!(
+                "the {service} did not start: {}",
+                refusal.message
+            ))
+            .hint(format!("the journal shows you nothing; `cluster {service}` will say why")));
+        }
+        let journal = journal.replace('\n', "\n  ");
+        Err(Error::failure(format!("the {service} did not start; the journal says:\n  {journal}"))
+            .hint(format!("see more with `{}`", self.journal_command())))
+    }
+
+    fn write_unit(self, path: &Path, unit: &Unit) -> Result<()> {
+        let write = || {
+            fs::create_dir_all(path.parent().unwrap_or(path))?;
+            fs::write(path, unit.file_text())?;
+            fs::set_permissions(path, fs::Permissions::from_mode(0o644))
+        };
+        write()
+            .map_err(|error| Error::failure(format!("cannot write {}: {error}", path.display())))?;
+        self.reload()
+    }
+
+    fn remove_unit(self, path: &Path) -> Result<()> {
+        match fs::remove_file(path) {
+            Ok(()) if self.is_reachable() => self.reload(),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(Error::failure(format!("cannot remove {}: {error}", path.display())))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn reload(self) -> Result<()> {
+        program::run(self.tool("systemctl").arg("daemon-reload")).map(drop)
+    }
+}

@@ -1,0 +1,186 @@
+//! Asks systemd about a unit, and reads its journal.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use super::{Scope, Service, program, system, unit};
+use crate::{
+    error::{Error, Result},
+    home::Home,
+};
+
+pub fn is_booted() -> bool {
+    sd_notify::booted().unwrap_or(false)
+}
+
+/// Where a unit's definition comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Absent,
+    /// Made by `service start`, and gone once stopped.
+    Transient,
+    /// Made by `service install`, or by an administrator in the same place.
+    Installed,
+    Packaged,
+}
+
+#[derive(Debug)]
+pub struct State {
+    pub origin: Origin,
+    /// `running`, `starting`, `restarting`, `stopping`, `failed` or `stopped`.
+    pub activity: &'static str,
+    pub starts_at_boot: bool,
+    pub pid: Option<u32>,
+    pub restarts: u32,
+    pub flags: Vec<String>,
+}
+
+impl State {
+    pub fn is_running(&self) -> bool {
+        self.activity == "running"
+    }
+}
+
+/// One service under one of systemd's managers.
+#[derive(Clone, Copy, Debug)]
+pub struct Manager {
+    pub service: Service,
+    pub scope: Scope,
+}
+
+impl Manager {
+    /// The same service under the other manager.
+    pub fn counterpart(self) -> Self {
+        Self { scope: if self.scope == Scope::User { Scope::System } else { Scope::User }, ..self }
+    }
+
+    /// The home that the service uses.
+    pub fn home(self) -> Result<Home> {
+        match self.scope {
+            Scope::System => Home::at(&system::home_path(self.service)),
+            Scope::User => Home::locate(),
+        }
+    }
+
+    /// A user has no manager unless they are logged in or lingering.
+    pub fn is_reachable(self) -> bool {
+        self.scope == Scope::System || user_runtime_dir().join("systemd/private").exists()
+    }
+
+    pub fn state(self) -> Result<State> {
+        let shown = if self.is_reachable() {
+            let properties = "ActiveState,SubState,FragmentPath,UnitFileState,MainPID,NRestarts";
+            self.systemctl(&["show", "--property", properties])?
+        } else {
+            String::new()
+        };
+        let property = |name: &str| {
+            let value = shown.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+            value.unwrap_or_default()
+        };
+        let fragment = Path::new(property("FragmentPath"));
+        let origin = if fragment.as_os_str().is_empty() {
+            Origin::Absent
+        } else if property("UnitFileState") == "transient" || fragment == self.runtime_path() {
+            Origin::Transient
+        } else if fragment == self.installed_path()? {
+            Origin::Installed
+        } else {
+            Origin::Packaged
+        };
+        let activity = match (property("ActiveState"), property("SubState")) {
+            (_, "auto-restart") => "restarting",
+            ("active" | "reloading", _) => "running",
+            ("activating", _) => "starting",
+            ("deactivating", _) => "stopping",
+            ("failed", _) => "failed",
+            _ => "stopped",
+        };
+        let flags = fs::read_to_string(fragment).ok().and_then(|text| unit::flags_in(&text));
+        Ok(State {
+            origin,
+            activity,
+            starts_at_boot: property("UnitFileState") == "enabled",
+            pid: property("MainPID").parse().ok().filter(|pid| *pid != 0),
+            restarts: property("NRestarts").parse().unwrap_or(0),
+            flags: flags.unwrap_or_default(),
+        })
+    }
+
+    /// The last lines that the service, or systemd about it, logged. Empty if we may not read them.
+    pub fn journal(self, since: Option<jiff::Timestamp>) -> String {
+        let name = self.service.unit_name();
+        let mut journalctl = Command::new("journalctl");
+        journalctl.args(["--quiet", "--no-pager", "--output=cat", "--lines=10"]);
+        if let Some(since) = since {
+            journalctl.arg(format!(
+                "--since=@{}.{:06}",
+                since.as_second(),
+                since.subsec_microsecond()
+            ));
+        }
+        // The journal cannot always tell the unit of a process that has already exited.
+        journalctl.arg(format!("SYSLOG_IDENTIFIER={}", self.service.identifier()));
+        match self.scope {
+            Scope::System => journalctl.args(["+", &format!("UNIT={name}")]),
+            Scope::User => {
+                let own = format!("_UID={}", rustix::process::geteuid().as_raw());
+                journalctl.args([&own, "+", &format!("USER_UNIT={name}"), &own])
+            }
+        };
+        program::run(&mut journalctl).unwrap_or_default().trim_end().to_owned()
+    }
+
+    /// What a person types to read the log.
+    pub fn journal_command(self) -> String {
+        let option = if self.scope == Scope::User { "--user-unit" } else { "-u" };
+        format!("journalctl {option} {}", self.service.identifier())
+    }
+
+    pub(super) fn installed_path(self) -> Result<PathBuf> {
+        let dir = match self.scope {
+            Scope::System => PathBuf::from("/etc/systemd/system"),
+            Scope::User => path_variable("XDG_CONFIG_HOME")
+                .or_else(|| env::home_dir().map(|home| home.join(".config")))
+                .ok_or_else(|| Error::usage("cannot find your home folder").hint("set HOME"))?
+                .join("systemd/user"),
+        };
+        Ok(dir.join(self.service.unit_name()))
+    }
+
+    /// A unit file here hides a packaged one, until the next boot.
+    pub(super) fn runtime_path(self) -> PathBuf {
+        let dir = match self.scope {
+            Scope::System => PathBuf::from("/run/systemd/system"),
+            Scope::User => user_runtime_dir().join("systemd/user"),
+        };
+        dir.join(self.service.unit_name())
+    }
+
+    /// Runs `systemctl ARGUMENTS UNIT`.
+    pub(super) fn systemctl(self, arguments: &[&str]) -> Result<String> {
+        program::run(self.tool("systemctl").args(arguments).arg(self.service.unit_name()))
+    }
+
+    pub(super) fn tool(self, name: &str) -> Command {
+        let mut command = Command::new(name);
+        command.arg("--no-ask-password");
+        if self.scope == Scope::User {
+            // `su` and cron leave the variable unset, although the user's manager may be running.
+            command.arg("--user").env("XDG_RUNTIME_DIR", user_runtime_dir());
+        }
+        command
+    }
+}
+
+fn user_runtime_dir() -> PathBuf {
+    path_variable("XDG_RUNTIME_DIR")
+        .unwrap_or_else(|| format!("/run/user/{}", rustix::process::geteuid().as_raw()).into())
+}
+
+fn path_variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
+}

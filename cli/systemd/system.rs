@@ -1,0 +1,154 @@
+//! Prepares a host for system units: their users, their homes, and a binary that they can reach.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::{
+        self,
+        fs::{MetadataExt, PermissionsExt},
+        process::CommandExt,
+    },
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::Context;
+
+use super::{Service, program};
+use crate::{
+    error::{Error, Result},
+    home::{Home, create_private_dir},
+};
+
+const USERS: &str = include_str!("../../deploy/systemd/sysusers.conf");
+/// Where a binary from someone's home is copied to, by `service` and by `deploy`.
+const BINARY_DIR: &str = "/usr/local/lib/cluster";
+
+pub fn user_name(service: Service) -> &'static str {
+    match service {
+        Service::Agent => "cluster",
+        Service::Coordinator => "cluster-coordinator",
+    }
+}
+
+pub fn home_path(service: Service) -> PathBuf {
+    Path::new("/var/lib").join(service.identifier())
+}
+
+/// The unprivileged user of a system unit.
+pub struct Account {
+    uid: u32,
+    gid: u32,
+    home: Home,
+}
+
+impl Account {
+    /// Makes the user and its home, unless they exist.
+    pub fn create(service: Service) -> Result<Self> {
+        let users = program::input(USERS.as_bytes())?;
+        program::run(Command::new("systemd-sysusers").arg("-").stdin(users))?;
+        let id = |option: &str| -> Result<u32> {
+            let number = program::run(Command::new("id").args([option, user_name(service)]))?;
+            Ok(number.trim().parse().context("`id` did not print a number")?)
+        };
+        let (uid, gid, path) = (id("-u")?, id("-g")?, home_path(service));
+        create_private_dir(&path)?;
+        unix::fs::chown(&path, Some(uid), Some(gid))
+            .with_context(|| format!("cannot change the owner of {}", path.display()))?;
+        Ok(Self { uid, gid, home: Home::at(&path)? })
+    }
+
+    /// Moves the store and the authority into this account's home, and leaves a link behind.
+    pub fn take_coordinator(&self, from: &Home) -> Result<()> {
+        let (source, target) = (from.coordinator_dir(), self.home.coordinator_dir());
+        if holds_own_coordinator(from) {
+            if target.exists() {
+                return Err(Error::usage(format!(
+                    "{} holds another cluster than {}",
+                    target.display(),
+                    source.display()
+                ))
+                .hint("move away the one that you no longer need, or use --user"));
+            }
+            let real = source.canonicalize().context("cannot find the coordinator's folder")?;
+            // Unlike a rename, `mv` also crosses filesystems.
+            program::run(Command::new("mv").arg("-T").arg(&real).arg(&target))?;
+            unix::fs::symlink(&target, &real)
+                .with_context(|| format!("cannot make the link {}", real.display()))?;
+        }
+        // Root may have run the coordinator in the foreground since, and left files of its own.
+        let owner = format!("{}:{}", self.uid, self.gid);
+        program::run(Command::new("chown").args(["-hR", &owner]).arg(&target)).map(drop)
+    }
+
+    /// Runs a command of ours in this account's home. It reports its own errors.
+    pub fn run_cluster(&self, binary: &Path, arguments: &[String], input: &[u8]) -> Result<()> {
+        let status = self.command(binary).args(arguments).stdin(program::input(input)?).status();
+        match status.with_context(|| format!("cannot run {}", binary.display()))?.code() {
+            Some(0) => Ok(()),
+            Some(2) => Err(Error::usage("")),
+            Some(3) => Err(Error::cluster("")),
+            _ => Err(Error::failure("")),
+        }
+    }
+
+    fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().env("PATH", "/usr/bin:/bin").env("CLUSTER_HOME", self.home.root());
+        command.uid(self.uid).gid(self.gid).current_dir("/");
+        command
+    }
+
+    /// Moves a folder of plain files into this account's home.
+    ///
+    /// The account itself does the writing: tasks run as it, and may have left links for root.
+    pub fn take_files(&self, source: &Path, target: &Path) -> Result<()> {
+        const STORE: &str = r#"umask 077 && mkdir -p "$1" && cat >"$1/$2" && sync "$1/$2""#;
+        let unreadable = || format!("cannot read {}", source.display());
+        for entry in fs::read_dir(source).with_context(unreadable)? {
+            let entry = entry.with_context(unreadable)?;
+            let bytes = fs::read(entry.path()).with_context(unreadable)?;
+            let mut shell = self.command(Path::new("/bin/sh"));
+            shell.args(["-c", STORE, "sh"]).arg(target).arg(entry.file_name());
+            program::run(shell.stdin(program::input(&bytes)?))?;
+        }
+        Ok(fs::remove_dir_all(source)
+            .with_context(|| format!("cannot remove {}", source.display()))?)
+    }
+}
+
+/// Whether `home` has a coordinator's folder that is not yet the system unit's.
+pub fn holds_own_coordinator(home: &Home) -> bool {
+    let system = home_path(Service::Coordinator);
+    let system = system.canonicalize().unwrap_or(system);
+    home.coordinator_dir().canonicalize().is_ok_and(|real| !real.starts_with(system))
+}
+
+/// `binary` itself if it is installed for everyone, and otherwise a copy that is.
+pub fn shared_binary(binary: &Path) -> Result<PathBuf> {
+    let is_open_to_all = |path: &Path| path.metadata().is_ok_and(|found| found.mode() & 0o001 != 0);
+    let is_installed = binary.starts_with("/usr") || binary.starts_with("/opt");
+    if is_installed && binary.ancestors().all(is_open_to_all) {
+        return Ok(binary.to_owned());
+    }
+    copy_binary(binary, Path::new(BINARY_DIR))
+}
+
+/// Puts `binary` in `dir`, in place of any earlier one.
+pub fn copy_binary(binary: &Path, dir: &Path) -> Result<PathBuf> {
+    let target = dir.join("cluster");
+    let copy = || {
+        let executable = fs::Permissions::from_mode(0o755);
+        fs::create_dir_all(dir)?;
+        fs::set_permissions(dir, executable.clone())?;
+        // A rename leaves alone the other service, which may be running the old copy.
+        let mut fresh = tempfile::NamedTempFile::new_in(dir)?;
+        io::copy(&mut File::open(binary)?, fresh.as_file_mut())?;
+        fresh.as_file().set_permissions(executable)?;
+        fresh.as_file().sync_all()?;
+        fresh.persist(&target)?;
+        io::Result::Ok(())
+    };
+    copy().with_context(|| format!("cannot copy {} to {}", binary.display(), target.display()))?;
+    Ok(target)
+}

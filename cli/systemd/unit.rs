@@ -1,0 +1,206 @@
+//! What a unit consists of, written either as a file or as arguments to `systemd-run`.
+
+use super::{Scope, Service, system};
+use crate::home::host_name;
+
+/// The first line of each unit file that `service install` writes.
+const HEADER: &str = "# Change this unit with `cluster service install` or `systemctl edit`.";
+
+type Property = (&'static str, &'static str);
+
+const SUPERVISION: &[Property] = &[
+    ("Type", "notify"),
+    ("Restart", "on-failure"),
+    ("RestartSec", "1"),
+    // Bad settings, or a refusal by the cluster: another try would end the same way.
+    ("RestartPreventExitStatus", "2 3"),
+    ("WatchdogSec", "60"),
+];
+
+const AGENT: &[Property] = &[
+    // The agent stops its own tasks first, so that it can hand them back.
+    ("KillMode", "mixed"),
+    // A task that runs out of memory must not take the others with it.
+    ("OOMPolicy", "continue"),
+    ("Delegate", "yes"),
+    ("TasksMax", "infinity"),
+];
+
+/// These need no privilege, so they also hold in a user's unit.
+const COORDINATOR_FILTERS: &[Property] = &[
+    ("UMask", "0077"),
+    ("NoNewPrivileges", "yes"),
+    ("LockPersonality", "yes"),
+    ("MemoryDenyWriteExecute", "yes"),
+    ("RestrictAddressFamilies", "AF_INET AF_INET6 AF_UNIX"),
+    ("RestrictNamespaces", "yes"),
+    ("RestrictRealtime", "yes"),
+    ("RestrictSUIDSGID", "yes"),
+    ("SystemCallArchitectures", "native"),
+    ("SystemCallFilter", "@system-service"),
+    ("SystemCallFilter", "~@privileged"),
+    ("SystemCallErrorNumber", "EPERM"),
+];
+
+const COORDINATOR_SANDBOX: &[Property] = &[
+    ("CapabilityBoundingSet", ""),
+    ("PrivateDevices", "yes"),
+    ("PrivateTmp", "yes"),
+    ("ProtectClock", "yes"),
+    ("ProtectControlGroups", "yes"),
+    ("ProtectHome", "yes"),
+    ("ProtectHostname", "yes"),
+    ("ProtectKernelLogs", "yes"),
+    ("ProtectKernelModules", "yes"),
+    ("ProtectKernelTunables", "yes"),
+    ("ProtectProc", "invisible"),
+    ("ProtectSystem", "strict"),
+    ("RemoveIPC", "yes"),
+];
+
+#[derive(Debug)]
+pub struct Unit {
+    pub service: Service,
+    pub scope: Scope,
+    /// Absolute paths, both.
+    pub home: String,
+    pub program: String,
+    pub flags: Vec<String>,
+    /// Each is `NAME=VALUE`.
+    pub environment: Vec<String>,
+    pub memory_limit: Option<u64>,
+}
+
+impl Unit {
+    pub fn file_text(&self) -> String {
+        let assign = |(name, value): (&str, String)| format!("{name}={value}");
+        // Other hosts may share a user's files, and each has its own copy of the program.
+        let program =
+            quote(&self.program).replace(&format!("/hosts/{}/", host_name()), "/hosts/%H/");
+        let arguments = self.arguments().map(|argument| quote(&argument));
+        let command: Vec<_> = [program].into_iter().chain(arguments).collect();
+        let target = if self.scope == Scope::System { "multi-user" } else { "default" };
+
+        let mut lines = vec![HEADER.to_owned(), "[Unit]".to_owned()];
+        lines.extend(self.unit_properties().into_iter().map(assign));
+        lines.extend(self.host_condition());
+        lines.push(format!("\n[Service]\nExecStart={}", command.join(" ")));
+        lines.extend(self.variables().map(|pair| format!("Environment={}", quote(&pair))));
+        lines.extend(self.service_properties().into_iter().map(assign));
+        lines.push(format!("\n[Install]\nWantedBy={target}.target\n"));
+        lines.join("\n")
+    }
+
+    pub fn systemd_run_arguments(&self) -> Vec<String> {
+        let mut words = vec![format!("--unit={}", self.service.unit_name()), "--collect".into()];
+        let properties = self.unit_properties().into_iter().chain(self.service_properties());
+        words.extend(properties.map(|(name, value)| format!("--property={name}={value}")));
+        words.extend(self.variables().map(|pair| format!("--setenv={pair}")));
+        words.extend(["--".to_owned(), self.program.clone()]);
+        words.extend(self.arguments());
+        words
+    }
+
+    /// Keeps a user's unit from starting on every host that shares their files.
+    fn host_condition(&self) -> Option<String> {
+        let home = self.home.replace('%', "%%");
+        (self.scope == Scope::User).then(|| match self.service {
+            Service::Agent => format!("ConditionPathIsDirectory={home}/hosts/%H/agents"),
+            Service::Coordinator => format!("ConditionHost={}", host_name()),
+        })
+    }
+
+    fn variables(&self) -> impl Iterator<Item = String> {
+        [format!("CLUSTER_HOME={}", self.home)].into_iter().chain(self.environment.clone())
+    }
+
+    /// systemd expands variables in arguments, however the unit was made.
+    fn arguments(&self) -> impl Iterator<Item = String> {
+        let flags = self.flags.iter().map(|flag| flag.replace('$', "$$"));
+        [self.service.to_string()].into_iter().chain(flags)
+    }
+
+    fn unit_properties(&self) -> Vec<(&'static str, String)> {
+        let mut properties = vec![
+            ("Description", format!("cluster {}", self.service)),
+            ("StartLimitIntervalSec", "0".to_owned()),
+        ];
+        if self.scope == Scope::System {
+            properties.push(("Wants", "network-online.target".to_owned()));
+            properties.push(("After", "network-online.target".to_owned()));
+        }
+        properties
+    }
+
+    fn service_properties(&self) -> Vec<(&'static str, String)> {
+        let identifier = self.service.identifier();
+        let mut properties = vec![("SyslogIdentifier", identifier.clone())];
+        if self.scope == Scope::System {
+            properties.push(("User", system::user_name(self.service).to_owned()));
+            properties.push(("StateDirectory", identifier));
+            properties.push(("StateDirectoryMode", "0700".to_owned()));
+        }
+        let fixed: &[&[Property]] = match (self.service, self.scope) {
+            // The second folder is the `HOME` of tasks, apart from the agent's own files.
+            (Service::Agent, Scope::System) => {
+                &[&[("StateDirectory", "cluster")], SUPERVISION, AGENT]
+            }
+            (Service::Agent, Scope::User) => &[SUPERVISION, AGENT],
+            (Service::Coordinator, Scope::System) => {
+                &[SUPERVISION, COORDINATOR_FILTERS, COORDINATOR_SANDBOX]
+            }
+            (Service::Coordinator, Scope::User) => &[SUPERVISION, COORDINATOR_FILTERS],
+        };
+        properties.extend(fixed.concat().into_iter().map(|(name, value)| (name, value.to_owned())));
+        properties.extend(self.memory_limit.map(|bytes| ("MemoryMax", bytes.to_string())));
+        properties
+    }
+}
+
+/// The flags in a unit file's command, whether we wrote it or `systemd-run` did.
+pub fn flags_in(file_text: &str) -> Option<Vec<String>> {
+    let command = file_text.lines().rev().find_map(|line| line.strip_prefix("ExecStart="))?;
+    let flags = shlex::split(command)?.into_iter().skip(2);
+    Some(flags.map(|flag| flag.replace("%%", "%").replace("$$", "$")).collect())
+}
+
+/// One word of a unit file.
+fn quote(word: &str) -> String {
+    let word = word.replace('%', "%%");
+    if word.chars().all(|c| c.is_ascii_alphanumeric() || "/=:._-".contains(c)) {
+        return word;
+    }
+    format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn packaged(service: Service) -> Unit {
+        Unit {
+            service,
+            scope: Scope::System,
+            program: "/usr/lib/cluster/cluster".to_owned(),
+            flags: Vec::new(),
+            home: system::home_path(service).display().to_string(),
+            environment: Vec::new(),
+            memory_limit: None,
+        }
+    }
+
+    #[test]
+    fn packaged_units_are_those_that_install_writes() {
+        let agent = include_str!("../../deploy/systemd/cluster-agent.service");
+        let coordinator = include_str!("../../deploy/systemd/cluster-coordinator.service");
+        assert_eq!(packaged(Service::Agent).file_text(), agent);
+        assert_eq!(packaged(Service::Coordinator).file_text(), coordinator);
+    }
+
+    #[test]
+    fn flags_are_read_back_as_they_were_given() {
+        let flags = ["--slots=2", "--label=100%", "--label=$HOME", r#"--label=a"b\c'd"#];
+        let unit = Unit { flags: flags.map(String::from).to_vec(), ..packaged(Service::Agent) };
+        assert_eq!(flags_in(&unit.file_text()), Some(unit.flags));
+    }
+}
