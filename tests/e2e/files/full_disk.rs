@@ -1,0 +1,41 @@
+//! A disk that fills up: an error that names the path, and never a shortened success.
+
+use super::*;
+
+/// Runs a script in a mount namespace in which the folder `small` holds only 8 MiB.
+fn with_small_disk(site: &Sandbox, script: &str) -> Printed {
+    // The local cluster must be gone with the namespace, and the harness cannot see this home.
+    let stop = "cat $CLUSTER_HOME/hosts/*/local/lock | xargs kill";
+    let script =
+        format!("mkdir small; mount -t tmpfs -o size=8m tmpfs small; trap '{stop}' EXIT; {script}");
+    Process::spawn(site.program("unshare").args(["--mount", "bash", "-ec", &script])).exits(0)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_full_disk_under_an_output_fails_that_task_until_there_is_room() {
+    let site = Sandbox::new();
+    let ran = with_small_disk(
+        &site,
+        "cluster submit --out small/{} -c 'head -c {} /dev/zero >small/{}' 1000 20000000 || echo $?
+         ls -A small; cluster fetch last --to roomy; wc -c <roomy/small/20000000",
+    );
+    assert_eq!(ran.says("small/20000000: No space left").stdout, "1\n1000\n20000000\n");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_full_disk_under_a_node_fails_only_the_tasks_that_do_not_fit() {
+    let site = Sandbox::new();
+    site.save("large", noise(20 << 20, 1));
+    site.save("tiny", "tiny\n");
+    let ran = with_small_disk(
+        &site,
+        "export CLUSTER_HOME=$PWD/small/home
+         cluster submit -j1 --in {} -c 'cat {}' large tiny || echo $?
+         cluster submit -c 'head -c {} /dev/zero' 20000000 >printed || echo $?
+         cluster submit -c echo still working",
+    );
+    let ran = ran.says("task 1").says("small/home").says("No space left");
+    assert_eq!(sorted(&ran.stdout), ["1", "1", "still", "tiny", "working"]);
+}

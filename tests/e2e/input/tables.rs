@@ -1,0 +1,59 @@
+//! Tables, as people and spreadsheets save them.
+
+use super::*;
+
+const BY_NAME: &str = "--dry-run --header -c 'x {name} {size}'";
+
+#[test]
+fn a_table_means_the_same_however_it_was_saved() {
+    let sandbox = Sandbox::new();
+    let clean = "name,size\na b,1\nc,2\n";
+    for (flags, saved) in [
+        ("--csv", clean.into()),
+        ("--colsep ,", clean.into()),
+        ("--csv", utf16(clean, u16::to_le_bytes)),
+        ("--csv", "\u{feff}name,size\r\na b,1\r\nc,2".into()),
+        ("--csv", "\n,\nname,size\n\na b,1\n , \nc,2\n,\n".into()),
+        ("--csv", "\"name\",\"size\"\n\"a b\", \"1\"\n\"c\" ,2\n".into()),
+        ("--csv", " Size , NAME ,,\n1, a b,,\n2,c\n".into()),
+        ("--csv", "sep=;\nname;size\na b;1\nc;2\n".into()),
+        ("--csv --colsep ';'", "name;size\n\"a b\";1\nc;2\n".into()),
+        ("--colsep '|'", "name|size\na b|1\nc|2\n".into()),
+        ("--colsep '\\s\\s+'", "name  size\na b   1\nc     2\n".into()),
+        ("", "name\tsize\na b\t1\nc\t2\n".into()),
+    ] {
+        let output = submit(&sandbox, &format!("{BY_NAME} {flags}"), &saved);
+        assert_eq!(printed(output), "x 'a b' 1\nx c 2\n", "{flags} {}", text(&saved));
+    }
+}
+
+#[test]
+fn a_quoted_cell_keeps_its_commas_quotes_spaces_and_newlines() {
+    let table = "\" a, \"\"b\"\"\r\nc\",5\" disk\n";
+    let output = submit(&Sandbox::new(), "--csv -c 'printf [%s] {1} {2}'", table);
+    assert_eq!(printed(output), "[ a, \"b\"\nc][5\" disk]");
+}
+
+#[test]
+fn a_table_that_would_be_misread_is_refused_with_the_cause() {
+    let sandbox = Sandbox::new();
+    for (flags, table, cause) in [
+        ("--csv", "name;size\na;1,5\n", "--colsep ';'"),
+        ("--csv", "name\tsize\na\t1\n", "--colsep '\\t'"),
+        ("", "name,size\na,1\n", "--colsep ','"),
+        ("--csv", "Report\nname,size\na,1\n", "must be the first row, has `Report`"),
+        ("--csv", "nmae,size\na,1\n", "`{name}` names no column"),
+        ("--csv", "name,size,name\na,1,b\n", "two columns `name`"),
+        ("--csv", "name,size\na,1\nb\n", "table, line 3: the row has 1 cell"),
+        ("--csv", "name,size\na,1\nb,c,2\n", "line 3: the row has 3 cells"),
+        ("--csv", "name,size\na,1\n\"b,2\nc,3\n", "line 3: a quoted cell is never closed"),
+        ("--csv", "name,size\n\"a\"b,1\n", "line 2: a quoted cell has text after"),
+        ("--csv", "name,size\ra,1\r", "carriage return"),
+        ("--colsep ,", "name,size\n\"a,b\",1\n", "--csv"),
+    ] {
+        sandbox.save("table", table);
+        assert_refused(submit(&sandbox, &format!("{BY_NAME} {flags} :::: table"), ""), cause);
+    }
+    let short = submit(&sandbox, "--colsep , -c 'touch {2}'", "a;b\n");
+    assert_refused(short, "line 1: the template uses column 2, but the row has only 1");
+}
