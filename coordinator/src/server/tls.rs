@@ -22,6 +22,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
+use tonic_health::ServingStatus;
 
 use super::{
     access::{self, Peer},
@@ -68,7 +69,7 @@ pub async fn serve_tls(
     let membership = Membership::load(handle.clone(), Arc::clone(&authority)).await?;
     let server = Arc::new(Server {
         acceptor: Arc::new(handshake::server_config(&authority, membership.roster())?).into(),
-        routes: routes(&handle, &membership)?,
+        routes: routes(&handle, &membership).await?,
         membership,
         member_connections: Semaphore::new(members),
     });
@@ -91,17 +92,21 @@ fn raise_descriptor_limit() -> anyhow::Result<usize> {
     Ok(maximum.map_or(usize::MAX, |limit| limit as usize))
 }
 
-fn routes(handle: &Handle, membership: &Membership) -> anyhow::Result<Routes> {
+async fn routes(handle: &Handle, membership: &Membership) -> anyhow::Result<Routes> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(pb::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    let (reporter, health) = tonic_health::server::health_reporter();
+    for service in ["Agents", "Blobs", "Identities", "Jobs", "Nodes"] {
+        reporter.set_service_status(format!("cluster.v1.{service}"), ServingStatus::Serving).await;
+    }
     let identities = IdentitiesServer::new(membership.clone());
     Ok(handle
         .routes()
         .add_service(identities.max_decoding_message_size(STRANGER_BYTES as usize))
-        .add_service(tonic_health::server::health_reporter().1)
+        .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .prepare())
