@@ -62,10 +62,14 @@ impl Coordinator {
     pub fn start(config: Config) -> Result<Self, StoreError> {
         let store = Store::open(&config.dir)?;
         let (path, folder) = (store.path().to_owned(), Store::blob_folder(&config.dir));
-        let unusable = |error: std::io::Error| StoreError::Unusable { path: folder.clone(), detail: error.to_string() };
+        let unusable = |error: std::io::Error| StoreError::Unusable {
+            path: folder.clone(),
+            detail: error.to_string(),
+        };
         let blobs = Blobs::open(folder.clone()).map_err(unusable)?;
         let started = Instant::now();
-        let engine = Engine::open(store, &config, driver::now(started)).map_err(|error| error.in_file(&path))?;
+        let engine = Engine::open(store, &config, driver::now(started))
+            .map_err(|error| error.in_file(&path))?;
         let (handle, run) = Driver::prepare(engine, blobs, started);
         let (sender, failure) = oneshot::channel();
         let body = move || {
@@ -73,7 +77,8 @@ impl Coordinator {
                 sender.send(error).ok();
             }
         };
-        let thread = thread::Builder::new().name("driver".to_owned()).spawn(body).map_err(unusable)?;
+        let thread =
+            thread::Builder::new().name("driver".to_owned()).spawn(body).map_err(unusable)?;
         Ok(Self { handle, thread, failure })
     }
 

@@ -1,6 +1,5 @@
 //! End-to-end tests, which drive the real binary.
 
-mod agent;
 mod client;
 mod files;
 mod harness;

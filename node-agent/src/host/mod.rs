@@ -2,7 +2,7 @@
 
 mod load;
 
-use std::{env, fs, thread};
+use std::{env, fs, io, path::Path, thread};
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
@@ -16,6 +16,16 @@ pub fn usable_cpus() -> u32 {
 /// The host's memory in bytes, or this process's cgroup limit if that is lower.
 pub fn memory_limit() -> u64 {
     Memory::read().limit
+}
+
+/// Free and total bytes. A filesystem that reports no size, as ramfs does, has no limit.
+pub(crate) fn disk_space(folder: &Path) -> io::Result<(u64, u64)> {
+    let disk = rustix::fs::statvfs(folder)?;
+    let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
+    Ok(match disk.f_blocks {
+        0 => (u64::MAX, u64::MAX),
+        total => (bytes(disk.f_bavail), bytes(total)),
+    })
 }
 
 /// The node's GPUs, as `CUDA_VISIBLE_DEVICES` names them: as many as were declared, or else those

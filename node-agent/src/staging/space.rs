@@ -1,7 +1,6 @@
 //! Checks that a task's inputs fit on the disk before any of them is fetched.
 
 use std::{
-    io,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
@@ -14,6 +13,7 @@ use cluster_proto::{
 use tokio::{sync::Notify, time::timeout};
 
 use super::{cache::Cache, lock};
+use crate::host::disk_space;
 
 /// Less than this is written without a check, since failing at it wastes nothing.
 const UNCHECKED_BYTES: u64 = 256 << 10;
@@ -75,7 +75,7 @@ impl Space {
         loop {
             // Read before the disk is measured, so that a task that ends in between is waited for.
             let had_others = lock(&self.tenants).count > 0;
-            let (free, total) = measure(&self.folder).at(&self.folder)?;
+            let (free, total) = disk_space(&self.folder).at(&self.folder)?;
             let mut tenants = lock(&self.tenants);
             let free = free.saturating_sub(tenants.promised);
             if bytes <= free {
@@ -128,15 +128,5 @@ impl Drop for Tenancy {
 }
 
 pub(super) fn is_full(folder: &Path) -> bool {
-    measure(folder).is_ok_and(|(free, _)| free < FULL_BELOW_BYTES)
-}
-
-/// Free and total bytes. A filesystem that reports no size, as ramfs does, has no limit.
-fn measure(folder: &Path) -> io::Result<(u64, u64)> {
-    let disk = rustix::fs::statvfs(folder)?;
-    let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
-    Ok(match disk.f_blocks {
-        0 => (u64::MAX, u64::MAX),
-        total => (bytes(disk.f_bavail), bytes(total)),
-    })
+    disk_space(folder).is_ok_and(|(free, _)| free < FULL_BELOW_BYTES)
 }

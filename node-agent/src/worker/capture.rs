@@ -8,13 +8,18 @@ use std::{
 };
 
 use cluster_proto::{limits, pb};
+use rustix::io::Errno;
 
 use super::{node_fault, wire};
+use crate::host::disk_space;
 
 /// The most of one stream in one piece of live output.
 const PIECE_BYTES: u64 = 256 << 10;
 /// A task that writes much gets a larger pipe, and so stops for the worker less often.
 const LARGE_PIPE_BYTES: usize = 1 << 20;
+/// Output leaves this much of the disk free, for a store that may share it.
+const SPARED_BYTES: u64 = 4 << 20;
+const SPACE_CHECK_BYTES: u64 = 1 << 20;
 
 pub struct Capture<'a> {
     streams: [Stream; 2],
@@ -66,10 +71,19 @@ impl<'a> Capture<'a> {
         let inline = std::mem::take(&mut self.streams[index].kept.inline);
         for part in [&inline, data] {
             let offset = self.streams[index].kept.spilled_bytes;
+            let end = offset + part.len() as u64;
+            if end / SPACE_CHECK_BYTES > offset / SPACE_CHECK_BYTES {
+                self.check_space()?;
+            }
             self.file(index)?.write_all_at(part, offset)?;
-            self.streams[index].kept.spilled_bytes += part.len() as u64;
+            self.streams[index].kept.spilled_bytes = end;
         }
         Ok(())
+    }
+
+    fn check_space(&self) -> io::Result<()> {
+        let (free, _) = disk_space(self.spill_prefix.parent().unwrap_or(self.spill_prefix))?;
+        if free < SPARED_BYTES { Err(Errno::NOSPC.into()) } else { Ok(()) }
     }
 
     fn file(&mut self, index: usize) -> io::Result<&File> {

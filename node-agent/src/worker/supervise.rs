@@ -223,8 +223,11 @@ impl<'a> Supervisor<'a> {
         } else if let Some(limit) = self.limits.memory_bytes
             && let Some(used) = memory_beyond(limit)
         {
-            let detail =
-                format!("it used {} MiB, and --mem allows {} MiB", used.div_ceil(1 << 20), limit >> 20);
+            let detail = format!(
+                "it used {} MiB, and --mem allows {} MiB",
+                used.div_ceil(1 << 20),
+                limit >> 20
+            );
             self.usage.peak_memory_bytes = self.usage.peak_memory_bytes.max(used);
             self.decide(pb::Outcome::new(Cause::OutOfMemory, detail));
             // Little grace, in which it would go on growing.

@@ -11,15 +11,18 @@ fn a_bad_input_fails_only_its_task_and_retry_reads_it_afresh() {
         site.save("secret", "secret");
         site.save("leaky/file", "file");
         symlink("../secret", site.path("leaky/link")).unwrap();
-        site.shell("mkfifo pipe; cluster submit --in {} --out {}.out -c 'cp -r {} {}.out' \
-                 absent good leaky pipe")
-            .exits(1)
-            .says("absent: No such file")
-            .says("leaky/link: a symbolic link that leads outside")
-            .says("pipe: it is neither");
+        site.shell(
+            "mkfifo pipe; cluster submit --in {} --out {}.out -c 'cp -r {} {}.out' \
+                 absent good leaky pipe",
+        )
+        .exits(1)
+        .says("absent: No such file")
+        .says("leaky/link: a symbolic link that leads outside")
+        .says("pipe: it is neither");
         assert_eq!(site.counts(), (1, 3));
 
-        site.shell("rm pipe leaky/link good; echo late | tee pipe >absent; cluster retry last").exits(0);
+        site.shell("rm pipe leaky/link good; echo late | tee pipe >absent; cluster retry last")
+            .exits(0);
         assert_eq!(site.read("absent.out"), b"late\n");
         assert_eq!(site.read("good.out"), b"good");
     });
@@ -32,7 +35,8 @@ fn an_input_that_changes_before_it_has_been_read_whole_fails_its_task() {
     site.save("changing", noise(100_000, 2));
     site.prints(&format!("submit --detach --cpus all -c {GATED} first"));
     site.await_starts(1);
-    let submit = site.begin("submit -j1 --in {} -c 'wc -c {}' steady steady steady steady changing");
+    let submit =
+        site.begin("submit -j1 --in {} -c 'wc -c {}' steady steady steady steady changing");
     eventually("the inputs are named", || {
         site.job("2")["reason"].as_str().is_some_and(|reason| reason.contains("free slot"))
     });
@@ -61,12 +65,14 @@ fn a_missing_shared_file_is_refused_before_anything_runs() {
 #[test]
 fn an_output_comes_only_from_a_task_that_succeeded_and_made_them_all() {
     everywhere(|site| {
-        site.shell("cluster submit --out {}.a --out '{}.b*' -c 'case {} in \
+        site.shell(
+            "cluster submit --out {}.a --out '{}.b*' -c 'case {} in \
                  good) touch {}.a {}.b;; no-a) touch {}.b;; no-b) touch {}.a;; \
-                 piped) touch {}.a; false | cat >{}.b;; esac' good no-a no-b piped")
-            .exits(1)
-            .says("no-a.a: the task did not make it")
-            .says("no-b.b*: the task made nothing that matches");
+                 piped) touch {}.a; false | cat >{}.b;; esac' good no-a no-b piped",
+        )
+        .exits(1)
+        .says("no-a.a: the task did not make it")
+        .says("no-b.b*: the task made nothing that matches");
         assert_eq!(site.list("."), ["good.a", "good.b"]);
         site.assert_scratch_empties();
     });
@@ -76,12 +82,14 @@ fn an_output_comes_only_from_a_task_that_succeeded_and_made_them_all() {
 fn a_link_among_outputs_cannot_lead_out_of_scratch() {
     everywhere(|site| {
         site.save("outside/secret", "secret");
-        site.shell("cluster submit --env OUTSIDE=$PWD/outside --out {}/ -c 'echo made >made; case {} in \
+        site.shell(
+            "cluster submit --env OUTSIDE=$PWD/outside --out {}/ -c 'echo made >made; case {} in \
                  within) ln -s ../made {}/link;; file) ln -s $OUTSIDE/secret {}/link;; \
-                 folder) rmdir {}; ln -s $OUTSIDE {};; esac' within file folder")
-            .exits(1)
-            .says("file/link: a symbolic link that leads outside")
-            .says("folder: a symbolic link leads outside scratch");
+                 folder) rmdir {}; ln -s $OUTSIDE {};; esac' within file folder",
+        )
+        .exits(1)
+        .says("file/link: a symbolic link that leads outside")
+        .says("folder: a symbolic link leads outside scratch");
         assert_eq!(site.list("."), ["outside", "within"]);
         assert_eq!(site.read("within/link"), b"made\n");
         site.assert_scratch_empties();
@@ -93,11 +101,13 @@ fn a_link_among_outputs_cannot_lead_out_of_scratch() {
 fn delivery_writes_through_no_link_that_the_user_did_not_name() {
     let site = Sandbox::new();
     site.save("elsewhere/file", "untouched");
-    site.shell("mkdir real; ln -s real out; ln -s ../elsewhere real/a; mkdir real/b; \
+    site.shell(
+        "mkdir real; ln -s real out; ln -s ../elsewhere real/a; mkdir real/b; \
              ln -s ../../elsewhere/file real/b/file; \
-             cluster submit --out out/ -c 'mkdir out/{}; echo new >out/{}/file' a b")
-        .exits(1)
-        .says("real/a: it is a symbolic link");
+             cluster submit --out out/ -c 'mkdir out/{}; echo new >out/{}/file' a b",
+    )
+    .exits(1)
+    .says("real/a: it is a symbolic link");
     assert_eq!(site.read("elsewhere/file"), b"untouched");
     assert_eq!(site.read("real/b/file"), b"new\n");
 }

@@ -22,7 +22,8 @@ fn assert_copied(site: &Sandbox, folder: &str, count: u64, size: usize) {
 fn an_input_that_many_tasks_and_jobs_share_crosses_once_per_node() {
     let fleet = Fleet::with_agents(&[1, 1]);
     fleet.save("model", noise(1 << 20, 1));
-    let meet = "touch $HERE/$CLUSTER_NODE; until [ -e $HERE/node1 -a -e $HERE/node2 ]; do sleep .02; done";
+    let meet =
+        "touch $HERE/$CLUSTER_NODE; until [ -e $HERE/node1 -a -e $HERE/node2 ]; do sleep .02; done";
     for (option, crossed) in [("--in", 2 << 20), ("--shared", 0)] {
         let submit = format!("cluster submit --env HERE=$PWD {option} model -c '{meet} #{{}}'");
         fleet.shell(&format!("seq 60 | {submit}")).exits(0);

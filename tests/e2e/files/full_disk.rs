@@ -2,12 +2,13 @@
 
 use super::*;
 
-/// Runs a script in a mount namespace in which the folder `small` holds only 8 MiB.
+/// Runs a script in a mount namespace in which the folder `small` holds only 16 MiB.
 fn with_small_disk(site: &Sandbox, script: &str) -> Printed {
     // The local cluster must be gone with the namespace, and the harness cannot see this home.
     let stop = "cat $CLUSTER_HOME/hosts/*/local/lock | xargs kill";
-    let script =
-        format!("mkdir small; mount -t tmpfs -o size=8m tmpfs small; trap '{stop}' EXIT; {script}");
+    let script = format!(
+        "mkdir small; mount -t tmpfs -o size=16m tmpfs small; trap '{stop}' EXIT; {script}"
+    );
     Process::spawn(site.program("unshare").args(["--mount", "bash", "-ec", &script])).exits(0)
 }
 

@@ -49,7 +49,8 @@ impl Site for Sandbox {
 
     fn list(&self, folder: &str) -> Vec<String> {
         let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
-        let mut names: Vec<_> = fs::read_dir(self.path(folder)).unwrap().flatten().map(name).collect();
+        let mut names: Vec<_> =
+            fs::read_dir(self.path(folder)).unwrap().flatten().map(name).collect();
         names.sort();
         names
     }

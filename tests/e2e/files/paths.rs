@@ -19,7 +19,8 @@ fn files_of_every_size_come_back_intact() {
         for size in sizes {
             site.save(format!("data/{size}.in"), noise(size, size as u64));
         }
-        site.shell("cluster submit --in {} --out {.}.out -c 'cat {} {} >{.}.out' data/*.in").exits(0);
+        site.shell("cluster submit --in {} --out {.}.out -c 'cat {} {} >{.}.out' data/*.in")
+            .exits(0);
         for size in sizes {
             assert!(site.read(format!("data/{size}.out")) == noise(size, size as u64).repeat(2));
         }
@@ -36,9 +37,11 @@ fn a_file_may_have_any_name() {
         for name in names {
             site.save(OsStr::from_bytes(&[b"d/", name].concat()), name);
         }
-        site.shell("find d -type f -print0 >list; cluster submit -0 --in {} --out '{}.[o]*' \
-                 -c 'cp {} {}.out' <list")
-            .exits(0);
+        site.shell(
+            "find d -type f -print0 >list; cluster submit -0 --in {} --out '{}.[o]*' \
+                 -c 'cp {} {}.out' <list",
+        )
+        .exits(0);
         for name in names {
             assert_eq!(site.read(OsStr::from_bytes(&[b"d/", name, b".out"].concat())), name);
         }
@@ -55,10 +58,13 @@ fn the_executable_bit_and_the_time_survive_both_ways() {
             fs::set_permissions(site.path(name), Permissions::from_mode(mode)).unwrap();
             File::open(site.path(name)).unwrap().set_modified(time).unwrap();
         }
-        site.shell("cluster submit --in {} --out in/{} -c 'cp -p {} in/' small large plain").exits(0);
-        site.shell("cluster submit --shared small --shared large --shared plain --out shared/{} \
-                 -c 'cp -p {} shared/' small large plain")
+        site.shell("cluster submit --in {} --out in/{} -c 'cp -p {} in/' small large plain")
             .exits(0);
+        site.shell(
+            "cluster submit --shared small --shared large --shared plain --out shared/{} \
+                 -c 'cp -p {} shared/' small large plain",
+        )
+        .exits(0);
         for folder in ["in", "shared"] {
             for (name, _, mode) in files {
                 let copy = fs::metadata(site.path(folder).join(name)).unwrap();
@@ -90,10 +96,12 @@ fn outputs_named_after_an_absolute_or_climbing_item_return_beside_it() {
     everywhere(|site| {
         site.save("far/x.in", "far");
         site.save("up/x.in", "up");
-        site.shell("mkdir here; cd here; cluster submit --in {} --out {.}.out \
+        site.shell(
+            "mkdir here; cd here; cluster submit --in {} --out {.}.out \
                  -c 'case {} in /*|../*) exit 1;; esac; tr a-z A-Z <{} >{.}.out' \
-                 $(dirname $PWD)/far/x.in ../up/x.in")
-            .exits(0);
+                 $(dirname $PWD)/far/x.in ../up/x.in",
+        )
+        .exits(0);
         assert_eq!(site.read("far/x.out"), b"FAR");
         assert_eq!(site.read("up/x.out"), b"UP");
         assert!(site.list("here").is_empty());
@@ -104,10 +112,12 @@ fn outputs_named_after_an_absolute_or_climbing_item_return_beside_it() {
 fn another_outside_path_goes_by_its_last_part_with_a_notice_if_spelt_out() {
     let site = Sandbox::new();
     site.save("models/m.bin", "model");
-    site.shell("mkdir here; cd here; cluster submit --shared ../models/m.bin \
-             --out ../results/{}.out -c 'cat m.bin >{}.out; : ../models/m.bin' a")
-        .exits(0)
-        .says("names ../models/m.bin");
+    site.shell(
+        "mkdir here; cd here; cluster submit --shared ../models/m.bin \
+             --out ../results/{}.out -c 'cat m.bin >{}.out; : ../models/m.bin' a",
+    )
+    .exits(0)
+    .says("names ../models/m.bin");
     assert_eq!(site.read("results/a.out"), b"model");
 }
 
@@ -115,9 +125,11 @@ fn another_outside_path_goes_by_its_last_part_with_a_notice_if_spelt_out() {
 fn a_glob_brings_back_what_matches_but_not_untouched_inputs() {
     everywhere(|site| {
         site.save("a.txt", "a");
-        site.shell("cluster submit --in {} --out '*.txt' --out 'logs/**/*.log' \
-                 -c 'mkdir -p logs/x; touch 1.txt 2.txt other logs/x/y.log logs/z; : {}' a.txt")
-            .exits(0);
+        site.shell(
+            "cluster submit --in {} --out '*.txt' --out 'logs/**/*.log' \
+                 -c 'mkdir -p logs/x; touch 1.txt 2.txt other logs/x/y.log logs/z; : {}' a.txt",
+        )
+        .exits(0);
         assert_eq!(site.list("."), ["1.txt", "2.txt", "a.txt", "logs"]);
         assert_eq!(site.list("logs"), ["x"]);
         assert_eq!(site.list("logs/x"), ["y.log"]);
@@ -130,8 +142,10 @@ fn a_task_sees_only_its_inputs_and_changes_only_its_copy() {
         site.save("declared", noise(100_000, 1));
         site.save("undeclared", "");
         let ran = site
-            .shell("cluster submit -k -j1 --in declared \
-                 -c 'ls; wc -c <declared; echo {} >>declared; test $PWD = $CLUSTER_SCRATCH' 1 2")
+            .shell(
+                "cluster submit -k -j1 --in declared \
+                 -c 'ls; wc -c <declared; echo {} >>declared; test $PWD = $CLUSTER_SCRATCH' 1 2",
+            )
             .exits(0);
         assert_eq!(ran.stdout, "declared\n100000\n".repeat(2));
         assert!(!ran.stderr.contains("discarded"), "{}", ran.stderr);
@@ -158,7 +172,9 @@ fn replacing_an_input_needs_in_place_and_keeps_its_permissions() {
         site.save("a.txt", "quiet");
         fs::set_permissions(site.path("a.txt"), Permissions::from_mode(0o600)).unwrap();
         let shout = "-c 'sed -i s/quiet/LOUD/ {}' a.txt";
-        site.shell(&format!("cluster submit --in {{}} --out {{}} {shout}")).exits(2).says("--in-place");
+        site.shell(&format!("cluster submit --in {{}} --out {{}} {shout}"))
+            .exits(2)
+            .says("--in-place");
         for output in ["{.}.txt", "'*.txt'"] {
             site.shell(&format!("cluster submit --in {{}} --out {output} {shout}"))
                 .exits(1)

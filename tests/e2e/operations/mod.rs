@@ -1,1 +1,9 @@
-//! operations
+//! Running a fleet: its daemons and their settings, systemd, ssh roll-out, `doctor` and the package.
+
+mod daemons;
+mod deploy;
+mod doctor;
+mod machine;
+mod package;
+mod service;
+mod settings;

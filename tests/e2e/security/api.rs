@@ -31,9 +31,14 @@ fn generated_python_client_submits_a_job() {
     );
     ended(ada.shell(&generate), 0);
     let submit = |commands: &str| {
-        ada.shell(&format!("PYTHONPATH=. /usr/bin/python3 '{source}/examples/api/submit.py' {commands}"))
+        ada.shell(&format!(
+            "PYTHONPATH=. /usr/bin/python3 '{source}/examples/api/submit.py' {commands}"
+        ))
     };
-    assert_eq!(ended(submit("'echo one' 'seq 10000'"), 0).stdout, format!("one\n{}", numbers(10_000)));
+    assert_eq!(
+        ended(submit("'echo one' 'seq 10000'"), 0).stdout,
+        format!("one\n{}", numbers(10_000))
+    );
     assert_eq!(fleet.job("1")["owner"], "ada");
     ended(submit("'echo oops >&2; exit 7'"), 1).says("oops").says("task 1");
 }

@@ -26,9 +26,15 @@ async fn certificate_of_another_cluster_is_refused_and_so_is_its_coordinator() {
     visitor.exits(3, "status").says("belongs to another cluster");
 
     // Now it trusts our coordinator, so the refusal is the coordinator's.
-    fs::copy(ours.home().join("identity/authority.pem"), visitor.identity.join("authority.pem")).unwrap();
+    fs::copy(ours.home().join("identity/authority.pem"), visitor.identity.join("authority.pem"))
+        .unwrap();
     visitor.exits(3, "status").says("does not accept the certificate of visitor");
-    let request = application(&token(&theirs, "--role admin"), "visitor", &generate_key().unwrap(), &Default::default());
+    let request = application(
+        &token(&theirs, "--role admin"),
+        "visitor",
+        &generate_key().unwrap(),
+        &Default::default(),
+    );
     assert_eq!(code(enrol(&ours, request).await), Code::Unauthenticated);
     assert_eq!(ours.listed("certs").len(), 1);
 }
@@ -58,12 +64,21 @@ async fn no_member_can_pose_as_the_coordinator_whatever_it_asks_to_have_signed()
             .with_single_cert(chain, PrivateKeyDer::try_from(key.serialize_der()).unwrap())
             .unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        fs::write(victim.identity.join("address"), listener.local_addr().unwrap().to_string()).unwrap();
-        let posing = async { TlsAcceptor::from(Arc::new(config)).accept(listener.accept().await?.0).await.map(drop) };
+        fs::write(victim.identity.join("address"), listener.local_addr().unwrap().to_string())
+            .unwrap();
+        let posing = async {
+            TlsAcceptor::from(Arc::new(config)).accept(listener.accept().await?.0).await.map(drop)
+        };
         let dialer = Dialer::tls(victim.identity.clone());
         let (handshake, dialled) = tokio::join!(posing, dialer.connect());
         assert!(handshake.is_err());
-        assert!(matches!(dialled, Err(DialError::NotCoordinator { .. } | DialError::WrongCluster { .. })), "{dialled:?}");
+        assert!(
+            matches!(
+                dialled,
+                Err(DialError::NotCoordinator { .. } | DialError::WrongCluster { .. })
+            ),
+            "{dialled:?}"
+        );
     }
 }
 
@@ -113,13 +128,16 @@ fn lapsed_admin_gets_back_in_through_the_authoritys_own_home() {
     let Head { coordinator, port, sandbox } = head;
     drop(coordinator);
     let terms = sandbox.home().join("coordinator/authority/terms.toml");
-    let longer = fs::read_to_string(&terms).unwrap().replace("lifetime-seconds = 3", "lifetime-seconds = 3600");
+    let longer = fs::read_to_string(&terms)
+        .unwrap()
+        .replace("lifetime-seconds = 3", "lifetime-seconds = 3600");
     fs::write(terms, longer).unwrap();
     let token = token(&sandbox, "--role admin");
     let _coordinator = sandbox.begin("coordinator");
     port.await_listener();
     sandbox.prints(&format!("join {token} --name root"));
-    let states: Vec<Value> = sandbox.listed("certs").iter().map(|row| row["state"].clone()).collect();
+    let states: Vec<Value> =
+        sandbox.listed("certs").iter().map(|row| row["state"].clone()).collect();
     assert_eq!(states, ["revoked", "valid"]);
 }
 
@@ -130,7 +148,8 @@ async fn connect_without_renewing(member: &Member) -> Channel {
     let connector = tower::service_fn(move |_| {
         let (connector, address) = (TlsConnector::from(config.clone()), address.clone());
         async move {
-            let stream = connector.connect(COORDINATOR_NAME.try_into().unwrap(), TcpStream::connect(address).await?);
+            let stream = connector
+                .connect(COORDINATOR_NAME.try_into().unwrap(), TcpStream::connect(address).await?);
             stream.await.map(hyper_util::rt::TokioIo::new)
         }
     });

@@ -25,7 +25,8 @@ async fn idle_and_garbage_connections_do_not_stall_work() {
     for _ in 0..20 {
         strangers.push(connect_as_stranger(&admin).await);
     }
-    let openings: [&[u8]; 4] = [b"", b"\x16\x03\x01\x02\x00\x01", b"GET / HTTP/1.1\r\n\r\n", &[0xff; 1000]];
+    let openings: [&[u8]; 4] =
+        [b"", b"\x16\x03\x01\x02\x00\x01", b"GET / HTTP/1.1\r\n\r\n", &[0xff; 1000]];
     let mut sockets: Vec<TcpStream> = (0..300)
         .map(|number| {
             let mut socket = TcpStream::connect(port.address()).unwrap();
@@ -43,7 +44,10 @@ async fn idle_and_garbage_connections_do_not_stall_work() {
     sockets[0].set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     assert_eq!(sockets[0].read(&mut [0]).unwrap(), 0, "the oldest idle connection is closed");
     let late = IdentitiesClient::new(strangers.remove(0)).enrol(pb::EnrolRequest::default()).await;
-    assert!(cluster_proto::transport::is_transient(&late.unwrap_err()), "and so is the oldest stranger's");
+    assert!(
+        cluster_proto::transport::is_transient(&late.unwrap_err()),
+        "and so is the oldest stranger's"
+    );
 }
 
 #[tokio::test]
@@ -54,7 +58,10 @@ async fn oversized_messages_are_refused() {
 
     let item = pb::Item { values: vec![vec![b'x'; MESSAGE_BYTES].into()], ..Default::default() };
     let mut jobs = JobsClient::new(connect_as_admin(&fleet).await);
-    let submitted = jobs.submit(pb::SubmitRequest { items: vec![item], ..Default::default() }).await;
+    let submitted =
+        jobs.submit(pb::SubmitRequest { items: vec![item], ..Default::default() }).await;
     assert_eq!(code(submitted), Code::OutOfRange);
-    assert!(jobs.list_jobs(pb::ListJobsRequest::default()).await.unwrap().get_ref().jobs.is_empty());
+    assert!(
+        jobs.list_jobs(pb::ListJobsRequest::default()).await.unwrap().get_ref().jobs.is_empty()
+    );
 }

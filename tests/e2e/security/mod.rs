@@ -97,7 +97,10 @@ async fn connect_as_stranger(admin: &Sandbox) -> Channel {
     Dialer::stranger(known.address().clone(), known.authority()).connect().await.unwrap()
 }
 
-async fn enrol(admin: &Sandbox, request: pb::EnrolRequest) -> Result<pb::IssuedCertificate, Status> {
+async fn enrol(
+    admin: &Sandbox,
+    request: pb::EnrolRequest,
+) -> Result<pb::IssuedCertificate, Status> {
     let mut identities = IdentitiesClient::new(connect_as_stranger(admin).await);
     identities.enrol(request).await.map(tonic::Response::into_inner)
 }

@@ -42,7 +42,9 @@ async fn user_reads_but_cannot_change_another_users_job() {
     let (mut jobs, job) = (JobsClient::new(channel.clone()), before.key);
     let outcomes = [
         code(jobs.submit(pb::SubmitRequest { key: job, ..Default::default() }).await),
-        code(jobs.add_items(pb::AddItemsRequest { job, first_task: 2, ..Default::default() }).await),
+        code(
+            jobs.add_items(pb::AddItemsRequest { job, first_task: 2, ..Default::default() }).await,
+        ),
         code(jobs.provide(pb::ProvideRequest { job, ..Default::default() }).await),
         code(jobs.attend(pb::AttendRequest { job, ..Default::default() }).await),
         code(jobs.collect(pb::CollectRequest { job, tasks: vec![1], ..Default::default() }).await),
@@ -77,7 +79,8 @@ async fn no_member_names_a_file_on_the_coordinators_disk() {
     let header = Some(pb::UploadHeader { owner, hash: hash.clone(), size: 1, local_path });
     let mut blobs = BlobsClient::new(channel);
     let upload = blobs.upload(once(pb::UploadRequest { header, ..Default::default() })).await;
-    let download = blobs.download(pb::DownloadRequest { owner, hash, offset: 0, want_local_path: true }).await;
+    let download =
+        blobs.download(pb::DownloadRequest { owner, hash, offset: 0, want_local_path: true }).await;
     assert_eq!([code(upload), code(download)], [Code::PermissionDenied; 2]);
 }
 
@@ -91,9 +94,14 @@ async fn agent_can_neither_read_nor_report_on_another_nodes_task() {
     let attempt = pb::AttemptId { job, task: 1, attempt: 1 };
 
     let own = fleet.local_dir().with_file_name("agents").join("node1/identity");
-    assert_eq!(blob_calls(&Dialer::tls(own).connect().await.unwrap(), attempt, b"x").await, [Code::Ok; 3]);
+    assert_eq!(
+        blob_calls(&Dialer::tls(own).connect().await.unwrap(), attempt, b"x").await,
+        [Code::Ok; 3]
+    );
     let other = Member::join(&fleet, "agent", "other").connect().await;
-    for (channel, attempt) in [(&other, attempt), (&other, pb::AttemptId { attempt: 0, ..attempt }), (&admin, attempt)] {
+    for (channel, attempt) in
+        [(&other, attempt), (&other, pb::AttemptId { attempt: 0, ..attempt }), (&admin, attempt)]
+    {
         assert_eq!(blob_calls(channel, attempt, b"x").await, [Code::PermissionDenied; 3]);
     }
 

@@ -6,7 +6,9 @@ use cluster_proto::pb;
 use prost::Message;
 use prost_types::FileDescriptorSet;
 use tonic::{Request, client::Grpc};
-use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
+use tonic_health::pb::{
+    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
+};
 use tonic_reflection::pb::v1::{
     ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
     server_reflection_request::MessageRequest, server_reflection_response::MessageResponse,
@@ -95,7 +97,8 @@ async fn each_call_is_open_to_its_roles_and_to_nobody_else() {
         }
     }
     for (role, channel) in &callers {
-        let expected = if *role == "stranger" { Code::Unauthenticated } else { Code::Unimplemented };
+        let expected =
+            if *role == "stranger" { Code::Unauthenticated } else { Code::Unimplemented };
         assert_eq!(code(call_with_empty_message(channel, "cluster.v1.Jobs/Other").await), expected);
     }
 }
@@ -137,6 +140,7 @@ async fn health_and_reflection_describe_the_coordinator() {
 pub(super) async fn call_with_empty_message(channel: &Channel, call: &str) -> Result<(), Status> {
     let mut grpc = Grpc::new(channel.clone());
     grpc.ready().await.unwrap();
-    let (request, path) = (Request::new(tokio_stream::once(())), format!("/{call}").parse().unwrap());
+    let (request, path) =
+        (Request::new(tokio_stream::once(())), format!("/{call}").parse().unwrap());
     grpc.streaming(request, path, tonic_prost::ProstCodec::<(), ()>::default()).await.map(drop)
 }

@@ -10,9 +10,19 @@ use rcgen::{CertificateParams, KeyPair};
 
 use super::*;
 
-pub(super) fn application(token: &str, name: &str, key: &KeyPair, params: &CertificateParams) -> pb::EnrolRequest {
+pub(super) fn application(
+    token: &str,
+    name: &str,
+    key: &KeyPair,
+    params: &CertificateParams,
+) -> pb::EnrolRequest {
     let certificate_request = params.serialize_request(key).unwrap().der().to_vec().into();
-    pb::EnrolRequest { token: token.to_owned(), name: name.to_owned(), accept_suffix: false, certificate_request }
+    pb::EnrolRequest {
+        token: token.to_owned(),
+        name: name.to_owned(),
+        accept_suffix: false,
+        certificate_request,
+    }
 }
 
 #[test]
@@ -81,12 +91,19 @@ async fn role_comes_from_the_record_and_a_repeated_enrolment_spends_nothing() {
     let request = application(&token, "node", &key, &CertificateParams::default());
 
     let known: Token = token.parse().unwrap();
-    let invented = Token::generate(Role::Admin, known.authority(), known.address().clone()).unwrap();
+    let invented =
+        Token::generate(Role::Admin, known.authority(), known.address().clone()).unwrap();
     for (wrong, expected) in [
-        (pb::EnrolRequest { token: invented.to_string(), ..request.clone() }, Code::Unauthenticated),
+        (
+            pb::EnrolRequest { token: invented.to_string(), ..request.clone() },
+            Code::Unauthenticated,
+        ),
         (pb::EnrolRequest { token: String::new(), ..request.clone() }, Code::Unauthenticated),
         (pb::EnrolRequest { name: "../x\n".to_owned(), ..request.clone() }, Code::InvalidArgument),
-        (pb::EnrolRequest { certificate_request: "junk".into(), ..request.clone() }, Code::InvalidArgument),
+        (
+            pb::EnrolRequest { certificate_request: "junk".into(), ..request.clone() },
+            Code::InvalidArgument,
+        ),
     ] {
         assert_eq!(code(enrol(&fleet, wrong).await), expected);
     }
@@ -106,7 +123,9 @@ fn keys_are_private_and_stay_home_and_no_token_is_kept_or_logged() {
     ended(host.shell(&format!("umask 0; cluster join {token} --name ada")), 0);
 
     let mode = |path: &PathBuf| path.metadata().unwrap().permissions().mode() & 0o777;
-    let holds = |path: &PathBuf, bytes: &[u8]| memchr::memmem::find(&fs::read(path).unwrap(), bytes).is_some();
+    let holds = |path: &PathBuf, bytes: &[u8]| {
+        memchr::memmem::find(&fs::read(path).unwrap(), bytes).is_some()
+    };
     let mut keys = 0;
     for home in [admin.home(), host.home()] {
         assert_eq!(mode(&home), 0o700);
