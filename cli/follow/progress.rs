@@ -64,7 +64,7 @@ impl Progress {
     /// To be called a few times a second.
     pub fn show(&mut self) {
         self.explain_wait();
-        let in_foreground = || termios::tcgetpgrp(stderr()) == Ok(getpgrp());
+        let in_foreground = || termios::tcgetpgrp(stderr()).is_ok_and(|group| group == getpgrp());
         let is_dumb = std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
         if !self.quiet && !is_dumb && self.began.elapsed() >= BAR_AFTER && in_foreground() {
             let columns = termios::tcgetwinsize(stderr()).map_or(0, |size| size.ws_col);

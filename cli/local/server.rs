@@ -79,7 +79,8 @@ async fn run() -> Result<()> {
             node_connected(&dialer, &name).await?;
             files.open_to_commands().context("cannot link the socket")?;
             answer(READY)?;
-            Ok::<_, Error>(idle(&handle, &connections, &users).await)
+            idle(&handle, &connections, &users).await;
+            Ok::<_, Error>(())
         };
         stop_agent.run_until_cancelled(needed).await.transpose()?;
         fs::remove_file(files.socket()).ok();

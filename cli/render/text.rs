@@ -40,9 +40,9 @@ pub fn duration(duration: Duration) -> String {
     let seconds = duration.as_secs();
     match duration.as_millis() {
         millis @ ..1_000 => format!("{millis}ms"),
-        millis @ ..60_000 => format!("{seconds}.{}s", millis % 1_000 / 100),
-        ..3_600_000 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        ..86_400_000 => format!("{}h{:02}m", seconds / 3_600, seconds % 3_600 / 60),
+        millis @ 1_000..60_000 => format!("{seconds}.{}s", millis % 1_000 / 100),
+        60_000..3_600_000 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        3_600_000..86_400_000 => format!("{}h{:02}m", seconds / 3_600, seconds % 3_600 / 60),
         _ => format!("{}d{:02}h", seconds / 86_400, seconds % 86_400 / 3_600),
     }
 }

@@ -50,6 +50,11 @@ impl Process {
     }
 }
 
+/// It is 0 if the group's leader is outside this process's namespace, which `Pid` cannot hold.
+pub fn own_group() -> Option<i32> {
+    Process::read("self").map(|own| own.group)
+}
+
 /// The children of this process.
 pub fn children() -> Vec<Process> {
     Tree::open().children_of(rustix::process::getpid())

@@ -10,7 +10,8 @@
 //! ```
 
 #[path = "../e2e/harness/mod.rs"]
-pub mod harness;
+#[allow(dead_code, reason = "the end-to-end tests use the rest")]
+mod harness;
 mod schema;
 mod store;
 mod wire;

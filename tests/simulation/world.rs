@@ -45,6 +45,7 @@ pub enum Step {
 }
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "the large one is the common one")]
 pub enum Request {
     Message(usize, pb::AgentMessage),
     Closed(usize),

@@ -74,10 +74,9 @@ impl Request {
         self
     }
 
-    /// Asking for no settings is content with any.
+    /// A setting that is not asked for may have any value.
     pub fn differs_from(&self, flags: &[String]) -> bool {
-        let own = self.flags();
-        !own.is_empty() && own != flags
+        self.flags().iter().any(|own| !flags.contains(own))
     }
 
     /// A user's unit reads the caller's file itself. A system unit cannot, and gets it as flags.

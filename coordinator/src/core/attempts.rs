@@ -55,6 +55,9 @@ impl Core {
             Some(Fault::Submitter) | None => false,
         };
         if again && wanted {
+            if cause == Cause::NodeStopped {
+                record.node.clear();
+            }
             self.totals.repeated += 1;
             return self.requeue(key, task);
         }
@@ -92,6 +95,9 @@ impl Core {
             let detail = format!("{why}; {MOST_FAULTS} nodes went wrong under this task");
             self.end_as(key, task, Cause::NodeLost, detail);
         } else {
+            if !may_return {
+                record.node.clear();
+            }
             self.totals.repeated += u64::from(!unwanted);
             self.requeue(key, task);
         }

@@ -299,8 +299,9 @@ impl Core {
         if is_on_last_chance(&live.record) && self.timers.is_set(Timer::Isolation(id)) {
             return false;
         }
-        let went_wrong_here =
-            self.nodes.get(&id).is_some_and(|node| node.record.name == live.record.node);
+        // A node that was merely away is as good as any, once it is back.
+        let went_wrong_here = !live.record.adoptable
+            && self.nodes.get(&id).is_some_and(|node| node.record.name == live.record.node);
         let elsewhere = |(other, node): (NodeId, &Node)| {
             other != id && node.takes_work() && !job.evidence.suspects(other)
         };

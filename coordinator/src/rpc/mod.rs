@@ -56,10 +56,12 @@ fn split<T>(request: Request<T>) -> Result<(Caller, T), Status> {
     Ok((caller, message))
 }
 
+type Change = Box<dyn FnOnce(&mut Driver) + Send + Sync>;
+
 /// Tells the driver when a call ends, however it does.
 struct Farewell {
     handle: Handle,
-    change: Option<Box<dyn FnOnce(&mut Driver) + Send + Sync>>,
+    change: Option<Change>,
 }
 
 impl Farewell {

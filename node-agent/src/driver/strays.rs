@@ -10,9 +10,9 @@ use crate::processes;
 /// Workers and tasks each have a process group of their own. A child in the agent's group was
 /// started by some other part of the program, or before it.
 pub fn sweep(is_live_worker: impl Fn(Pid) -> bool) -> bool {
-    let own_group = process::getpgrp().as_raw_pid();
+    let own_group = processes::own_group();
     let mut children = processes::children();
-    children.retain(|child| child.group != own_group && !is_live_worker(child.pid));
+    children.retain(|child| Some(child.group) != own_group && !is_live_worker(child.pid));
     for stray in &children {
         stray.signal(Signal::KILL);
         // If it has not died yet, the next pass collects it.

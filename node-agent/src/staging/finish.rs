@@ -73,7 +73,10 @@ impl Staging {
             Ok(result) => result,
             Err(mut ending) => {
                 match self.0.transfers.store(attempt.into(), &ending.packer.blobs, true).await {
-                    Ok(reserving) => ending.result.spool_wait_micros = micros(reserving),
+                    Ok(stored) => {
+                        ending.result.spool_wait_micros = micros(stored.reserving);
+                        ending.result.bytes_out = stored.new_bytes;
+                    }
                     Err(error) => ending.fail_upload(error),
                 }
                 blocking(move || ending.close()).await
@@ -170,12 +173,9 @@ impl Ending {
     /// Removes or keeps scratch.
     fn close(self) -> pb::TaskResult {
         let Self { mut result, workspace, keep_at, pipe, .. } = self;
-        let streams = [(&result.stdout, pipe), (&result.stderr, false)];
-        let large = streams.into_iter().filter_map(|(content, is_data)| {
-            content.as_ref().filter(|content| is_data || content.blob().is_some())
-        });
-        let files = result.outputs.iter().map(pb::File::size);
-        result.bytes_out = large.map(|content| content.size).chain(files).sum();
+        let files = result.outputs.iter().filter_map(|file| file.content.as_ref());
+        let data = files.chain(result.stdout.iter().filter(|_| pipe));
+        result.bytes_out += data.map(|content| content.inline.len() as u64).sum::<u64>();
         let Some(workspace) = workspace else { return result };
         if let Some(kept) = keep_at.filter(|_| result.cause().fault() == Some(Fault::Task)) {
             remove_tree(&kept);

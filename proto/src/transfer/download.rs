@@ -28,9 +28,10 @@ impl Transfers {
             if into.metadata()?.len() != size {
                 return Err(TransferError::Mismatch);
             }
-            Ok(if durable {
-                into.sync_all()?
-            })
+            if durable {
+                into.sync_all()?;
+            }
+            Ok(())
         })
         .await
     }

@@ -10,7 +10,7 @@ use std::{io, sync::Arc};
 
 pub use disk::{blocking, chunks, copy, hash_file, read_small, receive};
 use tonic::Status;
-pub use upload::{Blob, Source, StoreError};
+pub use upload::{Blob, Source, StoreError, Stored};
 
 use crate::transport::{self, Dialer};
 

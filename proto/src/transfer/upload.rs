@@ -38,6 +38,14 @@ pub enum Source {
     Finished(PathBuf),
 }
 
+#[derive(Debug, Default)]
+pub struct Stored {
+    /// The time spent asking, and waiting for room in the spool.
+    pub reserving: Duration,
+    /// What the coordinator lacked.
+    pub new_bytes: u64,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     /// Only without `wait`.
@@ -85,26 +93,30 @@ impl Uploads {
 
 impl Transfers {
     /// Reserves all of a task's blobs and uploads those that the coordinator lacks. `wait` is that
-    /// of `ReserveRequest`. Returns the time that reserving took.
+    /// of `ReserveRequest`.
     pub async fn store(
         &self,
         owner: pb::AttemptId,
         blobs: &[Blob],
         wait: bool,
-    ) -> Result<Duration, StoreError> {
+    ) -> Result<Stored, StoreError> {
         let uploaded = self.uploads.want(blobs);
-        let mut reserving = Duration::ZERO;
+        let mut stored = Stored::default();
         let mut retries = self.retries();
         loop {
             let asked = Instant::now();
             let missing = self.reserve(owner, blobs, wait).await;
-            reserving += asked.elapsed();
+            stored.reserving += asked.elapsed();
             let sent = match missing {
-                Ok(missing) => self.send_missing(owner, blobs, missing, &uploaded, asked).await,
+                Ok(missing) => {
+                    let bytes = missing.iter().map(|index| blobs[*index].size).sum();
+                    stored.new_bytes = stored.new_bytes.max(bytes);
+                    self.send_missing(owner, blobs, missing, &uploaded, asked).await
+                }
                 Err(error) => Err(error),
             };
             match sent {
-                Ok(true) => return Ok(reserving),
+                Ok(true) => return Ok(stored),
                 Ok(false) => {}
                 Err(StoreError::Reserve(error)) => {
                     retries.after(error).await.map_err(StoreError::Reserve)?;

@@ -52,6 +52,10 @@ fn status_and_tasks_show_the_bytes_moved() {
     for shown in [fleet.job("1"), fleet.listed("tasks 1").remove(0)] {
         assert_eq!(json!([shown["bytes_in"], shown["bytes_out"]]), json!([1 << 20, 2 << 20]));
     }
+    // The node has this input in its cache, and the coordinator has the same bytes as the output.
+    fleet.prints("submit --in {} --out {}.out -c 'cp {} {}.out' data");
+    let again = fleet.job("2");
+    assert_eq!([&again["bytes_in"], &again["bytes_out"]], [0, 0]);
 }
 
 #[test]

@@ -120,7 +120,7 @@ fn a_damaged_store_is_named_and_left_as_it_is() {
 fn retention_deletes_old_jobs_but_none_that_is_unfinished_or_uncollected() {
     let mut fleet = Fleet::with_agents(&[1]);
     fleet.prints("submit --detach --name unfinished --require absent -c echo a");
-    fleet.prints("submit --detach --name uncollected --out {} -c touch result");
+    fleet.prints("submit --detach --name uncollected --out {} -c 'touch {}' result");
     fleet.prints("submit --name old -c echo a");
     eventually("the output is there", || fleet.job("uncollected")["tasks"]["succeeded"] == 1);
     fs::write(fleet.home().join("config.toml"), "[coordinator]\nretention-age = \"1s\"\n").unwrap();

@@ -36,7 +36,7 @@ fn a_batch_far_larger_than_the_spool_flows_through_a_submitter_that_is_suspended
     let mut fleet = Fleet::with_options("--spool-limit 1M");
     fleet.add_agent("node", "--slots 2 --cache-limit 1M");
     let inputs = save_inputs(&fleet, 40, 400_000);
-    fleet.exits(2, &format!("submit --detach {COPY} {inputs}")).says("spool");
+    fleet.exits(3, &format!("submit --detach {COPY} {inputs}")).says("spool");
     let submit = fleet.begin(&format!("submit {COPY} {inputs}"));
     eventually("an output has come", || fleet.path("data/1.out").exists());
     submit.signal(Signal::STOP);

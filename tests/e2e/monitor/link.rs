@@ -9,7 +9,7 @@ use crate::{harness::*, rig};
 
 const MEGABITS: u32 = 20;
 
-/// Runs `tasks` on a node of one slot. Each takes in `bytes`, runs `work`, and sends them back.
+/// Runs `tasks` on a node of one slot. Each takes in `bytes`, runs `work`, and sends as many back.
 fn report_across_the_link(tasks: u8, bytes: usize, work: &str) -> Value {
     let [head, node] = rig::hosts().unwrap();
     head.limit(MEGABITS).unwrap();
@@ -25,7 +25,7 @@ fn report_across_the_link(tasks: u8, bytes: usize, work: &str) -> Value {
 
     (1..=tasks).for_each(|item| sandbox.save(item.to_string(), vec![item; bytes]));
     sandbox.save("items", numbers(tasks.into()));
-    let command = format!("-c '{work}; cp {{}} {{}}.out'");
+    let command = format!("-c '{work}; (cat {{}}; echo) >{{}}.out'");
     ended(run(&format!("submit --in {{}} --out {{}}.out {command} :::: items")), 0);
     serde_json::from_str(&ended(run("report last --json"), 0).stdout).unwrap()
 }

@@ -86,8 +86,8 @@ fn failures_are_grouped_by_cause_and_commands_cannot_drive_the_terminal() {
 #[test]
 fn a_stated_link_speed_is_divided_by_the_traffic_of_a_busy_node() {
     let fleet = Fleet::with_agents(&[1]);
-    (1..=4).for_each(|item| fleet.save(item.to_string(), vec![item; 250_000]));
-    fleet.prints("submit --in {} --out {}.out -c 'sleep 0.25; cp {} {}.out' 1 2 3 4");
+    (1..=4).for_each(|item| fleet.save(item.to_string(), format!("{item}-").repeat(125_000)));
+    fleet.prints("submit --in {} --out {}.out -c 'sleep 0.25; tr - + <{} >{}.out' 1 2 3 4");
     let node = &last_report(&fleet)["nodes"][0];
     assert_eq!((&node["bytes_in"], &node["bytes_out"]), (&json!(1_000_000), &json!(1_000_000)));
 

@@ -58,7 +58,8 @@ impl Terminal {
     }
 
     pub fn screen(&self) -> String {
-        self.parser.lock().unwrap().screen().contents()
+        let contents = self.parser.lock().unwrap().screen().contents();
+        contents.lines().map(|line| format!("{}\n", line.trim_end())).collect()
     }
 
     #[track_caller]

@@ -21,13 +21,13 @@ fn openssl_verifies_the_coordinator_and_gets_only_tls_1_3() {
 }
 
 #[test]
-#[ignore = "needs python3-grpcio and python3-grpc-tools"]
+#[ignore = "needs protoc and gRPC for Python"]
 fn generated_python_client_submits_a_job() {
     let fleet = Fleet::with_agents(&[1]);
     let (ada, source) = (Member::join(&fleet, "user", "ada"), env!("CARGO_MANIFEST_DIR"));
     let generate = format!(
-        "/usr/bin/python3 -m grpc_tools.protoc -I '{source}/proto/proto' --python_out=. \
-         --grpc_python_out=. '{source}'/proto/proto/cluster/v1/*.proto"
+        "protoc -I '{source}/proto/proto' --python_out=. --grpc_out=. \
+         --plugin=protoc-gen-grpc=/usr/bin/grpc_python_plugin '{source}'/proto/proto/cluster/v1/*.proto"
     );
     ended(ada.shell(&generate), 0);
     let submit = |commands: &str| {
