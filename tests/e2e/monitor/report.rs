@@ -105,7 +105,7 @@ fn a_trace_has_a_slice_for_each_stage_and_transfer_and_none_overlap_on_a_track()
     let pipeline = r#"
         in = ["{}"]
         out = ["{}.out"]
-        stage = [{ name = "think", run = "sleep 0.05" }, { name = "copy", run = "cp {} {}.out" }]
+        stage = [{ name = "think", run = "sleep 0.05" }, { name = "copy", run = "cat {} {} >{}.out" }]
     "#;
     fleet.save("pipeline.toml", pipeline);
     fleet.prints("submit --pipeline pipeline.toml 1 2 3 4 5 6");
