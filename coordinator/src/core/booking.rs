@@ -31,6 +31,9 @@ impl Core {
             live.booking.map_or_else(|| job.spec.holds(0, slots).microslots, |old| old.microslots);
         let booking = Booking { node: id, phase, microslots };
         let old = live.booking.replace(booking);
+        let [was, is] = [old, Some(booking)].map(queued_count);
+        node.queued = node.queued + is - was;
+        self.queued = self.queued + is - was;
         let holding = node.held.entry(key).or_insert_with(|| {
             job.nodes.insert(id);
             Holding::default()
@@ -59,6 +62,8 @@ impl Core {
             return;
         };
         let Some(node) = self.nodes.get_mut(&old.node) else { return };
+        node.queued -= queued_count(Some(old));
+        self.queued -= queued_count(Some(old));
         let crowded = node.held.len() > JOBS_KNOWN_PER_NODE;
         let Some(holding) = node.held.get_mut(&key) else { return };
         holding.tasks.remove(&task);
@@ -101,6 +106,10 @@ impl Core {
             self.to_fill_first.insert(idle);
         }
     }
+}
+
+fn queued_count(booking: Option<Booking>) -> u32 {
+    booking.is_some_and(|booking| booking.phase == Phase::Waiting).into()
 }
 
 fn enter_phase(job: &mut Job, holding: &mut Holding, task: u64, booking: Booking) {

@@ -29,7 +29,10 @@ impl Core {
             );
             let awaited = bookings().filter(|booking| booking.phase == Phase::Recalled(Some(*id)));
             assert_eq!(node.awaited as usize, awaited.count());
+            let queued = node.held.values().map(|holding| holding.waiting.len());
+            assert_eq!(node.queued as usize, queued.sum::<usize>());
         }
+        assert_eq!(self.queued, self.nodes.values().map(|node| node.queued).sum::<u32>());
         for (session, id) in &self.sessions {
             assert_eq!(self.nodes[id].session.as_ref().map(|open| open.id), Some(*session));
         }

@@ -84,6 +84,8 @@ pub struct Core {
     names: BTreeMap<String, NodeId>,
     sessions: FxHashMap<SessionId, NodeId>,
     next_node: u32,
+    /// The sum of every node's queued tasks.
+    queued: u32,
     pools: Pools,
     locality: Locality,
     /// Nodes whose demand has not been looked at yet.
@@ -116,6 +118,7 @@ impl Core {
             names: BTreeMap::new(),
             sessions: FxHashMap::default(),
             next_node: 0,
+            queued: 0,
             pools: Pools::default(),
             locality: Locality::default(),
             to_fill: BTreeSet::new(),

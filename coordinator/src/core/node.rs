@@ -31,6 +31,8 @@ pub struct Node {
     pub connection: u64,
     pub last_heard: Duration,
     pub held: FxHashMap<JobKey, Holding>,
+    /// Tasks in `Phase::Waiting`, of all jobs.
+    pub queued: u32,
     /// Tasks that have been asked back from others for this node.
     pub awaited: u32,
     pub quarantine: Option<Quarantine>,
@@ -175,6 +177,7 @@ impl Node {
             connection: 0,
             last_heard: now,
             held: FxHashMap::default(),
+            queued: 0,
             awaited: 0,
             quarantine: None,
             strikes: 0,

@@ -15,7 +15,7 @@ use super::{
     Core, LiveRecord, Work, Write,
     attempts::MOST_FAULTS,
     job::{Job, LiveTask, Phase},
-    node::{Credit, Node, NodeId, Room, Unseen},
+    node::{Credit, Node, NodeId, Unseen},
     queue::Standing,
     timers::Timer,
 };
@@ -27,6 +27,12 @@ const TRIAL_RUN: u32 = 32;
 /// A node's backlog follows its fastest job, so each job may queue only this much work for each
 /// task that it runs there.
 const QUEUED_MICROS: u64 = 250_000;
+/// Once this many tasks are queued on all nodes together, each gets only its share. When the
+/// coordinator is the bottleneck, nodes see a long round trip and ask for ever more, which would
+/// add only memory and delay.
+const QUEUED_IN_ALL: u32 = 8_192;
+/// The least share, however many nodes there are.
+const QUEUED_PER_SLOT: u32 = 4;
 /// With more tasks than this waiting for a different node, the same one will do.
 const MOST_AVOIDING: usize = 1_024;
 
@@ -220,8 +226,9 @@ impl Core {
             idle.take(&kept.amount);
             let below_limits = is_below_limits(job, node);
             let overtakes = kept.is_overtaken_by(&standing, &need);
-            let queue_room =
-                queue_room(job, node, room).filter(|_| pass == Pass::Queues && !overtakes);
+            let backlog = room.backlog.min(self.backlog_allowance(node));
+            let queue_room = queue_room(job, node, backlog, room.prefetch)
+                .filter(|_| pass == Pass::Queues && !overtakes);
             if below_limits && idle.covers(&need) {
                 quota -= self.grant_run(key, id, Credit::Idle, 1);
             } else if let Some((credit, count)) = queue_room {
@@ -240,6 +247,13 @@ impl Core {
         if let Some(node) = self.nodes.get(&id) {
             self.pools.update(id, node);
         }
+    }
+
+    /// How many more tasks may queue on the node, whatever it asks for.
+    fn backlog_allowance(&self, node: &Node) -> u32 {
+        let equal = QUEUED_IN_ALL / self.sessions.len().max(1) as u32;
+        let share = equal.max(QUEUED_PER_SLOT * node.slots());
+        share.saturating_sub(node.queued).max(QUEUED_IN_ALL.saturating_sub(self.queued))
     }
 
     /// Lets a job that does not fit keep room on a node, so that smaller tasks cannot starve it.
@@ -389,7 +403,7 @@ fn is_below_limits(job: &Job, node: &Node) -> bool {
 }
 
 /// How many tasks of the job may queue on the node, and on which account.
-fn queue_room(job: &Job, node: &Node, room: &Room) -> Option<(Credit, u32)> {
+fn queue_room(job: &Job, node: &Node, backlog: u32, prefetch: u32) -> Option<(Credit, u32)> {
     if !job.spec.allows_backlog() {
         return None;
     }
@@ -402,9 +416,9 @@ fn queue_room(job: &Job, node: &Node, room: &Room) -> Option<(Credit, u32)> {
         None if job.live.is_empty() => TRIAL_RUN,
         None => 0,
     };
-    let backlog = room.backlog.min(useful.saturating_sub(held - started));
+    let backlog = backlog.min(useful.saturating_sub(held - started));
     // A node that holds none of the job gets a slot for it by keeping room, not by a long queue.
-    let prefetches = job.spec.moves_data() && room.prefetch > 0 && held > 0;
+    let prefetches = job.spec.moves_data() && prefetch > 0 && held > 0;
     match backlog {
         0 => prefetches.then_some((Credit::Prefetch, 1)),
         count => Some((Credit::Backlog, count)),

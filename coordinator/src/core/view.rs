@@ -214,7 +214,6 @@ impl Core {
 
     pub(super) fn node_view(&self, node: &Node) -> pb::Node {
         let held: u32 = node.held.values().map(|holding| holding.count()).sum();
-        let waiting: u32 = node.held.values().map(|holding| holding.waiting.len() as u32).sum();
         let reason = match (&node.record.lost, &node.quarantine, &node.session) {
             (Some(reason), ..) => reason.clone(),
             (_, Some(quarantine), _) => quarantine.reason.clone(),
@@ -231,8 +230,8 @@ impl Core {
             capacity: Some(node.record.capacity.clone()),
             labels: node.record.labels.clone(),
             version: node.record.version.clone(),
-            running_tasks: held - waiting,
-            queued_tasks: waiting,
+            running_tasks: held - node.queued,
+            queued_tasks: node.queued,
             load: node.load.filter(|_| node.session.is_some()),
             silent_micros: (self.now.elapsed - node.last_heard).as_micros() as u64,
             succeeded: node.succeeded,
