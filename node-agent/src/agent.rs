@@ -112,6 +112,7 @@ impl Agent {
     /// as left behind by a dead worker, and is killed.
     pub async fn run(self, dialer: Dialer, stop: CancellationToken) -> Result<(), AgentError> {
         let Self { settings, node, cache_limit, lock: _lock } = self;
+        crate::sys::prefer_short_turns();
         let staging = Staging::open(&node.dir, cache_limit, dialer.clone())
             .with_context(|| format!("cannot prepare {}", node.dir.display()))?;
         Driver::new(settings, node, staging, dialer)?.run(stop).await

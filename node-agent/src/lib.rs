@@ -9,6 +9,7 @@ mod driver;
 pub mod host;
 mod processes;
 pub mod staging;
+mod sys;
 mod worker;
 
 pub use self::{

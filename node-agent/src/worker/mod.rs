@@ -9,7 +9,6 @@ mod environment;
 mod job;
 mod start;
 mod supervise;
-mod sys;
 pub mod wire;
 
 use std::{fs, io, os::fd::OwnedFd, process::ExitCode};
@@ -21,9 +20,9 @@ use self::{
     channel::Channel,
     job::{Defaults, Job},
     supervise::Supervisor,
-    sys::Spawner,
     wire::{Ended, Order, Reply},
 };
+use crate::sys::{self, Spawner};
 
 /// The first argument that makes the `cluster` binary a worker.
 pub const WORKER_ARGUMENT: &str = "__worker";

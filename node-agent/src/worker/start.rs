@@ -22,10 +22,9 @@ use rustix::{
 use super::{
     environment::variable,
     job::{Job, as_path, bad_input},
-    node_fault,
-    sys::{Spawner, Stdio},
-    wire,
+    node_fault, wire,
 };
+use crate::sys::{Spawner, Stdio};
 
 const USUAL_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 

@@ -17,10 +17,12 @@ use super::{
     Worker,
     capture::Capture,
     start::Started,
-    sys::{self, Reaped},
     wire::{Ended, Offsets, Order, Reply},
 };
-use crate::processes::{self, Process};
+use crate::{
+    processes::{self, Process},
+    sys::{self, Reaped},
+};
 
 /// From SIGTERM to SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);

@@ -182,6 +182,28 @@ pub fn reap() -> Reaped {
     })
 }
 
+/// Asks the kernel for the shortest time slice, which since Linux 6.12 lets this thread run as soon
+/// as it wakes. Otherwise it queues behind one task while the CPU that needs another idles. Its
+/// share of the CPU stays the same, and nothing that it starts inherits the choice.
+pub fn prefer_short_turns() {
+    const SHORTEST_SLICE_NANOS: u64 = 100_000;
+    // SAFETY: all zeros is a valid value of this C structure.
+    let mut attributes: libc::sched_attr = unsafe { mem::zeroed() };
+    let size = size_of::<libc::sched_attr>();
+    // SAFETY: the pointer is to a local of the size given.
+    let read = unsafe { libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) };
+    // The reset would also keep a raised priority from tasks.
+    if read == 0
+        && attributes.sched_policy == libc::SCHED_OTHER as u32
+        && attributes.sched_nice >= 0
+    {
+        attributes.sched_runtime = SHORTEST_SLICE_NANOS;
+        attributes.sched_flags = libc::SCHED_FLAG_RESET_ON_FORK as u64;
+        // SAFETY: the kernel filled in the structure and its size, and now only reads it.
+        unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
+    }
+}
+
 pub fn page_bytes() -> u64 {
     // SAFETY: the call takes no pointer, and always knows this setting.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
