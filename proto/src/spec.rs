@@ -85,11 +85,11 @@ impl Spec {
     }
 
     /// How many started tasks a node may hold, including those between stages or in transfer.
-    /// Twice what can compute keeps the slots busy and scratch space small.
+    /// That is enough to keep the slots and both directions of the link busy, and scratch small.
     pub fn in_flight_limit(&self, slots: u32) -> u32 {
         match self.node_limit(slots) {
-            Some(limit) if !self.moves_data() => limit,
-            Some(limit) => 2 * limit,
+            limit if self.moves_data() => 3 * limit.unwrap_or(slots),
+            Some(limit) => limit,
             None => 2 * slots,
         }
     }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use tonic::{Status, Streaming};
 
-use super::{TransferError, Transfers, blocking, copy, receive};
+use super::{TransferError, Transfers, blocking, copy, lane::Progress, receive};
 use crate::{layout::as_path, pb};
 
 impl Transfers {
@@ -21,7 +21,9 @@ impl Transfers {
     ) -> Result<(), TransferError> {
         let Some(path) = self.local_path(owner, hash).await? else {
             let chunks = self.resuming(request(owner, hash, 0));
-            return self.downloads.run(size, receive(chunks, into, hash, size, durable)).await;
+            let receiving =
+                |progress: Progress| receive(progress.follow(chunks), into, hash, size, durable);
+            return self.downloads.run(size, receiving).await;
         };
         blocking(move || {
             copy(&File::open(path)?, &into, size, durable)?;
@@ -119,7 +121,7 @@ impl Download {
             None => {
                 let request = self.request.clone();
                 self.transfers
-                    .link
+                    .downlink
                     .call(|mut blobs| async move { blobs.download(request).await })
                     .await?
             }

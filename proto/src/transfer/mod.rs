@@ -46,10 +46,13 @@ impl From<TransferError> for Status {
     }
 }
 
-/// A client of `Blobs`, on a connection of its own. Clones share that connection.
+/// A client of `Blobs`. Clones share its connections.
+///
+/// Each direction has its own, or the request for a download would wait behind an upload's data.
 #[derive(Clone)]
 pub struct Transfers {
-    link: Arc<link::Link>,
+    uplink: Arc<link::Link>,
+    downlink: Arc<link::Link>,
     uploads: Arc<upload::Uploads>,
     downloads: Arc<lane::Lane>,
     patient: bool,
@@ -60,7 +63,8 @@ impl Transfers {
     /// with an error that `is_transient`.
     pub fn new(dialer: Dialer) -> Self {
         Self {
-            link: Arc::new(link::Link::new(dialer)),
+            uplink: Arc::new(link::Link::new(dialer.clone())),
+            downlink: Arc::new(link::Link::new(dialer)),
             uploads: Arc::default(),
             downloads: Arc::default(),
             patient: false,
@@ -74,7 +78,7 @@ impl Transfers {
 
     /// Whether the coordinator shares this host's files.
     pub fn is_local(&self) -> bool {
-        self.link.is_local()
+        self.uplink.is_local()
     }
 
     fn retries(&self) -> link::Retries {

@@ -16,7 +16,11 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
 use tokio::sync::oneshot;
 use tonic::Code;
 
-use super::{TransferError, Transfers, blocking, chunks, disk::CHUNK_BYTES, lane::Lane};
+use super::{
+    TransferError, Transfers, blocking, chunks,
+    disk::CHUNK_BYTES,
+    lane::{Lane, Progress},
+};
 use crate::{layout::path_bytes, pb};
 
 /// One task's blobs that are offered to the lane at once.
@@ -145,7 +149,7 @@ impl Transfers {
             r#use: blob.usage.into(),
         });
         let request = pb::ReserveRequest { owner: Some(owner), blobs: references.collect(), wait };
-        let reply = self.link.call(|mut blobs| async move { blobs.reserve(request).await }).await;
+        let reply = self.uplink.call(|mut blobs| async move { blobs.reserve(request).await }).await;
         let reply = reply.map_err(|status| match status.code() {
             Code::ResourceExhausted if !wait => StoreError::SpoolFull(status.message().to_owned()),
             _ => StoreError::Reserve(status.into()),
@@ -192,7 +196,9 @@ impl Transfers {
                 linked => return linked,
             }
         }
-        let sending = async { self.send(header, blob.source.read().await?).await };
+        let sending = |progress: Progress| async move {
+            self.send(header, progress.follow(blob.source.read().await?)).await
+        };
         self.uploads.lane.run(blob.size, sending).await
     }
 
@@ -216,7 +222,7 @@ impl Transfers {
         });
         let first = pb::UploadRequest { header: Some(header), data: Bytes::new() };
         let requests = Requests(stream::iter([first]).chain(data).boxed());
-        let reply = self.link.call(|mut blobs| async move { blobs.upload(requests).await }).await;
+        let reply = self.uplink.call(|mut blobs| async move { blobs.upload(requests).await }).await;
         match (reply, failure.try_recv()) {
             (Ok(_), _) => Ok(()),
             (Err(_), Ok(error)) => Err(error.into()),

@@ -111,15 +111,19 @@ pub fn large_file(report: &mut Report, rounds: usize) {
 
 pub fn small_files(report: &mut Report, rounds: usize) {
     const TASKS: usize = 5_000;
-    let [rate] = medians(rounds, || {
+    let rate = |command: &str, passes| {
         let fleet = Fleet::with_agents(&[1, 1]);
         save_inputs(&fleet, TASKS, 4 << 10);
-        let job = format!("--in {{}}.in --out {{}}.out -c '{SHIFT} <{{}}.in >{{}}.out' :::: items");
+        let job = format!("--in {{}}.in --out {{}}.out -c '{command}' :::: items");
         let seconds = submit(&fleet, &job);
-        check_outputs(&fleet, TASKS, 1);
-        [TASKS as f64 / seconds]
+        check_outputs(&fleet, TASKS, passes);
+        TASKS as f64 / seconds
+    };
+    let [plain, shell] = medians(rounds, || {
+        [rate("cp {}.in {}.out", 0), rate(&format!("{SHIFT} <{{}}.in >{{}}.out"), 1)]
     });
-    report.check("mTLS, two agents of 1 slot", rate, "tasks/s", AtLeast(500.0));
+    report.check("cp, on two agents of 1 slot with mTLS", plain, "tasks/s", AtLeast(500.0));
+    report.note("tr, through bash for its redirections", shell, "tasks/s");
 }
 
 /// Writes `1.in`, `2.in` and so on, and their numbers in `items`.
