@@ -99,6 +99,19 @@ fn higher_priority_takes_every_slot_that_frees() {
 }
 
 #[test]
+fn lower_priority_does_not_queue_between_short_tasks_of_a_higher() {
+    for_each_seed(0..4, |seed| {
+        let mut world = calm_world(seed, &[4, 4]);
+        let mut urgent = JobPlan::uniform(20_000, Duration::from_micros(200));
+        urgent.spec.priority = 1;
+        let high = world.add_job(urgent);
+        let low = world.add_job(JobPlan { start: millis(50), ..JobPlan::uniform(8, millis(900)) });
+        world.run_until(LIMIT, |world| world.users[0].is_done());
+        assert!(service(&world, low, millis(0), span(&world, high) * 3 / 4) < 0.01);
+    });
+}
+
+#[test]
 fn wide_task_starts_among_endless_narrow_ones() {
     for_each_seed(0..8, |seed| {
         let length = millis([2, 500][seed as usize % 2]);

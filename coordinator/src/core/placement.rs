@@ -394,6 +394,13 @@ fn is_on_last_chance(record: &LiveRecord) -> bool {
 fn is_below_limits(job: &Job, node: &Node) -> bool {
     let Some(holding) = node.held.get(&job.record.job_key()) else { return true };
     let (spec, slots) = (&job.spec, node.slots());
+    // Only slots hold such a job back, so the next one to fall idle is its due.
+    if spec.stage_count() == 1
+        && !spec.moves_data()
+        && spec.node_limit(slots).or(spec.stage_limit(0)).is_none()
+    {
+        return true;
+    }
     let limit = spec.node_limit(slots).filter(|_| !spec.allows_backlog());
     // The node's tasks may all wait for room in the spool, which only an older one can free.
     let unblocks = spec.needs_collecting()
