@@ -76,6 +76,10 @@ impl Core {
         }
         let id = known.unwrap_or_else(|| self.add_node(record.clone()));
         let Some(node) = self.nodes.get_mut(&id) else { return Ok(()) };
+        if known.is_some() && node.connection == 0 && node.record.lost.is_none() {
+            // The fleet is still coming back after a restart, and the rest may be next in line.
+            self.listening_since = self.now.elapsed;
+        }
         let same_process = node.record.process == record.process;
         record.drained = node.record.drained;
         if known.is_none() || record != node.record {
