@@ -13,6 +13,7 @@ use std::{
 pub use error::DialError;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
+use socket2::SockRef;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncWrite},
     net::{TcpStream, UnixStream},
@@ -36,6 +37,9 @@ pub const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
 /// Generous, because the ping queues behind bulk data on a slow link.
 pub const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(45);
 
+/// What a socket may hold unsent. Left alone it takes megabytes of an upload, behind which the
+/// call that prepares the next one would wait until the link ran dry.
+const UNSENT_BYTES: u32 = 256 << 10;
 /// For the TCP connection, and again for the handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -157,6 +161,8 @@ async fn open_tls(
         let tcp = TcpStream::connect((address.host(), address.port()));
         let tcp = timeout(CONNECT_TIMEOUT, tcp).await??;
         tcp.set_nodelay(true)?;
+        // Some sandboxes lack the option, and lose only speed.
+        SockRef::from(&tcp).set_tcp_notsent_lowat(UNSENT_BYTES).ok();
         let handshake = async {
             let mut stream = TlsConnector::from(Arc::new(config)).connect(name, tcp).await?;
             // In TLS 1.3 the client is done before the server has judged its certificate. The
