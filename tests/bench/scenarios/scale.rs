@@ -83,6 +83,8 @@ fn store_lines(count: usize) -> (Fleet, [f64; 3]) {
 
 pub fn agents<const AGENTS: u64>(report: &mut Report, _rounds: usize) {
     const TASKS: usize = 1_000_000;
+    /// Tasks a second. The load generator, on its one CPU, can still do this for 10,000 agents.
+    const STEADY_RATE: f64 = 2_000.0;
     let mut fleet = Fleet::with_options("");
     let load = Load::start(&fleet, AGENTS, 1);
 
@@ -91,30 +93,27 @@ pub fn agents<const AGENTS: u64>(report: &mut Report, _rounds: usize) {
     let (before, start) = (load.acknowledged(), Instant::now());
     let ((), response) = load.with_response_millis(|| thread::sleep(Duration::from_secs(2)));
     let rate = (load.acknowledged() - before) as f64 / start.elapsed().as_secs_f64();
-    assert!(load.acknowledged() < TASKS as u64, "the load ran out");
     report.note("instant tasks: peak rate", rate, "tasks/s");
     report.note("instant tasks: mean response to a report", response, "ms");
+    let slowest = percentile(status_millis(&fleet, 20), 100);
+    assert!(load.acknowledged() < TASKS as u64, "the load ran out");
+    report.note("instant tasks: the slowest of 20 calls of status", slowest, "ms");
     time(&mut fleet.line("cancel last"));
 
     // Lengths differ, so that the agents do not all report at one moment.
-    let length = |number| format!("sleep {}", 1.0 + (number * 37 % 200) as f64 / 100.0);
-    fleet.save("jobs.txt", lines(100 * AGENTS as usize, length));
+    let mean_seconds = AGENTS as f64 / STEADY_RATE;
+    let length = |number| format!("sleep {}", mean_seconds * (50 + number * 37 % 101) as f64 / 1e2);
+    fleet.save("jobs.txt", lines(200 * STEADY_RATE as usize, length));
     submit(&fleet, "--detach jobs.txt");
-    thread::sleep(Duration::from_secs(1));
-    let status = || {
-        thread::sleep(Duration::from_millis(10));
-        1e3 * time(&mut fleet.line("status"))
-    };
-    let (samples, response): (Vec<_>, _) =
-        load.with_response_millis(|| std::iter::repeat_with(status).take(200).collect());
-    report.note("2 s tasks: mean response to a report", response, "ms");
-    report.note("2 s tasks: status, mean", samples.iter().sum::<f64>() / 200.0, "ms");
-    report.check(
-        "2 s tasks: status, 99th percentile",
-        percentile(samples, 99),
-        "ms",
-        AtMost(100.0),
-    );
+    thread::sleep(Duration::from_secs_f64(1.0 + mean_seconds));
+    let (before, start) = (load.acknowledged(), Instant::now());
+    let (samples, response) = load.with_response_millis(|| status_millis(&fleet, 200));
+    let rate = (load.acknowledged() - before) as f64 / start.elapsed().as_secs_f64();
+    report.note("steady load: rate", rate, "tasks/s");
+    report.note("steady load: mean response to a report", response, "ms");
+    report.note("steady load: status, mean", samples.iter().sum::<f64>() / 200.0, "ms");
+    let p99 = percentile(samples, 99);
+    report.check("steady load: status, 99th percentile", p99, "ms", AtMost(100.0));
     let memory = usage::peak_mib(fleet.coordinator().pid());
     report.check("coordinator's peak memory", memory, "MiB", AtMost(1024.0));
 
@@ -126,6 +125,14 @@ pub fn agents<const AGENTS: u64>(report: &mut Report, _rounds: usize) {
     report.note("kill -9 and restart, until every agent is back", seconds, "s");
     let lost = lost_before + totals(&fleet).nodes_lost;
     report.check("declared lost", lost as f64, "agents", AtMost(0.0));
+}
+
+fn status_millis(fleet: &Fleet, calls: usize) -> Vec<f64> {
+    let status = || {
+        thread::sleep(Duration::from_millis(10));
+        1e3 * time(&mut fleet.line("status"))
+    };
+    std::iter::repeat_with(status).take(calls).collect()
 }
 
 pub fn queued_jobs(report: &mut Report, rounds: usize) {
