@@ -17,10 +17,7 @@ pub use credentials::{Credentials, CredentialsError, write_private};
 pub use enrolment::{Naming, came_from, enrol, enrol_through_admin, ensure_enrolled};
 pub(crate) use renewal::renew;
 pub use renewal::{keep_renewed, renew_if_due};
-use rustls::crypto::{
-    CryptoProvider,
-    ring::{self, cipher_suite, kx_group},
-};
+use rustls::crypto::{CryptoProvider, ring};
 pub use token::{Token, TokenHash};
 
 /// The name that only the coordinator's certificate has, wherever it runs. It resolves nowhere.
@@ -31,20 +28,9 @@ pub const ALPN: &[u8] = b"h2";
 /// The cryptography of every connection.
 ///
 /// ring is deprecated for having no post-quantum key exchange. It stays because every command is
-/// a new process with a few milliseconds for its handshake, and aws-lc is reported to spend tens
-/// of them seeding its random generator.
+/// a new process with a few milliseconds for its handshake, and aws-lc spends 40 ms of each
+/// seeding its random generator.
 pub fn provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "see above")]
-    let defaults = ring::default_provider();
-    // The defaults put P-384 first, which makes a handshake several times dearer, and the keys that
-    // sign it are P-256 anyway.
-    Arc::new(CryptoProvider {
-        kx_groups: vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1],
-        cipher_suites: vec![
-            cipher_suite::TLS13_AES_128_GCM_SHA256,
-            cipher_suite::TLS13_AES_256_GCM_SHA384,
-            cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
-        ],
-        ..defaults
-    })
+    Arc::new(ring::default_provider())
 }
