@@ -51,7 +51,7 @@ impl Core {
     fn next_step(&self, any_slot_left: bool) -> Option<(JobKey, usize, Step)> {
         let steps = self.jobs.iter().filter_map(|(&key, job)| {
             let wire = job.spec.wire();
-            if !any_slot_left && !wire.broadcast {
+            if job.is_empty() || (!any_slot_left && !wire.broadcast) {
                 return None;
             }
             let mut stages = (0..job.stages.len()).rev().filter(|&s| !job.stages[s].passed_over);
