@@ -52,15 +52,17 @@ pub fn traffic(report: &mut Report, _rounds: usize) {
 pub fn overlap(report: &mut Report, _rounds: usize) {
     const TASKS: usize = 80;
     const SECONDS_EACH: f64 = 0.2;
+    const MEGABITS: u32 = 100;
+    const BYTES_PER_SECOND: f64 = MEGABITS as f64 * 1e6 / 8.0;
     const HEARTBEAT_SECONDS: f64 = 0.5;
     if !rustix::process::geteuid().is_root() {
         return report.skip(LINKS_NEED);
     }
     // An agent reports four times in each timeout.
     let fleet = RemoteFleet::start(&format!("--agent-timeout {}", 4.0 * HEARTBEAT_SECONDS));
-    fleet.limit_links(100);
+    fleet.limit_links(MEGABITS);
     // Each input takes as long on the bare link as its task computes, and so does each output.
-    save_inputs(&fleet.head, TASKS, (SECONDS_EACH * 100e6 / 8.0) as usize);
+    save_inputs(&fleet.head, TASKS, (SECONDS_EACH * BYTES_PER_SECOND) as usize);
     let command = format!("{SHIFT} <{{}}.in >{{}}.out & sleep {SECONDS_EACH}; wait");
     let mut submit =
         fleet.line(&format!("submit --in {{}}.in --out {{}}.out -c '{command}' :::: items"));
@@ -70,11 +72,15 @@ pub fn overlap(report: &mut Report, _rounds: usize) {
         silence = silence.max(longest_silence(&mut fleet.line("nodes --json")));
         thread::sleep(Duration::from_millis(100));
     }
-    let ideal = SECONDS_EACH * (TASKS / RemoteFleet::NODES) as f64;
-    let ratio = submitter.join().unwrap() / ideal;
+    let whole = submitter.join().unwrap();
     check_outputs(&fleet.head, TASKS, 1);
-    report.note("compute alone, or transfer alone", ideal, "s");
-    report.check("the whole over that", ratio, "times", AtMost(1.2));
+    let compute = SECONDS_EACH * (TASKS / RemoteFleet::NODES) as f64;
+    let each_way = fleet.bytes_on_links() as f64 / (2 * RemoteFleet::NODES) as f64;
+    let transfer = each_way / BYTES_PER_SECOND;
+    report.note("compute alone", compute, "s");
+    report.note("transfer alone, each way, with headers", transfer, "s");
+    report.note("the whole", whole, "s");
+    report.check("the whole over the larger", whole / compute.max(transfer), "times", AtMost(1.2));
     let label = "longest silence, with a heartbeat every 0.5 s";
     report.check(label, silence, "s", AtMost(2.0 * HEARTBEAT_SECONDS));
 }
