@@ -96,8 +96,8 @@ pub struct AgentFlags {
     /// How much memory to offer; under systemd, a hard limit for the agent and all its tasks
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
-    /// A label that jobs can ask for with --require; repeatable
-    #[arg(long, value_name = "LABEL")]
+    /// A label that jobs can ask for with --require; repeatable, or several with commas
+    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
     label: Vec<String>,
     /// Something countable that tasks can hold, such as gpus=2; repeatable
     #[arg(long, value_name = "NAME=N")]
@@ -151,7 +151,7 @@ impl AgentFlags {
             name: sources.one("name", self.name, parse_name)?,
             slots: sources.one("slots", self.slots, parse_slots)?,
             memory: sources.one("memory", self.memory, parse_memory)?,
-            labels: sources.many("label", self.label, parse_word)?,
+            labels: sources.many("label", self.label, parse_label)?,
             resources: BTreeMap::from_iter(sources.many(
                 "resource",
                 self.resource,
@@ -196,6 +196,14 @@ fn parse_number(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
 
 fn parse_word(text: &str) -> Result<String, String> {
     check_name("name", text).map(|()| text.to_owned()).map_err(|error| error.to_string())
+}
+
+/// Commas part labels in a flag and a variable, so no label can have one.
+fn parse_label(text: &str) -> Result<String, String> {
+    if text.contains(',') {
+        return Err(r#"give several labels as an array, such as ["a", "b"]"#.to_owned());
+    }
+    parse_word(text)
 }
 
 fn parse_resource(text: &str) -> Result<(String, u64), String> {

@@ -24,6 +24,13 @@ fn a_flag_wins_over_the_environment_and_that_over_the_file() {
 }
 
 #[test]
+fn commas_part_the_labels_in_a_flag() {
+    let mut fleet = Fleet::with_options("");
+    fleet.add_agent("node1", "--label a,b --label c");
+    assert_eq!(fleet.node_named("node1")["labels"], json!(["a", "b", "c"]));
+}
+
+#[test]
 fn a_mistake_is_named_with_its_place() {
     let sandbox = Sandbox::new();
     sandbox.exits(2, "agent --memory 8").says("--memory").says("8G");
@@ -32,6 +39,7 @@ fn a_mistake_is_named_with_its_place() {
         ("[agent]\nslot = 2", "config.toml:2: [agent] has no setting \"slot\""),
         ("[agent]\n\nslots = 0", "config.toml:3: invalid slots"),
         ("[agent]\nmemory = 8G", "quote sizes"),
+        ("[agent]\nlabel = 'a,b'", "as an array"),
         ("slots = 2", "under [coordinator] or [agent]"),
     ] {
         configure(&sandbox, text);
