@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -44,7 +44,10 @@ impl AgentIdentity {
         let (root, name) = (home.root().display(), naming.name());
         let error = Error::usage(format!("{root} has no identity for an agent named {name}"));
         Err(error.hint(if enrolled.is_empty() {
-            "get a token with `cluster token create --role agent`, and pass --join TOKEN".to_owned()
+            let join =
+                "get a token with `cluster token create --role agent`, and pass --join TOKEN";
+            renaming_remedy(home)
+                .map_or(join.to_owned(), |remedy| format!("{remedy}; otherwise {join}"))
         } else {
             format!("pass --join TOKEN, or --name with one of: {}", enrolled.join(", "))
         }))
@@ -117,10 +120,28 @@ pub fn identity_dir(home: &Home, name: &str) -> PathBuf {
 
 /// The folder names of this host's enrolled agents, in order.
 pub fn enrolled_names(home: &Home) -> Vec<String> {
-    let entries = fs::read_dir(home.agents_dir()).into_iter().flatten().flatten();
+    names_in(&home.agents_dir())
+}
+
+/// Identities are kept by host name, so a host that is renamed leaves its own behind.
+fn renaming_remedy(home: &Home) -> Option<String> {
+    let agents = home.agents_dir();
+    let own = agents.parent()?;
+    fs::read_dir(own.parent()?).ok()?.flatten().find_map(|host| {
+        let name = names_in(&host.path().join(agents.file_name()?)).into_iter().next()?;
+        let (old, own) = (host.path(), own.display());
+        Some(format!(
+            "{} holds the agent {name}: if that was this host's name, rename it to {own}",
+            old.display()
+        ))
+    })
+}
+
+fn names_in(agents_dir: &Path) -> Vec<String> {
+    let entries = fs::read_dir(agents_dir).into_iter().flatten().flatten();
     let mut names: Vec<_> = entries
         .filter_map(|entry| entry.file_name().into_string().ok())
-        .filter(|name| Credentials::exists(&identity_dir(home, name)))
+        .filter(|name| Credentials::exists(&agents_dir.join(name).join("identity")))
         .collect();
     names.sort();
     names

@@ -80,3 +80,11 @@ fn a_daemon_that_cannot_start_says_what_to_do() {
     stranger.prints(&format!("init --address {}", fleet.address()));
     stranger.exits(1, "coordinator").says("cannot listen").says("what has the port");
 }
+
+#[test]
+fn an_identity_under_an_earlier_host_name_is_pointed_out() {
+    let (fleet, host) = (Fleet::with_options(""), Sandbox::new());
+    host.prints(&format!("join --name node1 {}", fleet.prints("token create --role agent")));
+    ended(host.shell(r#"cd "$CLUSTER_HOME/hosts" && mv * former"#), 0);
+    host.exits(2, "agent").says("hosts/former holds the agent node1").says("rename it to");
+}
