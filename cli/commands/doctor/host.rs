@@ -7,7 +7,7 @@ use crate::{
     home::Home,
     render,
     settings::{AgentFlags, CoordinatorFlags, config_path},
-    systemd::{self, Manager, Scope, Service},
+    systemd::{self, Manager, Scope, Service, system},
 };
 
 /// Below this, a store or a task's output is about to fail.
@@ -16,6 +16,15 @@ const LOW_BYTES: u64 = 1 << 30;
 
 pub fn examine(home: &Home, findings: &mut Findings) {
     settings(home, findings);
+    for service in [Service::Coordinator, Service::Agent] {
+        // Only root can see into these.
+        if let Ok(theirs) = Home::at(&system::home_path(service))
+            && theirs.root() != home.root()
+            && config_path(&theirs).exists()
+        {
+            settings(&theirs, findings);
+        }
+    }
     disk(home.root(), findings);
     if !systemd::is_booted() {
         return findings.ok("systemd", "not running here, so agents need `cluster agent`");
