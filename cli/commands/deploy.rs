@@ -51,7 +51,7 @@ pub struct Args {
     /// Be the far end of a deploy.
     #[arg(long, hide = true, exclusive = true)]
     receive: bool,
-    /// Options for `cluster agent` [default: those that each agent has now]
+    /// Options for `cluster agent` [default: those that each agent had last]
     #[arg(last = true, value_name = "ARGS")]
     arguments: Vec<String>,
 }
@@ -102,6 +102,7 @@ pub async fn run(mut args: Args, globals: &Globals) -> Result<Exit> {
         drain_timeout: args.drain_timeout,
         stop: daemon::stop_on_signal()?,
     };
+    daemon::stop_on_hangup(rollout.stop.clone())?;
 
     let mut outcomes = stream::iter(&args.hosts)
         .map(async |host| (host, rollout.deploy(host).await))

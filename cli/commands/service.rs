@@ -1,5 +1,6 @@
 //! `cluster service`: runs the agent or the coordinator under systemd.
 
+pub mod earlier;
 mod prepare;
 mod status;
 
@@ -54,7 +55,7 @@ enum Action {
     /// Start or restart it with these settings, now and at every boot
     #[command(after_help = "Examples:\n  cluster service install agent -- --join TOKEN")]
     Install(Launch),
-    /// Stop it and remove its unit, keeping its data
+    /// Stop it and remove its unit and its ARGS, keeping its data
     #[command(after_help = "Examples:\n  cluster service uninstall agent")]
     Uninstall(Target),
 }
@@ -72,7 +73,7 @@ struct Target {
 struct Launch {
     #[command(flatten)]
     target: Target,
-    /// Options for `cluster agent` or `cluster coordinator`
+    /// Options for `cluster agent` or `cluster coordinator` [default: the last ones]
     #[arg(last = true, value_name = "ARGS")]
     arguments: Vec<String>,
 }
@@ -130,6 +131,12 @@ async fn start(launch: Launch, quiet: bool) -> Result<()> {
     let request = Request::parse(manager, &launch.arguments)?;
     keep_manager_alive(manager)?;
     let state = manager.state()?;
+    if let Some(owner) = request.other_owner(&state).filter(|_| state.is_running()) {
+        let message = format!("the {service} that is already running belongs to {owner}");
+        return Err(Error::usage(message).hint(format!(
+            "there is one such unit at a time; run `cluster {service}` in the foreground instead"
+        )));
+    }
     let is_installed = state.origin == Origin::Installed;
     if (is_installed || state.is_running()) && request.differs_from(&state.flags) {
         let (situation, remedy) = if is_installed {
@@ -144,12 +151,18 @@ async fn start(launch: Launch, quiet: bool) -> Result<()> {
         render::notice(quiet, format!("the {service} is already running"));
         return Ok(());
     }
-    if is_installed && launch.arguments.is_empty() {
-        // What an earlier `install` prepared stands, whatever home this caller has.
+    let binary = own_binary()?;
+    if is_installed {
+        // Without ARGS, what an earlier `install` prepared stands, whatever home this caller has.
+        if !launch.arguments.is_empty() {
+            request.prepare(&binary, &state, quiet).await?;
+        }
+        request.refresh(&binary, &state)?;
         manager.start_installed()?;
     } else {
-        let unit = request.prepare(&own_binary()?, &state, quiet).await?;
-        if is_installed { manager.start_installed()? } else { manager.start_transient(&unit)? }
+        let request = request.or_earlier(&state, quiet)?;
+        manager.start_transient(&request.prepare(&binary, &state, quiet).await?)?;
+        earlier::save(manager, request.arguments())?;
     }
     announce(manager, "started", quiet);
     Ok(())
@@ -159,7 +172,10 @@ async fn install(launch: Launch, quiet: bool) -> Result<()> {
     let manager = launch.target.manager()?;
     let request = Request::parse(manager, &launch.arguments)?;
     keep_manager_alive(manager)?;
-    manager.install(&request.prepare(&own_binary()?, &manager.state()?, quiet).await?)?;
+    let state = manager.state()?;
+    let request = request.or_earlier(&state, quiet)?;
+    manager.install(&request.prepare(&own_binary()?, &state, quiet).await?)?;
+    earlier::save(manager, request.arguments())?;
     announce(manager, "installed and started", quiet);
     Ok(())
 }
@@ -202,8 +218,11 @@ fn uninstall(manager: Manager, quiet: bool) -> Result<()> {
     let service = manager.service;
     let was_there = manager.state()?.origin != Origin::Absent;
     manager.uninstall()?;
+    let had_arguments = earlier::forget(manager)?;
     let done = if was_there {
         format!("uninstalled the {service}; its data stays in {}", manager.home()?.root().display())
+    } else if had_arguments {
+        format!("forgot the {service}'s earlier settings")
     } else {
         format!("the {service} is not installed")
     };

@@ -1,6 +1,6 @@
 //! What a long-running process owes its supervisor: readiness, signs of life, and a clean stop.
 
-use std::{env, sync::OnceLock, time::Duration};
+use std::{env, fs, sync::OnceLock, time::Duration};
 
 use anyhow::Context;
 use sd_notify::NotifyState;
@@ -43,6 +43,24 @@ pub fn stop_on_signal() -> Result<CancellationToken> {
         }
     });
     Ok(token)
+}
+
+/// Lets a terminal that closes cancel `stop` too, unless the command runs under `nohup`.
+pub fn stop_on_hangup(stop: CancellationToken) -> Result<()> {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    if ignored.is_some_and(|mask| mask & (1 << (libc::SIGHUP - 1)) != 0) {
+        return Ok(());
+    }
+    let mut hangup = signal(SignalKind::hangup()).context("cannot handle SIGHUP")?;
+    tokio::spawn(async move {
+        // Both the shell and the kernel may send one, so a second is no sign of impatience.
+        hangup.recv().await;
+        STOP_SIGNAL.get_or_init(|| libc::SIGHUP);
+        stop.cancel();
+    });
+    Ok(())
 }
 
 /// The status of a command that `stop_on_signal` interrupted, if it did.

@@ -8,23 +8,27 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Manager, Origin, Unit, program};
+use super::{Manager, Origin, Service, Unit, program};
 use crate::error::{Error, Result};
 
 /// How long the journal may take to store what a failed service said last.
 const JOURNAL_DELAY: Duration = Duration::from_secs(2);
+/// An agent is ready before it has connected. A coordinator that refuses it does so within this.
+const REFUSAL_DELAY: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Manager {
     /// Runs `unit` until it is stopped or the host restarts. Returns once it is ready.
     pub fn start_transient(self, unit: &Unit) -> Result<()> {
-        self.stop()?;
-        if self.state()?.origin == Origin::Absent {
-            let arguments = unit.systemd_run_arguments();
-            return self.until_ready(|| program::run(self.tool("systemd-run").args(arguments)));
-        }
-        // systemd-run refuses a name that a package's unit file has.
-        self.write_unit(&self.runtime_path(), unit)?;
-        self.start_installed()
+        self.replace(|| {
+            if self.state()?.origin == Origin::Absent {
+                let arguments = unit.systemd_run_arguments();
+                return self.until_ready(|| program::run(self.tool("systemd-run").args(arguments)));
+            }
+            // systemd-run refuses a name that a package's unit file has.
+            self.write_unit(&self.runtime_path(), &unit.file_text())?;
+            self.start_installed()
+        })
     }
 
     pub fn start_installed(self) -> Result<()> {
@@ -33,9 +37,10 @@ impl Manager {
 
     /// Replaces whatever runs by `unit`, now and at every boot.
     pub fn install(self, unit: &Unit) -> Result<()> {
-        self.stop()?;
-        self.write_unit(&self.installed_path()?, unit)?;
-        self.start_installed()?;
+        self.replace(|| {
+            self.write_unit(&self.installed_path()?, &unit.file_text())?;
+            self.start_installed()
+        })?;
         self.systemctl(&["reenable"]).map(drop)
     }
 
@@ -60,13 +65,15 @@ impl Manager {
     /// `start` returns when the service has said that it is ready, or has died.
     fn until_ready(self, start: impl FnOnce() -> Result<String>) -> Result<()> {
         let began = jiff::Timestamp::now();
-        let Err(refusal) = start() else { return Ok(()) };
+        let Err(refusal) = start().and_then(|_| self.await_acceptance(began)) else {
+            return Ok(());
+        };
         // Left alone, it would fail again every second.
         self.stop()?;
         let deadline = Instant::now() + JOURNAL_DELAY;
         let mut journal = self.journal(Some(began));
         while !journal.contains("error: ") && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(100));
+            thread::sleep(POLL_INTERVAL);
             journal = self.journal(Some(began));
         }
         let service = self.service;
@@ -82,10 +89,25 @@ impl Manager {
             .hint(format!("see more with `{}`", self.journal_command())))
     }
 
-    fn write_unit(self, path: &Path, unit: &Unit) -> Result<()> {
+    /// An agent that cannot reach its coordinator passes, since it will go on trying.
+    fn await_acceptance(self, began: jiff::Timestamp) -> Result<()> {
+        let deadline = Instant::now() + REFUSAL_DELAY;
+        while self.service == Service::Agent
+            && Instant::now() < deadline
+            && !self.journal(Some(began)).contains("connected to the coordinator")
+        {
+            thread::sleep(POLL_INTERVAL);
+            if !self.state()?.is_running() {
+                return Err(Error::failure("it exited at once"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn write_unit(self, path: &Path, text: &str) -> Result<()> {
         let write = || {
             fs::create_dir_all(path.parent().unwrap_or(path))?;
-            fs::write(path, unit.file_text())?;
+            fs::write(path, text)?;
             fs::set_permissions(path, fs::Permissions::from_mode(0o644))
         };
         write()
@@ -93,7 +115,7 @@ impl Manager {
         self.reload()
     }
 
-    fn remove_unit(self, path: &Path) -> Result<()> {
+    pub(super) fn remove_unit(self, path: &Path) -> Result<()> {
         match fs::remove_file(path) {
             Ok(()) if self.is_reachable() => self.reload(),
             Err(error) if error.kind() != io::ErrorKind::NotFound => {

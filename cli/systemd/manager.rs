@@ -36,6 +36,9 @@ pub struct State {
     pub pid: Option<u32>,
     pub restarts: u32,
     pub flags: Vec<String>,
+    /// The unit's `CLUSTER_HOME`.
+    pub home: Option<PathBuf>,
+    pub(super) file_text: Option<String>,
 }
 
 impl State {
@@ -72,7 +75,8 @@ impl Manager {
 
     pub fn state(self) -> Result<State> {
         let shown = if self.is_reachable() {
-            let properties = "ActiveState,SubState,FragmentPath,UnitFileState,MainPID,NRestarts";
+            let properties =
+                "ActiveState,SubState,FragmentPath,UnitFileState,MainPID,NRestarts,Environment";
             self.systemctl(&["show", "--property", properties])?
         } else {
             String::new()
@@ -99,14 +103,18 @@ impl Manager {
             ("failed", _) => "failed",
             _ => "stopped",
         };
-        let flags = fs::read_to_string(fragment).ok().and_then(|text| unit::flags_in(&text));
+        let file_text = fs::read_to_string(fragment).ok();
+        let variables = shlex::split(property("Environment")).unwrap_or_default();
+        let home = variables.iter().find_map(|pair| pair.strip_prefix("CLUSTER_HOME="));
         Ok(State {
             origin,
             activity,
             starts_at_boot: property("UnitFileState") == "enabled",
             pid: property("MainPID").parse().ok().filter(|pid| *pid != 0),
             restarts: property("NRestarts").parse().unwrap_or(0),
-            flags: flags.unwrap_or_default(),
+            flags: file_text.as_deref().and_then(unit::flags_in).unwrap_or_default(),
+            home: home.map(PathBuf::from),
+            file_text,
         })
     }
 

@@ -5,6 +5,7 @@ mod launch;
 mod linger;
 mod manager;
 mod program;
+mod restore;
 pub mod system;
 mod unit;
 

@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::Context;
 
-use super::{Service, program};
+use super::{Service, State, program, unit};
 use crate::{
     error::{Error, Result},
     home::{Home, create_private_dir},
@@ -132,6 +132,17 @@ pub fn shared_binary(binary: &Path) -> Result<PathBuf> {
         return Ok(binary.to_owned());
     }
     copy_binary(binary, Path::new(BINARY_DIR))
+}
+
+/// If an installed unit runs a copy, makes that a copy of `binary`.
+pub fn refresh_copy(binary: &Path, state: &State) -> Result<()> {
+    let command = state.file_text.as_deref().and_then(unit::command_in).unwrap_or_default();
+    let dir = Path::new(BINARY_DIR);
+    let runs_copy = command.first().is_some_and(|program| Path::new(program).starts_with(dir));
+    if runs_copy && !binary.starts_with(dir) {
+        copy_binary(binary, dir)?;
+    }
+    Ok(())
 }
 
 /// Puts `binary` in `dir`, in place of any earlier one.

@@ -159,9 +159,12 @@ impl Unit {
 
 /// The flags in a unit file's command, whether we wrote it or `systemd-run` did.
 pub fn flags_in(file_text: &str) -> Option<Vec<String>> {
-    let command = file_text.lines().rev().find_map(|line| line.strip_prefix("ExecStart="))?;
-    let flags = shlex::split(command)?.into_iter().skip(2);
+    let flags = command_in(file_text)?.into_iter().skip(2);
     Some(flags.map(|flag| flag.replace("%%", "%").replace("$$", "$")).collect())
+}
+
+pub fn command_in(file_text: &str) -> Option<Vec<String>> {
+    shlex::split(file_text.lines().rev().find_map(|line| line.strip_prefix("ExecStart="))?)
 }
 
 /// One word of a unit file.

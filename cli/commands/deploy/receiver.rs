@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::messages::{Change, MARK, Plan, Prepared, Proceed};
 use crate::{
-    commands::service::{self, Request},
+    commands::service::{self, Request, earlier},
     error::{Exit, Result},
     home::{Home, create_private_dir},
     render,
@@ -32,7 +32,9 @@ pub async fn run() -> Result<Exit> {
         create_private_dir(&dir)?;
         binary = system::copy_binary(&binary, &dir)?;
     }
-    let request = Request::parse(manager, &arguments)?.with_patience(ENROLMENT_PATIENCE);
+    let request = Request::parse(manager, &arguments)?
+        .or_earlier(&state, false)?
+        .with_patience(ENROLMENT_PATIENCE);
     let unit = request.prepare(&binary, &state, false).await?;
     let node = service::node_name(manager, &unit.flags).context("cannot read the new identity")?;
 
@@ -55,6 +57,7 @@ pub async fn run() -> Result<Exit> {
         _ if install || state.origin == Origin::Installed => manager.install(&unit)?,
         _ => manager.start_transient(&unit)?,
     }
+    earlier::save(manager, request.arguments())?;
     service::warn_unless_lingering(manager);
     Ok(Exit::Success)
 }

@@ -71,13 +71,17 @@ impl Rollout {
             self.await_idle(host, &name).await?;
         }
         session.send(&Proceed).await?;
-        let warnings = session.finish().await?;
+        let mut warnings = session.finish().await?;
 
         let connected = self.watch(&node, |node| node.is_some_and(|node| node.connected));
         timeout(CONNECT_TIMEOUT, connected).await.map_err(|_| {
             Error::failure(format!("its agent runs, but has not connected as {node}"))
                 .hint("`journalctl -t cluster-agent` there shows why")
         })??;
+        let is_drained = |found: pb::Node| found.state() == NodeState::Draining;
+        if drained.as_ref() != Some(&node) && self.find(&node).await?.is_some_and(is_drained) {
+            warnings.push(format!("warning: still drained: `cluster undrain {node}`"));
+        }
         Ok(Deployed { change, node, scope, warnings })
     }
 

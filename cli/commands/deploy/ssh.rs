@@ -107,7 +107,7 @@ impl Session {
         Ok(serde_json::from_str(&line).context("the host's answer is damaged")?)
     }
 
-    /// Waits for the far end to exit, and gives its warnings.
+    /// Waits for the far end to exit, and gives its warnings and notes.
     pub async fn finish(&mut self) -> Result<Vec<String>> {
         self.input = None;
         let status = self.ssh.wait().await.context("cannot wait for ssh")?;
@@ -115,8 +115,9 @@ impl Session {
         let complaints = complaints.trim();
         match status.code() {
             Some(0) => {
-                let warnings = complaints.lines().filter(|line| line.starts_with("warning: "));
-                Ok(warnings.map(str::to_owned).collect())
+                let is_ours =
+                    |line: &&str| line.starts_with("warning: ") || line.starts_with("note: ");
+                Ok(complaints.lines().filter(is_ours).map(str::to_owned).collect())
             }
             Some(SSH_FAILED) if self.may_prompt => Err(Error::failure(complaints)),
             Some(SSH_FAILED) => Err(Error::failure(complaints)

@@ -8,8 +8,9 @@ use std::{
 
 use clap::{Args, FromArgMatches};
 use cluster_coordinator::authority::Authority;
-use cluster_proto::tls::Token;
+use cluster_proto::tls::{Credentials, Token};
 
+use super::{earlier, status::agent_identity};
 use crate::{
     commands::{
         agent::{
@@ -21,7 +22,7 @@ use crate::{
     error::{Error, Result},
     home::{Home, create_private_dir},
     render,
-    settings::{AgentSettings, CoordinatorSettings},
+    settings::{AgentFlags, AgentSettings, CoordinatorFlags, CoordinatorSettings, Given},
     systemd::{
         self, Manager, Scope, Service, State, Unit,
         system::{self, Account},
@@ -33,11 +34,22 @@ pub struct Request {
     /// The caller's, which a system unit does not share.
     home: Home,
     settings: Settings,
+    /// The settings among `ARGS`, and so never a token.
+    arguments: Vec<String>,
 }
 
 enum Settings {
     Agent(AgentSettings, Enrolment),
     Coordinator(CoordinatorSettings),
+}
+
+impl Settings {
+    fn given(&self) -> &[Given] {
+        match self {
+            Self::Agent(settings, _) => &settings.given,
+            Self::Coordinator(settings) => &settings.given,
+        }
+    }
 }
 
 /// Done before the unit starts, because anyone may read a unit and so it must hold no token.
@@ -63,7 +75,68 @@ impl Request {
                 Settings::Coordinator(args.settings.resolve(&home)?)
             }
         };
-        Ok(Self { manager, home, settings })
+        let is_argument = |flag: &String| {
+            arguments.iter().any(|word| word.split('=').next() == flag.split('=').next())
+        };
+        let flags = settings.given().iter().map(|given| given.flag.clone());
+        let arguments = flags.filter(is_argument).collect();
+        Ok(Self { manager, home, settings, arguments })
+    }
+
+    /// With no setting among its `ARGS`, takes those of the last start.
+    pub fn or_earlier(mut self, state: &State, quiet: bool) -> Result<Self> {
+        if !self.arguments.is_empty() {
+            return Ok(self);
+        }
+        self.arguments = earlier::recall(self.manager)?.unwrap_or_else(|| state.flags.clone());
+        if self.arguments.is_empty() {
+            return Ok(self);
+        }
+        let (service, words) = (self.manager.service, self.arguments.join(" "));
+        let remedy = format!("`cluster service uninstall {service}` forgets them");
+        render::notice(quiet, format!("note: keeping the earlier settings, {words}; {remedy}"));
+        match &mut self.settings {
+            Settings::Agent(settings, enrolment) => {
+                let flags: AgentFlags = parse_arguments("cluster agent", &self.arguments);
+                *settings = flags.resolve(&self.home)?;
+                enrolment.patience = enrolment.patience.or(settings.idle_timeout);
+            }
+            Settings::Coordinator(settings) => {
+                let flags: CoordinatorFlags =
+                    parse_arguments("cluster coordinator", &self.arguments);
+                *settings = flags.resolve(&self.home)?;
+            }
+        }
+        Ok(self)
+    }
+
+    pub fn arguments(&self) -> &[String] {
+        &self.arguments
+    }
+
+    /// Whose the running unit is, if it is not the caller's. There is only one of its name.
+    pub fn other_owner(&self, state: &State) -> Option<String> {
+        let load = |dir: PathBuf| Credentials::load(&dir).ok();
+        let own_root = self.home.root();
+        match (&self.settings, self.manager.scope) {
+            (_, Scope::User) => {
+                let theirs = state.home.as_ref()?;
+                (theirs.canonicalize().ok() != own_root.canonicalize().ok())
+                    .then(|| format!("the home {}", theirs.display()))
+            }
+            (Settings::Coordinator(_), Scope::System) => {
+                system::holds_own_coordinator(&self.home).then(|| "another cluster".to_owned())
+            }
+            (Settings::Agent(_, Enrolment { token, .. }), Scope::System) => {
+                let theirs = load(agent_identity(self.manager, &state.flags)?.dir())?;
+                let agents = identity::enrolled_names(&self.home);
+                let agents = agents.iter().map(|name| identity::identity_dir(&self.home, name));
+                let held = agents.chain([self.home.identity_dir()]).find_map(load);
+                let own =
+                    token.as_ref().map(Token::authority).or(held.map(|own| own.authority()))?;
+                (own != theirs.authority()).then(|| format!("the cluster at {}", theirs.address()))
+            }
+        }
     }
 
     /// Bounds the wait for the coordinator, unless the arguments do.
@@ -81,16 +154,24 @@ impl Request {
 
     /// A user's unit reads the caller's file itself. A system unit cannot, and gets it as flags.
     fn flags(&self) -> Vec<String> {
-        let given = match &self.settings {
-            Settings::Agent(settings, _) => &settings.given,
-            Settings::Coordinator(settings) => &settings.given,
-        };
+        let given = self.settings.given();
         let needed =
             given.iter().filter(|given| !given.from_file || self.manager.scope == Scope::System);
         needed.map(|given| given.flag.clone()).collect()
     }
 
-    pub async fn prepare(self, own_binary: &Path, state: &State, quiet: bool) -> Result<Unit> {
+    /// Gives an installed system unit the caller's program, and any newer identity of theirs.
+    pub fn refresh(&self, own_binary: &Path, state: &State) -> Result<()> {
+        if self.manager.scope == Scope::User {
+            return Ok(());
+        }
+        if let Some(current) = agent_identity(self.manager, &state.flags) {
+            hand_over_newer(&self.home, &current)?;
+        }
+        system::refresh_copy(own_binary, state)
+    }
+
+    pub async fn prepare(&self, own_binary: &Path, state: &State, quiet: bool) -> Result<Unit> {
         let Manager { service, scope } = self.manager;
         let program = match (&self.settings, scope) {
             (Settings::Agent(settings, enrolment), Scope::System) => {
@@ -130,12 +211,14 @@ impl Request {
         for name in path.into_iter().chain(["CLUSTER_LOG"]) {
             environment.extend(env::var(name).map(|value| format!("{name}={value}")));
         }
+        let unit_home = self.manager.home()?;
+        let in_units_file = || AgentFlags::default().resolve(&unit_home).ok()?.memory;
         let memory_limit = match &self.settings {
-            Settings::Agent(settings, _) => settings.memory,
+            Settings::Agent(settings, _) => settings.memory.or_else(in_units_file),
             Settings::Coordinator(_) => None,
         };
         let (program, flags) = (text(&program)?.to_owned(), self.flags());
-        let home = text(self.manager.home()?.root())?.to_owned();
+        let home = text(unit_home.root())?.to_owned();
         Ok(Unit { service, scope, home, program, flags, environment, memory_limit })
     }
 }
@@ -166,9 +249,10 @@ async fn prepare_system_agent(
     own_binary: &Path,
 ) -> Result<PathBuf> {
     let (name, system_home) = (&settings.name, Home::at(&system::home_path(Service::Agent))?);
-    let is_enrolled = AgentIdentity::choose(&system_home, name.clone(), None).is_ok();
-    let to_hand_over = match enrolment.token {
-        None if !is_enrolled => Some(AgentIdentity::choose(home, name.clone(), None)?),
+    let current = AgentIdentity::choose(&system_home, name.clone(), None).ok();
+    let to_hand_over = match (&enrolment.token, current) {
+        (None, None) => Some(AgentIdentity::choose(home, name.clone(), None)?),
+        (None, Some(current)) => hand_over_newer(home, &current).map(|()| None)?,
         _ => None,
     };
     let account = Account::create(Service::Agent)?;
@@ -186,6 +270,23 @@ async fn prepare_system_agent(
             .take_files(&own.dir(), &identity::identity_dir(&system_home, own.requested_name()))?;
     }
     Ok(binary)
+}
+
+/// Replaces a system agent's identity by one that `cluster join` has put in `home` since.
+fn hand_over_newer(home: &Home, current: &AgentIdentity) -> Result<()> {
+    let source = identity::identity_dir(home, current.requested_name());
+    let Ok(own) = Credentials::load(&source) else { return Ok(()) };
+    let is_successor = |old: Credentials| {
+        // In an admin's home, `cluster agent` enrols a second node unasked, under another name.
+        (own.name() == old.name() || !identity::is_admin(home))
+            && own.certificate().issued >= old.certificate().issued
+    };
+    // The caller may be in the unit's own home.
+    let is_elsewhere = source.canonicalize().ok() != current.dir().canonicalize().ok();
+    if is_elsewhere && Credentials::load(&current.dir()).ok().is_none_or(is_successor) {
+        Account::create(Service::Agent)?.take_files(&source, &current.dir())?;
+    }
+    Ok(())
 }
 
 fn prepare_system_coordinator(

@@ -47,11 +47,15 @@ pub fn show(manager: Manager, json: bool) -> Result<Exit> {
 }
 
 pub fn node_name(manager: Manager, flags: &[String]) -> Option<String> {
+    Some(Credentials::load(&agent_identity(manager, flags)?.dir()).ok()?.name().to_owned())
+}
+
+/// The identity that an agent's unit with these flags uses.
+pub fn agent_identity(manager: Manager, flags: &[String]) -> Option<AgentIdentity> {
     let home = manager.home().ok().filter(|_| manager.service == Service::Agent)?;
     let in_file = || crate::settings::AgentFlags::default().resolve(&home).ok()?.name;
     let in_unit = flags.iter().find_map(|flag| flag.strip_prefix("--name=")).map(str::to_owned);
-    let identity = AgentIdentity::choose(&home, in_unit.or_else(in_file), None).ok()?;
-    Some(Credentials::load(&identity.dir()).ok()?.name().to_owned())
+    AgentIdentity::choose(&home, in_unit.or_else(in_file), None).ok()
 }
 
 fn describe(status: &Status, journal: &str) -> String {

@@ -62,11 +62,13 @@ fn an_upgrade_lets_tasks_finish_and_keeps_the_settings() {
     let [head, node] = busy_pair();
     head.prints("cp bin/cluster newer; echo a newer build >>newer");
 
-    let interrupted = head.begin("echo $$ >deployer; exec ./newer deploy node1");
-    eventually("it waits", || interrupted.stderr().contains("node1: draining 1 task"));
-    head.prints("kill -INT $(cat deployer)");
-    ended(interrupted, 130);
-    assert_eq!(head.json("cluster nodes --json")["state"], "ready");
+    for (signal, code) in [("INT", 130), ("HUP", 129)] {
+        let interrupted = head.begin("echo $$ >deployer; exec ./newer deploy node1");
+        eventually("it waits", || interrupted.stderr().contains("node1: draining 1 task"));
+        head.prints(&format!("kill -{signal} $(cat deployer)"));
+        ended(interrupted, code);
+        assert_eq!(head.json("cluster nodes --json")["state"], "ready");
+    }
 
     let upgrade = head.begin("./newer deploy node1 --json");
     eventually("it waits", || upgrade.stderr().contains("node1: draining 1 task"));
@@ -80,6 +82,9 @@ fn an_upgrade_lets_tasks_finish_and_keeps_the_settings() {
     assert_eq!((&listed["state"], &listed["slots"]), (&"ready".into(), &1.into()));
     let running = "tail -c 14 /proc/$(systemctl show --value -p MainPID cluster-agent)/exe";
     assert_eq!(node.prints(running), "a newer build");
+
+    head.prints("cluster drain node1");
+    head.exits(0, "./newer deploy node1").says("still drained: `cluster undrain node1`");
 }
 
 #[test]
@@ -93,7 +98,8 @@ fn a_drain_that_times_out_runs_the_task_again_and_a_revoked_host_is_enrolled_ane
 
     head.prints("cluster revoke node1");
     node.awaits("! systemctl is-active cluster-agent");
-    head.prints("cluster deploy node1");
+    head.exits(0, "cluster deploy node1").says("keeping the earlier settings, --slots=2");
+    assert_eq!(head.json("cluster nodes --json")["slots"], 2);
     assert_eq!(head.prints("echo hostname | cluster submit"), "node1");
 }
 
@@ -112,7 +118,7 @@ fn each_host_that_fails_is_named_with_its_cause() {
     );
     start_head(&head);
 
-    let report = head.exits(1, "cluster deploy guarded foreign nobody@10.0.0.2 alice");
+    let report = head.exits(1, "cluster deploy guarded foreign nobody@alice alice");
     assert_eq!(report.stdout, "alice: started, as node node1 in a user unit\n");
     report
         .says("guarded: error: it cannot run this program")

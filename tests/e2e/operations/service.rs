@@ -1,5 +1,7 @@
 //! `cluster service`, under real system and user managers.
 
+use serde_json::json;
+
 use super::machine::{Machine, as_user, boot};
 use crate::harness::Sandbox;
 
@@ -43,6 +45,10 @@ fn system_units_keep_tasks_from_the_keys_and_restart_a_killed_agent() {
     head.awaits("journalctl -u cluster-agent -p info..info | grep 'connected to the coordinator'");
     assert!(head.prints("cluster doctor").contains("the agent's system unit is running"));
 
+    head.prints(&format!("CLUSTER_HOME=other {INIT}"));
+    head.exits(2, "CLUSTER_HOME=other cluster service start coordinator").says("another cluster");
+    head.exits(2, "CLUSTER_HOME=other cluster service start agent").says("the cluster at");
+
     kill_a_busy_agent(&head, str::to_owned);
     head.prints("cluster service stop agent; cluster service stop coordinator");
     assert!(head.exits(1, "cluster service status agent").stdout.contains("stopped"));
@@ -65,6 +71,8 @@ fn user_units_need_a_manager_and_restart_a_killed_agent() {
     head.prints(&alice("cluster service start coordinator"));
     assert_eq!(head.prints(&alice("echo id -un | cluster submit")), "alice");
     kill_a_busy_agent(&head, alice);
+    let elsewhere = format!("export CLUSTER_HOME=other; {INIT}; cluster service start coordinator");
+    head.exits(2, &alice(&elsewhere)).says("belongs to the home /home/alice/.local/state/cluster");
 
     head.prints(&alice("cluster service install coordinator; cluster service install agent"));
     let verify = "XDG_RUNTIME_DIR=/run/user/$UID systemd-analyze --user verify .config/systemd/user/*.service";
@@ -119,6 +127,66 @@ fn a_failed_start_shows_the_journals_reason() {
     head.exits(1, elsewhere).says("the journal says").says("cannot listen on 10.0.0.9:7447");
     assert_eq!(head.prints("systemctl list-units --all --no-legend 'cluster-*'"), "");
     head.prints("cluster service start coordinator; cluster nodes");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn settings_outlast_a_restart_and_a_failed_change_and_the_program_is_renewed() {
+    let [head] = boot(["head"]);
+    let arguments = || head.json("cluster service status coordinator --json")["arguments"].clone();
+    let kept = json!(["--retention-age=90d"]);
+    head.prints(INIT);
+    head.prints("cluster service start coordinator -- --retention-age 90d");
+    head.prints("cluster service stop coordinator");
+    for action in ["start", "install"] {
+        head.exits(0, &format!("cluster service {action} coordinator")).says("earlier settings");
+        assert_eq!(arguments(), kept);
+        let broken = "cluster service install coordinator -- --metrics 10.0.0.9:9447";
+        head.exits(1, broken).says("cannot listen").says("runs again");
+        assert_eq!(arguments(), kept);
+        let at_boot = head.prints("systemctl is-enabled cluster-coordinator") == "enabled";
+        assert_eq!(at_boot, action == "install");
+    }
+
+    head.prints("cp bin/cluster newer; echo a newer build >>newer");
+    head.prints("./newer service stop coordinator && ./newer service start coordinator");
+    let running = "tail -c 14 /proc/$(systemctl show --value -p MainPID cluster-coordinator)/exe";
+    assert_eq!(head.prints(running), "a newer build");
+
+    head.prints("cluster service uninstall coordinator; cluster service start coordinator");
+    assert_eq!(arguments(), json!([]));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_revoked_system_agent_fails_to_start_until_it_has_joined_again() {
+    let [head] = boot(["head"]);
+    head.prints(INIT);
+    head.prints("cluster service start coordinator");
+    for action in ["start", "install"] {
+        head.prints(&format!("cluster service {action} agent; cluster revoke head"));
+        head.awaits("! systemctl is-active cluster-agent");
+        head.exits(1, "cluster service start agent").says("head was revoked");
+        head.prints("cluster token create --role agent | cluster join -");
+        head.prints("cluster service start agent");
+        assert_eq!(head.prints("echo id -un | cluster submit"), "cluster");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_system_units_own_file_limits_its_memory_and_is_checked() {
+    let [head] = boot(["head"]);
+    let configure = |line: &str| {
+        head.prints(&format!("printf '[agent]\\n{line}' >/var/lib/cluster-agent/config.toml"))
+    };
+    head.prints(INIT);
+    head.prints("cluster service start coordinator; cluster service start agent");
+    configure(r#"memory = "1G""#);
+    head.prints("cluster service install agent");
+    assert_eq!(head.prints("systemctl show --value -p MemoryMax cluster-agent"), "1073741824");
+    configure("slot = 1");
+    assert!(head.exits(1, "cluster doctor").stdout.contains("cluster-agent/config.toml:2"));
 }
 
 #[test]
