@@ -38,6 +38,8 @@ pub enum TemplateError {
     ShortRow { wanted: usize, found: usize },
     #[error("the template compares the item as a number, but it is not a whole number")]
     NotANumber,
+    #[error("the template tests the item as a variable's name, but it is not a plain name")]
+    NotAName,
     #[error("a command cannot hold a NUL byte")]
     Nul,
     #[error("the job has no stage {0}")]
@@ -61,6 +63,12 @@ impl TemplateError {
             _ => None,
         }
     }
+}
+
+/// Whether `text` would have a placeholder if it were a template.
+pub fn holds_placeholder(text: &[u8], options: &pb::TemplateOptions) -> bool {
+    let syntax = Syntax::new(options.clone());
+    (0..text.len()).any(|at| syntax.find(text, at).is_some())
 }
 
 /// What placeholders stand for in one task.
@@ -175,6 +183,11 @@ impl Templates {
     pub fn uses_values(&self) -> bool {
         self.stages.iter().any(Script::uses_values)
             || self.inputs.iter().chain(&self.outputs).any(PathTemplate::uses_values)
+    }
+
+    /// Whether a command has a placeholder for all of an item's values inside a longer word.
+    pub fn joins_item_to_text(&self) -> bool {
+        self.stages.iter().any(Script::joins_item_to_text)
     }
 
     /// Braces that look like placeholders and are not, for a submitter to warn of.

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::{
     TemplateError, Values,
     placeholder::{Placeholder, Syntax},
+    quote::Context,
     scan::Stray,
 };
 
@@ -30,7 +31,7 @@ impl PathTemplate {
                     at += length;
                 }
                 None => {
-                    parsed.strays.extend(Stray::at(template, at, false));
+                    parsed.strays.extend(Stray::at(template, at, Context::Bare));
                     parsed.tail.push(byte);
                     at += 1;
                 }

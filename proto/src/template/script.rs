@@ -6,7 +6,7 @@ use super::{
     TemplateError, Values,
     placeholder::{self, Part, Placeholder, Syntax},
     quote::Context,
-    scan::{self, Edit, Stray},
+    scan::{self, Edit, Stray, ends_word, is_name_byte},
 };
 
 #[derive(Clone, Debug)]
@@ -24,7 +24,26 @@ pub struct Hole {
     /// No quoting is safe here in every shell, so the script first puts the value in a variable.
     pub by_variable: bool,
     /// The shell will evaluate the value however it is quoted, as in `[[ {} -gt 1 ]]`.
-    pub numeric: bool,
+    pub operand: Option<Operand>,
+}
+
+/// What a value must be, for a test to evaluate it without running any of it.
+#[derive(Clone, Copy, Debug)]
+pub enum Operand {
+    Number,
+    Name,
+}
+
+impl Operand {
+    fn check(self, text: &[u8]) -> Result<(), TemplateError> {
+        match self {
+            Self::Number if !placeholder::is_number(text.strip_prefix(b"-").unwrap_or(text)) => {
+                Err(TemplateError::NotANumber)
+            }
+            Self::Name if !text.iter().copied().all(is_name_byte) => Err(TemplateError::NotAName),
+            _ => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -74,19 +93,27 @@ impl Script {
     pub fn check(&self, values: &[Bytes]) -> Result<(), TemplateError> {
         self.holes().try_for_each(|hole| {
             let (selected, part) = hole.placeholder.select(values)?;
-            let is_integer = |value: &Bytes| {
-                let text = part.of(value);
-                placeholder::is_number(text.strip_prefix(b"-").unwrap_or(text))
-            };
-            if hole.numeric && !selected.iter().all(is_integer) {
-                return Err(TemplateError::NotANumber);
-            }
-            Ok(())
+            let Some(operand) = hole.operand else { return Ok(()) };
+            selected.iter().try_for_each(|value| operand.check(part.of(value)))
         })
     }
 
     pub fn uses_values(&self) -> bool {
         self.holes().any(|hole| !hole.placeholder.is_counter())
+    }
+
+    pub fn joins_item_to_text(&self) -> bool {
+        let is_item = |hole: &Hole| matches!(hole.placeholder, Placeholder::Item(_));
+        let is_empty = |piece: &Piece| matches!(piece, Piece::Text(text) if text.is_empty());
+        let pieces: Vec<&Piece> = self.pieces.iter().filter(|piece| !is_empty(piece)).collect();
+        pieces.windows(2).any(|pair| match pair {
+            [Piece::Hole(left), Piece::Hole(right)] => is_item(left) || is_item(right),
+            [Piece::Hole(hole), Piece::Text(text)] => is_item(hole) && !ends_word(text[0]),
+            [Piece::Text(text), Piece::Hole(hole)] => {
+                is_item(hole) && !ends_word(text[text.len() - 1])
+            }
+            _ => false,
+        })
     }
 
     pub fn strays(&self) -> &[Stray] {
@@ -103,7 +130,7 @@ impl Script {
 
 impl Hole {
     pub fn new(placeholder: Placeholder, context: Context) -> Self {
-        Self { placeholder, context, always_quote: false, by_variable: false, numeric: false }
+        Self { placeholder, context, always_quote: false, by_variable: false, operand: None }
     }
 
     fn fill(

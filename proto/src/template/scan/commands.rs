@@ -6,7 +6,7 @@ use super::{Scanned, Scanner, Scope, is_name_byte};
 use crate::template::{
     TemplateError,
     quote::Context,
-    script::{Hole, Piece},
+    script::{Hole, Operand, Piece},
 };
 
 /// The word after one of these is a command's name too.
@@ -25,8 +25,11 @@ struct List {
     words_since_case: Option<usize>,
     /// The edits of the word before, which a `-gt` would make a number.
     previous_edits: Range<usize>,
-    after_numeric_test: bool,
+    /// What the operator just read makes of the next word.
+    next_operand: Option<Operand>,
     in_test: bool,
+    /// The command is `test` or `[`, whose `-v` evaluates a subscript as that of `[[` does.
+    in_test_builtin: bool,
 }
 
 impl Scanner<'_> {
@@ -121,14 +124,18 @@ impl Scanner<'_> {
         }
         let substitutes = word.windows(2).any(|pair| pair == b"$(");
         let operand = if substitutes { 0..0 } else { edits };
-        let is_numeric_test = list.in_test && NUMERIC_TESTS.contains(&word);
-        if is_numeric_test {
-            self.change_holes(list.previous_edits.clone(), |hole| hole.numeric = true);
-        } else if list.after_numeric_test {
-            self.change_holes(operand.clone(), |hole| hole.numeric = true);
+        if let Some(kind) = list.next_operand.take() {
+            // A name's subscript is arithmetic.
+            let kind = if word.contains(&b'[') { Operand::Number } else { kind };
+            self.change_holes(operand.clone(), |hole| hole.operand = Some(kind));
+        }
+        if list.in_test && NUMERIC_TESTS.contains(&word) {
+            list.next_operand = Some(Operand::Number);
+            self.change_holes(list.previous_edits.clone(), |hole| hole.operand = list.next_operand);
+        } else if word == b"-v" && (list.in_test || list.in_test_builtin) {
+            list.next_operand = Some(Operand::Name);
         }
         list.previous_edits = operand;
-        list.after_numeric_test = is_numeric_test;
         list.advance(word, is_assignment);
         self.found.last_argument_end = Some(self.at);
         Ok(())
@@ -178,6 +185,9 @@ impl List {
     fn advance(&mut self, word: &[u8], is_assignment: bool) {
         let first = !self.in_arguments;
         self.words_since_case = self.words_since_case.map(|words| words + 1);
+        if first {
+            self.in_test_builtin = matches!(word, b"test" | b"[");
+        }
         match word {
             b"case" if first => {
                 self.open_cases += 1;
@@ -193,6 +203,6 @@ impl List {
     }
 }
 
-pub(super) fn ends_word(byte: u8) -> bool {
+pub fn ends_word(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t' | b'\n' | b';' | b'&' | b'|' | b'<' | b'>' | b'(' | b')')
 }

@@ -8,6 +8,7 @@ mod documents;
 
 use std::ops::Range;
 
+pub use self::commands::ends_word;
 use self::documents::Document;
 use super::{
     TemplateError,
@@ -34,17 +35,26 @@ pub struct Edit {
 pub struct Stray {
     /// What is between the braces.
     pub inside: String,
-    /// It is in single quotes or a here-document, where other languages' programs usually are.
+    /// It may well be another language's: it is in single quotes or a here-document, where
+    /// programs usually are, or in any quotes it reads as a regular expression's count.
     pub embedded: bool,
 }
 
 impl Stray {
-    pub(super) fn at(text: &[u8], at: usize, embedded: bool) -> Option<Self> {
-        let inside = placeholder::braced(text, at).filter(|_| !text[..at].ends_with(b"$"))?;
-        // A number that follows something is far more likely a regular expression's count.
-        let follows = text[..at].last().is_some_and(|byte| !b" \t\n\"'=<>/".contains(byte));
-        let is_count = placeholder::is_number(inside) && follows;
-        (!is_count).then(|| Self { inside: String::from_utf8_lossy(inside).into_owned(), embedded })
+    pub(super) fn at(text: &[u8], at: usize, context: Context) -> Option<Self> {
+        let inside = placeholder::braced(text, at)?;
+        let is_number = placeholder::is_number(inside);
+        let may_be_count = match text[..at] {
+            // The shell's `${name}`, and curl's `%{name}`.
+            [.., b'$' | b'%'] => return None,
+            // `[0-9]{4}`, `(ab){2}`, `\d{2}`, and git's `HEAD@{2}`.
+            [.., b']' | b')' | b'@'] | [.., b'\\', _] if is_number => return None,
+            [.., last] => is_number && !b" \t\n\"'=<>/_".contains(&last),
+            [] => false,
+        };
+        let embedded = matches!(context, Context::Single | Context::Document)
+            || (may_be_count && context != Context::Bare);
+        Some(Self { inside: String::from_utf8_lossy(inside).into_owned(), embedded })
     }
 }
 
@@ -125,8 +135,9 @@ impl<'a> Scanner<'a> {
     /// Steps over a placeholder, if one starts here.
     fn placeholder(&mut self, context: Context, scope: Scope) -> Result<bool, TemplateError> {
         let Some((placeholder, length)) = self.syntax.find(self.text, self.at) else {
-            let embedded = matches!(context, Context::Single | Context::Document);
-            self.found.strays.extend(Stray::at(self.text, self.at, embedded));
+            // Quotes inside backticks are not followed, so there may be some.
+            let context = if scope.refused == Some(BACKTICKS) { Context::Double } else { context };
+            self.found.strays.extend(Stray::at(self.text, self.at, context));
             return Ok(false);
         };
         let range = self.at..self.at + length;
@@ -309,6 +320,6 @@ impl<'a> Scanner<'a> {
     }
 }
 
-fn is_name_byte(byte: u8) -> bool {
+pub fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_'
 }

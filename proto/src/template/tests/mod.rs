@@ -132,6 +132,33 @@ fn a_numeric_comparison_takes_only_whole_numbers() {
 }
 
 #[test]
+fn a_test_for_a_variable_takes_only_plain_names() {
+    for template in
+        ["[[ -v {} ]]", "[[ a && ! -v \"x_{}\" ]]", "[ -v {} ]", "if test -v {}; then :; fi"]
+    {
+        assert!(command(&spec(&[template]), &["HOME_2"]).is_ok());
+        assert_eq!(command(&spec(&[template]), &["a[$(id)]"]), Err(TemplateError::NotAName));
+    }
+    assert_eq!(command(&spec(&["[[ -v a[{}] ]]"]), &["b"]), Err(TemplateError::NotANumber));
+    assert!(command(&spec(&["[ -f {} ] && rm -v {}"]), &["a b"]).is_ok());
+}
+
+#[test]
+fn a_number_that_names_nothing_is_a_stray_unless_it_is_plainly_a_count() {
+    for (template, embedded) in [
+        ("mv {1} out_{2}", Some(false)),
+        ("mv {1} \"out_{2}\"", Some(false)),
+        ("x >log{1}{3}.txt", Some(false)),
+        ("grep -E \"a{3}\"", Some(true)),
+        ("echo `grep -E 'a{3}' f`", Some(true)),
+        (r"x [0-9]{4} '(ab){2}' '\d{2}' HEAD@{2} %{http_code}", None),
+    ] {
+        let templates = Templates::parse(&spec(&[template])).unwrap();
+        assert_eq!(templates.strays().next().map(|stray| stray.embedded), embedded, "{template}");
+    }
+}
+
+#[test]
 fn malformed_templates_are_errors() {
     for template in ["echo 'a", "echo \"{}", "echo $(a", "echo ${a", "echo `a", "echo $((1"] {
         let error = Templates::parse(&spec(&[template])).map(drop);
