@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{self, Write},
-    os::unix::ffi::OsStrExt,
+    os::{fd::AsFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
 };
 
@@ -17,17 +17,23 @@ use crate::error::{Error, Result};
 const HEADINGS: &str =
     "Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n";
 
+const STDOUT: &str = "-";
+
 pub struct JobLog {
     path: PathBuf,
     file: File,
 }
 
 impl JobLog {
-    /// A path that starts with `+` is appended to.
+    /// A path that starts with `+` is appended to, and `-` is standard output.
     pub fn create(path: &Path) -> Result<Self> {
         let appended = path.as_os_str().as_bytes().strip_prefix(b"+");
         let path = appended.map_or(path, cluster_proto::layout::as_path).to_owned();
         let open = || {
+            if path == Path::new(STDOUT) {
+                let mut file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+                return file.write_all(HEADINGS.as_bytes()).map(|()| file);
+            }
             let mut options = File::options();
             options.create(true).write(true).append(appended.is_some());
             let mut file = options.truncate(appended.is_none()).open(&path)?;
@@ -47,7 +53,13 @@ impl JobLog {
                 rows.extend(row(templates, task, result));
             }
         }
-        self.file.write_all(&rows).map_err(|error| Error::failure(unwritable(&self.path, &error)))
+        self.file.write_all(&rows).map_err(|error| {
+            if self.path == Path::new(STDOUT) {
+                Error::stdout(error)
+            } else {
+                Error::failure(unwritable(&self.path, &error))
+            }
+        })
     }
 }
 

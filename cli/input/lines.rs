@@ -53,6 +53,11 @@ impl Lines {
         error_at(&self.name, line, problem)
     }
 
+    pub fn bare_returns(&self, line: u64) -> Error {
+        self.error(line, "its lines end with a bare carriage return")
+            .hint("save it with LF or CRLF line ends, or pass it through tr '\\r' '\\n'")
+    }
+
     /// Adds the next line to `text`, without its ending. False at the end of the input.
     pub fn append_next(&mut self, text: &mut Vec<u8>) -> Result<bool> {
         let start = text.len();
@@ -79,6 +84,9 @@ impl Lines {
             }
             if text[start..].ends_with(b"\r") {
                 text.pop();
+            }
+            if self.number == 1 && ending.is_none() && text.contains(&b'\r') {
+                return Err(self.bare_returns(1));
             }
         }
         if text.len() > ITEM_BYTES {

@@ -47,23 +47,37 @@ impl Resume {
             with_content: spec.pipe,
             ..Default::default()
         };
+        let mut printing_blocks = 0;
         loop {
             let list = |client: Client| {
                 let request = request.clone();
                 async move { client.jobs().list_tasks(request).await }
             };
             let page = client.persist(list).await?;
-            for task in page.tasks.iter().filter(|task| was_delivered(task, spec.pipe)) {
+            for task in page.tasks.iter().filter(|task| was_delivered(task)) {
+                // What a block printed is its result, and the new job's output would lack it.
+                if spec.pipe && printed(task) {
+                    printing_blocks += 1;
+                    continue;
+                }
                 let Some(item) = &task.item else { continue };
                 if let Some(work) = fingerprint(&earlier, task.number, item, &task.input_digest) {
                     *resume.done.entry(work).or_default() += 1;
                 }
             }
             if !page.more {
-                return Ok(resume);
+                break;
             }
             request.after_task = page.after_task;
         }
+        if printing_blocks > 0 {
+            let blocks = render::count(printing_blocks, "block");
+            let text = format!(
+                "--pipe keeps no copy of printed output, so {blocks} that printed will not be skipped"
+            );
+            render::notice(client.quiet(), text);
+        }
+        Ok(resume)
     }
 
     /// Whether a task of the new job is done already. Each earlier success excuses only one task.
@@ -80,12 +94,12 @@ impl Resume {
 }
 
 /// A file that is on disk is not a task's output if nobody ever collected that output.
-fn was_delivered(task: &pb::Task, pipe: bool) -> bool {
-    let had_outputs = task.result.as_ref().is_some_and(|result| {
-        !result.outputs.is_empty()
-            || (pipe && result.stdout.as_ref().is_some_and(|out| out.size > 0))
-    });
-    task.collected || !had_outputs
+fn was_delivered(task: &pb::Task) -> bool {
+    task.collected || task.result.as_ref().is_none_or(|result| result.outputs.is_empty())
+}
+
+fn printed(task: &pb::Task) -> bool {
+    task.result.as_ref().and_then(|result| result.stdout.as_ref()).is_some_and(|out| out.size > 0)
 }
 
 fn fingerprint(

@@ -5,10 +5,13 @@ use cluster_proto::pb;
 
 use super::{
     lines::Lines,
-    sources::{Origin, Source},
+    sources::{Content, Origin, Source},
     table::{Columns, Table},
 };
-use crate::error::Result;
+use crate::{
+    error::Result,
+    render::{count, printable},
+};
 
 /// How the bytes of a source become rows.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +22,8 @@ pub struct Format {
     pub columns: Option<Columns>,
     /// Each origin's first row names its columns.
     pub header: bool,
+    /// Rows are joined to those of other sources, whose columns an uneven row would shift.
+    pub joined: bool,
 }
 
 pub struct Rows {
@@ -34,6 +39,8 @@ struct Reader {
     index: u32,
     table: Option<Table>,
     text: Vec<u8>,
+    /// Of the first row, if rows are joined.
+    width: Option<usize>,
 }
 
 impl Rows {
@@ -50,8 +57,14 @@ impl Rows {
     pub fn next(&mut self) -> Result<Option<pb::Item>> {
         loop {
             if let Some(reader) = &mut self.current
-                && let Some(row) = reader.next(&self.format)?
+                && let Some(mut row) = reader.next(&self.format)?
             {
+                if self.format.joined && self.format.header {
+                    // The header has vouched for all but the empty cells that pad either.
+                    row.values.resize(self.names.len(), Bytes::new());
+                } else if self.format.joined {
+                    reader.check_width(&row)?;
+                }
                 return Ok(Some(row));
             }
             if !self.open_next()? {
@@ -67,14 +80,26 @@ impl Rows {
         // As in GNU parallel, a header alone means that a file's columns are set apart by tabs.
         let implied = || (self.format.header && lines.is_text()).then(Columns::tabs);
         let table = self.format.columns.clone().or_else(implied).map(Table::new);
-        let mut reader = Reader { lines, index: origin.index, table, text: Vec::new() };
+        let mut reader =
+            Reader { lines, index: origin.index, table, text: Vec::new(), width: None };
         if self.format.header
             && self.names.is_empty()
             && let Some(header) = reader.next(&self.format)?
         {
+            if let Content::Arguments(words) = &origin.content
+                && let ([only], []) = (&words[..], self.origins.as_slice())
+            {
+                let problem = format!(
+                    "--header takes `{}` as a name, which leaves no items",
+                    printable(only)
+                );
+                return Err(reader.lines.error(1, problem).hint(
+                    "give a table as `:::: FILE` or on standard input; --header takes no pattern",
+                ));
+            }
             self.names = header.values;
             if let Some(table) = &mut reader.table {
-                table.set_header(&self.names, &reader.lines)?;
+                table.set_header(&self.names, &reader.text, &reader.lines)?;
             }
         }
         self.current = Some(reader);
@@ -105,6 +130,20 @@ impl Reader {
                 }));
             }
         }
+    }
+
+    fn check_width(&mut self, row: &pb::Item) -> Result<()> {
+        let width = *self.width.get_or_insert(row.values.len());
+        if row.values.len() == width {
+            return Ok(());
+        }
+        let cells = count(row.values.len() as u64, "cell");
+        Err(self
+            .lines
+            .error(row.line, format!("the row has {cells}, but the first has {width}"))
+            .hint(
+                "columns are numbered across the sources, so a source's rows must be equally wide",
+            ))
     }
 
     /// Completes the command whose first line has been read, unless that line is to be skipped.

@@ -75,7 +75,17 @@ impl Table {
         Self { columns, width: None, started: false }
     }
 
-    pub fn set_header(&mut self, names: &[Bytes], lines: &Lines) -> Result<()> {
+    /// `names` are the cells of `text`.
+    pub fn set_header(&mut self, names: &[Bytes], text: &[u8], lines: &Lines) -> Result<()> {
+        let is_quoted = matches!(self.columns, Columns::Csv(_)) && text.starts_with(b"\"");
+        if let [only] = names
+            && !is_quoted
+            && let Some(hint) = separator_hint(only)
+        {
+            let problem = format!("the header has only one column, `{}`", printable(only));
+            let hint = format!("{hint}; if that is one name, put it in quotes and give --csv");
+            return Err(lines.error(lines.number(), problem).hint(hint));
+        }
         let mut seen = std::collections::HashSet::new();
         if let Some(name) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
             let problem = format!("the header names two columns `{}`", printable(name));
@@ -111,10 +121,19 @@ impl Table {
         if cells.iter().all(Bytes::is_empty) {
             return Ok(None);
         }
-        if !std::mem::replace(&mut self.started, true) && lines.is_text() && text.contains(&b'\r') {
-            return Err(lines.error(line, "its lines end with a bare carriage return").hint(
-                "save the table with LF or CRLF line ends, or pass it through tr '\\r' '\\n'",
-            ));
+        if !std::mem::replace(&mut self.started, true) && lines.is_text() {
+            if text.contains(&b'\r') {
+                return Err(lines.bare_returns(line));
+            }
+            // Without --csv, Excel's line can only agree with the separator, by being cut at it.
+            if let [b's', b'e', b'p', b'=', declared] = text[..]
+                && let Some(hint) = separator_hint(&[declared])
+            {
+                if cells.len() > 1 {
+                    return Ok(None);
+                }
+                return Err(lines.error(line, "the table names another separator").hint(hint));
+            }
         }
         self.check_cells(&cells, line, lines)?;
         Ok(Some(cells))

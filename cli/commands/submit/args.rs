@@ -135,8 +135,12 @@ pub struct InputArgs {
     #[arg(long, requires = "template")]
     pub header: bool,
     /// Give each task N items, or with --pipe N lines
-    #[arg(short = 'n', long, short_alias = 'N', value_name = "N", requires = "template")]
-    pub max_args: Option<u32>,
+    #[arg(short = 'n', long, value_name = "N", requires = "template")]
+    max_args: Option<u32>,
+    /// GNU parallel's, which is -n wherever it would not repeat the word around a placeholder
+    #[arg(short = 'N', hide = true, value_name = "N", requires = "template")]
+    #[arg(conflicts_with_all = ["max_args", "colsep", "csv", "block"])]
+    pub max_replace_args: Option<u32>,
     /// Cut the input into blocks at line ends, and give each to a task as its standard input
     #[arg(long, requires = "template")]
     pub pipe: bool,
@@ -144,6 +148,16 @@ pub struct InputArgs {
     #[arg(long, alias = "block-size", value_name = "SIZE", value_parser = values::block_size)]
     #[arg(requires = "pipe", conflicts_with = "max_args")]
     pub block: Option<usize>,
+}
+
+impl InputArgs {
+    pub fn per_task(&self) -> Option<u32> {
+        self.max_args.or(self.max_replace_args)
+    }
+
+    pub fn cuts_columns(&self) -> bool {
+        self.colsep.is_some() || self.csv
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -191,7 +205,7 @@ pub struct PlacementArgs {
     #[arg(long, value_name = "N|all", value_parser = values::cpus)]
     pub cpus: Option<Cpus>,
     /// The memory that a task holds, such as 4G. One that uses more fails
-    #[arg(long, value_name = "SIZE", value_parser = values::positive_size)]
+    #[arg(long, value_name = "SIZE", value_parser = values::memory)]
     pub mem: Option<u64>,
     /// The GPUs that a task holds; it finds them in CUDA_VISIBLE_DEVICES
     #[arg(long, value_name = "N")]

@@ -11,9 +11,12 @@ use clap::{
     CommandFactory,
     error::{ContextKind, ContextValue, ErrorKind},
 };
-use cluster_proto::template::quote;
+use cluster_proto::{
+    pb::TemplateOptions,
+    template::{holds_placeholder, quote},
+};
 
-use super::surroundings::is_program;
+use super::{args::InputArgs, surroundings::is_program};
 use crate::{
     commands::Cli,
     error::{Error, Exit, Result},
@@ -25,7 +28,8 @@ use crate::{
 #[rustfmt::skip]
 const HABITS: &[(&[&str], &str)] = &[
     (&["-a", "--arg-file"], "name the file as a source: -c COMMAND :::: FILE"),
-    (&["-X", "-m", "--xargs", "-s", "--max-chars"], "-n N gives each task N items"),
+    (&["-X"], "-n N gives each task N items, but does not repeat the word around a placeholder"),
+    (&["-m", "--xargs", "-s", "--max-chars"], "-n N gives each task N items"),
     (&["-L", "-l", "--max-lines"], "-n N gives each task N lines"),
     (&["-d", "--delimiter"], "items end with a newline, or with NUL under -0; tr can change others"),
     (&["-i", "--replace"], "{} already stands for the item, and -I TEXT respells it"),
@@ -59,14 +63,19 @@ const HABITS: &[(&[&str], &str)] = &[
     (&["--trim"], "columns are trimmed, and whole lines never"),
     (&["--plus", "--rpl"], "let the shell work it out, as in `f={}; echo \"${f##*.}\"`"),
     (&["--process-slot-var"], "tasks have $CLUSTER_SLOT, and templates {%}"),
-    (&["--tmpdir"], "output is held in the cluster's home, which CLUSTER_HOME moves"),
+    (&["--tmpdir", "--tempdir"], "output is held in the cluster's home, which CLUSTER_HOME moves"),
+    (&["--compress", "--compress-program", "--decompress-program"], "leave it out: output is held as it is, in the cluster's home"),
+    (&["--termseq", "--term-seq"], "leave it out: a task gets SIGTERM, a short grace, then SIGKILL"),
+    (&["--filter"], "pass the items through grep or awk, or test them in the template"),
 ];
 
 const USE_A_TEMPLATE: &str =
     "give the command to -c, in quotes: cluster submit -c 'COMMAND {}' ITEM...";
+const SEE_THE_HELP: &str =
+    "`cluster submit --help` lists ours, which are not all of GNU parallel's";
 
 /// The process's arguments, with two of GNU parallel's forms put as the parser needs them: all
-/// that follows `:::` is an item, and `--header` may be followed by a colon.
+/// that follows `:::` is an item, and `--header` may be followed by a colon or a 1.
 pub fn arguments() -> Result<Vec<OsString>> {
     let mut words: Vec<OsString> = env::args_os().collect();
     if !is_submit(&words) {
@@ -78,8 +87,15 @@ pub fn arguments() -> Result<Vec<OsString>> {
         words.insert(first_source, "--".into());
     }
     let options = &words[..*end.get_or_insert(words.len())];
-    if let Some(header) = options.windows(2).position(|pair| pair == ["--header", ":"]) {
-        words.remove(header + 1);
+    let is_count = |word: &OsStr| word.to_str().is_some_and(|text| text.parse::<u64>().is_ok());
+    let has_value =
+        |pair: &[OsString]| pair[0] == "--header" && (pair[1] == ":" || is_count(&pair[1]));
+    if let Some(header) = options.windows(2).position(has_value) {
+        let value = words.remove(header + 1);
+        if value != ":" && value != "1" {
+            return Err(Error::usage(format!("--header takes one line, not {}", value.display()))
+                .hint("write --header alone; `tail -n +N` drops the lines before it"));
+        }
     }
     Ok(words)
 }
@@ -100,12 +116,12 @@ pub fn explain_parse_error(error: clap::Error) -> Result<Exit> {
 
 /// Refuses arguments that look like a command outside `-c`.
 pub fn check_sources(arguments: &[OsString], has_template: bool, pipe: bool) -> Result<()> {
-    let plain = arguments.split(|word| is_separator(word)).next().unwrap_or_default();
+    let plain = plain_words(arguments);
     let Some(first) = plain.first() else { return Ok(()) };
     let has_separator = plain.len() < arguments.len();
     let shown = printable(first.as_bytes());
     if has_template {
-        if pipe || !(has_separator || plain.iter().any(|word| word == "{}")) {
+        if pipe || !has_separator {
             return Ok(());
         }
         return Err(Error::usage(format!("`{shown}` is neither in the template nor in a source"))
@@ -116,7 +132,52 @@ pub fn check_sources(arguments: &[OsString], has_template: bool, pipe: bool) -> 
         return Err(Error::usage(format!("`{shown}` is not a file of commands"))
             .hint(respelling(plain, has_separator)));
     }
+    let options = TemplateOptions::default();
+    if let Some(last) = plain.iter().rposition(|word| is_template_word(word, &options)) {
+        let (shown, command) = (printable(plain[last].as_bytes()), one_word(&plain[..=last]));
+        return Err(Error::usage(format!(
+            "`{shown}` holds a placeholder, but there is no template"
+        ))
+        .hint(format!("give the command to -c: cluster submit -c {command} ITEM...")));
+    }
     Ok(())
+}
+
+/// Refuses items outside any `:::` that were more likely meant as a table, or for the template.
+pub fn check_items(
+    arguments: &[OsString],
+    input: &InputArgs,
+    options: &TemplateOptions,
+) -> Result<()> {
+    let wants_table = input.cuts_columns() || input.header;
+    for word in plain_words(arguments).iter().filter(|word| *word != "-") {
+        let shown = || printable(word.as_bytes());
+        if wants_table && Path::new(word).metadata().is_ok_and(|found| !found.is_dir()) {
+            let file = printable(&quote(word.as_bytes()));
+            return Err(Error::usage(format!(
+                "`{}` is a file, but its name would be the row",
+                shown()
+            ))
+            .hint(format!("to read it, write `:::: {file}`; if it is a row, put `:::` first")));
+        }
+        if is_template_word(word, options) {
+            return Err(Error::usage(format!(
+                "`{}` holds a placeholder, but is outside the template",
+                shown()
+            ))
+            .hint("give the whole command to -c, in quotes; if it is an item, put `:::` first"));
+        }
+    }
+    Ok(())
+}
+
+/// The arguments before any `:::`.
+fn plain_words(arguments: &[OsString]) -> &[OsString] {
+    arguments.split(|word| is_separator(word)).next().unwrap_or_default()
+}
+
+fn is_template_word(word: &OsStr, options: &TemplateOptions) -> bool {
+    holds_placeholder(word.as_bytes(), options) && !Path::new(word).exists()
 }
 
 fn is_submit(words: &[OsString]) -> bool {
@@ -126,14 +187,19 @@ fn is_submit(words: &[OsString]) -> bool {
 
 /// Running for real with `--dry-run` as an item would be a bad way to learn where options go.
 fn refuse_late_options(items: &[OsString]) -> Result<()> {
-    let mut names = items.iter().filter_map(|word| word.to_str()?.strip_prefix("--")).peekable();
+    let mut names = items
+        .iter()
+        .filter_map(|word| word.to_str()?.strip_prefix("--")?.split('=').next())
+        .peekable();
     if names.peek().is_none() {
         return Ok(());
     }
     let cli = Cli::command();
     let submit = cli.find_subcommand("submit").into_iter().flat_map(clap::Command::get_arguments);
-    let ours: Vec<&str> =
-        submit.chain(cli.get_arguments()).filter_map(clap::Arg::get_long).collect();
+    let ours: Vec<&str> = submit
+        .chain(cli.get_arguments())
+        .flat_map(|flag| flag.get_all_aliases().into_iter().flatten().chain(flag.get_long()))
+        .collect();
     match names.find(|name| ours.contains(name)) {
         Some(name) => {
             Err(Error::usage(format!("`--{name}` comes after `:::`, where all are items"))
@@ -164,9 +230,14 @@ fn habit(error: &clap::Error, words: &[OsString]) -> Option<Error> {
     // In `submit ls -l` the flag is the command's, whatever it means to GNU parallel.
     let first = words.iter().skip_while(|word| *word != "submit").nth(1)?;
     let hint = if !Path::new(first).exists() && looks_like_command(first) {
-        USE_A_TEMPLATE
+        USE_A_TEMPLATE.to_owned()
+    } else if let Some((_, hint)) = HABITS.iter().find(|(flags, _)| flags.contains(&flag.as_str()))
+    {
+        (*hint).to_owned()
+    } else if let Some(ContextValue::String(similar)) = error.get(ContextKind::SuggestedArg) {
+        format!("the nearest in spelling is {similar}; {SEE_THE_HELP}")
     } else {
-        HABITS.iter().find(|(flags, _)| flags.contains(&flag.as_str()))?.1
+        format!("a command's own options go inside the quotes of -c; {SEE_THE_HELP}")
     };
     Some(Error::usage(format!("submit has no option {}", printable(flag.as_bytes()))).hint(hint))
 }
@@ -176,11 +247,14 @@ fn looks_like_command(word: &OsStr) -> bool {
     !text.starts_with(b"-") && (text.iter().any(|byte| b" {|;".contains(byte)) || is_program(word))
 }
 
+fn one_word(words: &[OsString]) -> String {
+    printable(&quote(words.join(OsStr::new(" ")).as_bytes()))
+}
+
 /// How to write a command that was given in the place of files.
 fn respelling(words: &[OsString], has_separator: bool) -> String {
-    let is_item = |word: &&OsString| !has_separator && Path::new(word).exists();
-    let command = words.iter().take_while(|word| !is_item(word)).map(|word| word.as_bytes());
-    let command = printable(&quote(&command.collect::<Vec<_>>().join(&b' ')));
+    let is_item = |word: &OsString| !has_separator && Path::new(word).exists();
+    let command = one_word(words.split(is_item).next().unwrap_or_default());
     if has_separator {
         return format!("give the command to -c: cluster submit -c {command} ::: ITEM...");
     }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use cluster_proto::{pb, spec::Spec, template::Templates};
+use cluster_proto::{pb, resources::GPUS, spec::Spec, template::Templates};
 
 use super::{
-    args::{Args, InputArgs},
+    args::{Args, InputArgs, PlacementArgs},
     hints, spec, strays,
 };
 use crate::{
@@ -41,6 +41,7 @@ pub struct Pace {
 impl Plan {
     pub fn new(args: &Args, quiet: bool) -> Result<Self> {
         let mut spec = spec::from_flags(args)?;
+        check_gpus(&args.placement)?;
         let has_template = !spec.stages.is_empty();
         hints::check_sources(&args.sources, has_template, args.input.pipe)?;
         let mut sources = Sources::parse(&args.sources, has_template && !args.input.pipe)?;
@@ -49,10 +50,24 @@ impl Plan {
                 .hint("for example: cluster submit -c 'COMMAND {1} {2}' ::: a b ::: 1 2"));
         }
         spec.sources = sources.names.clone();
-        spec.template_options = Some(template_options(args, &sources)?);
+        let options = template_options(args, &sources)?;
+        if has_template && !args.input.pipe {
+            hints::check_items(&args.sources, &args.input, &options)?;
+        }
+        spec.template_options = Some(options);
         // Mistakes in the flags should not wait for a slow producer, or for someone to type.
         Spec::new(spec.clone()).map_err(Error::usage)?;
-        parse_templates(&spec)?;
+        if parse_templates(&spec)?.joins_item_to_text()
+            && args.input.max_replace_args.is_some_and(|count| count > 1)
+            && !args.input.pipe
+        {
+            return Err(Error::usage(
+                "-N does not repeat the word around a placeholder for each item",
+            )
+            .hint(
+                "number the items, as in {1}.bak {2}.bak; or -n puts them all in the one place",
+            ));
+        }
         if sources.origins().any(Origin::is_terminal) {
             let what = if has_template { "items" } else { "commands" };
             render::notice(quiet, format!("reading {what} from the terminal; Ctrl-D ends them"));
@@ -72,6 +87,13 @@ impl Plan {
     }
 }
 
+fn check_gpus(args: &PlacementArgs) -> Result<()> {
+    if args.gpus.is_some() && args.resource.iter().any(|(name, _)| name == GPUS) {
+        return Err(Error::usage("--gpus and --resource gpus=N are the same thing: give one"));
+    }
+    Ok(())
+}
+
 fn read_rows(
     spec: &mut pb::JobSpec,
     args: &InputArgs,
@@ -83,13 +105,14 @@ fn read_rows(
         nul_separated: args.nul_separated,
         columns: Columns::new(args.colsep.as_deref(), args.csv)?,
         header: args.header,
+        joined: sources.count() > 1,
     };
     let combinations = Combinations::open(sources, &format)?;
     let names = combinations.column_names();
     spec.template_options.get_or_insert_default().column_names = names.clone();
     let templates = parse_templates(spec)?;
-    strays::check(&templates, &names, quiet)?;
-    let per_task = args.max_args.map(|count| count as usize);
+    strays::check(&templates, &names, args.cuts_columns() && !args.header, quiet)?;
+    let per_task = args.per_task().map(|count| count as usize);
     combinations.check_files(&templates, per_task)?;
     Ok((templates.clone(), combinations.into_items(templates, per_task)))
 }
@@ -106,7 +129,7 @@ fn read_blocks(
                 "the command reads its block from standard input, and {#} is the block's number",
             ));
     }
-    let size = match args.max_args {
+    let size = match args.per_task() {
         Some(0) => return Err(Error::usage("with --pipe, -n must be at least 1")),
         Some(lines) => BlockSize::Lines(lines as usize),
         None => BlockSize::Bytes(args.block.unwrap_or(DEFAULT_BLOCK_BYTES)),
@@ -116,14 +139,15 @@ fn read_blocks(
 }
 
 fn template_options(args: &Args, sources: &Sources) -> Result<pb::TemplateOptions> {
-    let InputArgs { colsep, csv, header, max_args, pipe, .. } = &args.input;
-    if *header && max_args.is_some() && !pipe {
+    let InputArgs { header, pipe, .. } = args.input;
+    let max_args = args.input.per_task();
+    if header && max_args.is_some() && !pipe {
         return Err(Error::usage("-n cannot be used with --header, whose names are for one row"));
     }
     if args.item_marker.as_ref().is_some_and(|marker| marker.is_empty()) {
         return Err(Error::usage("-I is empty"));
     }
-    let columns = if (colsep.is_some() || *csv) && !header {
+    let columns = if args.input.cuts_columns() && !header {
         // Rows may differ in width, so any number names a column.
         u32::MAX
     } else {

@@ -12,9 +12,10 @@ use crate::{
 /// Those of GNU parallel's `--plus`.
 const FOREIGN: &[&str] = &["+/", "+.", "+..", "+...", "..", "...", "/..", "/...", "##", "0#", "0%"];
 
-pub fn check(templates: &Templates, names: &[Bytes], quiet: bool) -> Result<()> {
+/// With `unnamed`, the input has columns but no header.
+pub fn check(templates: &Templates, names: &[Bytes], unnamed: bool, quiet: bool) -> Result<()> {
     for stray in templates.strays() {
-        let Some(doubt) = doubt(stray, names) else { continue };
+        let Some(doubt) = doubt(stray, names, unnamed) else { continue };
         // In single quotes it may as well be part of an awk or Python program.
         let is_in_header = names.iter().any(|name| mentions(name, &stray.inside));
         if !stray.embedded || is_in_header || stray.inside.starts_with('=') {
@@ -27,7 +28,7 @@ pub fn check(templates: &Templates, names: &[Bytes], quiet: bool) -> Result<()> 
     Ok(())
 }
 
-fn doubt(stray: &Stray, names: &[Bytes]) -> Option<Error> {
+fn doubt(stray: &Stray, names: &[Bytes], unnamed: bool) -> Option<Error> {
     let inside = stray.inside.as_str();
     let spelt = printable(format!("{{{inside}}}").as_bytes());
     let name = inside.trim_end_matches(['.', '/']);
@@ -42,11 +43,14 @@ fn doubt(stray: &Stray, names: &[Bytes]) -> Option<Error> {
     }
     let is_word = name.starts_with(char::is_alphabetic)
         && name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-' | ' '));
-    if number.is_none() && (names.is_empty() || !is_word) {
+    if number.is_none() && !(is_word && (unnamed || !names.is_empty())) {
         return None;
     }
     let listed: Vec<String> = names.iter().map(|name| format!("`{}`", printable(name))).collect();
     let hint = match names {
+        [] if unnamed => format!(
+            "--header names the columns by the first row; for the braces themselves, write \\{spelt}"
+        ),
         [] => format!(
             "--colsep or --csv cuts lines into columns; for the braces themselves, write \\{spelt}"
         ),

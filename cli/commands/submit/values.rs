@@ -67,7 +67,16 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
     if duration.as_micros() > 0 { Ok(duration) } else { Err(NOT_ZERO.into()) }
 }
 
-pub fn positive_size(text: &str) -> Result<u64, String> {
+/// No process fits in less, so such a size has lost its unit.
+pub fn memory(text: &str) -> Result<u64, String> {
+    match positive_size(text)? {
+        size if size >= 1 << 20 => Ok(size),
+        size if text.parse() == Ok(size) => Err(format!("that is in bytes: did you mean {size}M?")),
+        _ => Err("it must be at least 1M".into()),
+    }
+}
+
+fn positive_size(text: &str) -> Result<u64, String> {
     let size = parse_size(text)?;
     if size > 0 { Ok(size) } else { Err(NOT_ZERO.into()) }
 }

@@ -21,6 +21,13 @@ fn nothing_runs_from_a_file_with_a_bad_line() {
 }
 
 #[test]
+fn a_list_with_bare_carriage_returns_is_not_one_item() {
+    let sandbox = Sandbox::new();
+    assert_refused(submit(&sandbox, "-c echo", "a\rb\r"), "bare carriage return");
+    assert_refused(submit(&sandbox, "", "echo a\recho b"), "bare carriage return");
+}
+
+#[test]
 fn a_line_may_hold_exactly_the_limit() {
     let sandbox = Sandbox::new();
     let line = "x".repeat(1 << 20);
@@ -48,6 +55,25 @@ fn mistakes_and_foreign_habits_get_our_spelling() {
         ("-c x ::: a b :::+ 1", "uneven"),
         ("-c x :::: - -", "only once"),
         ("-c x ::: a --dry-run", "move it before"),
+        ("-c x ::: a --dryrun", "`--dryrun` comes after"),
+        ("-c x ::: a --jobs=2", "`--jobs` comes after"),
+        ("-c echo {}.bak", "outside the template"),
+        ("-c echo {}", "in quotes"),
+        ("./script.sh {}", "cluster submit -c './script.sh {}' ITEM"),
+        ("--csv --header -c 'x {1}' a.log", "`:::: a.log`"),
+        ("--header 2 -c x", "one line, not 2"),
+        ("--header -c x name", "leaves no items"),
+        ("-N2 -c 'cp {} {.}.bak' a b", "does not repeat the word"),
+        ("-c 'mv {1} out_{2}' a", "`{2}` names no column"),
+        ("-c 'x >log_{1}_{3}.txt' ::: a ::: b", "`{3}` names no column"),
+        ("--csv -c 'x {size}'", "--header names the columns"),
+        ("-c '[[ -v {} ]]' ::: 'x[$(touch ran)]'", "not a plain name"),
+        ("--mem 500 -c x a", "500M"),
+        ("--mem 500K -c x a", "at least 1M"),
+        ("--gpus 1 --resource gpus=2 -c x a", "give one"),
+        ("--termseq TERM,1 -c x a", "SIGTERM"),
+        ("--sqlmaster db -c x a", "cluster submit --help"),
+        ("--dry-rn -c x a", "is --dry-run"),
         ("-a a.log -c x", ":::: FILE"),
         ("-X -c x", "-n N"),
         ("--sshlogin h -c x", "cluster deploy"),

@@ -85,6 +85,15 @@ fn a_line_does_what_bash_would_whether_or_not_the_shell_is_skipped() {
 }
 
 #[test]
+fn a_job_log_named_by_a_dash_goes_to_standard_output() {
+    let sandbox = Sandbox::new();
+    let log = printed(submit(&sandbox, "--joblog -", "echo hi\n"));
+    let starts: Vec<_> = log.lines().filter_map(|line| line.split('\t').next()).collect();
+    assert_eq!(starts, ["Seq", "hi", "1"]);
+    assert!(!sandbox.path("-").exists());
+}
+
+#[test]
 fn no_items_is_a_notice_and_a_success() {
     let output = submit(&Sandbox::new(), "", "\n# nothing\n");
     assert!(text(&output.stderr).contains("no items"));

@@ -58,7 +58,20 @@ fn a_task_with_only_an_output_runs_again_if_that_is_gone() {
 fn blocks_are_matched_by_their_bytes() {
     let sandbox = Sandbox::new();
     let large = format!("{}\n", "x".repeat(100_000));
-    printed(submit(&sandbox, "--pipe -n 1 -c 'wc -c'", format!("a\n{large}")));
-    let again = submit(&sandbox, "--resume last --pipe -n 1 -c 'wc -c'", format!("{large}bb\na\n"));
-    assert_eq!(printed(again).trim(), "3");
+    let job = "--pipe -n 1 -c 'wc -c >>sizes'";
+    printed(submit(&sandbox, job, format!("a\n{large}")));
+    fs::remove_file(sandbox.path("sizes")).unwrap();
+    printed(submit(&sandbox, &format!("--resume last {job}"), format!("{large}bb\na\n")));
+    assert_eq!(sandbox.contents("sizes").trim(), "3");
+}
+
+#[test]
+fn a_block_that_printed_runs_again_so_that_the_output_is_whole() {
+    let sandbox = Sandbox::new();
+    let input = format!("a\n{}\n", "x".repeat(100_000));
+    for job in ["--pipe -k -n 1 -c cat", "--pipe -k --line-buffer -n 1 -c cat"] {
+        printed(submit(&sandbox, job, &input));
+        let again = submit(&sandbox, &format!("--resume last {job}"), &input);
+        assert!(checked(&again, 0).says("2 blocks that printed").stdout == input);
+    }
 }

@@ -18,6 +18,7 @@ fn a_table_means_the_same_however_it_was_saved() {
         ("--csv", " Size , NAME ,,\n1, a b,,\n2,c\n".into()),
         ("--csv", "sep=;\nname;size\na b;1\nc;2\n".into()),
         ("--csv --colsep ';'", "name;size\n\"a b\";1\nc;2\n".into()),
+        ("--colsep ';'", "sep=;\nname;size\na b;1\nc;2\n".into()),
         ("--colsep '|'", "name|size\na b|1\nc|2\n".into()),
         ("--colsep '\\s\\s+'", "name  size\na b   1\nc     2\n".into()),
         ("", "name\tsize\na b\t1\nc\t2\n".into()),
@@ -41,6 +42,8 @@ fn a_table_that_would_be_misread_is_refused_with_the_cause() {
         ("--csv", "name;size\na;1,5\n", "--colsep ';'"),
         ("--csv", "name\tsize\na\t1\n", "--colsep '\\t'"),
         ("", "name,size\na,1\n", "--colsep ','"),
+        ("--colsep ,", "name;size\na;1\n", "only one column, `name;size`"),
+        ("--colsep ,", "sep=;\nname;size\na;1\n", "names another separator"),
         ("--csv", "Report\nname,size\na,1\n", "must be the first row, has `Report`"),
         ("--csv", "nmae,size\na,1\n", "`{name}` names no column"),
         ("--csv", "name,size,name\na,1,b\n", "two columns `name`"),
@@ -56,4 +59,21 @@ fn a_table_that_would_be_misread_is_refused_with_the_cause() {
     }
     let short = submit(&sandbox, "--colsep , -c 'touch {2}'", "a;b\n");
     assert_refused(short, "line 1: the template uses column 2, but the row has only 1");
+    assert_refused(submit(&sandbox, "--header -c 'x {1}'", "name,size\na,1\n"), "--colsep ','");
+    assert_eq!(printed(submit(&sandbox, "--dry-run --csv --header -c x", "\"a,b\"\nc\n")), "x c\n");
+}
+
+#[test]
+fn an_uneven_row_never_shifts_the_columns_of_the_next_source() {
+    let sandbox = Sandbox::new();
+    sandbox.save("ragged", "a,1\nb\n");
+    for next in ["::: X", ":::+ X Y"] {
+        let output =
+            submit(&sandbox, &format!("--csv -c 'echo {{1}} {{2}}' :::: ragged {next}"), "");
+        assert_refused(output, "ragged, line 2: the row has 1 cell, but the first has 2");
+    }
+    sandbox.save("padded", "name,size,\na,1,,\nb,2\n");
+    let output =
+        submit(&sandbox, "--dry-run --csv --header -c 'x {name} {m}' :::: padded ::: m X", "");
+    assert_eq!(printed(output), "x a X\nx b X\n");
 }

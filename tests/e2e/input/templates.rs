@@ -24,6 +24,8 @@ fn sources_combine_pair_and_group() {
     for (arguments, expected) in [
         ("-c x a - b", "x a\nx p\nx q\nx b\n"),
         ("-c x ::: -n -k - --unknown", "x -n\nx -k\nx -\nx --unknown\n"),
+        ("-c x ::: {}.bak", "x '{}.bak'\n"),
+        ("-c x '[0-9]{4}' {a,b}", "x '[0-9]{4}'\nx '{a,b}'\n"),
         ("-c x -- ::: --dry-run", "x --dry-run\n"),
         ("-c 'x {2} {1}' ::: a b :::: digits", "x 1 a\nx 2 a\nx 1 b\nx 2 b\n"),
         ("-c x ::: a b :::: -", "x a p\nx a q\nx b p\nx b q\n"),
