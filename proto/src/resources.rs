@@ -27,6 +27,10 @@ impl Resources {
         u32::try_from(self.microslots / SLOT).unwrap_or(u32::MAX)
     }
 
+    pub fn cpus_only(&self) -> Self {
+        Self { microslots: self.microslots, ..Self::default() }
+    }
+
     pub fn named(&self) -> &BTreeMap<String, u64> {
         &self.named
     }

@@ -107,7 +107,13 @@ fn lower_priority_does_not_queue_between_short_tasks_of_a_higher() {
         let high = world.add_job(urgent);
         let low = world.add_job(JobPlan { start: millis(50), ..JobPlan::uniform(8, millis(900)) });
         world.run_until(LIMIT, |world| world.users[0].is_done());
-        assert!(service(&world, low, millis(0), span(&world, high) * 3 / 4) < 0.01);
+        assert!(
+            service(&world, low, millis(0), span(&world, high) * 3 / 4) < 0.01,
+            "{:?} {:?} {:?}",
+            waits(&world, low),
+            span(&world, high),
+            &waits(&world, high)[..40]
+        );
     });
 }
 
@@ -124,6 +130,24 @@ fn wide_task_starts_among_endless_narrow_ones() {
         let wide = world.add_job(wide);
         world.run_until(LIMIT, |world| world.users[1].is_done());
         assert!(waits(&world, wide)[0] <= 2 * length + millis(150), "{:?}", waits(&world, wide));
+    });
+}
+
+#[test]
+fn wide_task_starts_although_its_owner_has_a_task_elsewhere() {
+    for_each_seed(0..4, |seed| {
+        let mut world = calm_world(seed, &[4, 1]);
+        let mut elsewhere = JobPlan::uniform(1, millis(60_000));
+        elsewhere.spec.nodes = vec!["node1".to_owned()];
+        world.add_job(elsewhere);
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let narrow = JobPlan::new((0..2_000).map(|_| millis(rng.u64(600..1_400))));
+        world.add_job(JobPlan { owner: "ben", start: millis(300), ..narrow });
+        let mut wide = JobPlan { start: millis(1_000), ..JobPlan::uniform(1, millis(50)) };
+        wide.spec.needs = Some(pb::Needs { cpus: 4, ..Default::default() });
+        let wide = world.add_job(wide);
+        world.run_until(LIMIT, |world| world.users[2].is_done());
+        assert!(waits(&world, wide)[0] <= millis(3_000), "{:?}", waits(&world, wide));
     });
 }
 

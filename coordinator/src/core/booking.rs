@@ -27,8 +27,11 @@ impl Core {
         };
         let Some(live) = job.live.get_mut(&task) else { return };
         let slots = node.slots();
-        let microslots =
-            live.booking.map_or_else(|| job.spec.holds(0, slots).microslots, |old| old.microslots);
+        let microslots = match live.booking {
+            _ if job.lending.contains_key(&task) => 0,
+            Some(old) if old.microslots > 0 => old.microslots,
+            _ => job.spec.holds(0, slots).microslots,
+        };
         let booking = Booking { node: id, phase, microslots };
         let old = live.booking.replace(booking);
         let [was, is] = [old, Some(booking)].map(queued_count);

@@ -33,6 +33,8 @@ pub struct Node {
     pub held: FxHashMap<JobKey, Holding>,
     /// Tasks in `Phase::Waiting`, of all jobs.
     pub queued: u32,
+    /// The last wide job to have room kept for it here.
+    pub keeper: Option<JobKey>,
     /// Tasks that have been asked back from others for this node.
     pub awaited: u32,
     pub quarantine: Option<Quarantine>,
@@ -178,6 +180,7 @@ impl Node {
             last_heard: now,
             held: FxHashMap::default(),
             queued: 0,
+            keeper: None,
             awaited: 0,
             quarantine: None,
             strikes: 0,

@@ -40,12 +40,16 @@ impl Core {
             ));
         }
         if record.waits_for_job {
-            return Some(Obstacle::passing(match self.record(JobKey(job.spec.wire().after_job)) {
-                Some(first) => format!("it runs after job {}", first.id),
-                None => {
-                    "it runs once the outputs of the job before it have been collected".to_owned()
-                }
-            }));
+            return Some(match self.record(JobKey(job.spec.wire().after_job)) {
+                _ if self.capable_nodes(&job.spec).next().is_none() => self.mismatch(&job.spec),
+                Some(first) => Obstacle::passing(format!("it runs after job {}", first.id)),
+                None => Obstacle {
+                    reason: "it runs once the outputs of the job before it have been collected"
+                        .to_owned(),
+                    hint: "`cluster wait` on that job collects them".to_owned(),
+                    stuck: false,
+                },
+            });
         }
         if job.spool_refused.is_some_and(|at| self.now.elapsed - at < SPOOL_REFUSAL_LASTS) {
             return Some(Obstacle {
@@ -112,8 +116,11 @@ impl Core {
             .filter_map(|id| self.nodes.get(id))
             .filter(|node| node.pool.is_some())
             .collect();
-        let cannot =
-            |why: String, hint: &str| Obstacle::stuck(format!("no node can run it: {why}"), hint);
+        let among =
+            if wire.nodes.is_empty() || nodes.is_empty() { "" } else { "of those in --on, " };
+        let cannot = |why: String, hint: &str| {
+            Obstacle::stuck(format!("no node can run it: {among}{why}"), hint)
+        };
         if nodes.is_empty() {
             return match wire.nodes.as_slice() {
                 [] => cannot(

@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, ops::Bound};
 use cluster_proto::{
     ids::{AttemptId, JobKey},
     pb::{self, Cause},
-    resources::Resources,
+    resources::{Resources, SLOT},
 };
 
 use super::{
@@ -26,7 +26,7 @@ const LOOKAHEAD: usize = 64;
 const TRIAL_RUN: u32 = 32;
 /// A node's backlog follows its fastest job, so each job may queue only this much work for each
 /// task that it runs there.
-const QUEUED_MICROS: u64 = 250_000;
+pub const QUEUED_MICROS: u64 = 250_000;
 /// Once this many tasks are queued on all nodes together, each gets only its share. When the
 /// coordinator is the bottleneck, nodes see a long round trip and ask for ever more, which would
 /// add only memory and delay.
@@ -52,15 +52,21 @@ struct Kept {
 }
 
 impl Kept {
-    fn claim(&mut self, standing: Standing, need: Resources, idle: &Resources, keeps_room: bool) {
-        if keeps_room {
-            self.amount.add(&need);
-        }
-        let mut short = need;
+    fn claim(
+        &mut self,
+        standing: Standing,
+        mut need: Resources,
+        idle: &Resources,
+        keeps_room: bool,
+    ) {
+        let mut short = need.clone();
         short.take(idle);
         // A job that waits for a GPU or memory gains nothing from CPUs that fall idle meanwhile.
         if short.memory_bytes > 0 || !short.named().is_empty() {
-            short.microslots = 0;
+            (short.microslots, need.microslots) = (0, 0);
+        }
+        if keeps_room {
+            self.amount.add(&need);
         }
         self.claims.push((standing, short));
     }
@@ -207,7 +213,9 @@ impl Core {
                 || (pass == Pass::Queues && room.wants_queue()))
         {
             let suits = |key| self.jobs.get(&key).is_some_and(|job| node.can_run(&job.spec));
-            let Some(standing) = self.queue.best(&passed, suits) else {
+            let best = self.queue.best(&passed, suits);
+            let Some(standing) = best.into_iter().chain(self.keeper_of(id, node, &passed)).min()
+            else {
                 self.take_back_for(id, &kept.amount);
                 break;
             };
@@ -237,7 +245,7 @@ impl Core {
                 if below_limits {
                     // When its own tasks end here, they leave the room that its next one needs.
                     let keeps_room = node.held_of(key) == 0;
-                    if self.reserve(key, id) {
+                    if self.reserve(key, id, keeps_room && need.microslots > SLOT) {
                         kept.claim(standing, need, &idle, keeps_room);
                     }
                 }
@@ -258,15 +266,29 @@ impl Core {
 
     /// Lets a job that does not fit keep room on a node, so that smaller tasks cannot starve it.
     ///
-    /// It gets a node for each pending task, and as many again for each second that it waits, in
-    /// case those are busy with long tasks.
-    fn reserve(&mut self, key: JobKey, id: NodeId) -> bool {
+    /// It gets a node for each pending task. In case those are busy with long tasks, it gets as
+    /// many again after a second, and then each minute.
+    fn reserve(&mut self, key: JobKey, id: NodeId, is_wide: bool) -> bool {
         let Some(job) = self.jobs.get_mut(&key) else { return false };
         let waited = (self.now.elapsed - job.waiting_since).as_secs();
-        if (job.reserved.len() as u64) < job.available().saturating_mul(1 + waited) {
+        let nodes_per_task = 1 + waited.min(1) + waited / 60;
+        if (job.reserved.len() as u64) < job.available().saturating_mul(nodes_per_task) {
             job.reserved.insert(id);
         }
-        job.reserved.contains(&id)
+        let is_reserved = job.reserved.contains(&id);
+        let has_keeper = |node| self.keeper_of(id, node, &[]).is_some();
+        if is_reserved && is_wide && !self.nodes.get(&id).is_some_and(has_keeper) {
+            self.nodes.entry(id).and_modify(|node| node.keeper = Some(key));
+        }
+        is_reserved
+    }
+
+    /// The wide job that a node is being emptied for. It stays first among its priority, or the
+    /// jobs that gave up their slots would, for that very reason, outrank it and take them back.
+    fn keeper_of(&self, id: NodeId, node: &Node, passed: &[Standing]) -> Option<Standing> {
+        let key = node.keeper.filter(|key| passed.iter().all(|other| other.job() != *key))?;
+        let job = self.jobs.get(&key).filter(|job| job.reserved.contains(&id))?;
+        job.seat.foremost_standing().filter(|_| node.can_run(&job.spec))
     }
 
     /// Grants up to `count` tasks of one job, and returns how many.
@@ -285,6 +307,9 @@ impl Core {
             job.waiting_since = now.elapsed;
             job.reserved.remove(&id);
             self.queue.mark_served(job);
+        }
+        if let Some(node) = self.nodes.get_mut(&id) {
+            node.keeper.take_if(|keeper| *keeper == key);
         }
         self.settle();
         granted
@@ -396,6 +421,7 @@ fn is_below_limits(job: &Job, node: &Node) -> bool {
     let (spec, slots) = (&job.spec, node.slots());
     // Only slots hold such a job back, so the next one to fall idle is its due.
     if spec.stage_count() == 1
+        && job.lending.is_empty()
         && !spec.moves_data()
         && spec.node_limit(slots).or(spec.stage_limit(0)).is_none()
     {

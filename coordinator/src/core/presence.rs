@@ -65,9 +65,12 @@ impl Core {
             job.lending.remove(&task);
         }
         let booking = job.live.get(&task).and_then(|live| live.booking);
-        if let (Some(booking), Some(attempt)) = (booking, job.attempt_id(task))
-            && let Some(orders) = self.orders(booking.node)
-        {
+        let Some((booking, attempt)) = booking.zip(job.attempt_id(task)) else { return };
+        if booking.phase.holds_slot() {
+            // What is lent no longer counts in its owner's share, against the job that it waits for.
+            self.book(key, task, booking.node, booking.phase);
+        }
+        if let Some(orders) = self.orders(booking.node) {
             orders.set_lending(attempt, lending);
         }
     }

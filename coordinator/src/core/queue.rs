@@ -64,6 +64,12 @@ impl Seat {
     pub fn is_ready(&self) -> bool {
         self.rank.is_some()
     }
+
+    /// Where a ready job would stand if neither it nor its owner had ever held anything.
+    pub fn foremost_standing(&self) -> Option<Standing> {
+        let rank = Rank { usage: Usage::default(), ..self.rank? };
+        Some(Standing { priority: rank.priority, user: Usage::default(), rank, lane: self.lane })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,12 +2,15 @@
 //!
 //! A task that has started stays: only the agent can know which side won that race.
 
+use std::cmp::Ordering;
+
 use cluster_proto::{ids::JobKey, resources::Resources};
 
 use super::{
     Core,
     job::{Job, Phase},
     node::{Node, NodeId},
+    placement::QUEUED_MICROS,
 };
 
 /// How many jobs of a lane an idle node considers.
@@ -35,13 +38,20 @@ impl Core {
 
     /// Clears nodes' queues of tasks that should not start before those of this job.
     pub(super) fn preempt_backlog_for(&mut self, key: JobKey) {
-        let priority = |key: &JobKey| self.jobs.get(key).map(|job| job.spec.wire().priority);
-        if !self.jobs.get(&key).is_some_and(|job| job.seat.is_ready() && job.live.is_empty()) {
-            return;
-        }
+        let newcomer = self.jobs.get(&key).filter(|job| job.seat.is_ready() && job.live.is_empty());
+        let Some(priority) = newcomer.map(|job| job.spec.wire().priority) else { return };
+        // Other queues are gone in a moment, but a prefetched task may be as long as any.
+        let prefetches_long_tasks = |job: &Job| {
+            job.spec.moves_data() && job.task_micros.is_none_or(|length| length > QUEUED_MICROS)
+        };
+        let gives_way = |job: &Job| match job.spec.wire().priority.cmp(&priority) {
+            Ordering::Less => true,
+            Ordering::Equal => job.running > 0 && prefetches_long_tasks(job),
+            Ordering::Greater => false,
+        };
         let heads = self.queue.backlogged().flat_map(|jobs| jobs.iter().take(JOBS_TRIED));
         let behind: Vec<JobKey> =
-            heads.filter(|other| priority(other) < priority(&key)).copied().collect();
+            heads.filter(|other| self.jobs.get(other).is_some_and(gives_way)).copied().collect();
         for other in behind {
             let nodes = self.jobs.get(&other).map(|job| job.waiting_on.clone()).unwrap_or_default();
             for id in nodes {

@@ -30,10 +30,12 @@ impl Core {
                 assert!(!self.outbox.contains(task.attempt), "run {run} already has a result");
                 known += 1;
             }
-            if let Phase::Running(running) = &task.phase
-                && !running.lending
-            {
-                used.add(&job.stages[running.stage].need);
+            if let Phase::Running(running) = &task.phase {
+                let need = &job.stages[running.stage].need;
+                used.add(need);
+                if running.lending {
+                    used.take(&need.cpus_only());
+                }
             }
         }
         assert_eq!(known, self.runs.len(), "the index names a task that is gone");

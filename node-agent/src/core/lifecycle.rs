@@ -74,13 +74,14 @@ impl Core {
             return;
         }
         let Some(job) = self.jobs.get_mut(&task.attempt.job) else { return };
-        let need = &job.stages[running.stage].need;
+        // A task that waits still has its memory, GPUs and licences in use.
+        let cpus = job.stages[running.stage].need.cpus_only();
         if lending {
-            job.used_microslots -= need.microslots;
-            self.slots.release(need, &running.gpus);
+            job.used_microslots -= cpus.microslots;
+            self.slots.release(&cpus, &[]);
         } else {
-            job.used_microslots += need.microslots;
-            self.slots.hold(need, &running.gpus);
+            job.used_microslots += cpus.microslots;
+            self.slots.hold(&cpus, &[]);
         }
     }
 

@@ -9,8 +9,7 @@ pub struct Slots {
     /// Can exceed the capacity for a while, after a task takes back what it lent.
     pub used: Resources,
     pub numbers: Numbers,
-    /// How many stages have each GPU. More than one only if it was lent.
-    gpu_users: Vec<u32>,
+    gpu_in_use: Vec<bool>,
 }
 
 impl Slots {
@@ -18,7 +17,7 @@ impl Slots {
         Self {
             used: Resources::default(),
             numbers: Numbers::default(),
-            gpu_users: vec![0; capacity.amount(GPUS) as usize],
+            gpu_in_use: vec![false; capacity.amount(GPUS) as usize],
             capacity,
         }
     }
@@ -33,26 +32,20 @@ impl Slots {
         free
     }
 
-    /// The least used GPUs, as many as `need` names.
+    /// Free GPUs, as many as `need` names.
     pub fn choose_gpus(&self, need: &Resources) -> Vec<usize> {
-        let wanted = need.amount(GPUS) as usize;
-        if wanted == 0 {
-            return Vec::new();
-        }
-        let mut gpus: Vec<usize> = (0..self.gpu_users.len()).collect();
-        gpus.sort_by_key(|&gpu| self.gpu_users[gpu]);
-        gpus.truncate(wanted);
-        gpus
+        let free = (0..self.gpu_in_use.len()).filter(|&gpu| !self.gpu_in_use[gpu]);
+        free.take(need.amount(GPUS) as usize).collect()
     }
 
     pub fn hold(&mut self, need: &Resources, gpus: &[usize]) {
         self.used.add(need);
-        gpus.iter().for_each(|&gpu| self.gpu_users[gpu] += 1);
+        gpus.iter().for_each(|&gpu| self.gpu_in_use[gpu] = true);
     }
 
     pub fn release(&mut self, need: &Resources, gpus: &[usize]) {
         self.used.take(need);
-        gpus.iter().for_each(|&gpu| self.gpu_users[gpu] -= 1);
+        gpus.iter().for_each(|&gpu| self.gpu_in_use[gpu] = false);
     }
 }
 
