@@ -92,7 +92,7 @@ impl Core {
         if !unwanted && job.spec.at_most_once() {
             self.end_as(key, task, Cause::NodeLost, format!("{why}, and the task may have run"));
         } else if !unwanted && record.faults >= MOST_FAULTS {
-            let detail = format!("{why}; {MOST_FAULTS} nodes went wrong under this task");
+            let detail = format!("{why}; {MOST_FAULTS} attempts at this task have been lost");
             self.end_as(key, task, Cause::NodeLost, detail);
         } else {
             if !may_return {

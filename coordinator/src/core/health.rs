@@ -89,12 +89,13 @@ impl Core {
         }
     }
 
-    /// Clears the suspects of a job that no other node is working on.
+    /// Lets the suspects try again if no other node is working on the job, which slows a job that
+    /// fails everywhere, but does not stop it, while the others are busy.
     pub(super) fn on_suspicion_timer(&mut self, key: JobKey) {
         let Some(job) = self.jobs.get(&key).filter(|job| !job.evidence.suspects.is_empty()) else {
             return;
         };
-        if self.has_witness(job, None) {
+        if self.has_witness(job) {
             self.timers.set(Timer::Suspicion(key), self.now.elapsed + SUSPICION_CHECK);
         } else if let Some(job) = self.jobs.get_mut(&key) {
             self.to_fill.append(&mut job.evidence.suspects);
@@ -159,23 +160,21 @@ impl Core {
             .any(|(other, node)| node.takes_work() && is_trusted(other));
         if passes_elsewhere && !is_last {
             self.quarantine_if_guilty(id, key);
-        } else if self.has_witness(job, Some(id)) {
+        } else if !is_last {
             self.suspect(id, key);
         } else {
             self.blame_job(key);
         }
     }
 
-    /// Whether a node in good standing, other than `except`, will soon show if the job can succeed.
-    fn has_witness(&self, job: &Job, except: Option<NodeId>) -> bool {
+    /// Whether a node in good standing will soon show if the job can succeed.
+    fn has_witness(&self, job: &Job) -> bool {
         job.nodes.iter().any(|id| {
             let is_working = |node: &super::Node| {
                 node.takes_work()
                     && (node.held_of(job.record.job_key()) > 0 || self.to_fill.contains(id))
             };
-            Some(*id) != except
-                && !job.evidence.suspects(*id)
-                && self.nodes.get(id).is_some_and(is_working)
+            !job.evidence.suspects(*id) && self.nodes.get(id).is_some_and(is_working)
         })
     }
 

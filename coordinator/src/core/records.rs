@@ -96,6 +96,9 @@ pub struct JobRecord {
     pub keeps_files: bool,
     #[prost(int64, tag = "31")]
     pub fed_unix_micros: i64,
+    /// The `sequence` at which a client last followed it to its end. Kept only if it `has_blobs`.
+    #[prost(uint64, tag = "32")]
+    pub followed_sequence: u64,
 }
 
 impl JobRecord {

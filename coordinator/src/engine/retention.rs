@@ -7,7 +7,7 @@ use cluster_proto::ids::JobKey;
 use super::Engine;
 use crate::{
     Config,
-    core::Now,
+    core::{JobRecord, Now},
     store::{ALL_TASKS, HoldKind, Result},
 };
 
@@ -58,6 +58,17 @@ impl Engine {
         Ok(())
     }
 
+    /// Notes that a client has been sent a finished job's last task.
+    pub fn note_followed(&mut self, key: JobKey) -> Result<()> {
+        let unloaded = self.core.record(key).is_none();
+        match self.find_record(key)?.filter(|record| unloaded && has_unread_output(record)) {
+            Some(record) => {
+                self.store.save_job(&JobRecord { followed_sequence: record.sequence, ..record })
+            }
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn delete_garbage(&mut self) -> Result<()> {
         let job = self.store.next_garbage()?;
         self.retention.next_deletion = job.map(|_| self.core.now().elapsed + BETWEEN_STEPS);
@@ -79,12 +90,15 @@ impl Engine {
         let mut stored = self.store.stored_bytes()?;
         let mut deleted = 0;
         for job in self.store.disposable_jobs(ago(FRESH.min(age)), JOBS_PER_SWEEP)? {
-            let due = job.finished_unix_micros < ago(age) || stored > size;
-            if due
+            let is_old = job.finished_unix_micros < ago(age);
+            if (is_old || stored > size)
                 && !is_watched(job.key)
                 && self.core.record(job.key).is_none()
                 && let Some(record) = self.find_record(job.key)?
+                && (is_old || !has_unread_output(&record))
             {
+                let rule = if is_old { "retention-age" } else { "retention-size" };
+                tracing::info!("job {} deleted under {rule}", record.id);
                 self.delete_job(&record)?;
                 stored = stored.saturating_sub(job.stored_bytes);
                 deleted += 1;
@@ -98,4 +112,9 @@ impl Engine {
         self.retention.next_sweep = now.elapsed + period.max(BETWEEN_STEPS);
         Ok(())
     }
+}
+
+/// Smaller output is not tracked, which would cost every job another commit.
+fn has_unread_output(record: &JobRecord) -> bool {
+    record.has_blobs && record.followed_sequence < record.sequence
 }

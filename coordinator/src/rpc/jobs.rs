@@ -84,11 +84,13 @@ impl Jobs for Handle {
         // Made on the driver's side, so that it also runs if this call is dropped meanwhile.
         let attending = self.change(move |driver| {
             let attendance = driver.engine.attend(&caller, request)?;
-            Ok(Farewell::new(handle, move |driver| driver.engine.leave(attendance)))
+            let farewell = Farewell::new(handle, move |driver| driver.engine.leave(attendance));
+            // Retention spares a job that is watched.
+            Ok((farewell, driver.watch(JobKey(request.job))))
         });
-        let farewell = attending.await?;
+        let held = attending.await?;
         let open = stream::once(async move {
-            let _farewell = farewell;
+            let _held = held;
             std::future::pending().await
         });
         Ok(Response::new(stream::iter([Ok(pb::AttendResponse {})]).chain(open).boxed()))
@@ -110,7 +112,7 @@ impl Jobs for Handle {
             more: false,
             last: pb::Job::default(),
         };
-        let first = watcher.accept(page);
+        let first = watcher.accept(page).await?;
         let rest = stream::try_unfold(watcher, |mut watcher| async {
             Ok(watcher.next().await?.map(|next| (next, watcher)))
         });
@@ -285,7 +287,7 @@ impl Watcher {
             let (page, position) = read.await?;
             self.position = position;
             let before = std::mem::take(&mut self.last);
-            let response = self.accept(page);
+            let response = self.accept(page).await?;
             if !response.tasks.is_empty() || self.last != before {
                 return Ok(Some(response));
             }
@@ -293,13 +295,17 @@ impl Watcher {
         Ok(None)
     }
 
-    fn accept(&mut self, page: engine::WatchPage) -> pb::WatchResponse {
+    async fn accept(&mut self, page: engine::WatchPage) -> Result<pb::WatchResponse, Status> {
         self.more = page.more;
         self.last = pb::Job {
             now_unix_micros: 0,
             spec: None,
             ..page.response.job.clone().unwrap_or_default()
         };
-        page.response
+        if self.last.finished {
+            let key = JobKey(self.position.job);
+            self.handle.change(move |driver| Ok(driver.engine.note_followed(key)?)).await?;
+        }
+        Ok(page.response)
     }
 }

@@ -33,6 +33,7 @@ const LEFTOVER_TIME: Duration = Duration::from_millis(800);
 const LEFTOVER_GRACE: Duration = Duration::from_millis(200);
 /// A process may outlive SIGKILL: it hangs on a disk, or has become another user.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
+const STOP_ORDER_WAIT: Duration = Duration::from_millis(250);
 const TREE_INTERVAL: Duration = Duration::from_millis(15);
 const MEMORY_INTERVAL: Duration = Duration::from_millis(100);
 /// Empties the largest pipe, yet ends if a process outside the task keeps writing to it.
@@ -115,11 +116,39 @@ impl<'a> Supervisor<'a> {
                 [_, _, stdout, stderr] => self.read_output([stdout, stderr]),
             }
         }
+        if self.was_stopped_with_agent() {
+            self.outcome = Some(pb::Outcome::new(Cause::Cancelled, ""));
+        }
         let (outcome, output) = match self.capture.finish() {
             Ok(output) => (self.outcome.unwrap_or_default(), output),
             Err(failure) => (failure, Default::default()),
         };
         Ended { outcome, usage: self.usage, output, spare_directory_filled: None, retiring }
+    }
+
+    /// A shutdown, or Slurm, signals the agent and its tasks together. That is no fault of the
+    /// task's, though its death may be noticed before the agent's order to kill it.
+    fn was_stopped_with_agent(&mut self) -> bool {
+        let signal = self.outcome.as_ref().and_then(|outcome| outcome.signal);
+        if !matches!(signal, Some(libc::SIGTERM | libc::SIGHUP | libc::SIGINT)) {
+            return false;
+        }
+        let deadline = Instant::now() + STOP_ORDER_WAIT;
+        let Worker { channel, buffer, .. } = &mut *self.worker;
+        loop {
+            while let Some(order) = channel.next_order() {
+                if matches!(order, Order::Kill(())) {
+                    return true;
+                }
+            }
+            let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
+            let mut orders = [PollFd::new(&*channel, PollFlags::IN)];
+            if channel.is_closed() || rustix::event::poll(&mut orders, left.ok().as_ref()) != Ok(1)
+            {
+                return false;
+            }
+            channel.receive(buffer);
+        }
     }
 
     /// Which are readable: child signals, orders, standard output, standard error.
