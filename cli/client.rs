@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep};
 use tonic::{Response, Status, transport::Channel};
 
 use crate::{
-    commands::Globals,
+    commands::{Globals, agent::identity::enrolled_names},
     error::{Error, Result},
     home::Home,
     local, render,
@@ -54,6 +54,14 @@ impl Client {
             let dialer = Dialer::tls(home.identity_dir());
             let channel = dialer.connect().await?;
             (dialer, channel)
+        } else if !globals.local && !enrolled_names(&home).is_empty() {
+            let root = home.root().display();
+            return Err(Error::cluster(format!(
+                "{root} joined a cluster as an agent, which may only run tasks"
+            ))
+            .hint(
+                "join with a token for the role `user`, or pass --local to use this machine alone",
+            ));
         } else {
             local::connect(&home).await?
         };
@@ -78,6 +86,15 @@ impl Client {
 
     pub fn is_local(&self) -> bool {
         self.0.dialer.is_local()
+    }
+
+    /// How a hint spells the program, so that it leads to the same cluster.
+    pub fn program(&self) -> &'static str {
+        let has_fleet = || {
+            Credentials::exists(&self.home().identity_dir())
+                || !enrolled_names(self.home()).is_empty()
+        };
+        if self.is_local() && has_fleet() { "cluster --local" } else { "cluster" }
     }
 
     pub fn transfers(&self) -> &Transfers {

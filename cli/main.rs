@@ -22,8 +22,9 @@ fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|word| word == cluster_node_agent::WORKER_ARGUMENT) {
         return cluster_node_agent::worker_main();
     }
-    match commands::run() {
-        Ok(status) => status.into(),
-        Err(error) => error.report().into(),
+    let exit = commands::run().unwrap_or_else(error::Error::report);
+    if exit == error::Exit::Signal(libc::SIGINT) {
+        follow::pass_on_ctrl_c();
     }
+    exit.into()
 }

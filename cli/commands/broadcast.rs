@@ -1,9 +1,9 @@
 //! `cluster broadcast`: runs a command once on every node.
 
-use std::{ffi::OsString, os::unix::ffi::OsStrExt, time::Duration};
+use std::{ffi::OsString, os::unix::ffi::OsStrExt, pin::pin, time::Duration};
 
 use bytes::Bytes;
-use cluster_proto::{limits::ITEM_BYTES, pb, spec::Spec, template::quote};
+use cluster_proto::{ids::JobKey, limits::ITEM_BYTES, pb, spec::Spec, template::quote};
 
 use super::{
     Globals,
@@ -12,7 +12,7 @@ use super::{
 use crate::{
     client::Client,
     error::{Error, Exit, Result},
-    follow::{Follow, Interrupts, Tag},
+    follow::{self, Follow, Interrupts, Tag},
 };
 
 const EXAMPLES: &str = "\
@@ -64,7 +64,23 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let job = submit_job(&client, new_key()?, spec.wire(), items, false).await?;
     let mut follow = Follow::default();
     (follow.owns_job, follow.tag) = (true, Tag::Node);
-    follow.run(&client, &job, Interrupts::listen()?, async { Ok(()) }).await
+    let following = follow.run(&client, &job, Interrupts::listen()?, async { Ok(()) });
+    let patience = args.timeout.map_or(Duration::MAX, |timeout| timeout + ANSWER_GRACE);
+    let mut following = pin!(following);
+    if let Ok(ended) = tokio::time::timeout(patience, &mut following).await {
+        return ended;
+    }
+    // The job itself lasts until a silent node is declared lost.
+    if name_silent_nodes(&client, &job).await? { Ok(Exit::Failure) } else { following.await }
+}
+
+/// If any node has yet to answer, says so and names all that did not succeed.
+async fn name_silent_nodes(client: &Client, job: &pb::Job) -> Result<bool> {
+    let found = client.get_job(JobKey(job.key)).await?;
+    if !found.finished {
+        follow::name_failed_nodes(client, &found).await?;
+    }
+    Ok(!found.finished)
 }
 
 /// Several words have been through the user's shell already, and must not be read by another.

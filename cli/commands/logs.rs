@@ -6,7 +6,7 @@ use super::Globals;
 use crate::{
     client::Client,
     error::{Exit, Result},
-    follow::{Printer, Relay, Tag},
+    follow::{Printer, Relay, Tag, attend},
     render,
 };
 
@@ -38,7 +38,14 @@ Examples:
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let client = Client::connect(globals).await?;
     let job = client.find_job(&args.job).await?;
-    let mut printer = Printer::new(&client, &job, if args.tag { Tag::Item } else { Tag::Nothing });
+    tokio::select! {
+        printed = print(&client, &job, &args) => printed,
+        error = attend(&client, &job, false) => Err(error),
+    }
+}
+
+async fn print(client: &Client, job: &pb::Job, args: &Args) -> Result<Exit> {
+    let mut printer = Printer::new(client, job, if args.tag { Tag::Item } else { Tag::Nothing });
     let task = match args.task {
         Some(number) => Some(client.find_task(job.key, number, true).await?),
         None => None,
@@ -48,12 +55,12 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
             printer.print_ended(std::slice::from_ref(&task)).await?;
             u64::from(matches!(task.state(), TaskState::Pending | TaskState::Running))
         }
-        _ if args.follow => follow(&client, &job, args.task, &mut printer).await.map(|()| 0)?,
-        _ => print_all(&client, &job, &mut printer).await?,
+        _ if args.follow => follow(client, job, args.task, &mut printer).await.map(|()| 0)?,
+        _ => print_all(client, job, &mut printer).await?,
     };
     if unended > 0 {
         let tasks = render::count(unended, "task");
-        render::notice(globals.quiet, format!("{tasks} yet to end; -f shows output as it comes"));
+        render::notice(client.quiet(), format!("{tasks} yet to end; -f shows output as it comes"));
     }
     Ok(Exit::Success)
 }

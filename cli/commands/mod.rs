@@ -1,6 +1,6 @@
 //! The command line: one module for each command.
 
-mod agent;
+pub mod agent;
 mod broadcast;
 mod cancel;
 mod certs;

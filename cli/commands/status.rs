@@ -38,7 +38,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
         Some(job) if args.json => {
             render::print_json(&render::job_json(&client.find_job(job).await?))?
         }
-        Some(job) => render::print(describe(&client.find_job(job).await?))?,
+        Some(job) => render::print(describe(&client.find_job(job).await?, client.program()))?,
         None => list(&client, &args).await?,
     }
     Ok(Exit::Success)
@@ -89,7 +89,7 @@ fn row(job: &pb::Job) -> Vec<String> {
     ]
 }
 
-fn describe(job: &pb::Job) -> String {
+fn describe(job: &pb::Job, cluster: &str) -> String {
     let (tasks, spec) = (job.tasks.unwrap_or_default(), job.spec.clone().unwrap_or_default());
     let mut text = String::new();
     let mut line = |label: &str, value: &str| {
@@ -125,13 +125,13 @@ fn describe(job: &pb::Job) -> String {
     let id = job.id;
     if job.uncollected > 0 {
         let held = count(job.uncollected, "task");
-        line("next", &format!("`cluster wait {id}` collects the outputs of {held}"));
+        line("next", &format!("`{cluster} wait {id}` collects the outputs of {held}"));
     }
     if tasks.failed + tasks.lost > 0 {
-        line("next", &format!("`cluster tasks {id} --state failed,lost` lists the failures"));
+        line("next", &format!("`{cluster} tasks {id} --state failed,lost` lists the failures"));
     }
     if job.finished && tasks.succeeded + tasks.skipped < tasks.total {
-        line("next", &format!("`cluster retry {id}` runs what did not succeed"));
+        line("next", &format!("`{cluster} retry {id}` runs what did not succeed"));
     }
     text
 }

@@ -83,6 +83,7 @@ async fn prepare(plan: Plan, args: &Args, globals: &Globals) -> Result<Option<Pr
         local::mention_other_limits(client.home(), globals.quiet)?;
     }
     spec.surroundings = Some(args.surroundings.resolve(client.is_local())?);
+    spec.keep_order = args.output.keep_order;
     if let Some(selector) = &args.after {
         spec.after_job = client.find_job(selector).await?.key;
     }
@@ -113,10 +114,14 @@ async fn detach(
     if let Err(error) = stored {
         let exit = error.report();
         // If this fails too, the job ends by itself, as cut short.
-        interrupts.guard(follow::abandon(client, job)).await.ok();
+        interrupts.guard(follow::abandon(client, job, async {})).await.ok();
         return Ok(exit);
     }
-    render::print(format!("{}\n", job.id))?;
+    if job.stuck {
+        follow::explain_wait(job, false);
+    }
+    let unnamed = |error: Error| error.hint(format!("job {} is stored, and will run", job.id));
+    render::print(format!("{}\n", job.id)).map_err(unnamed)?;
     Ok(Exit::Success)
 }
 

@@ -1,4 +1,5 @@
-//! Shows the coordinator that a job's submitter is alive, or that a task is waiting for the job.
+//! Shows the coordinator that a job's submitter is alive, that a task is waiting for the job, or
+//! just that somebody is reading it, so that retention leaves it alone.
 
 use std::{env, time::Duration};
 
@@ -9,6 +10,8 @@ use super::relay::until_broken;
 use crate::{client::Client, error::Error};
 
 const AFTER_BREAK: Duration = Duration::from_millis(20);
+/// Most readers are done before this, and save the call.
+const READER_DELAY: Duration = Duration::from_millis(250);
 
 /// Goes on until it is dropped or refused.
 pub async fn attend(client: &Client, job: &pb::Job, as_submitter: bool) -> Error {
@@ -21,7 +24,7 @@ pub async fn attend(client: &Client, job: &pb::Job, as_submitter: bool) -> Error
         lend_only: !(as_submitter && needs_submitter),
     };
     if request.lend_only && request.parent_task == 0 {
-        return std::future::pending().await;
+        tokio::time::sleep(READER_DELAY).await;
     }
     loop {
         let client = client.clone();

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use cluster_proto::transfer::blocking;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
+    fs::FileType,
     io::Errno,
     stdio,
 };
@@ -53,6 +54,12 @@ impl Stream {
     fn write(self, data: &[u8]) -> Result<()> {
         let write = |data: &[u8]| write_all(self.descriptor(), data);
         let on_terminal = self.descriptor().is_terminal();
+        let kind =
+            rustix::fs::fstat(self.descriptor()).map(|stat| FileType::from_raw_mode(stat.st_mode));
+        if kind == Ok(FileType::Fifo) {
+            // Its reader, such as `tee`, may be about to write to the terminal.
+            render::erase_status_line();
+        }
         let written =
             if on_terminal { render::above_status_line(data, write) } else { write(data) };
         written.map_err(|error| self.error(error))

@@ -14,18 +14,22 @@ use std::{
     cell::{Cell, RefCell},
     io,
     path::PathBuf,
+    pin::pin,
     time::Duration,
 };
 
 use cluster_coordinator::PAUSED_AT_START;
 use cluster_proto::{ids::JobKey, pb, template::Templates};
+use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub use self::{
     attendance::attend,
-    interrupt::{Interrupts, cancel},
+    interrupt::{Interrupts, cancel, pass_on_ctrl_c},
     printer::{Printer, Tag},
+    progress::explain_wait,
     relay::Relay,
+    summary::name_failed_nodes,
 };
 use self::{joblog::JobLog, progress::Progress};
 use crate::{
@@ -38,14 +42,14 @@ use crate::{
 const TICK: Duration = Duration::from_millis(200);
 /// The coordinator keeps `--max-time` too, and ends the job more gracefully.
 const MAX_TIME_GRACE: Duration = Duration::from_millis(100);
-/// Past `--max-time`, how long the coordinator has to answer, and then the output to be read.
+/// How long the coordinator has to answer past `--max-time`, and a stopped job's output to be read.
 const OVERTIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct OutputArgs {
     /// Print output in the order of the input, and not as tasks end
     #[arg(short, long)]
-    keep_order: bool,
+    pub keep_order: bool,
     /// Start each line of output with its item and a tab
     #[arg(long)]
     tag: bool,
@@ -100,13 +104,14 @@ impl Follow {
             is_fed.set(true);
             std::future::pending::<Result<Error>>().await
         };
+        let mut relaying = pin!(self.relay(client, job, &progress, &is_fed).fuse());
         let (error, cancels) = tokio::select! {
             biased;
             error = interrupts.next() => (error, true),
             fed = feeding => (fed.unwrap_or_else(|error| error), true),
-            ended = self.relay(client, job, &progress, &is_fed) => match ended {
+            ended = &mut relaying => match ended {
                 Ok(job) => {
-                    drop(progress.replace(Progress::new(&job, true)));
+                    progress.borrow_mut().silence();
                     return interrupts.guard(summary::conclude(client, &job, &spec)).await;
                 }
                 Err(error) => {
@@ -118,23 +123,34 @@ impl Follow {
             error = tick(&progress) => (error, true),
             error = run_out(client, job, deadline) => return Err(error),
         };
-        drop(progress);
+        progress.borrow_mut().silence();
+        let (id, cluster) = (job.id, client.program());
         if owns_job && cancels {
             let exit = error.report();
-            return Ok(interrupts
-                .guard(abandon(client, job))
-                .await
-                .map_or_else(Error::report, |()| exit));
+            let is_interrupted = matches!(exit, Exit::Signal(libc::SIGINT | libc::SIGTERM));
+            // Finished output may be waiting behind a task that is now cancelled. A block of
+            // `--pipe` is better kept than printed after a gap.
+            let print_rest = async {
+                if is_interrupted && !spec.pipe && timeout(OVERTIME, relaying).await.is_err() {
+                    notice(
+                        client.quiet(),
+                        format!("`{cluster} logs {id}` prints all of its output"),
+                    );
+                }
+            };
+            let abandoned = interrupts.guard(abandon(client, job, print_rest)).await;
+            let trouble = abandoned.err().map(Error::report);
+            return Ok(trouble.filter(|_| !is_interrupted).unwrap_or(exit));
         }
-        let id = job.id;
         match error {
             Error { exit: Exit::Signal(libc::SIGPIPE), .. } | Error { hint: Some(_), .. } => {
                 Err(error)
             }
-            _ if job.finished => Err(error),
+            // Bad usage at this point means that the job is gone.
+            _ if job.finished || error.exit == Exit::Usage => Err(error),
             _ => {
                 Err(error
-                    .hint(format!("job {id} is not cancelled: `cluster wait {id}` follows it")))
+                    .hint(format!("job {id} is not cancelled: `{cluster} wait {id}` follows it")))
             }
         }
     }
@@ -147,16 +163,16 @@ impl Follow {
         progress: &RefCell<Progress>,
         is_fed: &Cell<bool>,
     ) -> Result<pb::Job> {
+        let spec = job.spec.clone().unwrap_or_default();
         let position = pb::WatchRequest {
             job: job.key,
-            in_task_order: self.keep_order,
+            in_task_order: self.keep_order || spec.keep_order,
             after_sequence: self.after_sequence,
             ..Default::default()
         };
         let mut relay = Relay::new(client, position, self.line_buffer);
         let mut printer = Printer::new(client, job, self.tag);
         let mut delivery = Delivery::new(client, job, None)?;
-        let spec = job.spec.clone().unwrap_or_default();
         let templates = self.joblog.as_ref().map(|_| Templates::parse(&spec));
         let templates = templates.transpose().map_err(Error::cluster)?;
         let mut asked_after_feeding = is_fed.get();
@@ -218,12 +234,17 @@ async fn run_out(client: &Client, job: &pb::Job, deadline: Option<Instant>) -> E
 }
 
 /// Cancels the job, and keeps the outputs of the tasks that had finished.
-pub async fn abandon(client: &Client, job: &pb::Job) -> Result<()> {
-    let id = job.id;
+pub async fn abandon(
+    client: &Client,
+    job: &pb::Job,
+    print_rest: impl Future<Output = ()>,
+) -> Result<()> {
+    let (id, cluster) = (job.id, client.program());
     notice(client.quiet(), format_args!("cancelling job {id}"));
     let cancelled = cancel(client, JobKey(job.key)).await.map_err(|error| {
-        error.hint(format!("job {id} may still be running: `cluster cancel {id}` stops it"))
+        error.hint(format!("job {id} may still be running: `{cluster} cancel {id}` stops it"))
     })?;
+    print_rest.await;
     if cancelled.uncollected > 0 {
         Delivery::new(client, &cancelled, None)?.deliver_rest().await?;
     }

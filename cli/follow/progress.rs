@@ -6,13 +6,19 @@ use std::{
 };
 
 use cluster_proto::pb;
-use rustix::{process::getpgrp, stdio::stderr, termios};
+use rustix::{
+    process::getpgrp,
+    stdio::{stderr, stdin},
+    termios,
+};
 
 use crate::render::{self, printable};
 
 /// A job that is over sooner needs no bar.
 const BAR_AFTER: Duration = Duration::from_millis(400);
 const BAR_CELLS: u64 = 24;
+/// On a narrow terminal the cells give way to the words.
+const WORDS_WIDTH: u64 = 40;
 /// A wait that may pass by itself is mentioned once it has lasted this long.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// The time left follows the rate since this many changes ago, each at least a second apart.
@@ -28,6 +34,7 @@ pub struct Progress {
     said_notices: usize,
     /// When tasks ended, and how many had run by then.
     samples: VecDeque<(Instant, u64)>,
+    sample_began: Instant,
 }
 
 impl Progress {
@@ -41,6 +48,7 @@ impl Progress {
             said_reasons: VecDeque::new(),
             said_notices: 0,
             samples: [(began, have_run(job))].into(),
+            sample_began: began,
         }
     }
 
@@ -53,49 +61,69 @@ impl Progress {
         if job.reason != self.job.reason || job.sequence != self.job.sequence {
             self.reason_since = now;
         }
-        let is_new = |(at, run): &(Instant, u64)| (now - *at).as_secs() > 0 && have_run(job) > *run;
-        if self.samples.back().is_some_and(is_new) {
-            self.samples.push_back((now, have_run(job)));
-            self.samples.drain(..self.samples.len().saturating_sub(SAMPLES));
-        }
+        self.sample(now, have_run(job));
         self.job = pb::Job { spec: None, ..job.clone() };
+    }
+
+    /// Tasks often end in waves, and a wave's last results belong to the same sample as its first.
+    fn sample(&mut self, now: Instant, run: u64) {
+        if self.samples.back().is_some_and(|(_, before)| run <= *before) {
+            return;
+        }
+        if (now - self.sample_began).as_secs() > 0 {
+            self.sample_began = now;
+        } else if self.samples.len() > 1 {
+            self.samples.pop_back();
+        } else {
+            return;
+        }
+        self.samples.push_back((now, run));
+        self.samples.drain(..self.samples.len().saturating_sub(SAMPLES));
+    }
+
+    pub fn silence(&mut self) {
+        self.quiet = true;
+        render::erase_status_line();
     }
 
     /// To be called a few times a second.
     pub fn show(&mut self) {
-        self.explain_wait();
+        self.mention_wait();
         let in_foreground = || termios::tcgetpgrp(stderr()).is_ok_and(|group| group == getpgrp());
         let is_dumb = std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
-        if !self.quiet && !is_dumb && self.began.elapsed() >= BAR_AFTER && in_foreground() {
+        let is_typing = self.job.open && termios::isatty(stdin());
+        if !self.quiet
+            && !is_dumb
+            && !is_typing
+            && self.began.elapsed() >= BAR_AFTER
+            && in_foreground()
+        {
             let columns = termios::tcgetwinsize(stderr()).map_or(0, |size| size.ws_col);
             let width = usize::from(if columns == 0 { 80 } else { columns }) - 1;
-            render::draw_status_line(&self.bar().chars().take(width).collect::<String>());
+            render::draw_status_line(
+                &self.bar(width as u64).chars().take(width).collect::<String>(),
+            );
         }
     }
 
-    fn explain_wait(&mut self) {
-        let pb::Job { id, reason, hint, stuck, finished, .. } = &self.job;
+    fn mention_wait(&mut self) {
+        let pb::Job { reason, stuck, finished, .. } = &self.job;
         let is_due = *stuck || self.reason_since.elapsed() >= PATIENCE;
         if reason.is_empty() || *finished || !is_due || self.said_reasons.contains(reason) {
             return;
         }
-        let quiet = self.quiet && !stuck;
-        render::notice(quiet, format_args!("job {id}: {}", printable(reason.as_bytes())));
-        render::notice(
-            quiet || hint.is_empty(),
-            format_args!("hint: {}", printable(hint.as_bytes())),
-        );
+        explain_wait(&self.job, self.quiet && !stuck);
         self.said_reasons.push_front(reason.clone());
         self.said_reasons.truncate(REMEMBERED_REASONS);
     }
 
-    fn bar(&self) -> String {
+    fn bar(&self, width: u64) -> String {
+        let count = width.saturating_sub(WORDS_WIDTH).min(BAR_CELLS);
         let tasks = self.job.tasks.unwrap_or_default();
         let left = tasks.pending + tasks.running;
         let ended = tasks.total.saturating_sub(left);
-        let filled = ended * BAR_CELLS / tasks.total.max(1);
-        let cells: String =
-            (0..BAR_CELLS).map(|cell| if cell < filled { '█' } else { '░' }).collect();
+        let filled = ended * count / tasks.total.max(1);
+        let cells: String = (0..count).map(|cell| if cell < filled { '█' } else { '░' }).collect();
         let more = if self.job.open { "+" } else { "" };
         let mut text = format!("{cells} {ended}/{}{more}, {} running", tasks.total, tasks.running);
         if tasks.failed + tasks.lost > 0 {
@@ -121,6 +149,11 @@ impl Drop for Progress {
     }
 }
 
+pub fn explain_wait(pb::Job { id, reason, hint, .. }: &pb::Job, quiet: bool) {
+    render::notice(quiet, format_args!("job {id}: {}", printable(reason.as_bytes())));
+    render::notice(quiet || hint.is_empty(), format_args!("hint: {}", printable(hint.as_bytes())));
+}
+
 fn have_run(job: &pb::Job) -> u64 {
     job.tasks.map_or(0, |tasks| tasks.succeeded + tasks.failed + tasks.lost)
 }
@@ -129,5 +162,19 @@ fn whole_seconds(time: Duration) -> String {
     match time.as_secs() {
         seconds @ ..60 => format!("{}s", seconds + 1),
         _ => render::duration(time),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wave_of_results_counts_whole_in_the_time_left() {
+        let mut progress = Progress::new(&pb::Job::default(), true);
+        let wave = progress.began + Duration::from_secs(4);
+        (1..=10).for_each(|run| progress.sample(wave + Duration::from_millis(run), run));
+        progress.job.tasks = Some(pb::TaskCounts { succeeded: 10, ..Default::default() });
+        assert_eq!(progress.time_for(10).unwrap().as_secs(), 4);
     }
 }

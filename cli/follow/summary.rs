@@ -14,9 +14,11 @@ use crate::{
 const FAILURES_NAMED: usize = 10;
 const COMMAND_CHARACTERS: usize = 100;
 const NOT_FOUND: i32 = 127;
+const BROKEN_PIPE: i32 = 141;
 
 pub async fn conclude(client: &Client, job: &pb::Job, spec: &pb::JobSpec) -> Result<Exit> {
     let (id, counts, quiet) = (job.id, job.tasks.unwrap_or_default(), client.quiet());
+    let cluster = client.program();
     if job.discarding_tasks > 0 {
         let tasks = render::count(job.discarding_tasks, "task");
         notice(
@@ -37,9 +39,9 @@ pub async fn conclude(client: &Client, job: &pb::Job, spec: &pb::JobSpec) -> Res
     let mut lines: Vec<String> =
         failures.iter().map(|task| describe(task, spec, templates.as_ref())).collect();
     if let unnamed @ 1.. = (counts.failed + counts.lost).saturating_sub(failures.len() as u64) {
-        lines.push(format!("and {unnamed} more: `cluster tasks {id} --state failed` lists them"));
+        lines.push(format!("and {unnamed} more: `{cluster} tasks {id} --state failed` lists them"));
     }
-    match job.reason.as_str() {
+    match if spec.broadcast { "" } else { job.reason.as_str() } {
         "" => lines.push(tally),
         reason => lines.push(format!("{tally}; {}", printable(reason.as_bytes()))),
     }
@@ -50,13 +52,35 @@ pub async fn conclude(client: &Client, job: &pb::Job, spec: &pb::JobSpec) -> Res
              tasks have the agent's PATH, unless you send yours with --env PATH"
         ));
     }
-    if job.cut_short {
+    let has_pipefail =
+        spec.stages.len() > 1 || spec.files.as_ref().is_some_and(|files| !files.outputs.is_empty());
+    if has_pipefail && failures.iter().any(|task| outcome(task).exit_code == Some(BROKEN_PIPE)) {
+        lines.push(format!(
+            "hint: under pipefail, exit code {BROKEN_PIPE} means that a reader such as `head` left \
+             early; `awk 'NR <= 10'` reads on to the end"
+        ));
+    }
+    if spec.pipe && spec.keep_order {
+        lines.push(
+            "hint: the output has gaps, and printed blocks are not kept: submit it again"
+                .to_owned(),
+        );
+    } else if job.cut_short {
         lines.push(format!("hint: submit it again with `--resume {id}` to run the rest"));
     } else if !spec.broadcast {
-        lines.push(format!("hint: `cluster retry {id}` runs again what did not succeed"));
+        lines.push(format!("hint: `{cluster} retry {id}` runs again what did not succeed"));
     }
     notice(false, lines.join("\n"));
     Ok(Exit::Failure)
+}
+
+/// For a broadcast that nobody will wait for any longer.
+pub async fn name_failed_nodes(client: &Client, job: &pb::Job) -> Result<()> {
+    let spec = job.spec.clone().unwrap_or_default();
+    for task in failures(client, job, &spec, usize::MAX).await? {
+        notice(false, describe(&task, &spec, None));
+    }
+    Ok(())
 }
 
 async fn failures(
@@ -66,7 +90,9 @@ async fn failures(
     most: usize,
 ) -> Result<Vec<pb::Task>> {
     let mut states = vec![TaskState::Failed.into(), TaskState::Lost.into()];
-    states.extend(spec.broadcast.then_some(i32::from(TaskState::Cancelled)));
+    if spec.broadcast {
+        states.extend([TaskState::Cancelled, TaskState::Running].map(i32::from));
+    }
     let limit = most.try_into().unwrap_or(0);
     let mut request = pb::ListTasksRequest { job: job.key, states, limit, ..Default::default() };
     let mut found = Vec::new();

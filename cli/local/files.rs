@@ -1,19 +1,16 @@
 //! The files through which commands and the local cluster find each other.
 
 use std::{
-    fmt,
     fs::{self, File},
     io,
     os::{fd::IntoRawFd, unix::net::SocketAddr},
     path::PathBuf,
 };
 
-use cluster_node_agent::host;
-
+use super::limits::Limits;
 use crate::{
     error::{Error, Result},
     home::{Home, create_private_dir},
-    render,
 };
 
 const SOCKET: &str = "socket";
@@ -92,24 +89,4 @@ impl Files {
 
 fn unusable(path: &std::path::Path, error: io::Error) -> Error {
     Error::cluster(format!("cannot open {}: {error}", path.display()))
-}
-
-/// What a process may use, given its affinity and its cgroup.
-#[derive(PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Limits {
-    cpus: u32,
-    memory: u64,
-}
-
-impl Limits {
-    pub fn own() -> Self {
-        Self { cpus: host::usable_cpus(), memory: host::memory_limit() }
-    }
-}
-
-impl fmt::Display for Limits {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cpus = render::count(self.cpus.into(), "CPU");
-        write!(formatter, "{cpus} and {} of memory", render::size(self.memory))
-    }
 }

@@ -1,6 +1,7 @@
 //! The local cluster: one background process for each home and host, started when it is needed.
 
 mod files;
+mod limits;
 mod server;
 
 use std::{
@@ -14,8 +15,8 @@ use anyhow::Context;
 use cluster_proto::{transfer::blocking, transport::Dialer};
 use tonic::transport::Channel;
 
-use self::files::{Files, Limits};
 pub use self::server::serve;
+use self::{files::Files, limits::Limits};
 use crate::{
     error::{Error, Result},
     home::Home,
@@ -56,10 +57,10 @@ pub async fn connect(home: &Home) -> Result<(Dialer, Channel)> {
 
 /// Tasks run under the limits of whichever command started the local cluster.
 pub fn mention_other_limits(home: &Home, quiet: bool) -> Result<()> {
-    let own = Limits::own();
-    if let Some(theirs) = Files::create(home)?.limits().filter(|theirs| *theirs != own) {
+    let theirs = Files::create(home)?.limits();
+    if let Some(difference) = theirs.and_then(|theirs| theirs.difference_from(&Limits::own())) {
         let text = format!(
-            "the local cluster was started with {theirs}, but this command has {own}; \
+            "the local cluster was started with {difference}; \
              it takes new limits once it has been idle for a few seconds"
         );
         render::notice(quiet, text);

@@ -24,7 +24,7 @@ use crate::error::{Error, Result};
 /// Tells the user something on standard error, unless `quiet`.
 pub fn notice(quiet: bool, text: impl Display) {
     if !quiet {
-        erase_status_line();
+        begin_line();
         // A notice that nobody reads is no reason to stop.
         io::stderr().write_all(format!("{text}\n").as_bytes()).ok();
     }

@@ -1,7 +1,7 @@
 //! A line at the bottom of the terminal, which gives way to everything else written there.
 
 use std::{
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     sync::{Mutex, PoisonError},
 };
 
@@ -25,6 +25,16 @@ pub fn draw_status_line(text: &str) {
 pub fn erase_status_line() {
     if let Ok(mut bottom) = BOTTOM.try_lock() {
         bottom.erase();
+    }
+}
+
+/// Moves to the start of an empty line, also after output that has no final newline.
+pub fn begin_line() {
+    if let Ok(mut bottom) = BOTTOM.try_lock() {
+        bottom.erase();
+        if io::stderr().is_terminal() && std::mem::take(&mut bottom.taken) {
+            io::stderr().write_all(b"\n").ok();
+        }
     }
 }
 

@@ -134,3 +134,14 @@ fn a_drained_node_finishes_its_task_and_takes_no_more_until_undrained() {
     assert_eq!(fleet.prints("submit --on one -c echo a"), "a\n");
     fleet.exits(2, "drain three").says("three");
 }
+
+#[test]
+fn a_task_that_is_terminated_together_with_its_agent_runs_again() {
+    let mut fleet = Fleet::with_agents(&[1]);
+    let submit = fleet.begin(&format!("submit -c {GATED} a"));
+    send(fleet.await_starts(1)[0].pid, Signal::TERM);
+    fleet.stop_agent("node1", Signal::TERM);
+    fleet.open_gate();
+    fleet.add_agent("node1", "--slots 1");
+    assert_eq!(ended(submit, 0).stdout, "a\n");
+}

@@ -132,3 +132,15 @@ fn retention_deletes_old_jobs_but_none_that_is_unfinished_or_uncollected() {
     });
     assert_eq!(fleet.listed("status").len(), 2);
 }
+
+#[test]
+fn retention_by_size_spares_output_that_nobody_has_read() {
+    let mut fleet = Fleet::with_agents(&[1]);
+    fleet.prints("submit --detach --name unread -c seq 100000");
+    fleet.prints("submit --name read -c seq 100001");
+    fs::write(fleet.home().join("config.toml"), "[coordinator]\nretention-size = \"1K\"\n")
+        .unwrap();
+    fleet.restart_coordinator(Signal::TERM);
+    eventually("the job that was read is deleted", || fleet.job("read").is_null());
+    assert_eq!(fleet.prints("wait unread"), numbers(100_000));
+}

@@ -131,3 +131,18 @@ fn silent_tasks_add_no_files() {
     let files = ended(sandbox.shell("ls -RA \"$CLUSTER_HOME\""), 0).stdout;
     assert!(files.lines().count() < 100, "{files}");
 }
+
+#[test]
+fn an_agents_home_runs_jobs_locally_only_when_told_to() {
+    let (fleet, node) = (Fleet::with_options(""), Sandbox::new());
+    node.prints(&format!("join {}", fleet.prints("token create --role agent").trim()));
+    node.exits(3, "submit -c echo a").says("--local");
+    node.exits(1, "--local submit -c false a").says("`cluster --local retry 1`");
+}
+
+#[test]
+fn a_command_with_other_ulimits_than_the_local_cluster_is_told() {
+    let sandbox = Sandbox::with_slots(2);
+    sandbox.prints(&format!("submit --detach -c {GATED} a"));
+    ended(sandbox.shell("ulimit -Sn 200; cluster submit -c true a"), 0).says("other ulimits");
+}

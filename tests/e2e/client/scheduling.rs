@@ -85,3 +85,48 @@ fn tasks_in_every_slot_can_submit_and_wait() {
         assert_eq!(sandbox.prints("submit jobs"), "a\n".repeat(slots));
     }
 }
+
+#[test]
+fn a_nested_job_runs_although_its_parent_has_a_higher_priority() {
+    let sandbox = Sandbox::with_slots(2);
+    sandbox.save("items", numbers(3_000));
+    let submit = sandbox.begin("submit --priority 1 -c 'cluster submit -c echo {}' :::: items");
+    eventually("nested jobs run", || submit.stdout().lines().count() >= 10);
+}
+
+#[test]
+fn a_task_that_waits_for_a_nested_job_keeps_its_gpu() {
+    let mut fleet = Fleet::with_options("");
+    fleet.add_agent("node1", "--slots 2 --resource gpus=1");
+    let task = "mkdir held && cluster submit -c sleep 0.5 && rmdir held # {}";
+    fleet.prints(&format!("submit --gpus 1 -c '{task}' a b"));
+}
+
+#[test]
+fn jobs_that_wait_for_a_gpu_keep_no_cpu_idle() {
+    let mut fleet = Fleet::with_options("");
+    fleet.add_agent("node1", "--slots 2 --resource gpus=1");
+    for item in ["a", "b", "c"] {
+        fleet.prints(&format!("submit --detach --gpus 1 -c {GATED} {item}"));
+    }
+    assert_eq!(fleet.prints("submit -c echo cpu"), "cpu\n");
+}
+
+#[test]
+fn a_detached_job_that_no_node_can_run_says_so() {
+    Sandbox::new().exits(0, "submit --detach --require absent -c echo a").says("labelled absent");
+}
+
+#[test]
+fn a_broken_node_does_not_eat_the_queue_while_the_others_are_busy() {
+    let fleet = Fleet::with_agents(&[1, 1]);
+    fleet.prints(&format!("submit --detach --on node1 -c {GATED} a"));
+    fleet.await_starts(1);
+    fleet.save("items", numbers(300));
+    let submit = fleet.begin("submit -c 'test $CLUSTER_NODE = node1 # {}' :::: items");
+    let failed = || fleet.job("2")["tasks"]["failed"].as_u64().unwrap_or(0);
+    eventually("it is a suspect", || failed() >= 5);
+    fleet.open_gate();
+    ended(submit, 1);
+    assert!(failed() < 100, "{} failed", failed());
+}

@@ -1,5 +1,7 @@
 //! What becomes of a job when its submitter is interrupted, killed or asleep.
 
+use rustix::pty::{self, OpenptFlags};
+
 use super::*;
 
 #[test]
@@ -113,4 +115,43 @@ fn a_second_interrupt_leaves_at_once() {
     submit.signal(Signal::INT);
     ended(submit, 130);
     fleet.coordinator().signal(Signal::CONT);
+}
+
+#[test]
+fn an_interrupt_prints_the_output_that_waited_for_its_turn() {
+    let sandbox = Sandbox::new();
+    sandbox.save("jobs", "sleep 600\necho b\n");
+    let submit = sandbox.begin("submit -k -j2 jobs");
+    eventually("one has ended", || sandbox.job("last")["tasks"]["succeeded"] == 1);
+    submit.signal(Signal::TERM);
+    assert_eq!(ended(submit, 143).stdout, "b\n");
+}
+
+#[test]
+fn wait_keeps_the_order_that_the_submitter_asked_for() {
+    let sandbox = Sandbox::new();
+    sandbox.save("jobs", "until [ -e gate ]; do sleep 0.02; done; echo a\necho b\n");
+    let submit = sandbox.begin("submit -k -j2 jobs");
+    eventually("one has ended", || sandbox.job("last")["tasks"]["succeeded"] == 1);
+    drop(submit);
+    sandbox.open_gate();
+    assert_eq!(sandbox.prints("wait last"), "a\nb\n");
+}
+
+#[test]
+fn ctrl_c_also_stops_the_script_that_submitted() {
+    let sandbox = Sandbox::new();
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let mut keyboard = fs::File::from(pty::openpt(flags).unwrap());
+    pty::unlockpt(&keyboard).unwrap();
+    let script = format!("cluster submit -c {GATED} a; touch went-on");
+    let mut shell = sandbox.program("env");
+    // A test run in the background ignores SIGINT, and so would the shell.
+    shell.args(["--default-signal", "setsid", "-c", "bash", "-c", &script]);
+    let shell = Process::spawn(shell.stdin(pty::ioctl_tiocgptpeer(&keyboard, flags).unwrap()));
+    sandbox.await_starts(1);
+    keyboard.write_all(b"\x03").unwrap();
+    shell.finish();
+    assert_eq!(sandbox.job("last")["state"], "cancelled");
+    assert!(!sandbox.path("went-on").exists());
 }
