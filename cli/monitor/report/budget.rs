@@ -15,6 +15,15 @@ use crate::{monitor::attempt::Span, render::seconds};
 const START_SECONDS: f64 = 0.002;
 /// A task that takes this many times the median is a straggler, and not merely last.
 const STRAGGLER_RATIO: u64 = 2;
+/// A job that came this close to what its own cap allows was held by it.
+const NEAR_CAP: f64 = 0.75;
+
+/// A job's own limit on the whole cluster.
+#[derive(Clone, Copy, Debug)]
+pub enum Cap {
+    MaxRunning,
+    Delay,
+}
 
 #[derive(Debug, Default)]
 pub struct Budget {
@@ -28,6 +37,8 @@ pub struct Budget {
     pub slot_seconds: f64,
     /// What stopped the nodes from running more at once, by the time for which it did.
     pub limits: BTreeMap<Limit, f64>,
+    /// The one that set the pace, even if the few nodes that the job reached look full.
+    pub cap: Option<Cap>,
 
     // With `busy`, these add up to `total`.
     pub network: f64,
@@ -91,6 +102,7 @@ impl Budget {
             starting += size.busy_seconds(&starts).0;
         }
         budget.total = budget.busy + budget.network + idle_in_body + idle_in_tail;
+        budget.cap = binding_cap(length(body), budget.elapsed, tally, around);
         budget.explain_tail(idle_in_tail, tally, around);
         budget.explain_body(idle_in_body, starting, body, tally, around);
         budget
@@ -160,4 +172,19 @@ impl Budget {
         self.input += unexplained * starved;
         self.held_back += unexplained * (1.0 - starved);
     }
+}
+
+/// `starting` is the seconds from the first start to the last.
+fn binding_cap(starting: f64, elapsed: f64, tally: &Tally, around: &Surroundings) -> Option<Cap> {
+    let spec = around.spec.wire();
+    let tasks = tally.durations.count() + around.running.len() as u64;
+    let nodes = tally.nodes.values();
+    let wall: f64 =
+        nodes.map(|node| node.wall_seconds.iter().sum::<f64>() + node.running_seconds).sum();
+    if seconds(spec.delay_micros) * tasks.saturating_sub(1) as f64 > NEAR_CAP * starting {
+        return Some(Cap::Delay);
+    }
+    let could_bind = (1..tasks).contains(&u64::from(spec.max_running));
+    (could_bind && wall > NEAR_CAP * f64::from(spec.max_running) * elapsed)
+        .then_some(Cap::MaxRunning)
 }

@@ -10,6 +10,7 @@ use super::{
     budget::Budget,
     histogram::Histogram,
     network::Network,
+    remarks,
     tally::{Failures, Tally},
     verdict::{self, Judgement},
 };
@@ -27,8 +28,11 @@ pub struct Report {
     pub state: &'static str,
     /// From the first task's start to the last one's end.
     pub elapsed_seconds: f64,
+    /// From submission to the first task's start.
+    pub queued_seconds: f64,
     /// Those that ran and ended.
     pub measured_tasks: u64,
+    pub repeated_attempts: u64,
     pub slots: u64,
     #[serde(flatten)]
     pub judgement: Judgement,
@@ -126,6 +130,8 @@ impl Report {
         let budget = Budget::new(&tally, around);
         let can_judge = verdict::has_enough(&tally, &budget);
         let network = Network::new(&tally, &budget, around, can_judge);
+        let mut judgement = verdict::judge(&tally, &budget, &network, around);
+        remarks::add(&mut judgement, &tally, &budget, around);
         let rows = TaskRows::new(job);
 
         let slowest = tally.slowest.iter().map(|task| SlowTask {
@@ -143,9 +149,11 @@ impl Report {
             name: Some(spec.name.clone()).filter(|name| !name.is_empty()),
             state: render::job_state(job.state()),
             elapsed_seconds: budget.elapsed,
+            queued_seconds: around.queued_seconds(),
             measured_tasks: tally.durations.count(),
+            repeated_attempts: tally.repeated_attempts,
             slots: budget.slots,
-            judgement: verdict::judge(&tally, &budget, &network, around),
+            judgement,
             useful_nodes: network.useful_nodes,
             network,
             time: TimeShares::new(&budget, verdict::cpu_use(&tally, &budget)),
@@ -209,7 +217,8 @@ fn node_uses(tally: &Tally, budget: &Budget) -> Vec<NodeUse> {
         tasks: node.tasks,
         failed: node.failed,
         busy: budget.busy_by_node.get(name).copied().unwrap_or(0.0),
-        wall_seconds: node.wall_seconds.iter().sum(),
+        // `sum` of nothing is -0.0.
+        wall_seconds: node.wall_seconds.iter().fold(0.0, |sum, wall| sum + wall),
         cpu_seconds: node.cpu_seconds,
         transfer_seconds: node.transfers.seconds(),
         peak_memory_bytes: node.peak_memory_bytes,

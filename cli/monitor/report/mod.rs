@@ -9,6 +9,7 @@ mod figures;
 mod histogram;
 mod network;
 mod occupancy;
+mod remarks;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -66,6 +67,17 @@ impl Surroundings {
             is_local: client.is_local(),
             link_bits_per_second,
         })
+    }
+
+    /// From submission until the first task started, or for as long as none has.
+    fn queued_seconds(&self) -> f64 {
+        let job = &self.job;
+        let end = match job.started_unix_micros {
+            0 if job.finished => job.finished_unix_micros,
+            0 => job.now_unix_micros,
+            started => started,
+        };
+        Span { start: job.submitted_unix_micros, end }.seconds()
     }
 
     /// The node-seconds that other jobs took from this many nodes during `period`, supposing that

@@ -3,9 +3,12 @@
 use serde::Serialize;
 
 use super::{Surroundings, budget::Budget, coverage::Coverage, tally::Tally};
+use crate::render::count;
 
 /// Less than this says more about the cost of starting a transfer than about the link.
 const LEAST_MEASURED_BYTES: f64 = (1 << 20) as f64;
+/// Nodes that were full for this share of their time were kept busy.
+const KEPT_BUSY: f64 = 0.75;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Network {
@@ -41,6 +44,7 @@ impl Network {
         let measured = network.measured.then(|| tally.link_bytes * 8.0 / busy_seconds);
         network.link_bits_per_second = around.link_bits_per_second.or(measured);
 
+        let kept_busy = nodes_kept_busy(tally, budget);
         network.explanation = match (network.node_bits_per_second, network.link_bits_per_second) {
             _ if bits == 0.0 => "The job moved no files, so the cluster's own traffic sets no \
                                  limit on the number of nodes."
@@ -56,6 +60,17 @@ impl Network {
                     "its files were too small to measure the link"
                 },
             ),
+            // A full-duplex link carries more than its speed, and the run itself is the proof.
+            (Some(node), Some(link)) if network.measured && kept_busy > (link / node) as u64 => {
+                network.useful_nodes = Some(kept_busy);
+                format!(
+                    "A busy node needs {}, in and out together. The link carried {} each way, and \
+                     kept {} busy, but may not feed more.",
+                    bit_rate(node),
+                    bit_rate(link),
+                    count(kept_busy, "node"),
+                )
+            }
             (Some(node), Some(link)) => {
                 let fitting = (link / node) as u64;
                 network.useful_nodes = Some(fitting.max(1));
@@ -66,13 +81,26 @@ impl Network {
                     bit_rate(link),
                     match fitting {
                         0 => "cannot keep even one node busy".to_owned(),
-                        1 => "can feed 1 node".to_owned(),
-                        _ => format!("can feed {fitting} nodes"),
+                        _ => format!("can feed {}", count(fitting, "node")),
                     },
                 )
             }
         };
         network
+    }
+
+    /// How many times the traffic of this many busy nodes fits the link. Infinite if unknown.
+    pub fn room(&self, nodes: usize) -> f64 {
+        let speeds = self.link_bits_per_second.zip(self.node_bits_per_second);
+        speeds.map_or(f64::INFINITY, |(link, node)| link / (node * nodes as f64))
+    }
+}
+
+fn nodes_kept_busy(tally: &Tally, budget: &Budget) -> u64 {
+    if budget.share(budget.busy) >= KEPT_BUSY {
+        tally.nodes.len() as u64
+    } else {
+        (budget.busy / budget.elapsed) as u64
     }
 }
 

@@ -27,6 +27,9 @@ pub struct Tally {
     pub durations: Histogram,
     /// Slowest first.
     pub slowest: Vec<pb::Task>,
+    pub succeeded: u64,
+    /// Those before each task's last.
+    pub repeated_attempts: u64,
     pub failures: BTreeMap<FailureKind, Failures>,
     pub stages: Vec<StageTally>,
     pub nodes: BTreeMap<String, NodeTally>,
@@ -96,6 +99,8 @@ pub struct TailStage {
 impl Tally {
     pub fn add(&mut self, task: &pb::Task) {
         self.sequence = self.sequence.max(task.sequence);
+        self.succeeded += u64::from(task.state() == pb::TaskState::Succeeded);
+        self.repeated_attempts += u64::from(task.attempts.saturating_sub(1));
         let outcome = task.result.as_ref().and_then(|result| result.outcome.as_ref());
         let failure = outcome.filter(|outcome| outcome.cause().fault().is_some());
         if let Some(outcome) = failure {

@@ -62,6 +62,72 @@ fn a_gigabyte_each_way_a_minute_lets_a_gigabit_link_feed_three_nodes() {
 }
 
 #[test]
+fn a_full_link_feeds_the_nodes_that_it_kept_busy_and_gets_no_higher_jobs_limit() {
+    let task =
+        Sample { bytes: 1 << 30, download: 1.0, upload: 1.0, cpu: 0.0, ..Sample::at(1.0, 0.9) };
+    let both = || series(50, 1.0, task).chain(series(50, 1.0, Sample { node: "b", ..task }));
+    let measured = report(&plain(1), both());
+    assert_eq!(measured.useful_nodes, Some(2));
+    assert_verdict(&measured, Verdict::Waiting, "faster link");
+
+    let stated = Surroundings { link_bits_per_second: Some(1e9), ..plain(1) };
+    assert_eq!(report(&stated, both()).useful_nodes, Some(1));
+}
+
+#[test]
+fn a_jobs_own_cap_is_named_only_if_it_set_the_pace() {
+    for (max_running, delay_micros, cpu, verdict, advice) in [
+        (1, 0, 0.0, Verdict::Waiting, "Raise --max-running"),
+        (1, 1_000, 1.0, Verdict::Cpu, "Raise --max-running"),
+        (5, 1_000_000, 0.0, Verdict::Waiting, "Lower --delay"),
+        (5, 1_000, 0.0, Verdict::Waiting, "try -j 8"),
+    ] {
+        let around = surroundings(1, pb::JobSpec { max_running, delay_micros, ..<_>::default() });
+        let report = report(&around, series(10, 1.0, Sample { cpu, ..Sample::at(0.0, 1.0) }));
+        assert_verdict(&report, verdict, advice);
+        assert_eq!(report.judgement.advice.len(), 1, "{report:#?}");
+    }
+}
+
+#[test]
+fn a_long_wait_before_the_first_task_comes_first() {
+    for (queued, dominates) in [(5, false), (60, true)] {
+        let mut around = plain(1);
+        around.job.submitted_unix_micros = EPOCH - queued * 1_000_000;
+        around.job.started_unix_micros = EPOCH;
+        let report = report(&around, series(10, 1.0, Sample::at(0.0, 1.0)));
+        assert_eq!(report.queued_seconds, queued as f64);
+        assert_eq!(report.judgement.explanation.contains("queued"), dominates);
+        assert_eq!(report.judgement.advice[0].contains("--priority"), dominates);
+    }
+}
+
+#[test]
+fn failures_come_first_if_they_are_most_and_repeats_are_mentioned() {
+    for (failed, leads) in [(5, false), (6, true)] {
+        let mut tally = Tally::default();
+        for (number, sample) in (1..).zip(series(10, 1.0, Sample::at(0.0, 1.0))) {
+            let task = Sample { exit_code: i32::from(number <= failed), ..sample }.task(number);
+            tally.add(&pb::Task { attempts: 3, ..task });
+        }
+        let judgement = Report::new(tally, &plain(1)).judgement;
+        assert_eq!(judgement.explanation.starts_with("6 of 10 tasks failed"), leads);
+        assert_eq!(judgement.advice.concat().contains("More nodes"), !leads);
+        assert!(judgement.explanation.contains("tried again 20 times"));
+    }
+}
+
+#[test]
+fn a_job_whose_tasks_all_still_run_says_so() {
+    let mut around = plain(1);
+    (around.job.finished, around.job.now_unix_micros) = (false, EPOCH + 5_000_000);
+    around.running = vec![pb::Task { node: "a".into(), unix_micros: EPOCH, ..<_>::default() }];
+    let report = report(&around, []);
+    assert!(report.judgement.explanation.contains("no task has ended yet"));
+    assert!(report.nodes[0].wall_seconds.is_sign_positive());
+}
+
+#[test]
 fn waiting_for_the_spool_is_blamed_on_the_submitter_and_not_on_the_link() {
     let task = Sample { bytes: 125_000_000, download: 1.0, upload: 1.0, ..Sample::at(1.0, 4.0) };
     let report = report(&plain(1), series(20, 26.0, Sample { spool_wait: 20.0, ..task }));

@@ -11,6 +11,7 @@ const WIDTH: usize = 88;
 const LABEL_WIDTH: usize = 11;
 /// More rows than this are left to `--json`.
 const ROWS: usize = 32;
+const NOTABLE_QUEUED_SECONDS: f64 = 0.1;
 
 pub fn print(report: &Report) -> Result<()> {
     render::print(summary(report))?;
@@ -57,7 +58,10 @@ fn summary(report: &Report) -> String {
         report.id,
         render::printable(name.as_bytes()),
         report.state,
-        count(report.measured_tasks, "task"),
+        match report.measured_tasks {
+            0 => "no task ended".to_owned(),
+            tasks => count(tasks, "task"),
+        },
         time(report.elapsed_seconds),
         count(report.nodes.len() as u64, "node"),
         count(report.slots, "slot"),
@@ -89,6 +93,10 @@ fn summary(report: &Report) -> String {
             [seconds.min, seconds.p50, seconds.p90, seconds.p99, seconds.max].map(time);
         let line = format!("min {min}, p50 {p50}, p90 {p90}, p99 {p99}, max {max}");
         text += &paragraph("Durations", &line);
+    }
+    if report.queued_seconds >= NOTABLE_QUEUED_SECONDS {
+        text +=
+            &paragraph("Queued", &format!("{} before any task ran", time(report.queued_seconds)));
     }
     text
 }

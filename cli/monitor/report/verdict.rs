@@ -2,7 +2,13 @@
 
 use serde::Serialize;
 
-use super::{Surroundings, budget::Budget, network::Network, occupancy::Limit, tally::Tally};
+use super::{
+    Surroundings,
+    budget::{Budget, Cap},
+    network::Network,
+    occupancy::Limit,
+    tally::Tally,
+};
 use crate::{
     monitor::units::{percent, time},
     render::{self, count, seconds},
@@ -75,8 +81,12 @@ pub fn judge(
     around: &Surroundings,
 ) -> Judgement {
     if !has_enough(tally, budget) {
-        let ran = count(tally.durations.count(), "task");
-        let explanation = format!("Too little to judge: {ran} ran, in {}.", time(budget.elapsed));
+        let so_far = match tally.durations.count() {
+            0 if around.job.finished => "no task ran".to_owned(),
+            0 => "no task has ended yet".to_owned(),
+            tasks => format!("{} ran, in {}", count(tasks, "task"), time(budget.elapsed)),
+        };
+        let explanation = format!("Too little to judge: {so_far}.");
         return Judgement { verdict: None, explanation, advice: Vec::new() };
     }
     let case = Case { tally, budget, network, around };
@@ -190,12 +200,14 @@ fn input_bound(case: &Case) -> Judgement {
 
 fn held_back(case: &Case) -> Judgement {
     let (budget, spec) = (case.budget, case.around.spec.wire());
-    let (cause, advice) = if budget.other_jobs > budget.held_back {
+    let (cause, advice) = if let Some(cap) = budget.cap {
+        capped(cap)
+    } else if budget.other_jobs > budget.held_back {
         ("other jobs had them", "Raise --priority, or add nodes.")
     } else if spec.delay_micros > 0 {
-        ("--delay spaced out the starts", "Lower --delay. More nodes would not help.")
+        capped(Cap::Delay)
     } else if spec.max_running > 0 {
-        ("--max-running held tasks back", "Raise --max-running. More nodes would not help.")
+        capped(Cap::MaxRunning)
     } else {
         (
             "of a pause, a node that left or was drained, an outage, or attempts that were repeated",
@@ -206,6 +218,20 @@ fn held_back(case: &Case) -> Judgement {
     let explanation =
         format!("The job went without its slots {lost} of the time, because {cause}.");
     Judgement::new(Verdict::Waiting, explanation, advice)
+}
+
+/// The cause and the advice.
+fn capped(cap: Cap) -> (&'static str, &'static str) {
+    match cap {
+        Cap::MaxRunning => (
+            "--max-running held tasks back",
+            "Raise --max-running. Until then more slots or nodes would not help.",
+        ),
+        Cap::Delay => (
+            "--delay spaced out the starts",
+            "Lower --delay. Until then more slots or nodes would not help.",
+        ),
+    }
 }
 
 /// The nodes were full, so the question is what the tasks did with them.
@@ -240,7 +266,10 @@ fn busy(case: &Case) -> Judgement {
         Judgement::new(Verdict::Waiting, explanation, run_more_at_once(case, used, limit))
     };
 
-    if budget.share(budget.out_of_tasks) >= TELLING_LOSS {
+    if let Some((cause, advice)) = budget.cap.map(capped) {
+        judgement.explanation += &format!(" No more ran at once because {cause}.");
+        judgement.advice = vec![advice.to_owned()];
+    } else if budget.share(budget.out_of_tasks) >= TELLING_LOSS {
         judgement.advice = vec![format!(
             "There were too few tasks to fill {}. Split the work more finely; until then more nodes \
              would not help.",
@@ -266,7 +295,12 @@ fn more_nodes(case: &Case) -> String {
 fn run_more_at_once(case: &Case, cpu_use: f64, limit: Option<&Limit>) -> String {
     let asks_for_cpus =
         case.around.spec.needs().iter().any(|needs| needs.all_cpus || needs.cpus > 1);
+    // A node's traffic grows with the number of tasks that it runs at once.
+    let link_room = case.network.room(case.tally.nodes.len()).floor();
     match limit {
+        _ if link_room < 2.0 => "The link is over half full, so running many more at once needs a \
+                                 faster link or fewer bytes."
+            .to_owned(),
         Some(Limit::Resource(name)) => format!("If they waited for their {name}, more would help."),
         Some(Limit::Memory | Limit::Stage(_)) => "The CPUs have room for more tasks.".to_owned(),
         _ if asks_for_cpus => "Ask for fewer --cpus, so that more tasks run at once.".to_owned(),
@@ -274,7 +308,7 @@ fn run_more_at_once(case: &Case, cpu_use: f64, limit: Option<&Limit>) -> String 
             let slots = u32::try_from(case.budget.slots / case.tally.nodes.len().max(1) as u64);
             let slots = slots.unwrap_or(u32::MAX);
             let at_once = case.around.spec.node_limit(slots).unwrap_or(slots);
-            let suggested = (f64::from(at_once) * (0.8 / cpu_use).min(8.0)).ceil();
+            let suggested = (f64::from(at_once) * (0.8 / cpu_use).min(link_room).min(8.0)).ceil();
             format!(
                 "Run more at once before adding nodes: try -j {suggested}, if what they wait for \
                  can take it."
