@@ -11,8 +11,8 @@ use crate::{
 
 /// List the nodes, with their slots and load
 ///
-/// CPU, IOWAIT, MEMORY, DISK and NET are those of the whole host; DISK and NET are bytes a second,
-/// read/written and received/sent. FREE is the space left for scratch directories.
+/// CPU, IOWAIT, MEMORY, DISK I/O and NET are those of the whole host; the last two are bytes a
+/// second, read/written and received/sent. FREE is the space left for scratch directories.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -29,7 +29,7 @@ Examples:
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let client = Client::connect(globals).await?;
     let mut table = Table::new(&[
-        "NODE", "STATE", "SLOTS", "IDLE", "CPU", "IOWAIT", "MEMORY", "DISK", "NET", "FREE",
+        "NODE", "STATE", "SLOTS", "IDLE", "CPU", "IOWAIT", "MEMORY", "DISK I/O", "NET", "FREE",
         "OFFERS", "NOTE",
     ]);
     let mut request = pb::ListNodesRequest::default();

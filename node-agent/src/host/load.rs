@@ -7,6 +7,7 @@ use std::{
 };
 
 use cluster_proto::pb;
+use rustix::fs::StatVfs;
 
 use super::Memory;
 
@@ -58,7 +59,7 @@ impl Sampler {
             memory_used_bytes: memory.host_total.saturating_sub(memory.host_available),
             memory_total_bytes: memory.host_total,
             disk_free_bytes: disk.as_ref().map_or(0, |disk| disk.f_bavail * disk.f_frsize),
-            disk_total_bytes: disk.as_ref().map_or(0, |disk| disk.f_blocks * disk.f_frsize),
+            disk_total_bytes: disk.as_ref().map_or(0, usable_bytes),
             disk_read_bytes: rate(now.disk_bytes[0], before.disk_bytes[0]),
             disk_written_bytes: rate(now.disk_bytes[1], before.disk_bytes[1]),
             network_received_bytes: rate(now.network_bytes[0], before.network_bytes[0]),
@@ -82,6 +83,11 @@ impl Counters {
             }),
         }
     }
+}
+
+/// Leaves out the blocks reserved for root, as `df` does, so that they do not look used.
+fn usable_bytes(disk: &StatVfs) -> u64 {
+    (disk.f_blocks.saturating_sub(disk.f_bfree) + disk.f_bavail) * disk.f_frsize
 }
 
 fn numbers(text: &str) -> Vec<u64> {
@@ -129,6 +135,13 @@ mod tests {
                      br0: 10 0 0 0 0 0 0 0 20 0\n";
         assert_eq!(network_bytes(table, |name| name == "eth0"), [100, 200]);
         assert_eq!(network_bytes(table, |_| false), [110, 220]);
+    }
+
+    #[test]
+    fn reserved_blocks_are_neither_used_nor_free() {
+        let mut disk = rustix::fs::statvfs("/").unwrap();
+        (disk.f_blocks, disk.f_bfree, disk.f_bavail, disk.f_frsize) = (100, 90, 30, 512);
+        assert_eq!(usable_bytes(&disk), 40 * 512);
     }
 
     #[test]
