@@ -1,6 +1,8 @@
 //! The coordinator with very many tasks, agents and jobs.
 
 use std::{
+    io::{Read, Write},
+    net::TcpStream,
     thread,
     time::{Duration, Instant},
 };
@@ -39,6 +41,35 @@ pub fn throughput(report: &mut Report, rounds: usize) {
     report.check("rate, submit's start to its exit", rate, "tasks/s", AtLeast(50_000.0));
     report.check("coordinator's CPU for each task", cpu, "µs", AtMost(15.0));
     report.check("coordinator's peak memory", usage::peak_mib(coordinator), "MiB", AtMost(64.0));
+    web(report, &fleet, rounds);
+}
+
+/// Runs one more job, and times what its pages in `cluster web` ask for.
+fn web(report: &Report, fleet: &Fleet, rounds: usize) {
+    fleet.save("jobs.txt", lines(1_000_000, instant_task));
+    submit(fleet, "jobs.txt");
+    let job = format!("jobs/{}", fleet.job("last")["id"]);
+    let web = fleet.begin("web");
+    wait_until("web prints its address", || web.stdout().ends_with('\n'));
+    let url = web.stdout();
+    for (what, path) in [
+        ("overview", "overview".to_owned()),
+        ("timeline", format!("{job}/timeline")),
+        ("one step of a search that finds nothing", format!("{job}?search=absent")),
+    ] {
+        let [seconds] = medians(rounds, || [time_of(|| fetch(url.trim(), &path))]);
+        report.note(&format!("web, 1,000,000 tasks: {what}"), 1e3 * seconds, "ms");
+    }
+}
+
+fn fetch(site: &str, path: &str) {
+    let (address, secret) = site.trim_start_matches("http://").split_once('/').unwrap();
+    let mut stream = TcpStream::connect(address).unwrap();
+    let request = format!("GET /{secret}api/{path} HTTP/1.0\r\nHost: {address}\r\n\r\n");
+    stream.write_all(request.as_bytes()).unwrap();
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).unwrap();
+    assert_eq!(reply.split(' ').nth(1), Some("200"), "{reply}");
 }
 
 pub fn million(report: &mut Report, rounds: usize) {
