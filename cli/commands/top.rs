@@ -23,7 +23,7 @@ Examples:
   cluster top last
 
 Keys: arrows or j and k move, Tab changes list, Enter opens a job or a task's output, Esc goes
-back, f filters a job's tasks by state, / searches them, q quits.";
+back, f filters a job's tasks by state, / searches their items, q quits.";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     if !io::stdout().is_terminal() {

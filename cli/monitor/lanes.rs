@@ -21,7 +21,7 @@ const JITTER_MICROS: i64 = 500_000;
 pub enum Track {
     Download,
     Slot,
-    /// Tasks that have not ended, whose slot and stage only their node knows.
+    /// Tasks that have not ended, and fit in no slot's lane.
     Running,
     Upload,
 }
@@ -55,12 +55,16 @@ pub struct Bar {
     pub task: u64,
     pub stage: usize,
     pub failed: bool,
+    /// Only its node knows its slot and stage.
+    pub is_running: bool,
 }
 
 /// Takes tasks in the order in which they ended, and gives bars that never overlap in a lane.
 #[derive(Default)]
 pub struct Lanes {
     waiting: BinaryHeap<Reverse<Bar>>,
+    /// Placed last, when it is known which slots are free.
+    running: BinaryHeap<Reverse<Bar>>,
     /// When each row is free again, by its first lane.
     free_at: BTreeMap<Lane, Vec<i64>>,
 }
@@ -83,7 +87,7 @@ impl Lanes {
 
     pub fn add_running(&mut self, task: &pb::Task, now: i64) {
         let span = Span { start: task.unix_micros.min(now), end: now };
-        self.waiting.push(Reverse(bar(task, span, Track::Running, 0)));
+        self.running.push(Reverse(Bar { is_running: true, ..bar(task, span, Track::Running, 0) }));
     }
 
     /// The bars that need wait no longer. Taking them keeps memory flat.
@@ -92,7 +96,25 @@ impl Lanes {
     }
 
     pub fn finish(mut self) -> impl Iterator<Item = Bar> {
-        std::iter::from_fn(move || self.place())
+        std::iter::from_fn(move || self.place().or_else(|| self.place_running()))
+    }
+
+    /// A running task most likely has the slot that came free nearest to its start.
+    fn place_running(&mut self) -> Option<Bar> {
+        let Reverse(mut bar) = self.running.pop()?;
+        let Span { start, end } = bar.span;
+        let free = self.free_at.iter_mut().filter(|(lane, rows)| {
+            let is_free = rows[0] <= start.saturating_add(JITTER_MICROS);
+            is_free && lane.track == Track::Slot && lane.node == bar.lane.node
+        });
+        let Some((lane, rows)) = free.min_by_key(|(_, rows)| rows[0].abs_diff(start)) else {
+            self.waiting.push(Reverse(bar));
+            return self.place();
+        };
+        let free_at = std::mem::replace(&mut rows[0], i64::MAX);
+        bar.span = Span { start: start.max(free_at), end: end.max(free_at) };
+        bar.lane = lane.clone();
+        Some(bar)
     }
 
     fn place(&mut self) -> Option<Bar> {
@@ -114,13 +136,13 @@ impl Lanes {
 
 fn bar(task: &pb::Task, span: Span, track: Track, slot: u32) -> Bar {
     let lane = Lane { node: task.node.clone(), track, slot, row: 0 };
-    Bar { span, lane, task: task.number, stage: 0, failed: false }
+    Bar { span, lane, task: task.number, stage: 0, failed: false, is_running: false }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::monitor::samples::Sample;
+    use crate::monitor::samples::{EPOCH, Sample};
 
     fn bars(tasks: &[pb::Task]) -> Vec<Bar> {
         let mut lanes = Lanes::default();
@@ -133,6 +155,21 @@ mod tests {
         let bars = bars(&[Sample::at(0.0, 1.0).task(1), Sample::at(0.9, 1.0).task(2)]);
         assert_eq!(bars[0].lane, bars[1].lane);
         assert_eq!(bars[1].span, Span::ending(bars[0].span.end + 1_000_000, 1_000_000));
+    }
+
+    #[test]
+    fn a_running_task_takes_a_free_slots_lane_if_there_is_one() {
+        let mut lanes = Lanes::default();
+        lanes.add_ended(&Sample::at(0.0, 2.0).task(1));
+        lanes.add_ended(&Sample { slot: 2, ..Sample::at(0.0, 5.0) }.task(2));
+        for (number, start) in [(3, 0), (4, 2), (5, 5), (6, 6)] {
+            let unix_micros = EPOCH + start * 1_000_000;
+            let task = pb::Task { number, node: "a".into(), unix_micros, ..<_>::default() };
+            lanes.add_running(&task, EPOCH + 9_000_000);
+        }
+        let running = lanes.finish().filter(|bar| bar.is_running);
+        let labels: Vec<_> = running.map(|bar| bar.lane.label()).collect();
+        assert_eq!(labels, ["running", "slot 1", "slot 2", "running (2)"]);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     queries::{self, TaskFilter},
-    rows::{JobRow, TaskRow, TaskRows},
+    rows::{JobRow, StageRow, TaskRow, TaskRows},
 };
 use crate::{
     client::Client,
@@ -59,6 +59,7 @@ impl JobPage {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct TaskPage {
     pub task: TaskRow,
+    pub stages: Vec<StageRow>,
     pub stdout: Output,
     pub stderr: Output,
 }
@@ -94,7 +95,8 @@ impl TaskPage {
             None if task.state() == TaskState::Running => live(client, attempt).await?,
             None => Default::default(),
         };
-        Ok(Self { task: TaskRows::new(&job).row(&task), stdout, stderr })
+        let stages = StageRow::of_pipeline(&job, &task).unwrap_or_default();
+        Ok(Self { task: TaskRows::new(&job).row(&task), stages, stdout, stderr })
     }
 }
 

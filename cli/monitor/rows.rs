@@ -1,6 +1,9 @@
 //! Jobs, nodes and tasks as both live views list them. All text in a row is safe for a terminal.
 
-use cluster_proto::pb;
+use cluster_proto::{
+    pb,
+    template::{Templates, Values},
+};
 use serde::Serialize;
 
 use crate::render::{self, TaskViews, excerpt, printable, seconds};
@@ -174,6 +177,38 @@ impl<'a> TaskRows<'a> {
             }
             _ => description,
         })
+    }
+}
+
+/// The figures are absent until the task ends, and for a stage that it did not reach.
+#[derive(Clone, Debug, Serialize)]
+pub struct StageRow {
+    pub name: String,
+    pub command: String,
+    pub seconds: Option<f64>,
+    pub cpu_seconds: Option<f64>,
+    pub peak_memory_bytes: Option<u64>,
+}
+
+impl StageRow {
+    /// A row for each stage, if there are several and the item fits them.
+    pub fn of_pipeline(job: &pb::Job, task: &pb::Task) -> Option<Vec<Self>> {
+        let spec = job.spec.as_ref().filter(|spec| spec.stages.len() > 1)?;
+        let templates = Templates::parse(spec).ok()?;
+        let values = &task.item.as_ref()?.values;
+        let row = |stage: usize| {
+            let usage = task.result.as_ref().and_then(|result| result.stages.get(stage));
+            let slot = usage.map_or(1, |usage| usage.slot);
+            let command = templates.expand(stage, &Values { values, task: task.number, slot });
+            Some(Self {
+                name: render::stage_name(spec, stage),
+                command: one_line(&command.ok()?),
+                seconds: usage.map(|usage| seconds(usage.wall_micros)),
+                cpu_seconds: usage.map(|usage| seconds(usage.cpu_micros)),
+                peak_memory_bytes: usage.map(|usage| usage.peak_memory_bytes),
+            })
+        };
+        (0..spec.stages.len()).map(row).collect()
     }
 }
 

@@ -50,8 +50,9 @@ pub fn job(frame: &mut Frame, area: Rect, screen: &mut JobScreen) {
         ],
         rows: page.tasks.iter().map(task_row).collect(),
         empty: match page.next_after {
-            Some(_) => "No match so far. Press ↓ to search further.",
-            None => "No task matches.",
+            Some(_) => "No matching item so far. Press ↓ to search further.",
+            None if screen.search.is_empty() => "No task matches.",
+            None => "No item matches. Only items are searched, not commands, and case matters.",
         },
         has_focus: true,
     };

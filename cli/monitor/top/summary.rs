@@ -18,7 +18,7 @@ use crate::{
         rows::{JobRow, NodeRow},
         units::{percent, time},
     },
-    render::{count, size},
+    render::size,
 };
 
 /// A list's title, headings and the blank line after it.
@@ -48,7 +48,7 @@ pub fn draw(frame: &mut Frame, area: Rect, screen: &mut SummaryScreen) {
     node_list(overview, has_focus(app::List::Nodes)).draw(frame, padded(node_area), node_cursor);
     job_list(overview, has_focus(app::List::Jobs)).draw(frame, padded(job_area), job_cursor);
     if !overview.failures.is_empty() {
-        let list = failure_list(overview, has_focus(app::List::Failures));
+        let list = failure_list(overview, has_focus(app::List::Failures), area.width);
         list.draw(frame, padded(failure_area), failure_cursor);
     }
 }
@@ -189,7 +189,7 @@ fn job_row(job: &JobRow) -> [Line<'_>; 10] {
     ]
 }
 
-fn failure_list(overview: &Overview, has_focus: bool) -> List<'_, 6> {
+fn failure_list(overview: &Overview, has_focus: bool, width: u16) -> List<'_, 6> {
     let failures = &overview.failures;
     let rows = failures.iter().map(|failure| {
         let age = overview.now_unix_micros.saturating_sub(failure.unix_micros) as f64 / 1e6;
@@ -202,15 +202,17 @@ fn failure_list(overview: &Overview, has_focus: bool) -> List<'_, 6> {
             failure.command.as_str().into(),
         ]
     });
-    let failed = overview.jobs.iter().map(|job| job.failed).sum();
+    let failed: u64 = overview.jobs.iter().map(|job| job.failed).sum();
+    // A long cause must leave room for the command.
+    let cause_width = widest(failures.iter().map(|row| &row.failure)).min(usize::from(width) / 4);
     List {
-        title: title("Recent failures", format!("of {}", count(failed, "task"))),
+        title: title("Recent failures", format!("({failed} in all)")),
         columns: [
             Column::number("JOB", 4),
             Column::number("TASK", 7),
             Column::number("AGO", 6),
             Column::text("NODE", widest(failures.iter().map(|row| &row.node))).needing_width(70),
-            Column::text("CAUSE", widest(failures.iter().map(|row| &row.failure))),
+            Column::text("CAUSE", cause_width),
             Column::rest("COMMAND"),
         ],
         rows: rows.collect(),

@@ -83,6 +83,19 @@ fn the_summary_lists_nodes_jobs_and_failures_with_control_characters_escaped() {
 }
 
 #[test]
+fn a_long_cause_leaves_room_for_the_command() {
+    let mut app = App::new(None);
+    let long = TaskRow {
+        failure: "long ".repeat(20),
+        command: "./convert 12.raw".into(),
+        ..failed_task(12)
+    };
+    answer(&mut app, Data::Overview(Overview { failures: vec![long], ..<_>::default() }));
+    let screen = drawn(&mut app, 80, 24, true).to_string();
+    assert!(screen.contains("./convert 12.raw"), "{screen}");
+}
+
+#[test]
 fn enter_opens_the_chosen_job_even_after_a_newer_one_appears() {
     let mut app = App::new(None);
     answer(&mut app, overview(&[8, 7]));
@@ -130,6 +143,8 @@ fn a_search_takes_q_as_a_letter() {
     press(&mut app, "f/sq".chars().map(KeyCode::Char).chain([KeyCode::Enter]));
     let Want::Job { filter, .. } = app.want() else { panic!() };
     assert_eq!((&*filter.search, filter.states[0]), ("sq", pb::TaskState::Failed));
+    answer(&mut app, Data::Job(JobPage::default()));
+    assert_shows(&mut app, &["Only items are searched"]);
     assert_eq!(app.press(KeyCode::Char('q').into()), Flow::Quit);
 }
 

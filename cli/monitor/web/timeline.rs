@@ -37,8 +37,9 @@ struct Row {
     node: String,
     label: String,
     track: Track,
-    /// Start and end in seconds since the job was submitted, task, stage, and whether it failed.
-    bars: Vec<(f64, f64, u64, usize, bool)>,
+    /// Start and end in seconds since the job was submitted, task, stage, whether it failed, and
+    /// whether it still runs.
+    bars: Vec<(f64, f64, u64, usize, bool, bool)>,
 }
 
 impl Timeline {
@@ -65,10 +66,14 @@ impl Timeline {
         let mut by_lane = BTreeMap::<Lane, Vec<_>>::new();
         for bar in lanes.finish() {
             let (start, end) = (since_submit(bar.span.start), since_submit(bar.span.end));
-            by_lane
-                .entry(bar.lane)
-                .or_default()
-                .push((start, end, bar.task, bar.stage, bar.failed));
+            by_lane.entry(bar.lane).or_default().push((
+                start,
+                end,
+                bar.task,
+                bar.stage,
+                bar.failed,
+                bar.is_running,
+            ));
         }
         let hidden_lanes = by_lane.len().saturating_sub(LANES);
         let rows = by_lane.into_iter().take(LANES).map(|(lane, bars)| Row {

@@ -74,6 +74,15 @@ fn a_large_job_comes_in_pages_and_can_be_searched_to_its_end() {
 }
 
 #[test]
+fn a_pipelines_task_has_a_row_for_each_stage() {
+    let sandbox = Sandbox::new();
+    sandbox.exits(1, "submit -c 'false {}' -c 'echo {}' one");
+    let stages = Site::serve(&sandbox).get("jobs/1/tasks/1")["stages"].take();
+    assert_eq!([&stages[0]["command"], &stages[1]["command"]], ["false one", "echo one"]);
+    assert!(stages[0]["seconds"].is_number() && stages[1]["seconds"].is_null(), "{stages}");
+}
+
+#[test]
 #[ignore = "needs chromium"]
 fn the_page_leads_to_a_tasks_output_and_shows_markup_as_text() {
     let mut fleet = Fleet::with_agents(&[1]);
@@ -91,6 +100,7 @@ fn the_page_leads_to_a_tasks_output_and_shows_markup_as_text() {
 
     browser.click("nightly");
     browser.await_text("Too little to judge");
+    browser.await_text("exit code 1 · task");
     assert_is_text(&mut browser);
     browser.type_into("input[type=search]", "onerror");
     let rows = "document.querySelectorAll('tbody tr').length";
@@ -110,6 +120,7 @@ fn the_page_leads_to_a_tasks_output_and_shows_markup_as_text() {
     let point = browser.evaluate(find_bar);
     browser.click_at(number(&point[0]), number(&point[1]));
     browser.await_text("Standard output");
+    assert_eq!(browser.evaluate(rows), 2, "a row for each stage");
     browser.await_text(&format!("said {MARKUP}"));
     assert_is_text(&mut browser);
 

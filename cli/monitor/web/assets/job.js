@@ -6,7 +6,7 @@ import { timelineCard } from "./timeline.js";
 /**
  * @typedef {{job: import("./parts.js").Job, tasks: import("./parts.js").Task[], next_after: ?number}} JobPage
  * @typedef {{id: number, state: string, verdict: ?string, explanation: string, advice: string[],
- *   network: {explanation: string}, time: Record<string, number>, seconds: ?Record<string, number>,
+ *   queued_seconds: number, network: {explanation: string}, time: Record<string, number>, seconds: ?Record<string, number>,
  *   slowest: {task: number}[],
  *   failures: {count: number, stage: ?string, description: string, tasks: number[]}[]}} Report
  */
@@ -89,11 +89,13 @@ function reportCard(report) {
         ["p90", time(report.seconds.p90)],
         ["p99", time(report.seconds.p99)],
         ["Longest", time(report.seconds.max)],
+        ["Queued", report.queued_seconds >= 0.1 && time(report.queued_seconds)],
         ["Slowest tasks", links(report.slowest.map(({ task }) => task))],
       ]),
     ...report.failures.slice(0, 5).map((group) => {
       const stage = group.stage === null ? "" : ` in stage ${group.stage}`;
-      return h("p", h("span.bad", `${number(group.count)} failed${stage}: ${group.description}`), " ", links(group.tasks));
+      const cause = h("span.bad", `${number(group.count)} failed${stage}: ${group.description}`);
+      return h("p", cause, group.count === 1 ? " · task " : " · tasks ", links(group.tasks));
     }),
   );
   return card("Where the time went", null, h("div.columns", judgement, figures));
@@ -140,7 +142,7 @@ function taskCard(poll, id, choices, showJob) {
     () => `jobs/${id}?${choices}`,
     (/** @type {JobPage} */ page) => {
       showJob(page.job);
-      show(list, taskTable(page));
+      show(list, taskTable(page, choices.has("search")));
       nextAfter = String(page.next_after ?? "");
       next.disabled = page.next_after === null;
       previous.disabled = !choices.has("after");
@@ -151,8 +153,9 @@ function taskCard(poll, id, choices, showJob) {
   return card("Tasks", controls, list);
 }
 
-/** @param {JobPage} page */
-function taskTable({ tasks, next_after }) {
+/** @param {JobPage} page @param {boolean} isSearch */
+function taskTable({ tasks, next_after }, isSearch) {
+  const none = next_after === null ? "No task matches." : `No match up to task ${number(next_after)}. Next searches further.`;
   return table(
     [
       ["Task", ".number", (task) => taskLink(task)],
@@ -165,6 +168,6 @@ function taskTable({ tasks, next_after }) {
       ["Memory", ".number", (task) => size(task.peak_memory_bytes)],
     ],
     tasks,
-    next_after === null ? "No task matches." : `No match up to task ${number(next_after)}. Next searches further.`,
+    isSearch ? `${none} Only items are searched, not commands, and case matters.` : none,
   );
 }

@@ -1,10 +1,12 @@
 // One task: what it ran, how it ended, and its output.
 
-import { card, facts, h, show, size, state, time } from "./parts.js";
+import { card, facts, h, show, size, state, table, time } from "./parts.js";
 
 /**
  * @typedef {{lines: string[], note: string}} Output
- * @typedef {{task: import("./parts.js").Task, stdout: Output, stderr: Output}} TaskPage
+ * @typedef {{name: string, command: string, seconds: ?number, cpu_seconds: ?number,
+ *   peak_memory_bytes: ?number}} Stage
+ * @typedef {{task: import("./parts.js").Task, stages: Stage[], stdout: Output, stderr: Output}} TaskPage
  */
 
 /** A task that has ended changes only if its job is retried. */
@@ -15,11 +17,11 @@ export function taskView(poll, job, number) {
   const page = h("div.stack");
   poll(
     () => `jobs/${job}/tasks/${number}`,
-    (/** @type {TaskPage} */ { task, stdout, stderr }) => {
+    (/** @type {TaskPage} */ { task, stages, stdout, stderr }) => {
       const heading = h(
         "section.title",
         h("div.heading", h("h1", `Task ${task.task}`), state(task.state)),
-        h("pre.command", task.command),
+        stages.length === 0 && h("pre.command", task.command),
         facts([
           ["Failure", task.failure !== "" && h("span.bad", task.failure)],
           ["Node", task.node],
@@ -29,11 +31,28 @@ export function taskView(poll, job, number) {
           ["Attempts", task.attempts > 0 && String(task.attempts)],
         ]),
       );
-      show(page, heading, output("Standard output", stdout), output("Standard error", stderr));
+      const outputs = [output("Standard output", stdout), output("Standard error", stderr)];
+      show(page, heading, stages.length > 0 && stageCard(stages), ...outputs);
       return task.state === "running" || task.state === "pending" ? undefined : ENDED_REFRESH_MS;
     },
   );
   return page;
+}
+
+/** @param {Stage[]} stages */
+function stageCard(stages) {
+  const list = table(
+    [
+      ["Stage", "", (stage) => stage.name],
+      ["Command", ".rest", (stage) => h("pre", stage.command)],
+      ["Time", ".number", (stage) => time(stage.seconds)],
+      ["CPU", ".number", (stage) => time(stage.cpu_seconds)],
+      ["Memory", ".number", (stage) => size(stage.peak_memory_bytes)],
+    ],
+    stages,
+    "",
+  );
+  return card("Stages", null, list);
 }
 
 /** @param {string} title @param {Output} output */

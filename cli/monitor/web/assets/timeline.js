@@ -3,7 +3,7 @@
 import { card, h, number, show, time } from "./parts.js";
 
 /**
- * @typedef {[start: number, end: number, task: number, stage: number, failed: boolean]} Bar
+ * @typedef {[start: number, end: number, task: number, stage: number, failed: boolean, running: boolean]} Bar
  * @typedef {{node: string, label: string, track: string, bars: Bar[]}} Lane
  * @typedef {{first: number, through: number, latest: number, stages: string[], lanes: Lane[],
  *   hidden_lanes: number}} Timeline
@@ -84,8 +84,8 @@ export function timelineCard(poll, job) {
       selection.style.left = `${Math.min(pressedAt, event.offsetX)}px`;
       selection.style.width = `${Math.abs(pressedAt - event.offsetX)}px`;
     } else if (found) {
-      const [start, end, task, stage, failed] = found.bar;
-      const what = found.lane.track === "slot" ? stages[stage] : found.lane.track;
+      const [start, end, task, stage, failed, running] = found.bar;
+      const what = running ? "running" : found.lane.track === "slot" ? stages[stage] : found.lane.track;
       show(tip, h("strong", `Task ${task}`), ` ${what}, ${time(end - start)}${failed ? ", failed" : ""}`);
       tip.style.left = `${Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 24)}px`;
       tip.style.top = `${event.clientY + 16}px`;
@@ -112,7 +112,7 @@ function legendOf({ stages, lanes }) {
     ...stages.map((name, index) => h(`span.stage-${index % STAGE_COLOURS}`, name)),
     has("download") && h("span.download", "download"),
     has("upload") && h("span.upload", "upload"),
-    has("running") && h("span.unfinished", "still running"),
+    lanes.some(({ bars }) => bars.some((bar) => bar[5])) && h("span.unfinished", "still running"),
     lanes.some(({ bars }) => bars.some((bar) => bar[4])) && h("span.failed", "failed"),
   ];
 }
@@ -187,8 +187,10 @@ function draw(canvas, rows, { from, to }) {
       paint(colour);
       context.fillRect(left, top, Math.max(narrowest, right - left - (right - left > 4 ? 1 : 0)), height);
     };
-    const colour = lane.track === "running" ? "unfinished" : lane.track;
-    for (const bar of lane.bars) fill(bar, colour === "slot" ? `stage-${bar[3] % STAGE_COLOURS}` : colour, 0.5);
+    for (const bar of lane.bars) {
+      const colour = lane.track === "slot" ? `stage-${bar[3] % STAGE_COLOURS}` : lane.track;
+      fill(bar, bar[5] ? "unfinished" : colour, 0.5);
+    }
     // Last and wider, so that a quick failure shows among thousands of successes.
     for (const bar of lane.bars) if (bar[4]) fill(bar, "failed", 2);
   }
