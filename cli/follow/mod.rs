@@ -56,7 +56,7 @@ pub struct OutputArgs {
     /// Print whole lines as they come, and not when their task has ended
     #[arg(long, aliases = ["lb", "linebuffer"])]
     line_buffer: bool,
-    /// Write a row for each task to FILE, in GNU parallel's columns; +FILE appends
+    /// Write a row for each task to FILE, in GNU parallel's columns; +FILE appends, - prints
     #[arg(long, value_name = "FILE")]
     joblog: Option<PathBuf>,
 }

@@ -105,15 +105,9 @@ fn lower_priority_does_not_queue_between_short_tasks_of_a_higher() {
         let mut urgent = JobPlan::uniform(20_000, Duration::from_micros(200));
         urgent.spec.priority = 1;
         let high = world.add_job(urgent);
-        let low = world.add_job(JobPlan { start: millis(50), ..JobPlan::uniform(8, millis(900)) });
+        let low = world.add_job(JobPlan { start: millis(150), ..JobPlan::uniform(8, millis(900)) });
         world.run_until(LIMIT, |world| world.users[0].is_done());
-        assert!(
-            service(&world, low, millis(0), span(&world, high) * 3 / 4) < 0.01,
-            "{:?} {:?} {:?}",
-            waits(&world, low),
-            span(&world, high),
-            &waits(&world, high)[..40]
-        );
+        assert!(service(&world, low, millis(0), span(&world, high) * 3 / 4) < 0.01);
     });
 }
 

@@ -56,6 +56,7 @@ pub struct Supervisor<'a> {
     outcome: Option<pb::Outcome>,
     usage: pb::StageUsage,
     wanted_output: Option<Offsets>,
+    told_to_kill: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -89,6 +90,7 @@ impl<'a> Supervisor<'a> {
             outcome: None,
             usage: pb::StageUsage::default(),
             wanted_output: None,
+            told_to_kill: false,
         }
     }
 
@@ -134,21 +136,16 @@ impl<'a> Supervisor<'a> {
             return false;
         }
         let deadline = Instant::now() + STOP_ORDER_WAIT;
-        let Worker { channel, buffer, .. } = &mut *self.worker;
-        loop {
-            while let Some(order) = channel.next_order() {
-                if matches!(order, Order::Kill(())) {
-                    return true;
-                }
+        self.obey_orders();
+        while !self.told_to_kill && !self.worker.channel.is_closed() && Instant::now() < deadline {
+            let left = Timespec::try_from(deadline - Instant::now()).unwrap_or_default();
+            let mut orders = [PollFd::new(&self.worker.channel, PollFlags::IN)];
+            if rustix::event::poll(&mut orders, Some(&left)) == Ok(1) {
+                self.worker.channel.receive(&mut self.worker.buffer);
+                self.obey_orders();
             }
-            let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
-            let mut orders = [PollFd::new(&*channel, PollFlags::IN)];
-            if channel.is_closed() || rustix::event::poll(&mut orders, left.ok().as_ref()) != Ok(1)
-            {
-                return false;
-            }
-            channel.receive(buffer);
         }
+        self.told_to_kill
     }
 
     /// Which are readable: child signals, orders, standard output, standard error.
@@ -174,10 +171,9 @@ impl<'a> Supervisor<'a> {
     }
 
     fn obey_orders(&mut self) {
-        let mut must_end = self.capture.has_failed();
         while let Some(order) = self.worker.channel.next_order() {
             match order {
-                Order::Kill(()) => must_end = true,
+                Order::Kill(()) => self.told_to_kill = true,
                 Order::Read(offsets) => self.wanted_output = Some(offsets),
                 // The agent sends these only to an idle worker.
                 Order::Job(_) | Order::Stage(_) => {}
@@ -188,6 +184,7 @@ impl<'a> Supervisor<'a> {
             self.wanted_output = None;
             self.worker.channel.send(&Reply { pieces, ended: None });
         }
+        let must_end = self.told_to_kill || self.capture.has_failed();
         if (must_end || self.worker.channel.is_closed()) && matches!(self.phase, Phase::Running) {
             self.decide(pb::Outcome::new(Cause::Cancelled, ""));
             self.terminate(GRACE);

@@ -40,7 +40,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario("overlap", files::overlap, "transfer beside compute on a link of 100 Mbit/s"),
     scenario("large-file", files::large_file, "one file of 2 GB, in and out on loopback"),
     scenario("small-files", files::small_files, "5,000 tasks with 4 KB in and 4 KB out"),
-    scenario("throughput", scale::throughput, "300,000 instant tasks on 8 simulated agents"),
+    scenario("throughput", scale::throughput, "instant tasks on 8 simulated agents, and web"),
     scenario("million", scale::million, "a job of 1,000,000 lines"),
     scenario("ten-million", scale::ten_million, "a job of 10,000,000 lines"),
     scenario("agents-100", scale::agents::<100>, "100 simulated agents of 1 slot"),
