@@ -13,6 +13,7 @@ mod space;
 mod workspace;
 
 use std::{
+    collections::HashMap,
     fs, io,
     path::{Path, PathBuf},
     sync::{
@@ -50,13 +51,15 @@ struct Shared {
     workspaces_made: AtomicU64,
 }
 
-/// What staging needs of a job. While it lives, the job's shared files stay in the cache.
+/// What staging needs of a job. While it lives, the files that all its tasks read stay cached.
 pub struct StagedJob {
     key: JobKey,
     spec: Arc<Spec>,
     templates: Arc<Templates>,
     shared: Vec<pb::File>,
     shared_pins: OnceLock<Vec<Arc<cache::Pin>>>,
+    /// For each file of an `--in` with no placeholder, its latest content.
+    common_pins: Mutex<HashMap<PathBuf, Arc<cache::Pin>>>,
 }
 
 impl StagedJob {
@@ -66,7 +69,8 @@ impl StagedJob {
         templates: Arc<Templates>,
         shared: Vec<pb::File>,
     ) -> Self {
-        Self { key, spec, templates, shared, shared_pins: OnceLock::new() }
+        let (shared_pins, common_pins) = (OnceLock::new(), Mutex::default());
+        Self { key, spec, templates, shared, shared_pins, common_pins }
     }
 }
 

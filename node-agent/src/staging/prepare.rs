@@ -11,7 +11,7 @@ use std::{
 
 use cluster_proto::{
     ids::AttemptId,
-    layout::{AtPath, PathError, TaskLayout, as_path, checked_name},
+    layout::{AtPath, PathError, Placed, TaskLayout, as_path, checked_name},
     pb::{self, Cause},
     transfer::{TransferError, blocking, copy, hash_file},
 };
@@ -20,7 +20,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::{
     StagedJob, Staging, Workspace, bad_input,
     cache::Pin,
-    node_fault,
+    lock, node_fault,
     place::{self, Input, Origin, Placement},
     workspace::Remains,
 };
@@ -47,6 +47,7 @@ impl Staging {
             false => TaskLayout { values: item.values.clone(), ..TaskLayout::default() },
         };
         let inputs: Arc<[Input]> = self.locate_all(job, attempt, inputs).await?.into();
+        pin_common(job, &layout, &inputs[job.shared.len()..]);
         let stdin = item.stdin.as_deref();
         for _ in 0..TRIES {
             let built = self.build(attempt, layout.clone(), inputs.clone(), stdin).await?;
@@ -191,6 +192,22 @@ impl Staging {
             if found == hash { Ok(()) } else { Err(place::changed(&file)) }
         })
         .await
+    }
+}
+
+/// Keeps for the job's next task what comes from an `--in` with no placeholder.
+fn pin_common(job: &StagedJob, layout: &TaskLayout, own: &[Input]) {
+    let templates = job.spec.wire().files.iter().flat_map(|files| &files.inputs);
+    let as_written: Vec<Placed> = templates.flat_map(|path| Placed::fixed(as_path(path))).collect();
+    let (common, varying): (Vec<_>, Vec<_>) =
+        layout.inputs.iter().partition(|input| as_written.contains(input));
+    let mut pins = lock(&job.common_pins);
+    for (file, pin) in cached(own) {
+        let name = as_path(&file.path);
+        let holds_it = |input: &&Placed| name.starts_with(&input.scratch);
+        if common.iter().any(holds_it) && !varying.iter().any(holds_it) {
+            pins.insert(name.to_owned(), pin.clone());
+        }
     }
 }
 
