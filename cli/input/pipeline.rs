@@ -1,11 +1,21 @@
 //! Reads a `--pipeline` file: a job's stages, inputs and outputs, in TOML.
 
 use std::{
-    collections::BTreeMap, fs::File, io::Read, ops::Range, os::unix::ffi::OsStrExt, path::Path,
+    collections::{BTreeMap, HashSet},
+    fs::File,
+    io::Read,
+    ops::Range,
+    os::unix::ffi::OsStrExt,
+    path::Path,
 };
 
 use bytes::Bytes;
-use cluster_proto::{limits, pb, resources::GPUS, spec::check_name, template::Templates};
+use cluster_proto::{
+    limits, pb,
+    resources::GPUS,
+    spec::check_name,
+    template::{Templates, Values},
+};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use toml::{
     Spanned,
@@ -54,7 +64,7 @@ fn parse(name: &str, text: &str) -> Result<Pipeline> {
         match entry.key {
             "in" => pipeline.files.inputs = entry.paths()?,
             "out" => pipeline.files.outputs = entry.paths()?,
-            "shared" => pipeline.files.shared = entry.paths()?,
+            "shared" => pipeline.files.shared = entry.fixed_paths()?,
             "stage" => pipeline.stages = entry.stages()?,
             _ => return Err(entry.unknown(FILE_KEYS)),
         }
@@ -110,10 +120,14 @@ impl<'a> Entry<'a> {
 
     fn stages(&self) -> Result<Vec<pb::Stage>> {
         let misshapen = || self.error("expected a [[stage]] table for each stage");
+        let mut names = HashSet::new();
         let stage = |table: &'a Spanned<DeValue<'a>>| {
             let mut stage = pb::Stage::default();
             for entry in self.file.entries(table.get_ref().as_table().ok_or_else(misshapen)?) {
                 entry.apply_to(&mut stage)?;
+                if entry.key == "name" && !names.insert(stage.name.clone()) {
+                    return Err(entry.error(format!("an earlier stage is also `{}`", stage.name)));
+                }
             }
             if stage.template.is_empty() {
                 return Err(self.file.error(&table.span(), "`run` is missing from this stage"));
@@ -170,13 +184,29 @@ impl<'a> Entry<'a> {
             Some(list) => list.iter().map(|value| path(value.get_ref())).collect::<Result<_>>()?,
             None => vec![path(self.value)?],
         };
-        let files = Some(pb::Files { inputs: paths.clone(), ..Default::default() });
-        self.check(&pb::JobSpec { files, ..Default::default() })?;
+        self.path_templates(&paths)?;
         Ok(paths)
     }
 
-    fn check(&self, spec: &pb::JobSpec) -> Result<()> {
-        Templates::parse(spec).map(drop).map_err(|problem| Error {
+    /// Paths that are the same for every task.
+    fn fixed_paths(&self) -> Result<Vec<Bytes>> {
+        let paths = self.paths()?;
+        let values = Values { values: &[Bytes::new()], task: 1, slot: 1 };
+        if self.path_templates(&paths)?.inputs(&values).is_ok_and(|expanded| paths == expanded) {
+            return Ok(paths);
+        }
+        Err(self
+            .error("it takes no placeholders, since all tasks share these files")
+            .hint("list a task's own files under `in`"))
+    }
+
+    fn path_templates(&self, paths: &[Bytes]) -> Result<Templates> {
+        let files = Some(pb::Files { inputs: paths.to_vec(), ..Default::default() });
+        self.check(&pb::JobSpec { files, ..Default::default() })
+    }
+
+    fn check(&self, spec: &pb::JobSpec) -> Result<Templates> {
+        Templates::parse(spec).map_err(|problem| Error {
             hint: problem.hint().map(str::to_owned),
             ..self.error(problem)
         })

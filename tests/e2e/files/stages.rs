@@ -96,3 +96,19 @@ fn the_example_pipeline_runs() {
     site.prints("submit --pipeline keywords.toml text.md");
     assert_eq!(site.contents("results/text.txt"), "node 2\ntask 1\n");
 }
+
+#[test]
+fn a_placeholder_in_shared_or_a_repeated_stage_name_is_refused_with_its_line() {
+    let site = Sandbox::new();
+    let stage = "[[stage]]\nname = 'x'\nrun = 'true'\n";
+    for (file, expected) in [
+        (
+            format!("shared = ['{{}}']\n{stage}"),
+            "p.toml, line 1: `shared`: it takes no placeholders",
+        ),
+        (stage.repeat(2), "p.toml, line 5: `name`: an earlier stage is also `x`"),
+    ] {
+        site.save("p.toml", file);
+        site.exits(2, "submit --pipeline p.toml a").says(expected);
+    }
+}
