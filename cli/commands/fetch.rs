@@ -15,7 +15,8 @@ use crate::{
 /// Collect the --out files of a job's finished tasks
 ///
 /// Files return to their true paths if this home submitted the job, and otherwise land under the
-/// current directory. Each is collected once: the coordinator then frees it.
+/// current directory. Each is collected once: the coordinator then frees it. So an admin who
+/// fetches another user's outputs takes them from that user.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -38,7 +39,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let client = Client::connect(globals).await?;
     let job = client.find_job(&args.job).await?;
     check_has_files(&job)?;
-    let mut delivery = Delivery::new(&client, &job, args.to)?;
+    let mut delivery = Delivery::for_any_owner(&client, &job, args.to)?;
     let undelivered = delivery.deliver_rest().await?;
     for pb::Undelivered { task, detail } in &undelivered {
         Error::failure(format!("task {task}: {}", printable(detail.as_bytes()))).report();

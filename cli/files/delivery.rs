@@ -12,6 +12,7 @@ use cluster_proto::{
     layout::{AtPath, PathError},
     pb::{self, Cause, TaskState},
     template::Templates,
+    tls::Credentials,
     transfer::{TransferError, blocking},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -27,7 +28,7 @@ use crate::{
     client::Client,
     error::{Error, Result},
     home::create_private_dir,
-    render::notice,
+    render::{notice, printable},
 };
 
 /// A group of tasks is collected together, so this much at most waits for the slowest download.
@@ -39,8 +40,9 @@ const LARGE_BYTES: u64 = 4 << 20;
 pub struct Delivery {
     client: Client,
     job: JobKey,
+    /// Whether standard output is to be collected.
     pipe: bool,
-    /// Absent if the job has no `--out`.
+    /// Absent if there are no files to deliver.
     site: Option<Arc<Site>>,
     delivered: u64,
 }
@@ -57,9 +59,28 @@ struct Site {
 type Progress<T> = (u64, Result<T, String>);
 
 impl Delivery {
+    /// Like [`Self::for_any_owner`], but it leaves somebody else's outputs for them to collect.
+    pub fn new(client: &Client, job: &pb::Job, to: Option<PathBuf>) -> Result<Self> {
+        if is_own(client, job) {
+            return Self::for_any_owner(client, job, to);
+        }
+        let files =
+            job.spec.as_ref().filter(|spec| !spec.pipe).and_then(|spec| spec.files.as_ref());
+        if files.is_some_and(|files| !files.outputs.is_empty()) && !record::is_settled(job) {
+            let (id, owner) = (job.id, printable(job.owner.as_bytes()));
+            let text = format!(
+                "job {id} belongs to {owner}, so its outputs are left for them; \
+                 an admin can take them with `cluster fetch {id}`"
+            );
+            notice(client.quiet(), &text);
+        }
+        let (client, job) = (client.clone(), JobKey(job.key));
+        Ok(Self { client, job, pipe: false, site: None, delivered: 0 })
+    }
+
     /// Outputs go under `to` if it is given, to their true paths if this home submitted the job,
     /// and otherwise under the current directory.
-    pub fn new(client: &Client, job: &pb::Job, to: Option<PathBuf>) -> Result<Self> {
+    pub fn for_any_owner(client: &Client, job: &pb::Job, to: Option<PathBuf>) -> Result<Self> {
         let spec = job.spec.as_ref();
         let has_outputs = |spec: &&pb::JobSpec| {
             spec.files.as_ref().is_some_and(|files| !files.outputs.is_empty())
@@ -300,6 +321,15 @@ impl Site {
     fn describe(&self, error: PathError) -> String {
         self.destinations.lock().unwrap_or_else(PoisonError::into_inner).describe(error)
     }
+}
+
+/// Whether this identity submitted the job, or this home did under an earlier one.
+fn is_own(client: &Client, job: &pb::Job) -> bool {
+    client.is_local()
+        || Credentials::load(&client.home().identity_dir())
+            .ok()
+            .is_none_or(|own| own.name() == job.owner)
+        || record::is_recorded(client, JobKey(job.key))
 }
 
 fn awaits_collection(task: &pb::Task) -> bool {

@@ -135,6 +135,11 @@ pub(super) fn is_settled(job: &pb::Job) -> bool {
     job.finished && job.state() == pb::JobState::Succeeded && job.uncollected == 0
 }
 
+/// Whether this home submitted the job. `fetch` makes a folder for any job, but no `spec`.
+pub(super) fn is_recorded(client: &Client, job: JobKey) -> bool {
+    record_folder(client, job).join("spec").exists()
+}
+
 pub(super) fn record_folder(client: &Client, job: JobKey) -> PathBuf {
     records_folder(client).join(job.to_string())
 }

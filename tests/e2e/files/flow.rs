@@ -32,6 +32,32 @@ fn an_input_that_many_tasks_and_jobs_share_crosses_once_per_node() {
 }
 
 #[test]
+fn an_input_of_every_task_crosses_once_though_it_exceeds_the_cache() {
+    let mut fleet = Fleet::with_options("");
+    fleet.add_agent("node", "--slots 1 --cache-limit 100K");
+    fleet.save("model", noise(1 << 20, 1));
+    fleet.shell("seq 10 | cluster submit --max-running 1 --in model -c true").exits(0);
+    assert_eq!(fleet.job("last")["bytes_in"], 1 << 20);
+}
+
+#[test]
+fn wait_delivers_for_the_owner_in_any_home_and_only_follows_for_others() {
+    let fleet = Fleet::with_agents(&[1]);
+    let (ada, elsewhere) = (Sandbox::new(), Sandbox::new());
+    ada.prints(&format!("join {} --name ada", fleet.prints("token create --role user").trim()));
+    let copy =
+        format!("mkdir $CLUSTER_HOME; cp -a {}/identity $CLUSTER_HOME", ada.home().display());
+    elsewhere.shell(&copy).exits(0);
+    for (command, collector) in [("wait", &ada), ("wait", &elsewhere), ("fetch", &*fleet)] {
+        let job = ada.prints("submit --detach --out {} -c 'echo made >{}' a");
+        fleet.exits(0, &format!("wait {}", job.trim())).says("belongs to ada");
+        assert!(fleet.list(".").is_empty());
+        collector.prints(&format!("{command} {}", job.trim()));
+        assert_eq!(collector.contents("a"), "made\n");
+    }
+}
+
+#[test]
 fn a_batch_far_larger_than_the_spool_flows_through_a_submitter_that_is_suspended() {
     let mut fleet = Fleet::with_options("--spool-limit 1M");
     fleet.add_agent("node", "--slots 2 --cache-limit 1M");
