@@ -1,9 +1,13 @@
 //! Decides which blobs may be stored and read, and counts the room that they take.
 //!
 //! Inputs and outputs have a budget each, so that neither can crowd out the other. A job that
-//! could otherwise never move again is admitted past the budget, one task at a time.
+//! could otherwise never move again is admitted past the budget, one task at a time. A disk
+//! that is short holds senders back in the same way.
 
-use std::ops::RangeInclusive;
+use std::{
+    collections::{HashMap, HashSet},
+    ops::RangeInclusive,
+};
 
 use blake3::Hash;
 use cluster_proto::{
@@ -32,6 +36,8 @@ pub struct Spool {
     parked_bytes: u64,
     /// Blobs that lost a hold in this turn.
     released: Vec<Hash>,
+    /// The sizes of blobs that are admitted and not yet whole, whose room the disk counts as free.
+    awaited: HashMap<Hash, u64>,
 }
 
 impl Spool {
@@ -42,6 +48,7 @@ impl Spool {
             deliverable_bytes: store.held_bytes(HoldKind::Output)?,
             parked_bytes: store.held_bytes(HoldKind::Parked)?,
             released: Vec::new(),
+            awaited: HashMap::new(),
         })
     }
 
@@ -62,6 +69,7 @@ impl Spool {
         let mut unheld = Vec::new();
         for hash in self.released.drain(..) {
             if !store.is_held(hash, None)? {
+                self.awaited.remove(&hash);
                 unheld.push(hash);
             }
         }
@@ -116,8 +124,7 @@ impl Spool {
         self.release_inputs(store, job, &tasks, block.is_some())?;
         let files = result.outputs.iter().filter_map(|file| file.content.as_ref());
         let contents = files.chain(&result.stdout).chain(&result.stderr).chain(block);
-        let needed: std::collections::HashSet<Hash> =
-            contents.filter_map(pb::Content::blob).collect();
+        let needed: HashSet<Hash> = contents.filter_map(pb::Content::blob).collect();
         for kind in [HoldKind::Output, HoldKind::Log] {
             for hold in store.holds(job, &tasks, kind, None)? {
                 if !needed.contains(&hold.hash) {
@@ -174,6 +181,17 @@ impl Spool {
 
 impl Engine {
     pub fn reserve(&mut self, caller: &Caller, request: &pb::ReserveRequest) -> Result<Admission> {
+        self.reserve_on_disk(caller, request, &HashSet::new(), u64::MAX)
+    }
+
+    /// Also finds room for the `missing` blobs, on a disk that has `free` bytes to spare.
+    pub fn reserve_on_disk(
+        &mut self,
+        caller: &Caller,
+        request: &pb::ReserveRequest,
+        missing: &HashSet<Hash>,
+        free: u64,
+    ) -> Result<Admission> {
         let owner = AttemptId::from(request.owner.unwrap_or_default());
         let record = self.writable_job(caller, owner)?;
         let holds = request
@@ -202,13 +220,35 @@ impl Engine {
                 "the coordinator's spool has no room for these {what}: {used} of {limit} MiB are in use"
             )));
         }
+        let arriving = || holds.iter().filter(|hold| missing.contains(&hold.hash));
+        let sizes = arriving().filter(|hold| hold.kind == kind).map(|hold| hold.size);
+        let bytes = sizes.fold(0, u64::saturating_add);
+        let others = self.spool.awaited.iter().filter(|(hash, _)| !missing.contains(*hash));
+        let room = others.fold(free, |room, (_, size)| room.saturating_sub(*size));
+        if !self.disk_admits(&record, owner, request.wait, bytes, room)? {
+            if kind == HoldKind::Output {
+                self.core.on_spool_refused(owner.job);
+            }
+            return Ok(Admission::NoRoom(format!(
+                "the coordinator's disk has no room for these {what}: {} MiB are left",
+                room >> 20
+            )));
+        }
         holds.iter().try_for_each(|hold| self.spool.add_hold(&self.store, record.id, hold))?;
+        // A blob that cannot fit is about to be refused, and must not hold up others meanwhile.
+        let fitting = arriving().filter(|hold| hold.size <= free);
+        self.spool.awaited.extend(fitting.map(|hold| (hold.hash, hold.size)));
         if !record.has_blobs
             && let Some(record) = self.core.record_mut(owner.job)
         {
             record.has_blobs = true;
         }
         Ok(Admission::Admitted)
+    }
+
+    /// From now on the disk counts this blob itself.
+    pub fn on_blob_stored(&mut self, hash: Hash) {
+        self.spool.awaited.remove(&hash);
     }
 
     /// Checks that the caller has reserved this blob.
@@ -273,6 +313,31 @@ impl Engine {
             (Caller::Member { name, role: Role::Agent }, Some(holder)) if name == holder => Ok(()),
             _ => Err(Status::permission_denied("that attempt is not the caller's")),
         }
+    }
+
+    /// Whether to try writing `bytes` now. What never fits is let through once waiting cannot help,
+    /// so that its upload fails its task.
+    fn disk_admits(
+        &self,
+        record: &JobRecord,
+        owner: AttemptId,
+        wait: bool,
+        bytes: u64,
+        room: u64,
+    ) -> store::Result<bool> {
+        if bytes == 0 || !wait {
+            return Ok(bytes <= room);
+        }
+        // Inputs leave as much again for outputs, and an output leaves room for an older task's.
+        let is_input = owner.attempt == 0;
+        let kept = bytes.saturating_add(if is_input { self.spool.input_bytes } else { 0 });
+        if bytes.saturating_add(kept) <= room {
+            return Ok(true);
+        }
+        let awaits_collection = is_input
+            && bytes > room
+            && !self.store.holds(record.id, &ALL_TASKS, HoldKind::Output, Some(1))?.is_empty();
+        Ok(!awaits_collection && self.would_stall(record, owner)?)
     }
 
     /// Whether nothing that the job has would ever free room for this task.

@@ -1,7 +1,8 @@
 //! Uploads and downloads. Their bytes never pass through the driver.
 
 use std::{
-    ffi::OsStr, fs::File, io, os::unix::ffi::OsStrExt, path::Path, sync::Arc, time::Duration,
+    collections::HashSet, ffi::OsStr, fs::File, io, os::unix::ffi::OsStrExt, path::Path, sync::Arc,
+    time::Duration,
 };
 
 use blake3::Hash;
@@ -16,11 +17,16 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Reply, Stream, split};
-use crate::{driver::Handle, engine::Admission};
+use super::{DISK_RESERVE, Reply, Stream, split};
+use crate::{
+    driver::{Driver, Handle},
+    engine::Admission,
+};
 
 /// A task can also become admissible with no room freed, by becoming its job's oldest.
 const ASK_AGAIN: Duration = Duration::from_millis(250);
+/// Blobs stop short of the reserve, or the store's own growth would get other calls refused.
+const KEPT_FREE: u64 = 2 * DISK_RESERVE;
 
 #[tonic::async_trait]
 impl Blobs for Handle {
@@ -30,7 +36,14 @@ impl Blobs for Handle {
         let call = Arc::new(split(request)?);
         loop {
             let (freed, asked) = (self.spool_freed().notified(), Arc::clone(&call));
-            match self.change(move |driver| driver.engine.reserve(&asked.0, &asked.1)).await? {
+            let missing: HashSet<Hash> = self.missing(&call.1).collect();
+            let blobs = self.blobs().clone();
+            let reserve = move |driver: &mut Driver| {
+                let free =
+                    blobs.free_bytes().map_or(u64::MAX, |free| free.saturating_sub(KEPT_FREE));
+                driver.engine.reserve_on_disk(&asked.0, &asked.1, &missing, free)
+            };
+            match self.change(reserve).await? {
                 Admission::Admitted => break,
                 Admission::NoRoom(why) if !call.1.wait => {
                     return Err(Status::resource_exhausted(why));
@@ -38,11 +51,8 @@ impl Blobs for Handle {
                 Admission::NoRoom(_) => drop(tokio::time::timeout(ASK_AGAIN, freed).await),
             }
         }
-        let is_missing = |hash: &Bytes| {
-            Hash::from_slice(hash).is_ok_and(|hash| !self.blobs().path(hash).exists())
-        };
         let missing =
-            call.1.blobs.iter().map(|blob| blob.hash.clone()).filter(is_missing).collect();
+            self.missing(&call.1).map(|hash| Bytes::copy_from_slice(hash.as_bytes())).collect();
         Ok(Response::new(pb::ReserveResponse { missing }))
     }
 
@@ -86,8 +96,12 @@ impl Blobs for Handle {
         stored
             .unwrap_or_else(|error| Err(error.into()))
             .map_err(|error| self.disk_error(&error))?;
-        // Its task may have ended while it arrived.
-        self.ask(move |driver| Ok(driver.sweep(hash)?)).await?;
+        self.ask(move |driver| {
+            driver.engine.on_blob_stored(hash);
+            // Its task may have ended while it arrived.
+            Ok(driver.sweep(hash)?)
+        })
+        .await?;
         Ok(Response::new(pb::UploadResponse {}))
     }
 
@@ -120,6 +134,11 @@ impl Blobs for Handle {
 }
 
 impl Handle {
+    fn missing(&self, request: &pb::ReserveRequest) -> impl Iterator<Item = Hash> {
+        let hashes = request.blobs.iter().flat_map(|blob| Hash::from_slice(&blob.hash));
+        hashes.filter(|hash| !self.blobs().path(*hash).exists())
+    }
+
     fn upload_error(&self, error: transfer::TransferError) -> Status {
         match error {
             transfer::TransferError::Disk(error) => self.disk_error(&error),
