@@ -2,10 +2,10 @@
 //!
 //! It is a file in the job's record, so that `wait`, `retry` and `fetch` know what `submit` did.
 //! Each entry is 12 bytes of a canonical path's hash and a little-endian task number, 0 for an
-//! input. The first entry for a path stands.
+//! input file or folder. The first entry for a path stands.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, hash_map::Entry},
     fs::{File, OpenOptions},
     io::{self, BufReader, ErrorKind, Read, Seek, SeekFrom, Write},
     path::Path,
@@ -49,12 +49,23 @@ impl Claims {
     }
 
     pub(super) fn note_input(&mut self, canonical: &Path) {
-        self.unsaved.extend(key(canonical).into_iter().chain(INPUT.to_le_bytes()));
+        if let Entry::Vacant(unclaimed) = self.owners.entry(key(canonical)) {
+            self.unsaved.extend(unclaimed.key().iter().copied().chain(INPUT.to_le_bytes()));
+            unclaimed.insert(INPUT);
+        }
+    }
+
+    /// The task that has written to a path.
+    pub(super) fn writer(&self, canonical: &Path) -> Option<u32> {
+        self.owners.get(&key(canonical)).copied().filter(|owner| *owner != INPUT)
     }
 
     /// Says why `task` may not write to a path, if it may not.
-    pub(super) fn objection(&self, canonical: &Path, task: u32) -> Option<String> {
-        match *self.owners.get(&key(canonical))? {
+    pub(super) fn objection(&self, canonical: &Path, task: u32, exists: bool) -> Option<String> {
+        // An input folder is claimed long before the files in it are listed.
+        let is_input = |folder: &Path| self.owners.get(&key(folder)) == Some(&INPUT);
+        let inherited = || (exists && canonical.ancestors().any(is_input)).then_some(INPUT);
+        match self.owners.get(&key(canonical)).copied().or_else(inherited)? {
             INPUT => Some("it is an input, and replacing one needs --in-place".to_owned()),
             owner if owner != task => Some(format!("task {owner} has already written it")),
             _ => None,

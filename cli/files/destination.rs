@@ -104,10 +104,10 @@ impl Destinations {
             }
             (None, None) => return Err(PathError::new(declared, "a file cannot replace a folder")),
         };
-        if let Some(objection) = self.claims.objection(&path, task) {
+        let replaced_mode = replaceable(&path).at(&path)?;
+        if let Some(objection) = self.claims.objection(&path, task, replaced_mode.is_some()) {
             return Err(PathError::new(path, objection));
         }
-        let replaced_mode = replaceable(&path).at(&path)?;
         Ok(Target { file: file.clone(), path, replaced_mode })
     }
 }

@@ -1,4 +1,4 @@
-//! Refuses `--detach` before anything is uploaded, if the inputs cannot all be stored.
+//! What fits on the coordinator. `--detach` is refused before any upload, unless all inputs do.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -76,6 +76,15 @@ impl Fit {
         }
         let (needed, room) = (size(self.needed), size(self.room));
         Err(refusal(format!("it needs at least {needed}, and the spool has room for {room}")))
+    }
+}
+
+/// How much an attached job may upload without waiting for room. Such uploads could fill a disk
+/// that is small for its spool, since only those that wait leave room for outputs.
+pub(super) fn early_bytes(cluster: &pb::Cluster) -> u64 {
+    match cluster.disk_free_bytes {
+        free if free / 3 < cluster.spool_limit_bytes => free / 4,
+        _ => u64::MAX,
     }
 }
 

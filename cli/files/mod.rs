@@ -5,6 +5,7 @@ mod delivery;
 mod destination;
 mod fit;
 mod landing;
+mod lookahead;
 mod provide;
 mod record;
 mod scan;

@@ -23,7 +23,9 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::{
     claims::Claims,
     fit::{self, Fit},
-    list_pending, owner,
+    list_pending,
+    lookahead::Lookahead,
+    owner,
     record::{self, Record},
     scan::{Manifest, Scanner, SharedFiles, bad_shared},
 };
@@ -87,6 +89,7 @@ pub async fn provide_inputs(
         stopped: false,
         batch: pb::ProvideRequest { job: job.key, round: job.round, ..Default::default() },
         batch_bytes: 0,
+        early_bytes: u64::MAX,
     };
     provider.run(options.skip).await
 }
@@ -112,6 +115,8 @@ struct Provider<'a> {
     /// What is ready and not yet sent.
     batch: pb::ProvideRequest,
     batch_bytes: usize,
+    /// How much more may be uploaded without waiting for room.
+    early_bytes: u64,
 }
 
 /// A task on its way to the batch.
@@ -130,6 +135,9 @@ impl Provider<'_> {
         }
         let cluster = self.client.reach().await?;
         let window_kib = (cluster.spool_limit_bytes / SPOOL_SHARE / 1024).clamp(1, 1 << 20) as u32;
+        if !self.detach {
+            self.early_bytes = fit::early_bytes(&cluster);
+        }
         let record = self.record.clone();
         let shared = blocking(move || SharedFiles::list(&record.directory, &record.files)).await;
         let shared = shared.map_err(bad_shared)?;
@@ -139,6 +147,7 @@ impl Provider<'_> {
             fit = Some(empty.check(self.client, &self.job, &self.record).await?);
         }
         let mut scanner = self.begin(shared).await?;
+        let mut lookahead = Lookahead::default();
         loop {
             self.until(|job| job.provided < total(job) || !job.open).await?;
             if self.is_over() || is_covered(&self.job) {
@@ -147,6 +156,7 @@ impl Provider<'_> {
             if let Some(so_far) = fit.take() {
                 fit = Some(so_far.check(self.client, &self.job, &self.record).await?);
             }
+            scanner = lookahead.claim(self.client, &self.job, &self.record, scanner).await?;
             let page = list_pending(self.client, self.key(), self.job.provided).await?;
             let through = if page.more { page.after_task } else { total(&self.job) };
             scanner = self.provide_page(scanner, page.tasks, window_kib, &mut skip).await?;
@@ -200,7 +210,7 @@ impl Provider<'_> {
             scanner
         });
         let (window, transfers) = (&Semaphore::new(window_kib as usize), self.client.transfers());
-        let key = self.key();
+        let (key, mut early_bytes) = (self.key(), self.early_bytes);
         let uploads = ReceiverStream::new(receiver)
             .map(|scanned| scanned.unless_skipped(skip))
             .then(|scanned| async move {
@@ -208,7 +218,9 @@ impl Provider<'_> {
                 let kib = if scanned.manifest.blobs.is_empty() { 0 } else { kib as u32 };
                 (scanned, window.acquire_many(kib).await)
             })
-            .map(|(scanned, room)| upload_early(transfers, key, scanned).map(|done| (done, room)))
+            .map(|(scanned, room)| {
+                upload_early(transfers, key, scanned, &mut early_bytes).map(|done| (done, room))
+            })
             .buffered(AHEAD);
         {
             let mut uploads = pin!(uploads);
@@ -221,6 +233,7 @@ impl Provider<'_> {
                 self.add(scanned, stored).await?;
             }
         }
+        self.early_bytes = early_bytes;
         Ok(reading.await)
     }
 
@@ -358,12 +371,15 @@ fn upload_early(
     transfers: &Transfers,
     job: JobKey,
     scanned: Scanned,
+    allowance: &mut u64,
 ) -> impl Future<Output = (Scanned, bool)> + use<> {
     let mut upload = JoinSet::new();
-    if !scanned.manifest.blobs.is_empty() {
+    let is_done = scanned.manifest.blobs.is_empty();
+    if !is_done && let Some(left) = allowance.checked_sub(scanned.manifest.new_bytes) {
+        *allowance = left;
         let (transfers, blobs) = (transfers.clone(), scanned.manifest.blobs.clone());
         let owner = owner(job, scanned.task.number);
         upload.spawn(async move { transfers.store(owner, &blobs, false).await.is_ok() });
     }
-    async move { (scanned, upload.join_next().await.is_none_or(|stored| stored.unwrap_or(false))) }
+    async move { (scanned, upload.join_next().await.map_or(is_done, |stored| stored.unwrap_or(false))) }
 }

@@ -74,6 +74,24 @@ impl Scanner {
             shared.entries.iter().map(|entry| (entry.name.clone(), identity(entry))).collect();
     }
 
+    pub(super) fn guards_inputs(&self) -> bool {
+        self.claims.is_some()
+    }
+
+    /// Keeps outputs off the paths that these tasks declare as inputs.
+    pub(super) fn claim_inputs(
+        &mut self,
+        layouts: impl Iterator<Item = TaskLayout>,
+    ) -> Result<(), PathError> {
+        let Some(claims) = &mut self.claims else { return Ok(()) };
+        claims.refresh().at("the job's record")?;
+        for input in layouts.flat_map(|layout| layout.inputs) {
+            claimed_as(&self.directory.join(input.origin))
+                .for_each(|path| claims.note_input(&path));
+        }
+        claims.save().at("the job's record")
+    }
+
     /// Shared files are never inline, since every node is told of them on every connection.
     pub(super) fn read_shared(&mut self, shared: &SharedFiles) -> Result<Manifest, PathError> {
         let manifest = self.read(&shared.entries, 0);
@@ -84,10 +102,49 @@ impl Scanner {
 
     pub(super) fn read_task(&mut self, layout: &TaskLayout) -> Result<Manifest, PathError> {
         let manifest = list(&self.directory, &layout.inputs, &self.shared).and_then(|entries| {
+            self.check_not_written(layout)?;
             self.check_not_replaced(layout, &entries)?;
+            self.check_names_differ(layout, &entries)?;
             self.read(&entries, limits::INLINE_FILES_BYTES as u64)
         });
         manifest.map_err(|error| error.seen_from(&self.directory))
+    }
+
+    /// An item of a stream may come too late for its input to be claimed.
+    fn check_not_written(&mut self, layout: &TaskLayout) -> Result<(), PathError> {
+        let Some(claims) = &mut self.claims else { return Ok(()) };
+        claims.refresh().at("the job's record")?;
+        for path in layout.inputs.iter().map(|input| self.directory.join(&input.origin)) {
+            if let Some(task) = claimed_as(&path).find_map(|path| claims.writer(&path)) {
+                let problem =
+                    format!("task {task} has written it, and only --in-place lets it be an input");
+                return Err(PathError::new(path, problem));
+            }
+        }
+        Ok(())
+    }
+
+    /// An output that has an input's name in scratch would be that input, whatever the task did.
+    fn check_names_differ(&self, layout: &TaskLayout, entries: &[Entry]) -> Result<(), PathError> {
+        for output in layout.outputs.iter().filter(|output| output.glob.is_none()) {
+            let Placed { origin, scratch } = &output.place;
+            let own = entries.iter().find(|entry| entry.name == *scratch);
+            let shared = || self.shared.get(scratch).copied().flatten();
+            let Some(input) = own.map(Entry::stamp).or_else(shared) else { continue };
+            let path = self.directory.join(origin);
+            let is_same = own.is_some_and(|entry| entry.path == path)
+                || fs::metadata(&path).is_ok_and(|found| Stamp::from(&found) == input);
+            if !is_same {
+                let problem = format!(
+                    "the output {} is also called {} on the node; give it another last part, \
+                     or make its folder the output",
+                    origin.display(),
+                    scratch.display()
+                );
+                return Err(PathError::new(own.map_or(scratch, |entry| &entry.path), problem));
+            }
+        }
+        Ok(())
     }
 
     /// Delivery would refuse it too, but only after the work was done.
@@ -228,6 +285,12 @@ pub(super) fn list(
         }
     }
     Ok(entries)
+}
+
+/// The canonical paths at which an output would replace an input: its own, and that of a link.
+fn claimed_as(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let link = || Some(fs::canonicalize(path.parent()?).ok()?.join(path.file_name()?));
+    fs::canonicalize(path).ok().into_iter().chain(path.is_symlink().then(link).flatten())
 }
 
 /// Folders of one name merge, so they are all alike.

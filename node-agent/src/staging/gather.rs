@@ -79,11 +79,8 @@ fn find(workspace: &Workspace, output: &Output) -> Result<Vec<Entry>, PathError>
     let declared = &output.place.scratch;
     let Some(glob) = &output.glob else {
         let mut entries = list(workspace, declared)?;
-        // An input in an output folder is not news, unless the folder returns to another place.
-        let mut inputs = workspace.layout.inputs.iter();
-        if !inputs.any(|input| input.scratch == *declared && *input != output.place) {
-            entries.retain(|entry| entry.name == *declared || !is_untouched(workspace, entry));
-        }
+        // An input in an output folder is not news.
+        entries.retain(|entry| entry.name == *declared || !is_untouched(workspace, entry));
         return Ok(entries);
     };
     let mut entries = Vec::new();

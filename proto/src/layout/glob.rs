@@ -16,18 +16,18 @@ use super::{AtPath, PathError};
 const RAW_BYTE: u32 = 0x11_0000;
 
 /// A pattern for paths below some folder.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Glob {
     parts: Vec<Part>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Part {
     AnyDepth,
     Name(Vec<Token>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Token {
     Exactly(u32),
     AnyRun,

@@ -1,6 +1,9 @@
 //! Pairs each path that a task declares with its place in scratch.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use bytes::Bytes;
 
@@ -54,11 +57,28 @@ impl TaskLayout {
         let inputs = inputs.map(|(origin, spelt)| Placed::new(as_path(origin), as_path(spelt)));
         let outputs = origins.outputs.iter().zip(&spelt.outputs);
         let outputs = outputs.map(|(origin, spelt)| Output::new(origin, spelt));
-        Ok(Self {
+        let layout = Self {
             inputs: inputs.collect::<Result<_, _>>().map_err(|error| error.to_string())?,
             outputs: outputs.collect::<Result<_, _>>().map_err(|error| error.to_string())?,
             values,
-        })
+        };
+        layout.check_outputs_differ().map(|()| layout)
+    }
+
+    /// A file in scratch returns to only one place.
+    fn check_outputs_differ(&self) -> Result<(), String> {
+        let mut seen = HashMap::new();
+        for output in &self.outputs {
+            let other = *seen.entry((&output.place.scratch, &output.glob)).or_insert(output);
+            if other.place != output.place {
+                let (first, second) = (other.spelling.display(), output.spelling.display());
+                return Err(format!(
+                    "the outputs {first} and {second} have one name on the node; \
+                     give them different last parts, or make their folders the outputs"
+                ));
+            }
+        }
+        Ok(())
     }
 }
 

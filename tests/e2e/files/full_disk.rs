@@ -40,3 +40,24 @@ fn a_full_disk_under_a_node_fails_only_the_tasks_that_do_not_fit() {
     let ran = ran.says("task 1").says("small/home").says("No space left");
     assert_eq!(sorted(&ran.stdout), ["1", "1", "still", "tiny", "working"]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_batch_far_larger_than_the_coordinators_disk_flows_through_it() {
+    let (site, port) = (Sandbox::new(), Port::reserve());
+    (10..50).for_each(|seed| site.save(format!("data/{seed}"), noise(3 << 20, seed)));
+    site.save("data/30-huge", noise(50 << 20, 1));
+    let script = format!(
+        "mkdir small; mount -t tmpfs -o size=40m tmpfs small; trap 'kill $(jobs -p); wait' EXIT
+         node=$CLUSTER_HOME; export CLUSTER_HOME=$PWD/small/home
+         cluster init --address {}; cluster coordinator &
+         until token=$(cluster token create --role agent); do sleep .05; done
+         CLUSTER_HOME=$node cluster join $token --name node
+         CLUSTER_HOME=$node cluster agent --name node --slots 2 &
+         cluster submit --in {{}} --out out/{{/}} -c 'tac {{}} >out/{{/}}' data/*",
+        port.address()
+    );
+    let ran = Process::spawn(site.program("unshare").args(["--mount", "bash", "-ec", &script]));
+    ran.exits(1).says("data/30-huge: cannot upload it").says("No space left");
+    assert_eq!(site.list("out").len(), 40);
+}

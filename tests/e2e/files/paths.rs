@@ -189,6 +189,55 @@ fn replacing_an_input_needs_in_place_and_keeps_its_permissions() {
 }
 
 #[test]
+fn an_output_replaces_no_input_of_a_much_later_task() {
+    for last in ["first.bak", "."] {
+        let site = Sandbox::with_slots(2);
+        site.save("d/first", "first");
+        site.save("d/first.bak", "precious");
+        (0..3000).for_each(|number| site.save(format!("between/{number}"), ""));
+        let command = "-c 'cp {} {}.bak' --halt now,fail=1";
+        site.shell(&format!(
+            "cluster submit --in {{}} --out {{}}.bak {command} d/first between/* d/{last}"
+        ))
+        .exits(1)
+        .says("d/first.bak: it is an input");
+        assert_eq!(site.read("d/first.bak"), b"precious");
+    }
+}
+
+#[test]
+fn a_streamed_item_fails_if_the_job_has_written_its_input() {
+    let site = Sandbox::new();
+    site.save("a", "a");
+    site.shell(
+        "(echo a; until [ -e a.bak ]; do sleep .02; done; echo a.bak) | \
+             cluster submit --in {} --out {}.bak -c 'cp {} {}.bak'",
+    )
+    .exits(1)
+    .says("a.bak: task 1 has written it");
+    assert_eq!(site.list("."), ["a", "a.bak"]);
+}
+
+#[test]
+fn an_output_cannot_share_its_name_on_the_node_with_another_path() {
+    let site = Sandbox::new();
+    site.save("here/a", "a");
+    let submit = |options: &str| site.shell(&format!("cd here; cluster submit {options} a"));
+    for (paths, expected) in [
+        ("--in {} --out ../res/{}", "the output ../res/a is also called a"),
+        ("--shared a --out ../res/{}", "the output ../res/a is also called a"),
+        ("--out ../A/{} --out ../B/{}", "../A/a and ../B/a have one name"),
+        ("--out '../A/*' --out '../B/*'", "../A/* and ../B/* have one name"),
+    ] {
+        submit(&format!("{paths} -c 'touch {{}}'")).exits(1).says(expected);
+    }
+    assert_eq!(site.list("."), ["here"]);
+    submit("--in {} --out ../res/ -c 'tr a b <{} >res/{}'").exits(0);
+    submit("--in-place --in {} --out $PWD/{} -c 'sed -i s/a/c/ {}'").exits(0);
+    assert_eq!([site.contents("res/a"), site.contents("here/a")], ["b", "c"]);
+}
+
+#[test]
 fn the_summary_says_when_new_files_were_discarded() {
     let site = Sandbox::new();
     site.save("a", "a");
