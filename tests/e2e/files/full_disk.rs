@@ -51,7 +51,7 @@ fn a_batch_far_larger_than_the_coordinators_disk_flows_through_it() {
         "mkdir small; mount -t tmpfs -o size=40m tmpfs small; trap 'kill $(jobs -p); wait' EXIT
          node=$CLUSTER_HOME; export CLUSTER_HOME=$PWD/small/home
          cluster init --address {}; cluster coordinator &
-         until token=$(cluster token create --role agent); do sleep .05; done
+         until cluster status; do sleep .05; done; token=$(cluster token create --role agent)
          CLUSTER_HOME=$node cluster join $token --name node
          CLUSTER_HOME=$node cluster agent --name node --slots 2 &
          cluster submit --in {{}} --out out/{{/}} -c 'tac {{}} >out/{{/}}' data/*",
