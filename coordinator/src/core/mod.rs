@@ -4,6 +4,7 @@
 //! so one sequence of events always gives the same effects. A turn is [`Core::advance`], any
 //! events, [`Core::dispatch`] with the items that it asks for, and [`Core::take_effects`].
 
+mod allowance;
 mod attempts;
 mod booking;
 mod effects;

@@ -8,9 +8,9 @@ use cluster_proto::{ids::JobKey, resources::Resources};
 
 use super::{
     Core,
+    allowance::QUEUED_MICROS,
     job::{Job, Phase},
     node::{Node, NodeId},
-    placement::QUEUED_MICROS,
 };
 
 /// How many jobs of a lane an idle node considers.
