@@ -39,7 +39,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let mut follow = Follow::new(&args.output)?;
     // A task whose outputs only waited for delivery need not run again.
     if before.finished && before.uncollected > 0 {
-        Delivery::new(&client, &before, None)?.deliver_rest().await?;
+        Delivery::new(&client, &before)?.deliver_rest().await?;
         before = client.get_job(JobKey(before.key)).await?;
     }
     let mut interrupts = Interrupts::listen()?;

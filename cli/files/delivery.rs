@@ -60,9 +60,9 @@ type Progress<T> = (u64, Result<T, String>);
 
 impl Delivery {
     /// Like [`Self::for_any_owner`], but it leaves somebody else's outputs for them to collect.
-    pub fn new(client: &Client, job: &pb::Job, to: Option<PathBuf>) -> Result<Self> {
+    pub fn new(client: &Client, job: &pb::Job) -> Result<Self> {
         if is_own(client, job) {
-            return Self::for_any_owner(client, job, to);
+            return Self::for_any_owner(client, job, None);
         }
         let files =
             job.spec.as_ref().filter(|spec| !spec.pipe).and_then(|spec| spec.files.as_ref());

@@ -172,7 +172,7 @@ impl Follow {
         };
         let mut relay = Relay::new(client, position, self.line_buffer);
         let mut printer = Printer::new(client, job, self.tag);
-        let mut delivery = Delivery::new(client, job, None)?;
+        let mut delivery = Delivery::new(client, job)?;
         let templates = self.joblog.as_ref().map(|_| Templates::parse(&spec));
         let templates = templates.transpose().map_err(Error::cluster)?;
         let mut asked_after_feeding = is_fed.get();
@@ -246,7 +246,7 @@ pub async fn abandon(
     })?;
     print_rest.await;
     if cancelled.uncollected > 0 {
-        Delivery::new(client, &cancelled, None)?.deliver_rest().await?;
+        Delivery::new(client, &cancelled)?.deliver_rest().await?;
     }
     let counts = render::describe_counts(&cancelled.tasks.unwrap_or_default());
     notice(client.quiet(), format_args!("job {id}: {counts}"));
