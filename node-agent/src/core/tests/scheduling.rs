@@ -141,8 +141,8 @@ fn a_task_whose_input_is_here_overtakes_one_that_still_downloads() {
 fn the_oldest_task_starts_even_when_later_ones_fill_the_flight_with_uploads() {
     let mut bench = Bench::new(1);
     bench.slow_uploads = true;
-    bench.grant(1, with_files(), 2..=4);
-    for task in 2..=3 {
+    bench.grant(1, with_files(), 2..=5);
+    for task in 2..=4 {
         bench.prepare_all();
         bench.succeed((1, task));
     }
