@@ -246,5 +246,5 @@ fn task_that_keeps_taking_nodes_down_is_stopped() {
     }
     let counts = world.users[0].job.as_ref().unwrap().tasks.unwrap();
     assert_eq!((counts.succeeded, counts.lost), (7, 1));
-    assert_eq!(world.ledger.count(job, 3), 3);
+    assert_eq!(world.ledger.count(job, 3), 5);
 }

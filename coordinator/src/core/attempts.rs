@@ -9,9 +9,11 @@ use prost::Message;
 
 use super::{Core, EndedRecord, Ending, LiveRecord, Stop, Work, Write, job::Job, node::NodeId};
 
-/// A task ends after this many attempts that failed by a node's fault, so that a poisonous one
-/// cannot take down node after node.
+/// A task ends once nodes have reported this many faults of their own under it.
 pub const MOST_FAULTS: u32 = 3;
+/// Or after this many if the last node vanished, so that a poisonous task cannot take down node
+/// after node. It is more, since in a wave of crashes some innocent task is hit three times.
+const MOST_LOSSES: u32 = 5;
 
 impl Core {
     /// Takes the result of a task's current attempt.
@@ -91,8 +93,8 @@ impl Core {
         let unwanted = record.cancelled || job.record.is_stopped();
         if !unwanted && job.spec.at_most_once() {
             self.end_as(key, task, Cause::NodeLost, format!("{why}, and the task may have run"));
-        } else if !unwanted && record.faults >= MOST_FAULTS {
-            let detail = format!("{why}; {MOST_FAULTS} attempts at this task have been lost");
+        } else if !unwanted && record.faults >= MOST_LOSSES {
+            let detail = format!("{why}; {MOST_LOSSES} attempts at this task have been lost");
             self.end_as(key, task, Cause::NodeLost, detail);
         } else {
             if !may_return {

@@ -18,7 +18,7 @@ const SHORTEST_STREAK: u32 = 5;
 const FIRST_QUARANTINE: Duration = Duration::from_secs(30);
 const LONGEST_QUARANTINE: Duration = Duration::from_secs(30 * 60);
 const SUSPICION_CHECK: Duration = Duration::from_secs(1);
-/// How long a task on its last chance has a node to itself, as far as others like it go. If the
+/// How long a task that may be poisonous has a node to itself, as far as others like it go. If the
 /// node then dies, those that only shared earlier nodes with it are not blamed as well.
 const ISOLATION: Duration = Duration::from_secs(10);
 

@@ -318,7 +318,7 @@ impl Core {
 
     /// Whether a task that is queued again should go to this node.
     fn may_repeat(&self, job: &Job, live: &LiveTask, id: NodeId) -> bool {
-        if is_on_last_chance(&live.record) && self.timers.is_set(Timer::Isolation(id)) {
+        if may_be_poisonous(&live.record) && self.timers.is_set(Timer::Isolation(id)) {
             return false;
         }
         // A node that was merely away is as good as any, once it is back.
@@ -348,7 +348,7 @@ impl Core {
         record.node.clone_from(&node.record.name);
         (record.granted, record.adoptable) = (true, false);
         record.since_unix_micros = self.now.unix_micros;
-        let (task, last_chance) = (work.task, is_on_last_chance(record));
+        let (task, isolated) = (work.task, may_be_poisonous(record));
         self.effects.writes.push(Write::Live { job: job.record.id, task, record: record.clone() });
         self.locality.note(work, id);
         if job.record.started_unix_micros == 0 {
@@ -388,12 +388,12 @@ impl Core {
         self.with_orders.insert(id);
         self.unsaved.insert(key);
         self.totals.granted += 1;
-        if last_chance {
+        if isolated {
             self.begin_isolation(id);
         }
     }
 }
 
-fn is_on_last_chance(record: &LiveRecord) -> bool {
+fn may_be_poisonous(record: &LiveRecord) -> bool {
     record.faults + 1 >= MOST_FAULTS
 }
