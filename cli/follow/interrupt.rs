@@ -1,18 +1,15 @@
 //! Stopping early: signals, and cancelling the job on the way out.
 
-use std::{fs::File, time::Duration};
+use std::time::Duration;
 
 use anyhow::Context;
 use cluster_proto::{ids::JobKey, pb};
-use rustix::{
-    process::{getpgrp, getpid, getsid},
-    termios::tcgetpgrp,
-};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     time::timeout,
 };
 
+use super::job_control::{is_in_foreground, leads_session};
 use crate::{
     client::Client,
     error::{Error, Exit, Result},
@@ -58,8 +55,7 @@ impl Interrupts {
 /// Dies of SIGINT, if a shell at a terminal is waiting. It shows that as 130 too, but would take a
 /// plain exit to mean that Ctrl-C was dealt with, and go on with its loop or script.
 pub fn pass_on_ctrl_c() {
-    let foreground = File::open("/dev/tty").ok().and_then(|terminal| tcgetpgrp(terminal).ok());
-    if foreground == Some(getpgrp()) && getsid(None) != Ok(getpid()) {
+    if is_in_foreground() && !leads_session() {
         signal_hook::low_level::emulate_default_handler(libc::SIGINT).ok();
     }
 }

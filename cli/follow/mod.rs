@@ -3,6 +3,7 @@
 mod attendance;
 mod console;
 mod interrupt;
+mod job_control;
 mod joblog;
 mod lines;
 mod printer;

@@ -7,11 +7,11 @@ use std::{
 
 use cluster_proto::pb;
 use rustix::{
-    process::getpgrp,
     stdio::{stderr, stdin},
     termios,
 };
 
+use super::job_control::is_in_foreground;
 use crate::render::{self, printable};
 
 /// A job that is over sooner needs no bar.
@@ -89,7 +89,7 @@ impl Progress {
     /// To be called a few times a second.
     pub fn show(&mut self) {
         self.mention_wait();
-        let in_foreground = || termios::tcgetpgrp(stderr()).is_ok_and(|group| group == getpgrp());
+        let in_foreground = || termios::isatty(stderr()) && is_in_foreground();
         let is_dumb = std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
         let is_typing = self.job.open && termios::isatty(stdin());
         if !self.quiet
