@@ -64,9 +64,7 @@ impl Delivery {
         if is_own(client, job) {
             return Self::for_any_owner(client, job, None);
         }
-        let files =
-            job.spec.as_ref().filter(|spec| !spec.pipe).and_then(|spec| spec.files.as_ref());
-        if files.is_some_and(|files| !files.outputs.is_empty()) && !record::is_settled(job) {
+        if spec_with_files_due(job).is_some_and(|spec| !spec.pipe) {
             let (id, owner) = (job.id, printable(job.owner.as_bytes()));
             let text = format!(
                 "job {id} belongs to {owner}, so its outputs are left for them; \
@@ -82,10 +80,7 @@ impl Delivery {
     /// and otherwise under the current directory.
     pub fn for_any_owner(client: &Client, job: &pb::Job, to: Option<PathBuf>) -> Result<Self> {
         let spec = job.spec.as_ref();
-        let has_outputs = |spec: &&pb::JobSpec| {
-            spec.files.as_ref().is_some_and(|files| !files.outputs.is_empty())
-        };
-        let site = spec.filter(has_outputs).filter(|_| !record::is_settled(job));
+        let site = spec_with_files_due(job);
         Ok(Self {
             client: client.clone(),
             job: JobKey(job.key),
@@ -321,6 +316,13 @@ impl Site {
     fn describe(&self, error: PathError) -> String {
         self.destinations.lock().unwrap_or_else(PoisonError::into_inner).describe(error)
     }
+}
+
+/// The job's specification, if it has `--out` files that may yet need delivering.
+fn spec_with_files_due(job: &pb::Job) -> Option<&pb::JobSpec> {
+    let has_outputs =
+        |spec: &&pb::JobSpec| spec.files.as_ref().is_some_and(|files| !files.outputs.is_empty());
+    job.spec.as_ref().filter(has_outputs).filter(|_| !record::is_settled(job))
 }
 
 /// Whether this identity submitted the job, or this home did under an earlier one.

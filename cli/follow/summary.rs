@@ -52,8 +52,7 @@ pub async fn conclude(client: &Client, job: &pb::Job, spec: &pb::JobSpec) -> Res
              tasks have the agent's PATH, unless you send yours with --env PATH"
         ));
     }
-    let has_pipefail =
-        spec.stages.len() > 1 || spec.files.as_ref().is_some_and(|files| !files.outputs.is_empty());
+    let has_pipefail = templates.as_ref().is_some_and(Templates::use_pipefail);
     if has_pipefail && failures.iter().any(|task| outcome(task).exit_code == Some(BROKEN_PIPE)) {
         lines.push(format!(
             "hint: under pipefail, exit code {BROKEN_PIPE} means that a reader such as `head` left \

@@ -185,6 +185,10 @@ impl Templates {
             || self.inputs.iter().chain(&self.outputs).any(PathTemplate::uses_values)
     }
 
+    pub fn use_pipefail(&self) -> bool {
+        self.pipefail
+    }
+
     /// Whether a command has a placeholder for all of an item's values inside a longer word.
     pub fn joins_item_to_text(&self) -> bool {
         self.stages.iter().any(Script::joins_item_to_text)
