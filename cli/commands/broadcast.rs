@@ -3,7 +3,8 @@
 use std::{ffi::OsString, os::unix::ffi::OsStrExt, pin::pin, time::Duration};
 
 use bytes::Bytes;
-use cluster_proto::{ids::JobKey, limits::ITEM_BYTES, pb, spec::Spec, template::quote};
+use cluster_proto::{ids::JobKey, limits::ITEM_BYTES, pb, spec::Spec};
+use cluster_task::template::quote;
 
 use super::{
     Globals,

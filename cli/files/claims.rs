@@ -11,7 +11,7 @@ use std::{
     path::Path,
 };
 
-use cluster_proto::layout::{AtPath, PathError};
+use cluster_task::layout::{AtPath, PathError};
 
 const KEY_BYTES: usize = 12;
 const ENTRY_BYTES: usize = KEY_BYTES + 4;

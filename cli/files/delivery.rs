@@ -9,11 +9,13 @@ use std::{
 
 use cluster_proto::{
     ids::JobKey,
-    layout::{AtPath, PathError},
     pb::{self, Cause, TaskState},
-    template::Templates,
     tls::Credentials,
     transfer::{TransferError, blocking},
+};
+use cluster_task::{
+    layout::{AtPath, PathError},
+    template::Templates,
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 

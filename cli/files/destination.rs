@@ -11,9 +11,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cluster_proto::{
+use cluster_proto::pb;
+use cluster_task::{
     layout::{AtPath, PathError, TaskLayout, checked_name},
-    pb,
     template::Templates,
 };
 

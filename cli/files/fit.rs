@@ -6,12 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use cluster_proto::{
-    ids::JobKey,
-    layout::{Entry, Stamp},
-    limits, pb,
-    transfer::blocking,
-};
+use cluster_proto::{ids::JobKey, limits, pb, transfer::blocking};
+use cluster_task::layout::{Entry, Stamp};
 
 use super::{record::Record, scan};
 use crate::{

@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cluster_proto::layout::{AtPath, PathError};
+use cluster_task::layout::{AtPath, PathError};
 
 use super::destination::Target;
 

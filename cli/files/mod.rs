@@ -15,11 +15,10 @@ use std::path::Path;
 use bytes::Bytes;
 use cluster_proto::{
     ids::JobKey,
-    layout::TaskLayout,
     limits, pb,
-    template::Templates,
     transfer::{Blob, Source, StoreError, blocking},
 };
+use cluster_task::{layout::TaskLayout, template::Templates};
 pub use delivery::Delivery;
 pub use provide::{ProvideOptions, provide_inputs};
 pub use record::{forget_submission, record_items, record_submission};

@@ -7,11 +7,11 @@ use std::{fs, mem, path::PathBuf, pin::pin, sync::Arc, time::Duration};
 
 use cluster_proto::{
     ids::JobKey,
-    layout::{AtPath, PathError, Stamp},
     limits,
     pb::{self, Cause},
     transfer::{StoreError, TransferError, Transfers, blocking},
 };
+use cluster_task::layout::{AtPath, PathError, Stamp};
 use futures_util::{FutureExt, StreamExt};
 use prost::Message;
 use tokio::{

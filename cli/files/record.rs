@@ -17,10 +17,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use cluster_proto::{
-    ids::JobKey,
+use cluster_proto::{ids::JobKey, pb};
+use cluster_task::{
     layout::{AtPath, PathError, Placed, TaskLayout, as_path, path_bytes},
-    pb,
     template::Templates,
 };
 use memchr::memmem;

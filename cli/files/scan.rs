@@ -9,10 +9,12 @@ use std::{
 use blake3::Hash;
 use bytes::Bytes;
 use cluster_proto::{
-    layout::{AtPath, Entry, PathError, Placed, Stamp, TaskLayout, as_path, path_bytes, walk},
     limits, pb,
-    template::Templates,
     transfer::{Blob, Source, hash_file, read_small},
+};
+use cluster_task::{
+    layout::{AtPath, Entry, PathError, Placed, Stamp, TaskLayout, as_path, path_bytes, walk},
+    template::Templates,
 };
 use prost::Message;
 

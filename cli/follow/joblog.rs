@@ -7,10 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cluster_proto::{
-    pb,
-    template::{Templates, Values},
-};
+use cluster_proto::pb;
+use cluster_task::template::{Templates, Values};
 
 use crate::error::{Error, Result};
 
@@ -28,7 +26,7 @@ impl JobLog {
     /// A path that starts with `+` is appended to, and `-` is standard output.
     pub fn create(path: &Path) -> Result<Self> {
         let appended = path.as_os_str().as_bytes().strip_prefix(b"+");
-        let path = appended.map_or(path, cluster_proto::layout::as_path).to_owned();
+        let path = appended.map_or(path, cluster_task::layout::as_path).to_owned();
         let open = || {
             if path == Path::new(STDOUT) {
                 let mut file = File::from(io::stdout().as_fd().try_clone_to_owned()?);

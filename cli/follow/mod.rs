@@ -20,7 +20,8 @@ use std::{
 };
 
 use cluster_coordinator::PAUSED_AT_START;
-use cluster_proto::{ids::JobKey, pb, template::Templates};
+use cluster_proto::{ids::JobKey, pb};
+use cluster_task::template::Templates;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 

@@ -1,9 +1,7 @@
 //! The last words about a job: what failed, where and why, and what to do next.
 
-use cluster_proto::{
-    pb::{self, JobState, TaskState},
-    template::{Templates, Values},
-};
+use cluster_proto::pb::{self, JobState, TaskState};
+use cluster_task::template::{Templates, Values};
 
 use crate::{
     client::Client,

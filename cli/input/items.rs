@@ -3,11 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cluster_proto::{
-    limits::ITEM_BYTES,
-    pb,
-    template::{TemplateError, Templates},
-};
+use cluster_proto::{limits::ITEM_BYTES, pb};
+use cluster_task::template::{TemplateError, Templates};
 
 use super::{
     Items, error_at,

@@ -10,12 +10,8 @@ use std::{
 };
 
 use bytes::Bytes;
-use cluster_proto::{
-    limits, pb,
-    resources::GPUS,
-    spec::check_name,
-    template::{Templates, Values},
-};
+use cluster_proto::{limits, pb, resources::GPUS, spec::check_name};
+use cluster_task::template::{Templates, Values};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use toml::{
     Spanned,

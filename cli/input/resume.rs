@@ -2,10 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use cluster_proto::{
-    pb::{self, TaskState},
-    template::{OutputPattern, Templates, Values},
-};
+use cluster_proto::pb::{self, TaskState};
+use cluster_task::template::{OutputPattern, Templates, Values};
 
 use crate::{
     client::Client,

@@ -67,6 +67,7 @@ pub async fn find_tasks(
         pb::ListTasksResponse { tasks: Vec::new(), after_task: filter.after_task, more: true };
     for _ in 0..SEARCH_CALLS {
         let request = pb::ListTasksRequest {
+            with_history: false,
             job: job.key,
             after_task: found.after_task,
             limit: u32::try_from(limit - found.tasks.len()).unwrap_or(u32::MAX),

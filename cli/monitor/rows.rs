@@ -1,9 +1,7 @@
 //! Jobs, nodes and tasks as both live views list them. All text in a row is safe for a terminal.
 
-use cluster_proto::{
-    pb,
-    template::{Templates, Values},
-};
+use cluster_proto::pb;
+use cluster_task::template::{Templates, Values};
 use serde::Serialize;
 
 use crate::render::{self, TaskViews, excerpt, printable, seconds};

@@ -1,9 +1,7 @@
 //! Jobs, tasks and nodes as `--json` shows them. Scripts rely on these names.
 
-use cluster_proto::{
-    pb::{self, TaskState},
-    template::{Templates, Values},
-};
+use cluster_proto::pb::{self, TaskState};
+use cluster_task::template::{Templates, Values};
 use serde::Serialize;
 use serde_json::{Value, json};
 

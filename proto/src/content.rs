@@ -1,4 +1,6 @@
-//! Bytes that are either inline or a blob.
+//! Files, and bytes that are either inline or a blob.
+
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
@@ -16,5 +18,20 @@ impl pb::Content {
     /// The blob's name, unless the bytes are inline.
     pub fn blob(&self) -> Option<blake3::Hash> {
         blake3::Hash::from_slice(&self.hash).ok()
+    }
+}
+
+impl pb::File {
+    pub fn modified(&self) -> SystemTime {
+        let distance = Duration::from_nanos(self.modified_unix_nanos.unsigned_abs());
+        match self.modified_unix_nanos {
+            0.. => SystemTime::UNIX_EPOCH + distance,
+            _ => SystemTime::UNIX_EPOCH - distance,
+        }
+    }
+
+    /// 0 for a folder.
+    pub fn size(&self) -> u64 {
+        self.content.as_ref().map_or(0, |content| content.size)
     }
 }

@@ -6,12 +6,11 @@
 pub mod content;
 pub mod identity;
 pub mod ids;
-pub mod layout;
 pub mod limits;
 pub mod outcome;
+pub mod paths;
 pub mod resources;
 pub mod spec;
-pub mod template;
 pub mod tls;
 pub mod transfer;
 pub mod transport;

@@ -2,11 +2,8 @@
 
 use std::{fs, path::Path};
 
-use cluster_proto::{
-    pb,
-    spec::Spec,
-    template::{Templates, Values},
-};
+use cluster_proto::{pb, spec::Spec};
+use cluster_task::template::{Templates, Values};
 use prost::Message;
 
 const ATTEMPT: pb::AttemptId = pb::AttemptId { job: 0xfeed_f00d_0000_0001, task: 7, attempt: 2 };

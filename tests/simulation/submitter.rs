@@ -109,6 +109,7 @@ impl Submitter {
             engine.collect(
                 &caller,
                 pb::CollectRequest {
+                    collector: 0,
                     job: self.key.0,
                     tasks: self.uncollected.clone(),
                     undelivered: Vec::new(),

@@ -3,7 +3,8 @@
 use std::io::{self, BufWriter, Write};
 
 use bytes::Bytes;
-use cluster_proto::{layout::place_values, spec::Spec, template::Values};
+use cluster_proto::spec::Spec;
+use cluster_task::{layout::place_values, template::Values};
 
 use super::{Args, plan::Plan};
 use crate::{

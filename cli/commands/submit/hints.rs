@@ -11,10 +11,8 @@ use clap::{
     CommandFactory,
     error::{ContextKind, ContextValue, ErrorKind},
 };
-use cluster_proto::{
-    pb::TemplateOptions,
-    template::{holds_placeholder, quote},
-};
+use cluster_proto::pb::TemplateOptions;
+use cluster_task::template::{holds_placeholder, quote};
 
 use super::{args::InputArgs, surroundings::is_program};
 use crate::{

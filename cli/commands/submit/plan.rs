@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use cluster_proto::{pb, resources::GPUS, spec::Spec, template::Templates};
+use cluster_proto::{pb, resources::GPUS, spec::Spec};
+use cluster_task::template::Templates;
 
 use super::{
     args::{Args, InputArgs, PlacementArgs},

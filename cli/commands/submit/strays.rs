@@ -1,7 +1,7 @@
 //! Speaks up about braces in a template that were probably meant as placeholders, and are not.
 
 use bytes::Bytes;
-use cluster_proto::template::{Stray, Templates};
+use cluster_task::template::{Stray, Templates};
 
 use crate::{
     error::{Error, Result},

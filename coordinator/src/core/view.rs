@@ -37,6 +37,8 @@ pub fn describe_job(record: &JobRecord, now: Now) -> pb::Job {
         reason => reason,
     };
     pb::Job {
+        obstacle: pb::Obstacle::Unspecified.into(),
+        earlier_job_id: 0,
         id: record.id,
         key: record.key,
         owner: record.owner.clone(),

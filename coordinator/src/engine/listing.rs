@@ -255,6 +255,7 @@ impl Engine {
     fn ended_task(&self, record: &JobRecord, number: u64) -> store::Result<Option<pb::Task>> {
         let stands = |ended: &EndedRecord| record.counts_result(ended.state(), ended.round);
         Ok(self.store.ended(record.id, number)?.filter(stands).map(|ended| pb::Task {
+            earlier_attempts: Vec::new(),
             number,
             state: ended.state().into(),
             item: Some(ended.item),

@@ -30,6 +30,7 @@ const WATCH_REFRESH: Duration = Duration::from_secs(1);
 #[tonic::async_trait]
 impl Jobs for Handle {
     type AttendStream = Stream<pb::AttendResponse>;
+    type BeCollectorStream = Stream<pb::BeCollectorResponse>;
     type WatchStream = Stream<pb::WatchResponse>;
     type TailStream = Stream<pb::LiveOutput>;
 
@@ -144,6 +145,13 @@ impl Jobs for Handle {
             }
         });
         Ok(Response::new(pieces.boxed()))
+    }
+
+    async fn be_collector(
+        &self,
+        _: Request<pb::BeCollectorRequest>,
+    ) -> Reply<Self::BeCollectorStream> {
+        Err(Status::unimplemented("this coordinator does not track collectors"))
     }
 
     async fn collect(&self, request: Request<pb::CollectRequest>) -> Reply<pb::Job> {

@@ -17,8 +17,9 @@ fn roles_for(service: &str, method: &str) -> Option<&'static [Role]> {
     Some(match (service, method) {
         (
             "cluster.v1.Jobs",
-            "Submit" | "AddItems" | "Provide" | "Attend" | "Watch" | "Tail" | "Collect" | "GetJob"
-            | "ListJobs" | "ListTasks" | "Cancel" | "SetPaused" | "Retry" | "Remove",
+            "Submit" | "AddItems" | "Provide" | "Attend" | "Watch" | "Tail" | "BeCollector"
+            | "Collect" | "GetJob" | "ListJobs" | "ListTasks" | "Cancel" | "SetPaused" | "Retry"
+            | "Remove",
         ) => PEOPLE,
         ("cluster.v1.Agents", "Session") => &[Agent],
         ("cluster.v1.Blobs", "Reserve" | "Upload" | "Download") => MEMBERS,

@@ -15,8 +15,8 @@ use cluster_proto::{
     ids::{AttemptId, JobKey},
     pb::{self, Cause},
     spec::Spec,
-    template::Templates,
 };
+use cluster_task::template::Templates;
 use rustc_hash::FxHashMap;
 use rustix::process::{self, Pid, Resource, Rlimit};
 use tokio::task::{AbortHandle, JoinSet};

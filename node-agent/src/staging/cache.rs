@@ -13,10 +13,10 @@ use std::{
 
 use blake3::Hash;
 use cluster_proto::{
-    layout::{AtPath, Stamp},
     pb,
     transfer::{blocking, hash_file},
 };
+use cluster_task::layout::{AtPath, Stamp};
 use tempfile::TempPath;
 
 use super::{in_background, ledger::Ledger, lock, node_fault, place};

@@ -8,11 +8,11 @@ use std::{
 
 use cluster_proto::{
     ids::AttemptId,
-    layout::{AtPath, Entry, PathError, path_bytes},
     outcome::Fault,
     pb::{self, BlobUse, Cause},
     transfer::{StoreError, blocking},
 };
+use cluster_task::layout::{AtPath, Entry, PathError, path_bytes};
 
 use super::{
     StagedJob, Staging, Workspace,

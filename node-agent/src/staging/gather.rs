@@ -9,11 +9,11 @@ use std::{
 };
 
 use cluster_proto::{
-    layout::{AtPath, Entry, Output, PathError, walk},
     limits,
     pb::{self, BlobUse},
     transfer::{Blob, Source, hash_file, read_small},
 };
+use cluster_task::layout::{AtPath, Entry, Output, PathError, walk};
 use prost::Message;
 
 use super::Workspace;

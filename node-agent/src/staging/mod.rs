@@ -25,13 +25,12 @@ use std::{
 
 use cluster_proto::{
     ids::{AttemptId, JobKey},
-    layout::PathError,
     pb::{self, Cause},
     spec::Spec,
-    template::Templates,
     transfer::{Transfers, blocking},
     transport::Dialer,
 };
+use cluster_task::{layout::PathError, template::Templates};
 pub use workspace::Workspace;
 use workspace::remove_tree;
 

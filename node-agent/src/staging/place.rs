@@ -10,11 +10,8 @@ use std::{
 };
 
 use bytes::Bytes;
-use cluster_proto::{
-    layout::{AtPath, Entry, PathError, Stamp, as_path},
-    pb,
-    transfer::copy,
-};
+use cluster_proto::{pb, transfer::copy};
+use cluster_task::layout::{AtPath, Entry, PathError, Stamp, as_path};
 
 use super::{Workspace, bad_input, cache::Pin, node_fault};
 

@@ -11,10 +11,10 @@ use std::{
 
 use cluster_proto::{
     ids::AttemptId,
-    layout::{AtPath, PathError, Placed, TaskLayout, as_path, checked_name},
     pb::{self, Cause},
     transfer::{TransferError, blocking, copy, hash_file},
 };
+use cluster_task::layout::{AtPath, PathError, Placed, TaskLayout, as_path, checked_name};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{

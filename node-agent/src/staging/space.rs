@@ -6,10 +6,8 @@ use std::{
     time::Duration,
 };
 
-use cluster_proto::{
-    layout::{AtPath, PathError},
-    transfer::blocking,
-};
+use cluster_proto::transfer::blocking;
+use cluster_task::layout::{AtPath, PathError};
 use tokio::{sync::Notify, time::timeout};
 
 use super::{cache::Cache, lock};

@@ -10,7 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use cluster_proto::layout::{Stamp, TaskLayout};
+use cluster_task::layout::{Stamp, TaskLayout};
 
 use super::{in_background, space::Tenancy};
 

@@ -122,3 +122,29 @@ impl Environment {
 pub fn variable(name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> CString {
     CString::new([name.as_ref(), b"=", value.as_ref()].concat()).unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn environment(entry: &'static str, shell: &'static str) -> Environment {
+        let surroundings = pb::Surroundings {
+            environment: vec![entry.into()],
+            replace_environment: true,
+            shell: shell.into(),
+            ..Default::default()
+        };
+        Environment::new(&surroundings, 1, "node")
+    }
+
+    #[test]
+    fn a_function_a_startup_file_or_another_shell_keeps_the_shell() {
+        let with_function = environment("BASH_FUNC_cp%%=() { :; }", "");
+        assert!(with_function.same_without_bash);
+        assert!(with_function.has_function(b"cp") && !with_function.has_function(b"ls"));
+        for entry in ["BASH_ENV=/x", "SHELLOPTS=errexit", "BASHOPTS=extglob"] {
+            assert!(!environment(entry, "").same_without_bash, "{entry}");
+        }
+        assert!(!environment("A=1", "dash").same_without_bash);
+    }
+}

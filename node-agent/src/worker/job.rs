@@ -12,8 +12,8 @@ use std::{
 use cluster_proto::{
     pb::{self, Cause},
     spec::Spec,
-    template::Templates,
 };
+use cluster_task::template::Templates;
 use rustix::{
     fs::Mode,
     process::{self, Resource, Rlimit},

@@ -13,7 +13,8 @@ use std::{
     time::Instant,
 };
 
-use cluster_proto::{pb, template::Values};
+use cluster_proto::pb;
+use cluster_task::template::Values;
 use rustix::{
     fs::{Access, MemfdFlags},
     process::Pid,

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use tonic::{Status, Streaming};
 
 use super::{TransferError, Transfers, blocking, copy, lane::Progress, receive};
-use crate::{layout::as_path, pb};
+use crate::{paths::as_path, pb};
 
 impl Transfers {
     /// Writes a blob to the empty file `into`, verified.

@@ -21,7 +21,7 @@ use super::{
     disk::CHUNK_BYTES,
     lane::{Lane, Progress},
 };
-use crate::{layout::path_bytes, pb};
+use crate::{paths::path_bytes, pb};
 
 /// One task's blobs that are offered to the lane at once.
 const AT_ONCE: usize = 16;

@@ -35,6 +35,7 @@ const TABLE: &[(&str, &str)] = &[
     ("cluster.v1.Jobs/Attend", "user admin"),
     ("cluster.v1.Jobs/Watch", "user admin"),
     ("cluster.v1.Jobs/Tail", "user admin"),
+    ("cluster.v1.Jobs/BeCollector", "user admin"),
     ("cluster.v1.Jobs/Collect", "user admin"),
     ("cluster.v1.Jobs/GetJob", "user admin"),
     ("cluster.v1.Jobs/ListJobs", "user admin"),

@@ -245,16 +245,4 @@ fn only_plain_words_that_name_a_program_skip_the_shell() {
     ] {
         assert_eq!(words(&lines, line), None, "{line}");
     }
-    let around = |environment: &[&str], shell: &'static str| {
-        let surroundings = pb::Surroundings {
-            environment: list(environment),
-            shell: shell.into(),
-            ..Default::default()
-        };
-        pb::JobSpec { surroundings: Some(surroundings), ..Default::default() }
-    };
-    assert!(words(&around(&["BASH_FUNC_cp%%=() { :; }"], ""), "ls").is_some());
-    assert_eq!(words(&around(&["BASH_FUNC_ls%%=() { :; }"], ""), "ls"), None);
-    assert_eq!(words(&around(&["BASH_ENV=/x"], ""), "ls"), None);
-    assert_eq!(words(&around(&[], "dash"), "ls"), None);
 }

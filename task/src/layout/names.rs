@@ -1,22 +1,8 @@
-//! Paths as bytes, and the check on names that come from a peer.
+//! The check on names that come from a peer, and paths in their plainest form.
 
-use std::{
-    ffi::OsStr,
-    os::unix::ffi::OsStrExt,
-    path::{Component, Path, PathBuf},
-};
+use std::path::{Component, Path, PathBuf};
 
-use bytes::Bytes;
-
-use super::PathError;
-
-pub fn as_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
-
-pub fn path_bytes(path: &Path) -> Bytes {
-    Bytes::copy_from_slice(path.as_os_str().as_bytes())
-}
+use super::{PathError, as_path};
 
 /// Accepts a peer's name only if it stays inside whatever folder it is joined to.
 pub fn checked_name(name: &[u8]) -> Result<&Path, PathError> {

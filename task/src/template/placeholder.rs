@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 
 use super::{TemplateError, Values};
-use crate::pb;
+use cluster_proto::pb;
 
 /// Bounds the search for a closing brace, so that a template full of `{` is still read quickly.
 const LONGEST_NAME: usize = 256;

@@ -5,13 +5,12 @@ use std::{
     io,
     os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
 };
 
 use rustix::fs::OFlags;
 
 use super::{AtPath, PathError, path_bytes};
-use crate::{limits, pb};
+use cluster_proto::{limits, pb};
 
 /// A generous guess at what an entry adds to a list of files, besides its name.
 const ENTRY_BYTES: usize = 64;
@@ -72,21 +71,6 @@ impl Entry {
             return Err(PathError::new(&self.path, "it changed while it was being read"));
         }
         value.at(&self.path)
-    }
-}
-
-impl pb::File {
-    pub fn modified(&self) -> SystemTime {
-        let distance = Duration::from_nanos(self.modified_unix_nanos.unsigned_abs());
-        match self.modified_unix_nanos {
-            0.. => SystemTime::UNIX_EPOCH + distance,
-            _ => SystemTime::UNIX_EPOCH - distance,
-        }
-    }
-
-    /// 0 for a folder.
-    pub fn size(&self) -> u64 {
-        self.content.as_ref().map_or(0, |content| content.size)
     }
 }
 

@@ -14,9 +14,9 @@ mod words;
 
 use bytes::Bytes;
 
-use self::{path::PathTemplate, placeholder::Syntax, script::Script, words::PlainWords};
+use self::{path::PathTemplate, placeholder::Syntax, script::Script, words::plain_words};
 pub use self::{quote::quote, scan::Stray};
-use crate::pb;
+use cluster_proto::pb;
 
 const PIPEFAIL: &[u8] = b"set -o pipefail; ";
 
@@ -83,7 +83,7 @@ pub struct Values<'a> {
 pub struct Command {
     /// For `SHELL -c`.
     pub script: Vec<u8>,
-    /// If present, running these directly does what the script would.
+    /// Present if the script is only plain words. The worker decides whether they may skip the shell.
     pub words: Option<Vec<Vec<u8>>>,
 }
 
@@ -101,7 +101,6 @@ pub struct Templates {
     outputs: Vec<PathTemplate>,
     pipefail: bool,
     default_shell: bool,
-    plain_words: PlainWords,
 }
 
 impl Templates {
@@ -126,7 +125,6 @@ impl Templates {
         Ok(Self {
             pipefail: stages.len() > 1 || !outputs.is_empty(),
             default_shell: surroundings.is_none_or(|around| around.shell.is_empty()),
-            plain_words: PlainWords::new(surroundings.map_or(&[], |around| &around.environment)),
             stages,
             inputs,
             outputs,
@@ -136,7 +134,7 @@ impl Templates {
     /// One stage of a task. In a job with no stages, that is the item itself.
     pub fn command(&self, stage: usize, values: &Values) -> Result<Command, TemplateError> {
         let mut script = self.expand(stage, values)?;
-        let words = self.default_shell.then(|| self.plain_words.split(&script)).flatten();
+        let words = plain_words(&script);
         // A shell that lacks the option fails on it, which is right only if there is a pipe.
         if self.pipefail && (self.default_shell || script.contains(&b'|')) {
             script.splice(..0, PIPEFAIL.iter().copied());

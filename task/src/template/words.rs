@@ -1,8 +1,6 @@
-//! Finds the commands that need no shell: plain words that name a program.
+//! Finds the commands that have no shell syntax: plain words that name a program.
 //!
 //! A wrong "no" costs a millisecond and a wrong "yes" changes a result, so any doubt is a "no".
-
-use bytes::Bytes;
 
 /// Bash's builtins and keywords, sorted.
 #[rustfmt::skip]
@@ -18,41 +16,12 @@ const SHELL_WORDS: &[&[u8]] = &[
     b"until", b"wait", b"while",
 ];
 
-/// With one of these set, bash does more than run the command.
-const STARTUP_VARIABLES: &[&[u8]] = &[b"BASH_ENV=", b"SHELLOPTS=", b"BASHOPTS="];
-
-/// Splits commands for one job, whose environment may give words a meaning of their own.
-#[derive(Clone, Debug)]
-pub struct PlainWords {
-    has_startup: bool,
-    functions: Vec<Bytes>,
-}
-
-impl PlainWords {
-    pub fn new(environment: &[Bytes]) -> Self {
-        let function = |entry: &Bytes| {
-            let rest = entry.strip_prefix(b"BASH_FUNC_")?;
-            Some(entry.slice_ref(&rest[..memchr::memmem::find(rest, b"%%=")?]))
-        };
-        let is_startup = |entry: &Bytes| STARTUP_VARIABLES.iter().any(|set| entry.starts_with(set));
-        Self {
-            has_startup: environment.iter().any(is_startup),
-            functions: environment.iter().filter_map(function).collect(),
-        }
-    }
-
-    pub fn split(&self, script: &[u8]) -> Option<Vec<Vec<u8>>> {
-        if self.has_startup {
-            return None;
-        }
-        let words = split(script)?;
-        let program = words.first()?.as_slice();
-        // An empty name, an assignment, a job such as `%1`, or an option to the shell itself.
-        let is_syntax = matches!(program, [] | [b'%' | b'-' | b'+', ..]) || program.contains(&b'=');
-        let is_internal = SHELL_WORDS.binary_search(&program).is_ok()
-            || self.functions.iter().any(|name| name == program);
-        (!is_syntax && !is_internal).then_some(words)
-    }
+pub fn plain_words(script: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let words = split(script)?;
+    let program = words.first()?.as_slice();
+    // An empty name, an assignment, a job such as `%1`, or an option to the shell itself.
+    let is_syntax = matches!(program, [] | [b'%' | b'-' | b'+', ..]) || program.contains(&b'=');
+    (!is_syntax && SHELL_WORDS.binary_search(&program).is_err()).then_some(words)
 }
 
 fn split(script: &[u8]) -> Option<Vec<Vec<u8>>> {

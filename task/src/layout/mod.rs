@@ -5,8 +5,9 @@ mod names;
 mod task;
 mod tree;
 
+pub use cluster_proto::paths::{as_path, path_bytes};
 pub use glob::Glob;
-pub use names::{as_path, checked_name, path_bytes};
+pub use names::checked_name;
 pub use task::{Output, Placed, TaskLayout, place_values};
 pub use tree::{Entry, Stamp, walk};
 

@@ -8,8 +8,8 @@ use std::{
 use bytes::Bytes;
 
 use super::{
-    Glob, PathError,
-    names::{as_path, escapes, tidy},
+    Glob, PathError, as_path,
+    names::{escapes, tidy},
 };
 use crate::template::{OutputPattern, TemplateError, Templates, Values};
 
@@ -204,7 +204,7 @@ impl Pattern {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pb;
+    use cluster_proto::pb;
 
     fn layout(input: &str, output: &str, item: &[&str]) -> Result<TaskLayout, String> {
         let bytes = |text: &str| Bytes::copy_from_slice(text.as_bytes());

@@ -1,0 +1,3 @@
+//! Getting onto machines, with systemd and ssh.
+//!
+//! This crate is internal to `cluster` and may change in any release.
