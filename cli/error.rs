@@ -1,11 +1,12 @@
 //! The one place where errors become messages and exit statuses.
 
 use std::{
-    fmt::Display,
+    fmt::{self, Display},
     io::{self, Write},
     process::ExitCode,
 };
 
+use cluster_proto::transport::DialError;
 use tonic::Code;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -103,3 +104,36 @@ impl From<tonic::Status> for Error {
         }
     }
 }
+
+impl From<DialError> for Error {
+    fn from(error: DialError) -> Self {
+        Self { hint: error.remedy(), ..Self::cluster(error) }
+    }
+}
+
+impl From<cluster_client::Error> for Error {
+    fn from(error: cluster_client::Error) -> Self {
+        use cluster_client::Error::*;
+        match error {
+            NoHome => Self::usage(error).hint("set CLUSTER_HOME"),
+            HomeUnwritable { .. } => {
+                Self::usage(error).hint("set CLUSTER_HOME to a folder that you can write to")
+            }
+            NoSuchFolder { .. } | SelectorTooLong(_) | NoSuchTask(_) => Self::usage(error),
+            AgentOnly { .. } => Self::cluster(error).hint(
+                "join with a token for the role `user`, or pass --local to use this machine alone",
+            ),
+            LocalCluster(error) => error.downcast().map_or_else(Self::cluster, |own| *own),
+            Dial(error) => error.into(),
+            Call(status) => status.into(),
+        }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -32,6 +32,7 @@ mod web;
 
 use clap::{Parser, Subcommand};
 
+pub use crate::client::Globals;
 use crate::error::{Error, Exit, Result};
 
 /// Run many commands in parallel, on this machine or across hosts
@@ -54,17 +55,6 @@ Examples:
 
 Exit status: 0 all succeeded, 1 a task did not, 2 bad usage or input,
 3 the cluster is unreachable or refused, 128+N stopped by signal N.";
-
-#[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Global options")]
-pub struct Globals {
-    /// Use the local cluster, even if this home belongs to a fleet
-    #[arg(long, global = true)]
-    pub local: bool,
-    /// Print only errors and failures on standard error
-    #[arg(long, global = true)]
-    pub quiet: bool,
-}
 
 /// Each command's help is on its `Args`.
 #[derive(Debug, Subcommand)]

@@ -80,7 +80,7 @@ async fn prepare(plan: Plan, args: &Args, globals: &Globals) -> Result<Option<Pr
     let mut feed = Feed::start(items, pace.is_stream)?;
     let client = Client::connect(globals).await?;
     if client.is_local() {
-        local::mention_other_limits(client.home(), globals.quiet)?;
+        local::mention_other_limits(&client.home().clone().into(), globals.quiet)?;
     }
     spec.surroundings = Some(args.surroundings.resolve(client.is_local())?);
     spec.keep_order = args.output.keep_order;
