@@ -26,3 +26,5 @@ pub const TASKS_PER_NODE: u32 = 4096;
 pub const BACKLOG: u32 = 4096;
 /// The name of a job, stage, node, label or resource.
 pub const NAME_BYTES: usize = 128;
+/// The jobs that one job runs after.
+pub const EARLIER_JOBS: usize = 1_000;

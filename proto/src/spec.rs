@@ -5,6 +5,7 @@ use std::time::Duration;
 use prost::Message;
 
 use crate::{
+    ids::JobKey,
     limits,
     pb::{self, halt::Threshold, job_spec::NodeLimit},
     resources::{Resources, SLOT},
@@ -12,7 +13,8 @@ use crate::{
 
 /// The values of `JobSpec.capabilities` that this release understands. A field added to the
 /// specification later gets a name here, so that an older peer refuses it instead of ignoring it.
-pub const CAPABILITIES: &[&str] = &["base"];
+pub const CAPABILITIES: &[&str] = &["base", AFTER_SEVERAL];
+pub const AFTER_SEVERAL: &str = "after-several";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -92,6 +94,12 @@ impl Spec {
             Some(limit) => limit,
             None => 2 * slots,
         }
+    }
+
+    /// The jobs that must succeed before this one starts.
+    pub fn earlier_jobs(&self) -> impl Iterator<Item = JobKey> {
+        let keys = [&self.wire.after_job].into_iter().chain(&self.wire.also_after_jobs);
+        keys.filter(|key| **key != 0).map(|key| JobKey(*key))
     }
 
     pub fn timeout(&self) -> Option<Duration> {
@@ -176,6 +184,9 @@ fn require(holds: bool, message: impl FnOnce() -> String) -> Result<(), InvalidS
 fn check_sizes(wire: &pb::JobSpec) -> Result<(), InvalidSpec> {
     require(wire.encoded_len() <= limits::SPEC_BYTES, || {
         format!("the job's commands and environment exceed {} MiB", limits::SPEC_BYTES >> 20)
+    })?;
+    require(wire.also_after_jobs.len() < limits::EARLIER_JOBS, || {
+        format!("a job may run after at most {} others", limits::EARLIER_JOBS)
     })?;
     require(wire.stages.len() <= limits::STAGES, || {
         format!("a task may have at most {} stages", limits::STAGES)
