@@ -1,6 +1,6 @@
 //! What a long-running process owes its supervisor: readiness, signs of life, and a clean stop.
 
-use std::{env, fs, sync::OnceLock, time::Duration};
+use std::{env, sync::OnceLock, time::Duration};
 
 use anyhow::Context;
 use sd_notify::NotifyState;
@@ -47,10 +47,8 @@ pub fn stop_on_signal() -> Result<CancellationToken> {
 
 /// Lets a terminal that closes cancel `stop` too, unless the command runs under `nohup`.
 pub fn stop_on_hangup(stop: CancellationToken) -> Result<()> {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let ignored = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
-    if ignored.is_some_and(|mask| mask & (1 << (libc::SIGHUP - 1)) != 0) {
+    let status = procfs::process::Process::myself().and_then(|own| own.status());
+    if status.is_ok_and(|status| status.sigign & (1 << (libc::SIGHUP - 1)) != 0) {
         return Ok(());
     }
     let mut hangup = signal(SignalKind::hangup()).context("cannot handle SIGHUP")?;
@@ -81,6 +79,11 @@ pub async fn supervise<T>(check: impl AsyncFn() -> bool) -> T {
         }
         tokio::time::sleep(Duration::from_micros(limit_micros / 4)).await;
     }
+}
+
+/// Tells `service start` that the coordinator has accepted this agent.
+pub fn notify_accepted() {
+    notify(&[NotifyState::Status(super::ACCEPTED_STATUS)]);
 }
 
 /// Gives a fatal error the journal's error priority, which plain standard error lacks.

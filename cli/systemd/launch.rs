@@ -65,17 +65,16 @@ impl Manager {
     /// `start` returns when the service has said that it is ready, or has died.
     fn until_ready(self, start: impl FnOnce() -> Result<String>) -> Result<()> {
         let began = jiff::Timestamp::now();
-        let Err(refusal) = start().and_then(|_| self.await_acceptance(began)) else {
+        let Err(refusal) = start().and_then(|_| self.await_acceptance()) else {
             return Ok(());
         };
         // Left alone, it would fail again every second.
         self.stop()?;
         let deadline = Instant::now() + JOURNAL_DELAY;
-        let mut journal = self.journal(Some(began));
-        while !journal.contains("error: ") && Instant::now() < deadline {
+        while self.journal_down_to("err", Some(began)).is_empty() && Instant::now() < deadline {
             thread::sleep(POLL_INTERVAL);
-            journal = self.journal(Some(began));
         }
+        let journal = self.journal(Some(began));
         let service = self.service;
         if journal.is_empty() {
             return Err(Error::failure(format!(
@@ -90,15 +89,13 @@ impl Manager {
     }
 
     /// An agent that cannot reach its coordinator passes, since it will go on trying.
-    fn await_acceptance(self, began: jiff::Timestamp) -> Result<()> {
+    fn await_acceptance(self) -> Result<()> {
         let deadline = Instant::now() + REFUSAL_DELAY;
-        while self.service == Service::Agent
-            && Instant::now() < deadline
-            && !self.journal(Some(began)).contains("connected to the coordinator")
-        {
-            thread::sleep(POLL_INTERVAL);
-            if !self.state()?.is_running() {
-                return Err(Error::failure("it exited at once"));
+        while self.service == Service::Agent && Instant::now() < deadline {
+            match self.state()? {
+                state if !state.is_running() => return Err(Error::failure("it exited at once")),
+                state if state.is_accepted => break,
+                _ => thread::sleep(POLL_INTERVAL),
             }
         }
         Ok(())

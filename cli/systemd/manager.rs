@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use super::{Scope, Service, program, system, unit};
+use super::{ACCEPTED_STATUS, Scope, Service, program, system, unit};
 use crate::{
     error::{Error, Result},
     home::Home,
@@ -38,6 +38,7 @@ pub struct State {
     pub flags: Vec<String>,
     /// The unit's `CLUSTER_HOME`.
     pub home: Option<PathBuf>,
+    pub(super) is_accepted: bool,
     pub(super) file_text: Option<String>,
 }
 
@@ -75,8 +76,8 @@ impl Manager {
 
     pub fn state(self) -> Result<State> {
         let shown = if self.is_reachable() {
-            let properties =
-                "ActiveState,SubState,FragmentPath,UnitFileState,MainPID,NRestarts,Environment";
+            let properties = "ActiveState,SubState,StatusText,FragmentPath,UnitFileState,MainPID,\
+                              NRestarts,Environment";
             self.systemctl(&["show", "--property", properties])?
         } else {
             String::new()
@@ -114,14 +115,20 @@ impl Manager {
             restarts: property("NRestarts").parse().unwrap_or(0),
             flags: file_text.as_deref().and_then(unit::flags_in).unwrap_or_default(),
             home: home.map(PathBuf::from),
+            is_accepted: property("StatusText") == ACCEPTED_STATUS,
             file_text,
         })
     }
 
     /// The last lines that the service, or systemd about it, logged. Empty if we may not read them.
     pub fn journal(self, since: Option<jiff::Timestamp>) -> String {
+        self.journal_down_to("debug", since)
+    }
+
+    pub(super) fn journal_down_to(self, priority: &str, since: Option<jiff::Timestamp>) -> String {
         let name = self.service.unit_name();
         let mut journalctl = Command::new("journalctl");
+        journalctl.args(["--priority", priority]);
         journalctl.args(["--quiet", "--no-pager", "--output=cat", "--lines=10"]);
         if let Some(since) = since {
             journalctl.arg(format!(

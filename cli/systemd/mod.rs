@@ -19,6 +19,9 @@ pub use self::{
     unit::Unit,
 };
 
+/// The `STATUS` that an agent gives systemd once its coordinator has accepted it.
+const ACCEPTED_STATUS: &str = "accepted";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Service {
     Agent,

@@ -43,6 +43,7 @@ fn system_units_keep_tasks_from_the_keys_and_restart_a_killed_agent() {
     let limits = head.prints("systemctl show --value -p MemoryMax -p WatchdogUSec cluster-agent");
     assert_eq!(limits, "1min\n1073741824");
     head.awaits("journalctl -u cluster-agent -p info..info | grep 'connected to the coordinator'");
+    head.awaits("test $(systemctl show --value -p StatusText cluster-agent) = accepted");
     assert!(head.prints("cluster doctor").contains("the agent's system unit is running"));
 
     head.prints(&format!("CLUSTER_HOME=other {INIT}"));
