@@ -15,18 +15,21 @@ use crate::error::{Error, Result};
 const JOURNAL_DELAY: Duration = Duration::from_secs(2);
 /// An agent is ready before it has connected. A coordinator that refuses it does so within this.
 const REFUSAL_DELAY: Duration = Duration::from_secs(2);
+/// In 239, `systemd-run` garbles `RestartPreventExitStatus` and then refuses its own message.
+const OLDEST_SYSTEMD_RUN: u32 = 245;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Manager {
     /// Runs `unit` until it is stopped or the host restarts. Returns once it is ready.
     pub fn start_transient(self, unit: &Unit) -> Result<()> {
+        let version = self.version()?;
         self.replace(|| {
-            if self.state()?.origin == Origin::Absent {
-                let arguments = unit.systemd_run_arguments();
+            // systemd-run refuses a name that a package's unit file has.
+            if version >= OLDEST_SYSTEMD_RUN && self.state()?.origin == Origin::Absent {
+                let arguments = unit.systemd_run_arguments(version);
                 return self.until_ready(|| program::run(self.tool("systemd-run").args(arguments)));
             }
-            // systemd-run refuses a name that a package's unit file has.
-            self.write_unit(&self.runtime_path(), &unit.file_text())?;
+            self.write_unit(&self.runtime_path(), &unit.file_text(version))?;
             self.start_installed()
         })
     }
@@ -38,7 +41,7 @@ impl Manager {
     /// Replaces whatever runs by `unit`, now and at every boot.
     pub fn install(self, unit: &Unit) -> Result<()> {
         self.replace(|| {
-            self.write_unit(&self.installed_path()?, &unit.file_text())?;
+            self.write_unit(&self.installed_path()?, &unit.file_text(self.version()?))?;
             self.start_installed()
         })?;
         self.systemctl(&["reenable"]).map(drop)

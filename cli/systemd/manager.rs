@@ -120,6 +120,17 @@ impl Manager {
         })
     }
 
+    /// That of the tools or of the running manager, whichever is older.
+    pub(super) fn version(self) -> Result<u32> {
+        let ask = |arguments: &[&str]| -> Result<u32> {
+            // Such as `systemd 252 (252.39-1)`, `Version=239-82.el8` or `Version=v243.4`.
+            let text = program::run(self.tool("systemctl").args(arguments))?;
+            let number = text.split(|c: char| !c.is_ascii_digit()).find_map(|run| run.parse().ok());
+            Ok(number.unwrap_or(0))
+        };
+        Ok(ask(&["--version"])?.min(ask(&["show", "--property", "Version"])?))
+    }
+
     /// The last lines that the service, or systemd about it, logged. Empty if we may not read them.
     pub fn journal(self, since: Option<jiff::Timestamp>) -> String {
         self.journal_down_to("debug", since)

@@ -58,6 +58,16 @@ const COORDINATOR_SANDBOX: &[Property] = &[
     ("RemoveIPC", "yes"),
 ];
 
+/// The settings that systemd 239, the oldest we support, lacks, and the version that brought each.
+const NEWER_SETTINGS: &[(&str, u32)] = &[
+    ("ProtectHostname", 242),
+    ("RestrictSUIDSGID", 242),
+    ("OOMPolicy", 243),
+    ("ProtectKernelLogs", 244),
+    ("ProtectClock", 245),
+    ("ProtectProc", 247),
+];
+
 #[derive(Debug)]
 pub struct Unit {
     pub service: Service,
@@ -72,7 +82,7 @@ pub struct Unit {
 }
 
 impl Unit {
-    pub fn file_text(&self) -> String {
+    pub fn file_text(&self, version: u32) -> String {
         let assign = |(name, value): (&str, String)| format!("{name}={value}");
         // Other hosts may share a user's files, and each has its own copy of the program.
         let program =
@@ -86,14 +96,14 @@ impl Unit {
         lines.extend(self.host_condition());
         lines.push(format!("\n[Service]\nExecStart={}", command.join(" ")));
         lines.extend(self.variables().map(|pair| format!("Environment={}", quote(&pair))));
-        lines.extend(self.service_properties().into_iter().map(assign));
+        lines.extend(self.service_properties(version).into_iter().map(assign));
         lines.push(format!("\n[Install]\nWantedBy={target}.target\n"));
         lines.join("\n")
     }
 
-    pub fn systemd_run_arguments(&self) -> Vec<String> {
+    pub fn systemd_run_arguments(&self, version: u32) -> Vec<String> {
         let mut words = vec![format!("--unit={}", self.service.unit_name()), "--collect".into()];
-        let properties = self.unit_properties().into_iter().chain(self.service_properties());
+        let properties = self.unit_properties().into_iter().chain(self.service_properties(version));
         words.extend(properties.map(|(name, value)| format!("--property={name}={value}")));
         words.extend(self.variables().map(|pair| format!("--setenv={pair}")));
         words.extend(["--".to_owned(), self.program.clone()]);
@@ -132,7 +142,7 @@ impl Unit {
         properties
     }
 
-    fn service_properties(&self) -> Vec<(&'static str, String)> {
+    fn service_properties(&self, version: u32) -> Vec<(&'static str, String)> {
         let identifier = self.service.identifier();
         let mut properties = vec![("SyslogIdentifier", identifier.clone())];
         if self.scope == Scope::System {
@@ -153,6 +163,9 @@ impl Unit {
         };
         properties.extend(fixed.concat().into_iter().map(|(name, value)| (name, value.to_owned())));
         properties.extend(self.memory_limit.map(|bytes| ("MemoryMax", bytes.to_string())));
+        properties.retain(|(name, _)| {
+            NEWER_SETTINGS.iter().all(|(newer, since)| newer != name || version >= *since)
+        });
         properties
     }
 }
@@ -196,14 +209,45 @@ mod tests {
     fn packaged_units_are_those_that_install_writes() {
         let agent = include_str!("../../deploy/systemd/cluster-agent.service");
         let coordinator = include_str!("../../deploy/systemd/cluster-coordinator.service");
-        assert_eq!(packaged(Service::Agent).file_text(), agent);
-        assert_eq!(packaged(Service::Coordinator).file_text(), coordinator);
+        assert_eq!(packaged(Service::Agent).file_text(u32::MAX), agent);
+        assert_eq!(packaged(Service::Coordinator).file_text(u32::MAX), coordinator);
+    }
+
+    /// Each is in the `TRANSIENT-SETTINGS.md` of systemd 239, or in its `[Install]` section.
+    const KNOWN_TO_239: &str = "After CapabilityBoundingSet ConditionHost ConditionPathIsDirectory \
+        Delegate Description Environment ExecStart KillMode LockPersonality MemoryDenyWriteExecute \
+        MemoryMax NoNewPrivileges PrivateDevices PrivateTmp ProtectControlGroups ProtectHome \
+        ProtectKernelModules ProtectKernelTunables ProtectSystem RemoveIPC Restart \
+        RestartPreventExitStatus RestartSec RestrictAddressFamilies RestrictNamespaces \
+        RestrictRealtime StartLimitIntervalSec StateDirectory StateDirectoryMode SyslogIdentifier \
+        SystemCallArchitectures SystemCallErrorNumber SystemCallFilter TasksMax Type UMask User \
+        WantedBy Wants WatchdogSec";
+
+    #[test]
+    fn units_for_systemd_239_have_only_settings_that_it_knows() {
+        for service in [Service::Agent, Service::Coordinator] {
+            for scope in [Scope::System, Scope::User] {
+                let unit = Unit { scope, memory_limit: Some(1 << 30), ..packaged(service) };
+                let text = unit.file_text(239);
+                for (name, _) in text.lines().filter_map(|line| line.split_once('=')) {
+                    assert!(KNOWN_TO_239.split(' ').any(|known| known == name), "{name}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn each_version_gets_all_the_hardening_that_it_knows() {
+        let unit = packaged(Service::Coordinator);
+        let arguments = unit.systemd_run_arguments(245).join(" ");
+        assert!(arguments.contains("ProtectClock=yes") && !arguments.contains("ProtectProc"));
+        assert_eq!(unit.file_text(247), unit.file_text(u32::MAX));
     }
 
     #[test]
     fn flags_are_read_back_as_they_were_given() {
         let flags = ["--slots=2", "--label=100%", "--label=$HOME", r#"--label=a"b\c'd"#];
         let unit = Unit { flags: flags.map(String::from).to_vec(), ..packaged(Service::Agent) };
-        assert_eq!(flags_in(&unit.file_text()), Some(unit.flags));
+        assert_eq!(flags_in(&unit.file_text(u32::MAX)), Some(unit.flags));
     }
 }

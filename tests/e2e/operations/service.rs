@@ -192,6 +192,27 @@ fn a_system_units_own_file_limits_its_memory_and_is_checked() {
 
 #[test]
 #[ignore = "needs root"]
+fn services_start_where_the_tools_are_those_of_systemd_239() {
+    let [head] = boot(["head"]);
+    head.prints(
+        r#"printf '%s\n' '#!/bin/sh' 'case "$*" in *--version) exec echo systemd 239; esac' \
+               'exec /usr/bin/systemctl "$@"' >bin/systemctl
+           chmod +x bin/systemctl; ln -s /bin/false bin/systemd-run"#,
+    );
+    head.prints(INIT);
+    for action in ["start", "install"] {
+        head.prints(&format!(
+            "cluster service {action} coordinator; cluster service {action} agent"
+        ));
+        assert_eq!(head.prints("echo id -un | cluster submit"), "cluster");
+        let units = head.prints("systemctl cat cluster-agent cluster-coordinator");
+        assert!(units.contains("ProtectSystem=") && units.contains("RestartPreventExitStatus="));
+        assert!(!units.contains("ProtectProc=") && !units.contains("OOMPolicy="));
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn without_systemd_it_names_the_foreground_command() {
     let sandbox = Sandbox::new();
     let script = "unshare --mount sh -c 'mount -t tmpfs empty /run && cluster service start agent'";
