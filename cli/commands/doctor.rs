@@ -7,6 +7,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
+pub use self::cluster::some_names;
 use super::Globals;
 use crate::{
     error::{Error, Exit, Result},

@@ -174,7 +174,11 @@ async fn install(launch: Launch, quiet: bool) -> Result<()> {
     keep_manager_alive(manager)?;
     let state = manager.state()?;
     let request = request.or_earlier(&state, quiet)?;
-    manager.install(&request.prepare(&own_binary()?, &state, quiet).await?)?;
+    let unit = request.prepare(&own_binary()?, &state, quiet).await?;
+    manager.install(&unit)?;
+    if state.origin == Origin::Installed && unit.flags != state.flags {
+        warn_of_shared_unit(manager, NEW_SETTINGS)?;
+    }
     earlier::save(manager, request.arguments())?;
     announce(manager, "installed and started", quiet);
     Ok(())
@@ -202,6 +206,16 @@ pub fn warn_unless_lingering(manager: Manager) {
     }
 }
 
+pub const NEW_SETTINGS: &str = "take these settings at their next start";
+
+pub fn warn_of_shared_unit(manager: Manager, consequence: &str) -> Result<()> {
+    if let Some(hosts) = super::doctor::some_names(&manager.hosts_sharing_unit()?) {
+        let warning = format!("warning: other hosts share this unit ({hosts}), and {consequence}");
+        render::notice(false, warning);
+    }
+    Ok(())
+}
+
 fn stop(manager: Manager, quiet: bool) -> Result<()> {
     let (service, state) = (manager.service, manager.state()?);
     manager.stop()?;
@@ -216,10 +230,13 @@ fn stop(manager: Manager, quiet: bool) -> Result<()> {
 
 fn uninstall(manager: Manager, quiet: bool) -> Result<()> {
     let service = manager.service;
-    let was_there = manager.state()?.origin != Origin::Absent;
+    let origin = manager.state()?.origin;
     manager.uninstall()?;
+    if origin == Origin::Installed {
+        warn_of_shared_unit(manager, "no longer start it at boot")?;
+    }
     let had_arguments = earlier::forget(manager)?;
-    let done = if was_there {
+    let done = if origin != Origin::Absent {
         format!("uninstalled the {service}; its data stays in {}", manager.home()?.root().display())
     } else if had_arguments {
         format!("forgot the {service}'s earlier settings")

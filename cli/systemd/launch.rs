@@ -1,14 +1,15 @@
 //! Starts, stops, installs and removes a unit.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, Write},
     os::unix::fs::PermissionsExt,
     path::Path,
     thread,
     time::{Duration, Instant},
 };
 
-use super::{Manager, Origin, Service, Unit, program};
+use super::{Manager, Origin, Scope, Service, Unit, program};
 use crate::error::{Error, Result};
 
 /// How long the journal may take to store what a failed service said last.
@@ -39,12 +40,18 @@ impl Manager {
     }
 
     /// Replaces whatever runs by `unit`, now and at every boot.
+    ///
+    /// Other hosts may share the installed file, so it changes only once `unit` has started here.
     pub fn install(self, unit: &Unit) -> Result<()> {
+        let text = unit.file_text(self.version()?);
         self.replace(|| {
-            self.write_unit(&self.installed_path()?, &unit.file_text(self.version()?))?;
-            self.start_installed()
+            self.write_unit(&self.trial_path(), &text)?;
+            self.start_installed()?;
+            self.write_unit(&self.installed_path()?, &text)?;
+            self.remove_unit(&self.trial_path())
         })?;
-        self.systemctl(&["reenable"]).map(drop)
+        // Only a system unit can have a link to a package's file. A user's link may be shared.
+        self.systemctl(&[if self.scope == Scope::System { "reenable" } else { "enable" }]).map(drop)
     }
 
     pub fn stop(self) -> Result<()> {
@@ -54,6 +61,7 @@ impl Manager {
         if self.state()?.activity == "failed" {
             self.systemctl(&["reset-failed"])?;
         }
+        self.remove_unit(&self.trial_path())?;
         self.remove_unit(&self.runtime_path())
     }
 
@@ -104,11 +112,20 @@ impl Manager {
         Ok(())
     }
 
+    /// By a rename, since a manager that finds the file empty takes the unit for masked.
     pub(super) fn write_unit(self, path: &Path, text: &str) -> Result<()> {
         let write = || {
-            fs::create_dir_all(path.parent().unwrap_or(path))?;
-            fs::write(path, text)?;
-            fs::set_permissions(path, fs::Permissions::from_mode(0o644))
+            if fs::read_to_string(path).is_ok_and(|old| old == text) {
+                return Ok(());
+            }
+            let dir = path.parent().unwrap_or(path);
+            fs::create_dir_all(dir)?;
+            let mut fresh = tempfile::NamedTempFile::new_in(dir)?;
+            fresh.write_all(text.as_bytes())?;
+            fresh.as_file().set_permissions(fs::Permissions::from_mode(0o644))?;
+            fresh.as_file().sync_all()?;
+            fresh.persist(path)?;
+            io::Result::Ok(())
         };
         write()
             .map_err(|error| Error::failure(format!("cannot write {}: {error}", path.display())))?;

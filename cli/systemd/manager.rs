@@ -9,7 +9,7 @@ use std::{
 use super::{ACCEPTED_STATUS, Scope, Service, program, system, unit};
 use crate::{
     error::{Error, Result},
-    home::Home,
+    home::{Home, host_name},
 };
 
 pub fn is_booted() -> bool {
@@ -39,6 +39,7 @@ pub struct State {
     /// The unit's `CLUSTER_HOME`.
     pub home: Option<PathBuf>,
     pub(super) is_accepted: bool,
+    pub(super) is_masked: bool,
     pub(super) file_text: Option<String>,
 }
 
@@ -89,7 +90,9 @@ impl Manager {
         let fragment = Path::new(property("FragmentPath"));
         let origin = if fragment.as_os_str().is_empty() {
             Origin::Absent
-        } else if property("UnitFileState") == "transient" || fragment == self.runtime_path() {
+        } else if property("UnitFileState") == "transient"
+            || [self.runtime_path(), self.trial_path()].iter().any(|path| path == fragment)
+        {
             Origin::Transient
         } else if fragment == self.installed_path()? {
             Origin::Installed
@@ -116,6 +119,7 @@ impl Manager {
             flags: file_text.as_deref().and_then(unit::flags_in).unwrap_or_default(),
             home: home.map(PathBuf::from),
             is_accepted: property("StatusText") == ACCEPTED_STATUS,
+            is_masked: property("UnitFileState").starts_with("masked"),
             file_text,
         })
     }
@@ -184,6 +188,30 @@ impl Manager {
             Scope::User => user_runtime_dir().join("systemd/user"),
         };
         dir.join(self.service.unit_name())
+    }
+
+    /// A unit file here hides even an installed one, on this host alone.
+    pub(super) fn trial_path(self) -> PathBuf {
+        let dir = match self.scope {
+            Scope::System => PathBuf::from("/run/systemd/system.control"),
+            Scope::User => user_runtime_dir().join("systemd/user.control"),
+        };
+        dir.join(self.service.unit_name())
+    }
+
+    /// The other hosts on which the installed unit file starts an agent, through a shared home.
+    pub fn hosts_sharing_unit(self) -> Result<Vec<String>> {
+        if (self.service, self.scope) != (Service::Agent, Scope::User) {
+            return Ok(Vec::new());
+        }
+        let hosts = fs::read_dir(self.home()?.root().join("hosts")).into_iter().flatten().flatten();
+        let mut names: Vec<_> = hosts
+            .filter(|host| host.path().join("agents").is_dir())
+            .map(|host| host.file_name().to_string_lossy().into_owned())
+            .filter(|name| *name != host_name())
+            .collect();
+        names.sort();
+        Ok(names)
     }
 
     /// Runs `systemctl ARGUMENTS UNIT`.

@@ -1,8 +1,13 @@
 //! The far end of a deploy, which runs on the host from a temporary copy of the program.
 
-use std::{env, fs, io, time::Duration};
+use std::{
+    env,
+    io::{self, Read},
+    time::Duration,
+};
 
 use anyhow::Context;
+use procfs::{ProcResult, process::Process};
 use serde::de::DeserializeOwned;
 
 use super::messages::{Change, MARK, Plan, Prepared, Proceed};
@@ -41,7 +46,7 @@ pub async fn run() -> Result<Exit> {
     let install = install || state.starts_at_boot;
     let is_current = unit.flags == state.flags
         && install == state.starts_at_boot
-        && state.pid.is_some_and(runs_this_program);
+        && state.pid.is_some_and(|pid| runs_this_program(pid, &unit.flags));
     let change = match (state.is_running(), is_current) {
         (false, _) => Change::Start,
         (true, false) => Change::Upgrade,
@@ -58,6 +63,9 @@ pub async fn run() -> Result<Exit> {
         _ => manager.start_transient(&unit)?,
     }
     earlier::save(manager, request.arguments())?;
+    if state.origin == Origin::Installed && unit.flags != state.flags {
+        service::warn_of_shared_unit(manager, service::NEW_SETTINGS)?;
+    }
     service::warn_unless_lingering(manager);
     Ok(Exit::Success)
 }
@@ -68,7 +76,17 @@ fn receive<T: DeserializeOwned>() -> Result<T> {
     Ok(serde_json::from_str(&line).context("the deploy's message is damaged")?)
 }
 
-fn runs_this_program(pid: u32) -> bool {
-    let [theirs, own] = [format!("/proc/{pid}/exe"), "/proc/self/exe".to_owned()].map(fs::read);
-    matches!((theirs, own), (Ok(theirs), Ok(own)) if theirs == own)
+/// The unit's file proves nothing, since another host may have changed it in a shared home.
+fn runs_this_program(pid: u32, flags: &[String]) -> bool {
+    let program = |process: &Process| -> ProcResult<Vec<u8>> {
+        let mut bytes = Vec::new();
+        process.open_relative("exe")?.read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    let compare = || -> ProcResult<bool> {
+        let theirs = Process::new(pid.cast_signed())?;
+        Ok(theirs.cmdline()?.get(2..) == Some(flags)
+            && program(&theirs)? == program(&Process::myself()?)?)
+    };
+    compare().unwrap_or(false)
 }

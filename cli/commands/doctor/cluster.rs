@@ -159,12 +159,12 @@ fn compare(cluster: &pb::Cluster, now: Timestamp, findings: &mut Findings) {
 
 fn nodes(nodes: &[pb::Node], is_local: bool, findings: &mut Findings) {
     let outdated = nodes.iter().filter(|node| node.connected && node.version != VERSION);
-    if let Some(names) = some_names(outdated) {
+    if let Some(names) = node_names(outdated) {
         let detail = format!("another version than {VERSION} runs on {names}");
         findings.warning("versions", detail, "upgrade them with `cluster deploy HOST...`");
     }
     let is_ready = |node: &&pb::Node| node.connected && node.state() == NodeState::Ready;
-    match some_names(nodes.iter().filter(|node| !is_ready(node))) {
+    match node_names(nodes.iter().filter(|node| !is_ready(node))) {
         Some(names) => {
             findings.warning("nodes", format!("not ready: {names}"), "`cluster nodes` says why")
         }
@@ -181,8 +181,11 @@ fn nodes(nodes: &[pb::Node], is_local: bool, findings: &mut Findings) {
     }
 }
 
-fn some_names<'a>(nodes: impl Iterator<Item = &'a pb::Node>) -> Option<String> {
-    let names: Vec<_> = nodes.map(|node| node.name.as_str()).collect();
+fn node_names<'a>(nodes: impl Iterator<Item = &'a pb::Node>) -> Option<String> {
+    some_names(&nodes.map(|node| node.name.clone()).collect::<Vec<_>>())
+}
+
+pub fn some_names(names: &[String]) -> Option<String> {
     match names.len() {
         0 => None,
         1..=5 => Some(names.join(", ")),

@@ -1,6 +1,6 @@
 //! `cluster deploy`, over a real sshd to machines with real systemd.
 
-use super::machine::{Machine, boot};
+use super::machine::{Machine, as_user, boot};
 use crate::harness::*;
 
 /// Runs until `/tmp/gate-open` exists on its node.
@@ -101,6 +101,37 @@ fn a_drain_that_times_out_runs_the_task_again_and_a_revoked_host_is_enrolled_ane
     head.exits(0, "cluster deploy node1").says("keeping the earlier settings, --slots=2");
     assert_eq!(head.json("cluster nodes --json")["slots"], 2);
     assert_eq!(head.prints("echo hostname | cluster submit"), "node1");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_unit_file_that_hosts_share_is_replaced_whole_and_only_by_one_that_works() {
+    let [head, node] = boot(["head", "node1"]);
+    node.add_user("alice");
+    node.prints("loginctl enable-linger alice; install bin/cluster /usr/local/bin");
+    head.trust("node1", "alice@10.0.0.2", &node);
+    start_head(&head);
+    head.prints("cluster deploy --install node1 -- --slots 1");
+    let alice = |script: &str| as_user("alice", script);
+    let file = ".config/systemd/user/cluster-agent.service";
+
+    // What a deploy to another host leaves in the shared home.
+    node.prints(&alice(&format!(
+        "mkdir -p .local/state/cluster/hosts/node2/agents; sed -i s/slots=1/slots=2/ {file}
+         ln {file} opened"
+    )));
+    assert!(head.prints("cluster deploy node1 -- --slots 2").contains("upgraded"));
+    assert_eq!(head.json("cluster nodes --json")["slots"], 2);
+
+    head.exits(0, "cluster deploy node1 -- --slots 3").says("share this unit (node2)");
+    node.prints(&alice(&format!("grep slots=2 opened; grep slots=3 {file}")));
+
+    let identify = alice(&format!("stat -c '%i %y' {file}"));
+    let before = node.prints(&identify);
+    head.prints("cluster revoke node1");
+    node.exits(1, &alice("cluster service install agent -- --slots 4")).says("revoked");
+    assert_eq!(node.prints(&identify), before);
+    node.exits(0, &alice("cluster service uninstall agent")).says("share this unit (node2)");
 }
 
 #[test]

@@ -127,6 +127,9 @@ fn a_failed_start_shows_the_journals_reason() {
     let elsewhere = "cluster service start coordinator -- --listen 10.0.0.9:7447";
     head.exits(1, elsewhere).says("the journal says").says("cannot listen on 10.0.0.9:7447");
     assert_eq!(head.prints("systemctl list-units --all --no-legend 'cluster-*'"), "");
+    head.prints("systemctl mask cluster-coordinator");
+    head.exits(1, "cluster service install coordinator").says("systemctl unmask");
+    head.prints("systemctl unmask cluster-coordinator");
     head.prints("cluster service start coordinator; cluster nodes");
 }
 
