@@ -64,8 +64,8 @@ impl Rollout {
         if let Some(name) = running_node.filter(|_| change == Change::Upgrade)
             && let Some(running) = self.find(&name).await?
         {
-            // One that an admin had drained stays so.
-            if running.state() != NodeState::Draining {
+            // One that an admin had drained stays so. A lost one may be, and has no tasks anyway.
+            if !matches!(running.state(), NodeState::Draining | NodeState::Lost) {
                 self.set_drained(drained.insert(name.clone()), true).await?;
             }
             self.await_idle(host, &name).await?;

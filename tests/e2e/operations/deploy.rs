@@ -105,6 +105,20 @@ fn a_drain_that_times_out_runs_the_task_again_and_a_revoked_host_is_enrolled_ane
 
 #[test]
 #[ignore = "needs root"]
+fn a_drained_node_that_shows_as_lost_stays_drained() {
+    let [head, node] = boot(["head", "node1"]);
+    head.trust("node1", "root@10.0.0.2", &node);
+    head.prints("cluster init --address 10.0.0.1:7447");
+    head.prints("cluster service start coordinator -- --agent-timeout 5s");
+    head.prints("cluster deploy node1; cluster drain node1");
+    node.prints("systemctl kill --kill-who=main --signal=STOP cluster-agent");
+    eventually("it is lost", || head.json("cluster nodes --json")["state"] == "lost");
+    head.exits(0, "cluster deploy node1 -- --slots 1").says("still drained");
+    assert_eq!(head.json("cluster nodes --json")["state"], "draining");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_unit_file_that_hosts_share_is_replaced_whole_and_only_by_one_that_works() {
     let [head, node] = boot(["head", "node1"]);
     node.add_user("alice");
