@@ -10,6 +10,12 @@ fn the_package_runs_a_fleet_and_lives_beside_graphviz() {
     head.prints(&format!("mv $({build}) ours.deb; rm -r bin checkout"));
     head.prints("rm -f /etc/dpkg/dpkg.cfg.d/* /usr/bin/cluster /var/lib/man-db/auto-update; dpkg -i ours.deb");
 
+    let maintainer = head.prints("dpkg-deb --field ours.deb Maintainer");
+    assert_eq!(maintainer, "The cluster project <nobody@cluster.invalid>");
+    let changelog =
+        head.prints("cd /usr/share/doc/cluster-batch; test -s copyright; zcat changelog.gz");
+    assert!(changelog.starts_with("cluster-batch (") && changelog.contains(&maintainer));
+    assert_eq!(head.prints("dpkg --verify cluster-batch"), "");
     assert!(head.prints("man cluster-batch; man cluster submit").contains("--retries"));
     head.prints(". /usr/share/bash-completion/completions/cluster; complete -p cluster");
     let verified = head.exits(0, "systemd-analyze verify /lib/systemd/system/cluster-*.service");
