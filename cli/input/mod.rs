@@ -9,6 +9,7 @@ pub mod resume;
 pub mod rows;
 pub mod sources;
 pub mod table;
+pub mod variables;
 
 use cluster_proto::pb;
 

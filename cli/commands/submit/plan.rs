@@ -6,7 +6,7 @@ use cluster_proto::{pb, resources::GPUS, spec::Spec};
 use cluster_task::template::Templates;
 
 use super::{
-    args::{Args, InputArgs, PlacementArgs},
+    args::{Args, InputArgs, PlacementArgs, SurroundingsArgs},
     hints, spec, strays,
 };
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
         rows::Format,
         sources::{Origin, Sources},
         table::Columns,
+        variables,
     },
     render,
 };
@@ -85,6 +86,27 @@ impl Plan {
             read_rows(&mut spec, &args.input, &sources, quiet)?
         };
         Ok(Self { spec, templates, items, pace })
+    }
+
+    /// For a fleet: gives a notice for each variable that a command reads and will not be sent.
+    pub fn mention_unsent_variables(&mut self, args: &SurroundingsArgs, quiet: bool) -> Result<()> {
+        let mut unsent = args.unsent_variables()?;
+        let mut mention = move |command: &[u8]| {
+            for name in variables::read_by(command).into_iter().filter(|name| unsent.remove(*name))
+            {
+                let problem =
+                    format!("a command reads ${name}, and nodes do not get its value here");
+                render::notice(quiet, format!("{problem}: to send it, give --env {name}"));
+            }
+        };
+        self.spec.stages.iter().for_each(|stage| mention(&stage.template));
+        if self.spec.stages.is_empty() {
+            let items = std::mem::replace(&mut self.items, Box::new(std::iter::empty()));
+            self.items = Box::new(items.inspect(move |item| {
+                item.iter().flat_map(|item| &item.values).for_each(|line| mention(line));
+            }));
+        }
+        Ok(())
     }
 }
 

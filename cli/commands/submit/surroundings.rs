@@ -1,7 +1,7 @@
 //! Works out what tasks get of the submitter's directory and environment.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     env,
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
@@ -89,15 +89,36 @@ impl SurroundingsArgs {
         let mut variables: BTreeMap<OsString, OsString> = env::vars_os()
             .filter(|(name, _)| local || (self.env_all && !is_about_the_host(name.as_bytes())))
             .collect();
-        for entry in &self.env {
-            let (name, value) = variable(entry)?;
-            variables.insert(name, value);
-        }
-        let entry = |(name, value): (OsString, OsString)| {
-            [name.as_bytes(), b"=", value.as_bytes()].concat().into()
-        };
-        Ok(variables.into_iter().map(entry).collect())
+        variables.extend(self.explicit_variables()?);
+        Ok(entries(variables))
     }
+
+    /// The `NAME=VALUE` entries of `--env` alone, sorted by name.
+    pub fn explicit_environment(&self) -> Result<Vec<Bytes>> {
+        self.explicit_variables().map(entries)
+    }
+
+    fn explicit_variables(&self) -> Result<BTreeMap<OsString, OsString>> {
+        self.env.iter().map(|entry| variable(entry)).collect()
+    }
+
+    /// The variables that are exported here, and that a fleet's tasks will not get. Every host
+    /// is expected to have its own `PATH` and the like.
+    pub fn unsent_variables(&self) -> Result<HashSet<String>> {
+        let sent = self.explicit_variables()?;
+        Ok(env::vars_os()
+            .filter(|(name, _)| !self.env_all && !sent.contains_key(name))
+            .filter_map(|(name, _)| name.into_string().ok())
+            .filter(|name| !is_about_the_host(name.as_bytes()) && name != "PATH")
+            .collect())
+    }
+}
+
+fn entries(variables: BTreeMap<OsString, OsString>) -> Vec<Bytes> {
+    let entry = |(name, value): (OsString, OsString)| {
+        [name.as_bytes(), b"=", value.as_bytes()].concat().into()
+    };
+    variables.into_iter().map(entry).collect()
 }
 
 /// Whether the word is the path of a file, or the name of one on `PATH`.

@@ -71,6 +71,11 @@ pub fn holds_placeholder(text: &[u8], options: &pb::TemplateOptions) -> bool {
     (0..text.len()).any(|at| syntax.find(text, at).is_some())
 }
 
+/// Whether a command, or a variable or function that it is sent, names the task's number.
+pub fn names_task_number(text: &[u8]) -> bool {
+    memchr::memmem::find(text, b"CLUSTER_TASK").is_some()
+}
+
 /// What placeholders stand for in one task.
 #[derive(Clone, Copy, Debug)]
 pub struct Values<'a> {
@@ -181,6 +186,14 @@ impl Templates {
     pub fn uses_values(&self) -> bool {
         self.stages.iter().any(Script::uses_values)
             || self.inputs.iter().chain(&self.outputs).any(PathTemplate::uses_values)
+    }
+
+    /// Whether the task for this item might do something else at another position in its job.
+    /// What a program reads from its environment unannounced cannot be seen here.
+    pub fn may_depend_on_position(&self, values: &[Bytes]) -> bool {
+        self.stages.iter().any(Script::uses_task_number)
+            || self.inputs.iter().chain(&self.outputs).any(PathTemplate::uses_task_number)
+            || values.iter().any(|value| names_task_number(value))
     }
 
     pub fn use_pipefail(&self) -> bool {

@@ -53,6 +53,10 @@ impl PathTemplate {
         self.placeholders().any(|placeholder| !placeholder.is_counter())
     }
 
+    pub fn uses_task_number(&self) -> bool {
+        self.placeholders().any(|placeholder| placeholder == Placeholder::Task)
+    }
+
     pub fn strays(&self) -> &[Stray] {
         &self.strays
     }

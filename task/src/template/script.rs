@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::{
-    TemplateError, Values,
+    TemplateError, Values, names_task_number,
     placeholder::{self, Part, Placeholder, Syntax},
     quote::Context,
     scan::{self, Edit, Stray, ends_word, is_name_byte},
@@ -100,6 +100,13 @@ impl Script {
 
     pub fn uses_values(&self) -> bool {
         self.holes().any(|hole| !hole.placeholder.is_counter())
+    }
+
+    pub fn uses_task_number(&self) -> bool {
+        self.pieces.iter().any(|piece| match piece {
+            Piece::Text(text) => names_task_number(text),
+            Piece::Hole(hole) => hole.placeholder == Placeholder::Task,
+        })
     }
 
     pub fn joins_item_to_text(&self) -> bool {

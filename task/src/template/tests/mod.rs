@@ -246,3 +246,16 @@ fn only_plain_words_that_name_a_program_skip_the_shell() {
         assert_eq!(words(&lines, line), None, "{line}");
     }
 }
+
+#[test]
+fn a_task_depends_on_its_position_if_anything_names_its_number() {
+    let depends = |spec: &pb::JobSpec, value| {
+        Templates::parse(spec).unwrap().may_depend_on_position(&list(&[value]))
+    };
+    assert!(depends(&spec(&["a {}", "b {#}"]), "v"));
+    assert!(depends(&spec(&["printenv CLUSTER_TASK"]), "v"));
+    assert!(depends(&with_files("a", &[], &["{#}.out"]), "v"));
+    assert!(depends(&spec(&[]), "echo ${CLUSTER_TASK}"));
+    assert!(!depends(&spec(&["a {} {%} $CLUSTER_SLOT"]), "v"));
+    assert!(!depends(&spec(&[]), "echo {#}"));
+}
