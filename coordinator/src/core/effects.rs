@@ -35,6 +35,12 @@ pub enum Write {
         record: LiveRecord,
     },
     Ended(Box<Ending>),
+    /// Adds to a task's history, of which the store keeps the latest few.
+    EarlierAttempt {
+        job: u64,
+        task: u64,
+        attempt: Box<pb::EarlierAttempt>,
+    },
     /// No task of this job will run again unless it is retried, so its inputs can go.
     ReleaseInputs {
         job: u64,

@@ -110,6 +110,12 @@ impl Core {
         })
     }
 
+    /// The numbers of a job's tasks that have been granted and have not ended, in order.
+    pub fn live_tasks(&self, key: JobKey, after: u64) -> impl Iterator<Item = u64> {
+        let job = self.jobs.get(&key);
+        job.into_iter().flat_map(move |job| job.live.range(after + 1..).map(|(task, _)| *task))
+    }
+
     /// The numbers of a job's running tasks, in order.
     pub fn running_tasks(&self, key: JobKey, after: u64) -> impl Iterator<Item = u64> {
         self.jobs.get(&key).into_iter().flat_map(move |job| {

@@ -17,6 +17,7 @@ impl Engine {
     pub fn collect(&mut self, caller: &Caller, request: pb::CollectRequest) -> Result<()> {
         let key = JobKey(request.job);
         let record = self.own_job(caller, key)?;
+        self.collectors.require(&record, request.collector)?;
         self.flush()?;
         let delivered = request.tasks.into_iter().map(|task| (task, None));
         let undelivered =

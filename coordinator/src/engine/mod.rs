@@ -5,6 +5,7 @@
 //! change returns may leave the process until that commit has returned.
 
 mod agents;
+mod collectors;
 mod control;
 mod delivery;
 mod intake;
@@ -18,8 +19,10 @@ use std::collections::BTreeMap;
 use cluster_proto::{identity::Caller, ids::JobKey, pb};
 use tonic::Status;
 
-pub use self::{control::Attendance, listing::WatchPage, spool::Admission};
-use self::{retention::Retention, spool::Spool};
+pub use self::{
+    collectors::CollectorCall, control::Attendance, listing::WatchPage, spool::Admission,
+};
+use self::{collectors::Collectors, retention::Retention, spool::Spool};
 use crate::{
     Config,
     core::{Core, Effects, Ending, JobRecord, Now, PAUSED_AT_START, Write},
@@ -58,6 +61,7 @@ pub struct Engine {
     pub store: Store,
     spool: Spool,
     retention: Retention,
+    collectors: Collectors,
     /// For each job, the last sequence and the tasks that ended in this turn.
     endings: BTreeMap<u64, (u64, Vec<u32>)>,
 }
@@ -68,6 +72,7 @@ impl Engine {
             core: Core::new(now, config.agent_timeout),
             spool: Spool::load(&store, config.spool_limit)?,
             retention: Retention::new(config, now),
+            collectors: Collectors::default(),
             endings: BTreeMap::new(),
             store,
         };
@@ -124,6 +129,7 @@ impl Engine {
             Write::Job(record) => self.store.save_job(&record),
             Write::Live { job, task, record } => self.store.save_live(job, task, &record),
             Write::Ended(ending) => self.save_ending(&ending),
+            Write::EarlierAttempt { .. } => Ok(()),
             Write::ReleaseInputs { job, pipe } => {
                 self.store.delete_inputs(job, &ALL_TASKS)?;
                 self.spool.release_inputs(&self.store, job, &ALL_TASKS, pipe)

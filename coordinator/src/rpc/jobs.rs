@@ -89,12 +89,7 @@ impl Jobs for Handle {
             // Retention spares a job that is watched.
             Ok((farewell, driver.watch(JobKey(request.job))))
         });
-        let held = attending.await?;
-        let open = stream::once(async move {
-            let _held = held;
-            std::future::pending().await
-        });
-        Ok(Response::new(stream::iter([Ok(pb::AttendResponse {})]).chain(open).boxed()))
+        Ok(open_stream(pb::AttendResponse {}, attending.await?))
     }
 
     async fn watch(&self, request: Request<pb::WatchRequest>) -> Reply<Self::WatchStream> {
@@ -149,9 +144,16 @@ impl Jobs for Handle {
 
     async fn be_collector(
         &self,
-        _: Request<pb::BeCollectorRequest>,
+        request: Request<pb::BeCollectorRequest>,
     ) -> Reply<Self::BeCollectorStream> {
-        Err(Status::unimplemented("this coordinator does not track collectors"))
+        let (caller, request) = split(request)?;
+        let (key, handle) = (JobKey(request.job), self.clone());
+        let collecting = self.change(move |driver| {
+            let call = driver.engine.be_collector(&caller, request)?;
+            let farewell = Farewell::new(handle, move |driver| driver.engine.stop_collecting(call));
+            Ok((farewell, driver.watch(key)))
+        });
+        Ok(open_stream(pb::BeCollectorResponse {}, collecting.await?))
     }
 
     async fn collect(&self, request: Request<pb::CollectRequest>) -> Reply<pb::Job> {
@@ -205,6 +207,15 @@ impl Jobs for Handle {
         self.change(move |driver| driver.engine.remove(&caller, JobKey(job))).await?;
         Ok(Response::new(pb::RemoveResponse {}))
     }
+}
+
+/// Sends one message, and keeps `guard` until the caller hangs up.
+fn open_stream<T: Send + 'static>(first: T, guard: impl Send + 'static) -> Response<Stream<T>> {
+    let open = stream::once(async move {
+        let _guard = guard;
+        std::future::pending().await
+    });
+    Response::new(stream::iter([Ok(first)]).chain(open).boxed())
 }
 
 impl Handle {
