@@ -12,7 +12,7 @@ use crate::{
     error::{Error, Exit, Result},
     monitor::{
         queries,
-        report::{self, Report, Surroundings, Tally},
+        report::{self, JobContext, Report, Tally},
         trace::Trace,
     },
     render,
@@ -47,7 +47,7 @@ The verdict is cpu, waiting, network, stragglers or input, or none if there is t
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let client = Client::connect(globals).await?;
     let job = client.find_job(&args.job).await?;
-    let surroundings = Surroundings::fetch(&client, job.clone(), args.link_speed).await?;
+    let context = JobContext::fetch(&client, job.clone(), args.link_speed).await?;
 
     let path = args.trace.as_deref().unwrap_or(Path::new(""));
     let unwritable = |error: io::Error| format!("cannot write {}: {error}", path.display());
@@ -64,7 +64,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     .await?;
     trace.map_or(Ok(()), Trace::finish).map_err(|error| Error::failure(unwritable(error)))?;
 
-    let report = Report::new(tally, &surroundings);
+    let report = Report::new(tally, &context);
     if args.json { render::print_json(&report) } else { report::print(&report) }?;
     Ok(Exit::Success)
 }

@@ -4,7 +4,7 @@ use super::Globals;
 use crate::{
     client::Client,
     error::{Exit, Result},
-    monitor::web::Site,
+    monitor::web::WebServer,
     render,
 };
 
@@ -28,9 +28,9 @@ lets whoever has it read every job's commands and output until this command stop
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     // The page tells of an outage; a notice for each of its requests would only fill the terminal.
     let client = Client::connect(&Globals { quiet: true, ..globals.clone() }).await?;
-    let site = Site::bind(args.port.unwrap_or(0)).await?;
-    render::print(format!("{}\n", site.url()))?;
+    let server = WebServer::bind(args.port.unwrap_or(0)).await?;
+    render::print(format!("{}\n", server.url()))?;
     render::notice(globals.quiet, "open this address in a browser; Ctrl-C stops serving it");
-    site.serve(client).await?;
+    server.serve(client).await?;
     Ok(Exit::Success)
 }

@@ -8,7 +8,7 @@ use std::{
 use cluster_proto::pb;
 use serde::Serialize;
 
-use super::attempt::{Attempt, Span};
+use super::spans::{AttemptSpans, Span};
 
 /// Bars wait in a queue of this length to be put in order of their start.
 const REORDER_WINDOW: usize = 1 << 16;
@@ -71,7 +71,7 @@ pub struct Lanes {
 
 impl Lanes {
     pub fn add_ended(&mut self, task: &pb::Task) {
-        let Some(attempt) = Attempt::of(task) else { return };
+        let Some(attempt) = AttemptSpans::of(task) else { return };
         let failed_stage = attempt.result.cause().fault().map(|_| attempt.stages.len() - 1);
         for (stage, (span, usage)) in attempt.stages.iter().zip(&attempt.result.stages).enumerate()
         {
@@ -142,7 +142,7 @@ fn bar(task: &pb::Task, span: Span, track: Track, slot: u32) -> Bar {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::monitor::samples::{EPOCH, Sample};
+    use crate::monitor::fake_tasks::{EPOCH, FakeTask};
 
     fn bars(tasks: &[pb::Task]) -> Vec<Bar> {
         let mut lanes = Lanes::default();
@@ -152,7 +152,7 @@ mod tests {
 
     #[test]
     fn a_result_that_arrived_early_stays_in_its_slot_at_full_length() {
-        let bars = bars(&[Sample::at(0.0, 1.0).task(1), Sample::at(0.9, 1.0).task(2)]);
+        let bars = bars(&[FakeTask::at(0.0, 1.0).task(1), FakeTask::at(0.9, 1.0).task(2)]);
         assert_eq!(bars[0].lane, bars[1].lane);
         assert_eq!(bars[1].span, Span::ending(bars[0].span.end + 1_000_000, 1_000_000));
     }
@@ -160,8 +160,8 @@ mod tests {
     #[test]
     fn a_running_task_takes_a_free_slots_lane_if_there_is_one() {
         let mut lanes = Lanes::default();
-        lanes.add_ended(&Sample::at(0.0, 2.0).task(1));
-        lanes.add_ended(&Sample { slot: 2, ..Sample::at(0.0, 5.0) }.task(2));
+        lanes.add_ended(&FakeTask::at(0.0, 2.0).task(1));
+        lanes.add_ended(&FakeTask { slot: 2, ..FakeTask::at(0.0, 5.0) }.task(2));
         for (number, start) in [(3, 0), (4, 2), (5, 5), (6, 6)] {
             let unix_micros = EPOCH + start * 1_000_000;
             let task = pb::Task { number, node: "a".into(), unix_micros, ..<_>::default() };
@@ -174,7 +174,8 @@ mod tests {
 
     #[test]
     fn transfers_at_the_same_time_get_a_row_each() {
-        let fetching = |start| Sample { download: 2.0, bytes: 1 << 20, ..Sample::at(start, 0.1) };
+        let fetching =
+            |start| FakeTask { download: 2.0, bytes: 1 << 20, ..FakeTask::at(start, 0.1) };
         let bars = bars(&[fetching(2.0).task(1), fetching(3.0).task(2), fetching(5.0).task(3)]);
         let downloads = bars.iter().filter(|bar| bar.lane.track == Track::Download);
         let labels: Vec<_> = downloads.map(|bar| bar.lane.label()).collect();

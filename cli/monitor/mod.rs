@@ -1,14 +1,14 @@
 //! Shows what the cluster does: `report`, `top` and `web`, all built on the public API.
 
-mod attempt;
+#[cfg(test)]
+mod fake_tasks;
 mod lanes;
 mod overview;
 mod pages;
 pub mod queries;
 pub mod report;
 mod rows;
-#[cfg(test)]
-mod samples;
+mod spans;
 pub mod top;
 pub mod trace;
 mod units;

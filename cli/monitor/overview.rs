@@ -36,7 +36,7 @@ pub struct Overview {
     pub pending_tasks: u64,
     pub running_tasks: u64,
     /// Oldest first, and never empty once fetched.
-    pub history: Vec<Sample>,
+    pub history: Vec<RateSample>,
     pub nodes: Vec<NodeRow>,
     /// Unfinished ones first, then the newest.
     pub jobs: Vec<JobRow>,
@@ -46,7 +46,7 @@ pub struct Overview {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Sample {
+pub struct RateSample {
     pub busy_slots: u64,
     pub tasks_per_second: f64,
     pub bytes_in_per_second: f64,
@@ -54,13 +54,13 @@ pub struct Sample {
 }
 
 #[derive(Default)]
-pub struct Observer {
+pub struct OverviewFetcher {
     rates: Rates,
     /// By job, with the number of failures that it had when they were fetched.
     failures: BTreeMap<u64, (u64, Vec<TaskRow>)>,
 }
 
-impl Observer {
+impl OverviewFetcher {
     pub async fn refresh(&mut self, client: &Client) -> Result<Overview> {
         let get = |client: Client| async move {
             client.nodes().get_cluster(pb::GetClusterRequest {}).await
@@ -127,7 +127,7 @@ async fn latest_failures(client: &Client, job: &pb::Job) -> Result<Vec<TaskRow>>
 #[derive(Default)]
 struct Rates {
     readings: VecDeque<(Instant, pb::Totals)>,
-    history: VecDeque<Sample>,
+    history: VecDeque<RateSample>,
 }
 
 impl Rates {
@@ -144,7 +144,7 @@ impl Rates {
             let seconds = now.duration_since(since).as_secs_f64().max(f64::EPSILON);
             count(&totals).saturating_sub(count(&before)) as f64 / seconds
         };
-        self.history.push_back(Sample {
+        self.history.push_back(RateSample {
             busy_slots: cluster.slots.saturating_sub(cluster.idle_slots),
             tasks_per_second: rate(|totals| totals.succeeded + totals.failed + totals.lost),
             bytes_in_per_second: rate(|totals| totals.bytes_in),

@@ -102,7 +102,8 @@ impl TaskPage {
 
 async fn stored(client: &Client, attempt: pb::AttemptId, content: Option<&pb::Content>) -> Output {
     let Some(content) = content else { return Output::default() };
-    let mut end = End { start: content.size.saturating_sub(SHOWN_BYTES as u64), bytes: Vec::new() };
+    let mut end =
+        StreamEnd { start: content.size.saturating_sub(SHOWN_BYTES as u64), bytes: Vec::new() };
     let mut chunks = client.transfers().open(attempt, content, end.start);
     loop {
         match chunks.try_next().await {
@@ -121,7 +122,7 @@ async fn live(client: &Client, attempt: pb::AttemptId) -> Result<[Output; 2]> {
     let request = pb::TailRequest { job: attempt.job, task: attempt.task };
     let tail = move |client: Client| async move { client.jobs().tail(request).await };
     let mut pieces = client.persist(tail).await?;
-    let mut ends = [End::default(), End::default()];
+    let mut ends = [StreamEnd::default(), StreamEnd::default()];
     let deadline = Instant::now() + LISTEN;
     // A timeout alone would never fire while pieces keep coming.
     while Instant::now() < deadline
@@ -134,12 +135,12 @@ async fn live(client: &Client, attempt: pb::AttemptId) -> Result<[Output; 2]> {
 
 /// The last bytes of a stream whose pieces may repeat or go missing.
 #[derive(Default)]
-struct End {
+struct StreamEnd {
     start: u64,
     bytes: Vec<u8>,
 }
 
-impl End {
+impl StreamEnd {
     fn next_offset(&self) -> u64 {
         self.start.saturating_add(self.bytes.len() as u64)
     }
@@ -177,7 +178,7 @@ mod tests {
 
     #[test]
     fn repeated_pieces_show_once_and_control_characters_not_at_all() {
-        let mut end = End::default();
+        let mut end = StreamEnd::default();
         end.extend(0, b"one\r\ntw");
         end.extend(5, b"two\t\x1b[2J\n");
         assert_eq!(end.output().lines, ["one", r"two    \x1b[2J"]);
@@ -185,7 +186,7 @@ mod tests {
 
     #[test]
     fn only_the_end_of_long_output_is_kept_and_the_rest_is_mentioned() {
-        let mut end = End::default();
+        let mut end = StreamEnd::default();
         end.extend(0, &vec![b'a'; 3 * SHOWN_BYTES]);
         assert_eq!((end.bytes.len(), end.start), (SHOWN_BYTES, 2 * SHOWN_BYTES as u64));
         assert!(end.output().note.contains("256"));

@@ -23,7 +23,7 @@ pub async fn visit_ended(
     // A retry takes results back. Until it has a new one, the last place may belong to no task, and
     // only silence shows that all have come.
     let just_retried = !job.finished && job.round_sequence == job.sequence;
-    let patience = if just_retried { Duration::from_secs(2) } else { Duration::MAX };
+    let longest_silence = if just_retried { Duration::from_secs(2) } else { Duration::MAX };
     while after_sequence < last {
         let request = pb::WatchRequest {
             job: job.key,
@@ -34,7 +34,7 @@ pub async fn visit_ended(
         let watch = move |client: Client| async move { client.jobs().watch(request).await };
         let mut stream = client.persist(watch).await?;
         while after_sequence < last {
-            let message = match timeout(patience, stream.message()).await {
+            let message = match timeout(longest_silence, stream.message()).await {
                 Ok(Ok(Some(message))) => message,
                 Ok(Ok(None)) | Err(_) => return Ok(()),
                 Ok(Err(status)) if transport::is_transient(&status) => break,

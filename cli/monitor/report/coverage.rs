@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::monitor::attempt::Span;
+use crate::monitor::spans::Span;
 
 /// Spans come in nearly sorted, so only the latest can still merge with one to come.
 const KEPT: usize = 2048;

@@ -6,10 +6,10 @@ use cluster_proto::pb;
 use serde::Serialize;
 
 use super::{
-    Surroundings,
-    budget::Budget,
+    JobContext,
     histogram::Histogram,
     network::Network,
+    node_time::NodeTime,
     remarks,
     tally::{Failures, Tally},
     verdict::{self, Judgement},
@@ -123,15 +123,15 @@ pub struct StageUse {
 }
 
 impl Report {
-    pub fn new(mut tally: Tally, around: &Surroundings) -> Self {
-        let job = &around.job;
-        let spec = around.spec.wire();
-        around.running.iter().for_each(|task| tally.add_running(task, job.now_unix_micros));
-        let budget = Budget::new(&tally, around);
-        let can_judge = verdict::has_enough(&tally, &budget);
-        let network = Network::new(&tally, &budget, around, can_judge);
-        let mut judgement = verdict::judge(&tally, &budget, &network, around);
-        remarks::add(&mut judgement, &tally, &budget, around);
+    pub fn new(mut tally: Tally, context: &JobContext) -> Self {
+        let job = &context.job;
+        let spec = context.spec.wire();
+        context.running.iter().for_each(|task| tally.add_running(task, job.now_unix_micros));
+        let node_time = NodeTime::new(&tally, context);
+        let can_judge = verdict::has_enough(&tally, &node_time);
+        let network = Network::new(&tally, &node_time, context, can_judge);
+        let mut judgement = verdict::judge(&tally, &node_time, &network, context);
+        remarks::add(&mut judgement, &tally, &node_time, context);
         let rows = TaskRows::new(job);
 
         let slowest = tally.slowest.iter().map(|task| SlowTask {
@@ -148,34 +148,37 @@ impl Report {
             id: job.id,
             name: Some(spec.name.clone()).filter(|name| !name.is_empty()),
             state: render::job_state(job.state()),
-            elapsed_seconds: budget.elapsed,
-            queued_seconds: around.queued_seconds(),
+            elapsed_seconds: node_time.elapsed,
+            queued_seconds: context.queued_seconds(),
             measured_tasks: tally.durations.count(),
             repeated_attempts: tally.repeated_attempts,
-            slots: budget.slots,
+            slots: node_time.slots,
             judgement,
             useful_nodes: network.useful_nodes,
             network,
-            time: TimeShares::new(&budget, verdict::cpu_use(&tally, &budget)),
+            time: TimeShares::new(&node_time, verdict::cpu_use(&tally, &node_time)),
             seconds: Percentiles::new(&tally.durations),
             slowest: slowest.collect(),
             failures,
-            nodes: node_uses(&tally, &budget),
+            nodes: node_uses(&tally, &node_time),
             stages: stage_uses(&tally, spec),
         }
     }
 }
 
 impl TimeShares {
-    fn new(budget: &Budget, cpu_use: f64) -> Self {
-        let other = budget.out_of_tasks + budget.starting + budget.other_jobs + budget.held_back;
+    fn new(node_time: &NodeTime, cpu_use: f64) -> Self {
+        let other = node_time.out_of_tasks
+            + node_time.starting
+            + node_time.other_jobs
+            + node_time.held_back;
         Self {
-            cpu: budget.share(budget.busy * cpu_use),
-            waiting: budget.share(budget.busy * (1.0 - cpu_use)),
-            network: budget.share(budget.network),
-            stragglers: budget.share(budget.stragglers),
-            input: budget.share(budget.input),
-            other: budget.share(other),
+            cpu: node_time.share(node_time.busy * cpu_use),
+            waiting: node_time.share(node_time.busy * (1.0 - cpu_use)),
+            network: node_time.share(node_time.network),
+            stragglers: node_time.share(node_time.stragglers),
+            input: node_time.share(node_time.input),
+            other: node_time.share(other),
         }
     }
 }
@@ -211,12 +214,12 @@ impl FailureGroup {
     }
 }
 
-fn node_uses(tally: &Tally, budget: &Budget) -> Vec<NodeUse> {
+fn node_uses(tally: &Tally, node_time: &NodeTime) -> Vec<NodeUse> {
     let nodes = tally.nodes.iter().map(|(name, node)| NodeUse {
         name: name.clone(),
         tasks: node.tasks,
         failed: node.failed,
-        busy: budget.busy_by_node.get(name).copied().unwrap_or(0.0),
+        busy: node_time.busy_by_node.get(name).copied().unwrap_or(0.0),
         // `sum` of nothing is -0.0.
         wall_seconds: node.wall_seconds.iter().fold(0.0, |sum, wall| sum + wall),
         cpu_seconds: node.cpu_seconds,

@@ -1,13 +1,13 @@
 //! Says where a job's time went, and whether more machines would help.
 //!
-//! A `Tally` sums the tasks, a `Budget` accounts for the nodes' time from it, and the verdict names
-//! the budget's largest loss.
+//! A `Tally` sums the tasks, a `NodeTime` accounts for the nodes' time from it, and the verdict names
+//! its largest loss.
 
-mod budget;
 mod coverage;
 mod figures;
 mod histogram;
 mod network;
+mod node_time;
 mod occupancy;
 mod remarks;
 mod tally;
@@ -24,7 +24,7 @@ pub use network::parse_link_speed;
 pub use tally::Tally;
 pub use text::print;
 
-use super::{attempt::Span, queries};
+use super::{queries, spans::Span};
 use crate::{
     client::Client,
     error::{Error, Result},
@@ -36,7 +36,7 @@ const OTHER_JOBS: u32 = 200;
 const RUNNING_TASKS: usize = 100_000;
 
 /// What a report needs beside the job's ended tasks.
-pub struct Surroundings {
+pub struct JobContext {
     job: pb::Job,
     spec: Spec,
     running: Vec<pb::Task>,
@@ -46,7 +46,7 @@ pub struct Surroundings {
     link_bits_per_second: Option<f64>,
 }
 
-impl Surroundings {
+impl JobContext {
     pub async fn fetch(
         client: &Client,
         job: pb::Job,

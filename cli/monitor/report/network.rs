@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Surroundings, budget::Budget, coverage::Coverage, tally::Tally};
+use super::{JobContext, coverage::Coverage, node_time::NodeTime, tally::Tally};
 use crate::render::count;
 
 /// Less than this says more about the cost of starting a transfer than about the link.
@@ -25,26 +25,27 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(tally: &Tally, budget: &Budget, around: &Surroundings, can_judge: bool) -> Self {
+    pub fn new(tally: &Tally, node_time: &NodeTime, context: &JobContext, can_judge: bool) -> Self {
         let mut network = Self::default();
         for node in tally.nodes.values() {
             network.bytes_in = network.bytes_in.saturating_add(node.bytes_in);
             network.bytes_out = network.bytes_out.saturating_add(node.bytes_out);
         }
         let bits = (network.bytes_in as f64 + network.bytes_out as f64) * 8.0;
-        let can_judge = can_judge && budget.busy_ended > 0.0;
-        network.node_bits_per_second = (can_judge && bits > 0.0).then(|| bits / budget.busy_ended);
+        let can_judge = can_judge && node_time.busy_ended > 0.0;
+        network.node_bits_per_second =
+            (can_judge && bits > 0.0).then(|| bits / node_time.busy_ended);
 
         // Each direction is timed apart, which gives the speed that a full-duplex link is sold by.
         let busy_seconds: f64 = tally.link.iter().map(Coverage::seconds).sum();
-        network.measured = around.link_bits_per_second.is_none()
-            && !around.is_local
+        network.measured = context.link_bits_per_second.is_none()
+            && !context.is_local
             && tally.link_bytes >= LEAST_MEASURED_BYTES
             && busy_seconds > 0.0;
         let measured = network.measured.then(|| tally.link_bytes * 8.0 / busy_seconds);
-        network.link_bits_per_second = around.link_bits_per_second.or(measured);
+        network.link_bits_per_second = context.link_bits_per_second.or(measured);
 
-        let kept_busy = nodes_kept_busy(tally, budget);
+        let kept_busy = nodes_kept_busy(tally, node_time);
         network.explanation = match (network.node_bits_per_second, network.link_bits_per_second) {
             _ if bits == 0.0 => "The job moved no files, so the cluster's own traffic sets no \
                                  limit on the number of nodes."
@@ -54,7 +55,7 @@ impl Network {
                 "A busy node needs {}, but {}. Give --link-speed to see how many nodes a link can \
                  feed.",
                 bit_rate(node),
-                if around.is_local {
+                if context.is_local {
                     "this job crossed no network"
                 } else {
                     "its files were too small to measure the link"
@@ -96,11 +97,11 @@ impl Network {
     }
 }
 
-fn nodes_kept_busy(tally: &Tally, budget: &Budget) -> u64 {
-    if budget.share(budget.busy) >= KEPT_BUSY {
+fn nodes_kept_busy(tally: &Tally, node_time: &NodeTime) -> u64 {
+    if node_time.share(node_time.busy) >= KEPT_BUSY {
         tally.nodes.len() as u64
     } else {
-        (budget.busy / budget.elapsed) as u64
+        (node_time.busy / node_time.elapsed) as u64
     }
 }
 

@@ -2,7 +2,7 @@
 
 use cluster_proto::pb;
 
-use super::{Surroundings, budget::Budget, tally::Tally, verdict::Judgement};
+use super::{JobContext, node_time::NodeTime, tally::Tally, verdict::Judgement};
 use crate::{
     monitor::units::time,
     render::{self, count},
@@ -11,32 +11,32 @@ use crate::{
 /// A shorter wait is only the cost of submitting.
 const LEAST_QUEUED_SECONDS: f64 = 1.0;
 
-pub fn add(judgement: &mut Judgement, tally: &Tally, budget: &Budget, around: &Surroundings) {
+pub fn add(judgement: &mut Judgement, tally: &Tally, node_time: &NodeTime, context: &JobContext) {
     if tally.repeated_attempts > 0 {
         judgement.explanation += &format!(
             " Tasks were tried again {}, and only each one's last attempt is measured.",
             count(tally.repeated_attempts, "time"),
         );
     }
-    if let Some((remark, advice)) = long_queue(budget, around) {
+    if let Some((remark, advice)) = long_queue(node_time, context) {
         judgement.explanation.insert_str(0, &format!("{remark} "));
         judgement.advice.insert(0, advice.to_owned());
     }
-    if let Some((remark, advice)) = mostly_failed(tally, &around.job) {
+    if let Some((remark, advice)) = mostly_failed(tally, &context.job) {
         judgement.explanation.insert_str(0, &format!("{remark} "));
         // Tasks that work may use their slots quite differently.
         judgement.advice = vec![advice];
     }
 }
 
-fn long_queue(budget: &Budget, around: &Surroundings) -> Option<(String, &'static str)> {
-    let queued = around.queued_seconds();
-    if queued < budget.elapsed.max(LEAST_QUEUED_SECONDS) {
+fn long_queue(node_time: &NodeTime, context: &JobContext) -> Option<(String, &'static str)> {
+    let queued = context.queued_seconds();
+    if queued < node_time.elapsed.max(LEAST_QUEUED_SECONDS) {
         return None;
     }
     let remark =
         format!("The job spent most of its time, {}, queued before any task ran.", time(queued));
-    let advice = if around.spec.wire().after_job != 0 {
+    let advice = if context.spec.wire().after_job != 0 {
         "With --after, it can start only when the job before it ends."
     } else {
         "While a job is queued, `cluster status` says why. If other jobs have the slots, raise \

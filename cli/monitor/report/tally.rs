@@ -9,7 +9,7 @@ use cluster_proto::pb;
 
 use super::{coverage::Coverage, histogram::Histogram};
 use crate::{
-    monitor::attempt::{Attempt, Span},
+    monitor::spans::{AttemptSpans, Span},
     render::seconds,
 };
 
@@ -106,7 +106,7 @@ impl Tally {
         if let Some(outcome) = failure {
             self.add_failure(task, outcome);
         }
-        let Some(attempt) = Attempt::of(task) else { return };
+        let Some(attempt) = AttemptSpans::of(task) else { return };
         let result = attempt.result;
         self.durations.add(result.wall_micros());
         self.add_if_slow(task);
@@ -188,7 +188,7 @@ impl Tally {
 }
 
 impl NodeTally {
-    fn add(&mut self, attempt: &Attempt, failed: bool) {
+    fn add(&mut self, attempt: &AttemptSpans, failed: bool) {
         let result = attempt.result;
         self.tasks += 1;
         self.failed += u64::from(failed);

@@ -20,7 +20,7 @@ use crate::{
 const PAGE_LINES: usize = 20;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Want {
+pub enum Query {
     Overview,
     Job { id: u64, filter: TaskFilter },
     Task { job: u64, task: u64 },
@@ -95,16 +95,16 @@ impl App {
         Self { job: job.map(JobScreen::new), ..Self::default() }
     }
 
-    pub fn want(&self) -> Want {
+    pub fn query(&self) -> Query {
         match (&self.task, &self.job) {
-            (Some(screen), _) => Want::Task { job: screen.job, task: screen.task },
-            (None, Some(screen)) => Want::Job { id: screen.id, filter: screen.task_filter() },
-            (None, None) => Want::Overview,
+            (Some(screen), _) => Query::Task { job: screen.job, task: screen.task },
+            (None, Some(screen)) => Query::Job { id: screen.id, filter: screen.task_filter() },
+            (None, None) => Query::Overview,
         }
     }
 
-    pub fn receive(&mut self, want: &Want, data: Result<Data>) {
-        if *want != self.want() {
+    pub fn receive(&mut self, query: &Query, data: Result<Data>) {
+        if *query != self.query() {
             return;
         }
         self.problem = data.as_ref().err().map(|error| printable(error.message.as_bytes()));

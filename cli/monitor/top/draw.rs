@@ -13,7 +13,7 @@ use super::{app::App, detail, summary, widgets::ACCENT};
 use crate::render::printable;
 
 /// A fetch that takes longer than this is taken for an outage.
-const PATIENCE: Duration = Duration::from_secs(3);
+const OUTAGE_AFTER: Duration = Duration::from_secs(3);
 
 pub fn screen(frame: &mut Frame, app: &mut App, colour: bool) {
     let rows = [Constraint::Length(2), Constraint::Fill(1), Constraint::Length(1)];
@@ -38,7 +38,7 @@ fn heading(app: &App) -> Line<'static> {
     let job = app.task.as_ref().map(|screen| screen.job).or(app.job.as_ref().map(|job| job.id));
     line.extend(job.map(|id| format!("  job {id}").bold()));
     line.extend(app.task.as_ref().map(|screen| format!("  task {}", screen.task).bold()));
-    if app.silence > PATIENCE {
+    if app.silence > OUTAGE_AFTER {
         let seconds = app.silence.as_secs();
         line.push_span(format!("  reconnecting: no answer for {seconds}s").yellow().bold());
     } else if let Some(problem) = &app.problem {

@@ -14,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use app::{App, Data, Flow, Want};
+use app::{App, Data, Flow, Query};
 use ratatui::{
     DefaultTerminal,
     crossterm::event::{self, Event},
@@ -26,7 +26,7 @@ use tokio::{
 };
 
 use super::{
-    overview::Observer,
+    overview::OverviewFetcher,
     pages::{JobPage, TaskPage},
 };
 use crate::{
@@ -53,9 +53,9 @@ async fn show(terminal: &mut DefaultTerminal, client: &Client, mut app: App) -> 
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut events = read_events();
-    let (wanted, wants) = watch::channel(app.want());
+    let (asked, queries) = watch::channel(app.query());
     let (answer, mut answers) = mpsc::channel(1);
-    let mut fetching = std::pin::pin!(fetch(client, wants, answer));
+    let mut fetching = std::pin::pin!(fetch(client, queries, answer));
     let mut last_answer = Instant::now();
     let colour = render::colour_allowed();
     loop {
@@ -66,13 +66,13 @@ async fn show(terminal: &mut DefaultTerminal, client: &Client, mut app: App) -> 
                 if let Event::Key(key) = event? && app.press(key) == Flow::Quit {
                     return Ok(Exit::Success);
                 }
-                if *wanted.borrow() != app.want() {
-                    wanted.send_replace(app.want());
+                if *asked.borrow() != app.query() {
+                    asked.send_replace(app.query());
                 }
             }
-            Some((want, data)) = answers.recv() => {
+            Some((query, data)) = answers.recv() => {
                 last_answer = Instant::now();
-                app.receive(&want, data);
+                app.receive(&query, data);
             }
             () = sleep(REFRESH) => {}
             _ = terminate.recv() => return Ok(Exit::Signal(libc::SIGTERM)),
@@ -89,31 +89,31 @@ fn read_events() -> mpsc::Receiver<io::Result<Event>> {
     receiver
 }
 
-/// Fetches what is wanted, again and again. Calls wait out an outage, while keys keep working.
+/// Answers the latest query, again and again. Calls wait out an outage, while keys keep working.
 async fn fetch(
     client: &Client,
-    mut wants: watch::Receiver<Want>,
-    answers: mpsc::Sender<(Want, Result<Data>)>,
+    mut queries: watch::Receiver<Query>,
+    answers: mpsc::Sender<(Query, Result<Data>)>,
 ) -> Infallible {
-    let mut observer = Observer::default();
+    let mut overviews = OverviewFetcher::default();
     loop {
-        let want = wants.borrow_and_update().clone();
+        let query = queries.borrow_and_update().clone();
         let refresh = async {
-            let data = match &want {
-                Want::Overview => observer.refresh(client).await.map(Data::Overview),
-                Want::Job { id, filter } => {
+            let data = match &query {
+                Query::Overview => overviews.refresh(client).await.map(Data::Overview),
+                Query::Job { id, filter } => {
                     JobPage::fetch(client, *id, filter, TASKS_PER_PAGE).await.map(Data::Job)
                 }
-                Want::Task { job, task } => {
+                Query::Task { job, task } => {
                     TaskPage::fetch(client, *job, *task).await.map(Data::Task)
                 }
             };
-            let _ = answers.send((want, data)).await;
+            let _ = answers.send((query, data)).await;
             sleep(REFRESH).await;
         };
         tokio::select! {
             () = refresh => {}
-            Ok(()) = wants.changed() => {}
+            Ok(()) = queries.changed() => {}
         }
     }
 }

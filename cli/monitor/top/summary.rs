@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     monitor::{
-        overview::{Overview, Sample},
+        overview::{Overview, RateSample},
         rows::{JobRow, NodeRow},
         units::{percent, time},
     },
@@ -24,7 +24,7 @@ use crate::{
 /// A list's title, headings and the blank line after it.
 const LIST_CHROME: u16 = 3;
 
-type Series = fn(&Sample) -> f64;
+type Series = fn(&RateSample) -> f64;
 
 pub fn draw(frame: &mut Frame, area: Rect, screen: &mut SummaryScreen) {
     let Some(overview) = &screen.overview else { return };

@@ -6,10 +6,10 @@ use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode, style::
 
 use super::*;
 use crate::monitor::{
+    fake_tasks::FakeTask,
     overview::Overview,
     pages::Output,
     rows::{JobRow, NodeRow, TaskRow, TaskRows},
-    samples::Sample,
 };
 
 fn job(id: u64) -> pb::Job {
@@ -24,7 +24,7 @@ fn job(id: u64) -> pb::Job {
 }
 
 fn failed_task(number: u64) -> TaskRow {
-    TaskRows::new(&job(7)).row(&Sample { exit_code: 3, ..Sample::at(0.0, 1.5) }.task(number))
+    TaskRows::new(&job(7)).row(&FakeTask { exit_code: 3, ..FakeTask::at(0.0, 1.5) }.task(number))
 }
 
 fn overview(jobs: &[u64]) -> Data {
@@ -54,7 +54,7 @@ fn task_page() -> Data {
 }
 
 fn answer(app: &mut App, data: Data) {
-    app.receive(&app.want(), Ok(data));
+    app.receive(&app.query(), Ok(data));
 }
 
 fn press(app: &mut App, keys: impl IntoIterator<Item = KeyCode>) {
@@ -102,7 +102,7 @@ fn enter_opens_the_chosen_job_even_after_a_newer_one_appears() {
     press(&mut app, [KeyCode::Down]);
     answer(&mut app, overview(&[9, 8, 7]));
     press(&mut app, [KeyCode::Enter]);
-    assert!(matches!(app.want(), Want::Job { id: 7, .. }));
+    assert!(matches!(app.query(), Query::Job { id: 7, .. }));
 }
 
 #[test]
@@ -110,19 +110,19 @@ fn a_failure_opens_at_the_end_of_its_output_and_scrolls() {
     let mut app = App::new(None);
     answer(&mut app, overview(&[7]));
     press(&mut app, [KeyCode::Tab, KeyCode::Enter]);
-    assert_eq!(app.want(), Want::Task { job: 7, task: 12 });
+    assert_eq!(app.query(), Query::Task { job: 7, task: 12 });
     answer(&mut app, task_page());
     assert_shows(&mut app, &["line 100.", "exit code 3"]);
     press(&mut app, [KeyCode::Home]);
     assert_shows(&mut app, &["stderr", "line 1."]);
     press(&mut app, [KeyCode::Esc]);
-    assert_eq!(app.want(), Want::Overview);
+    assert_eq!(app.query(), Query::Overview);
 }
 
 #[test]
 fn moving_past_either_end_turns_the_page() {
-    let after_task = |app: &App| match app.want() {
-        Want::Job { filter, .. } => filter.after_task,
+    let after_task = |app: &App| match app.query() {
+        Query::Job { filter, .. } => filter.after_task,
         other => panic!("{other:?}"),
     };
     let mut app = App::new(Some(7));
@@ -134,14 +134,14 @@ fn moving_past_either_end_turns_the_page() {
     assert_eq!(after_task(&app), 0);
     answer(&mut app, job_page(1..=2));
     press(&mut app, [KeyCode::Enter]);
-    assert_eq!(app.want(), Want::Task { job: 7, task: 2 });
+    assert_eq!(app.query(), Query::Task { job: 7, task: 2 });
 }
 
 #[test]
 fn a_search_takes_q_as_a_letter() {
     let mut app = App::new(Some(7));
     press(&mut app, "f/sq".chars().map(KeyCode::Char).chain([KeyCode::Enter]));
-    let Want::Job { filter, .. } = app.want() else { panic!() };
+    let Query::Job { filter, .. } = app.query() else { panic!() };
     assert_eq!((&*filter.search, filter.states[0]), ("sq", pb::TaskState::Failed));
     answer(&mut app, Data::Job(JobPage::default()));
     assert_shows(&mut app, &["Only items are searched"]);

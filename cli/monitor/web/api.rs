@@ -19,15 +19,15 @@ use crate::{
     client::Client,
     error::{Error, Exit, Result},
     monitor::{
-        overview::Observer,
+        overview::OverviewFetcher,
         pages::{FILTERS, JobPage, TaskPage},
         queries::{self, TaskFilter},
-        report::{Report, Surroundings, Tally},
+        report::{JobContext, Report, Tally},
     },
 };
 
 /// Calls wait out an outage, but the page should hear of it.
-const PATIENCE: Duration = Duration::from_secs(8);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(8);
 const TASKS_PER_PAGE: usize = 50;
 /// A large job's report is built up over several requests, this many tasks at a time.
 const TALLY_STEP: u64 = 50_000;
@@ -35,13 +35,13 @@ const KEPT_TALLIES: usize = 8;
 
 struct Shared {
     client: Client,
-    observer: Mutex<Observer>,
+    overviews: Mutex<OverviewFetcher>,
     /// By job key and round, the most recently used last.
     tallies: Mutex<VecDeque<((u64, u32), Tally)>>,
 }
 
 #[derive(Deserialize)]
-struct Place {
+struct PathIds {
     job: u64,
     #[serde(default)]
     task: u64,
@@ -49,7 +49,7 @@ struct Place {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Choices {
+struct Parameters {
     state: String,
     search: String,
     after: u64,
@@ -65,7 +65,7 @@ struct PartialReport {
 }
 
 pub fn routes(client: Client) -> Router {
-    let shared = Shared { client, observer: Mutex::default(), tallies: Mutex::default() };
+    let shared = Shared { client, overviews: Mutex::default(), tallies: Mutex::default() };
     Router::new()
         .route("/overview", get(overview))
         .route("/jobs/{job}", get(job))
@@ -76,34 +76,34 @@ pub fn routes(client: Client) -> Router {
 }
 
 async fn overview(State(shared): State<Arc<Shared>>) -> Response {
-    reply(async { shared.observer.lock().await.refresh(&shared.client).await }).await
+    reply(async { shared.overviews.lock().await.refresh(&shared.client).await }).await
 }
 
 async fn job(
     State(shared): State<Arc<Shared>>,
-    Path(place): Path<Place>,
-    Query(choices): Query<Choices>,
+    Path(ids): Path<PathIds>,
+    Query(parameters): Query<Parameters>,
 ) -> Response {
-    let chosen = FILTERS.into_iter().find(|(name, _)| *name == choices.state);
+    let chosen = FILTERS.into_iter().find(|(name, _)| *name == parameters.state);
     let states = chosen.map(|(_, states)| states.to_vec()).unwrap_or_default();
-    let filter = TaskFilter { states, search: choices.search, after_task: choices.after };
-    reply(JobPage::fetch(&shared.client, place.job, &filter, TASKS_PER_PAGE)).await
+    let filter = TaskFilter { states, search: parameters.search, after_task: parameters.after };
+    reply(JobPage::fetch(&shared.client, ids.job, &filter, TASKS_PER_PAGE)).await
 }
 
-async fn task(State(shared): State<Arc<Shared>>, Path(place): Path<Place>) -> Response {
-    reply(TaskPage::fetch(&shared.client, place.job, place.task)).await
+async fn task(State(shared): State<Arc<Shared>>, Path(ids): Path<PathIds>) -> Response {
+    reply(TaskPage::fetch(&shared.client, ids.job, ids.task)).await
 }
 
 async fn timeline(
     State(shared): State<Arc<Shared>>,
-    Path(place): Path<Place>,
-    Query(choices): Query<Choices>,
+    Path(ids): Path<PathIds>,
+    Query(parameters): Query<Parameters>,
 ) -> Response {
-    reply(Timeline::fetch(&shared.client, place.job, choices.through)).await
+    reply(Timeline::fetch(&shared.client, ids.job, parameters.through)).await
 }
 
-async fn report(State(shared): State<Arc<Shared>>, Path(place): Path<Place>) -> Response {
-    reply(advance_report(&shared, place.job)).await
+async fn report(State(shared): State<Arc<Shared>>, Path(ids): Path<PathIds>) -> Response {
+    reply(advance_report(&shared, ids.job)).await
 }
 
 async fn advance_report(shared: &Shared, id: u64) -> Result<PartialReport> {
@@ -128,13 +128,13 @@ async fn advance_report(shared: &Shared, id: u64) -> Result<PartialReport> {
     if last < job.sequence {
         return Ok(PartialReport { read: last as f64 / job.sequence as f64, report: None });
     }
-    let surroundings = Surroundings::fetch(client, job, None).await?;
-    Ok(PartialReport { read: 1.0, report: Some(Report::new(tally.clone(), &surroundings)) })
+    let context = JobContext::fetch(client, job, None).await?;
+    Ok(PartialReport { read: 1.0, report: Some(Report::new(tally.clone(), &context)) })
 }
 
 async fn reply(work: impl Future<Output = Result<impl Serialize>>) -> Response {
     let silent = |_| Err(Error::cluster("the coordinator does not answer"));
-    match timeout(PATIENCE, work).await.unwrap_or_else(silent) {
+    match timeout(REPLY_TIMEOUT, work).await.unwrap_or_else(silent) {
         Ok(value) => Json(value).into_response(),
         Err(error) if error.exit == Exit::Usage => {
             (StatusCode::NOT_FOUND, error.message).into_response()

@@ -46,13 +46,13 @@ const HEADERS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-pub struct Site {
+pub struct WebServer {
     listener: TcpListener,
     address: SocketAddr,
     secret: String,
 }
 
-impl Site {
+impl WebServer {
     pub async fn bind(port: u16) -> Result<Self> {
         let refused = |error| {
             Error::usage(format!("cannot listen on 127.0.0.1:{port}: {error}"))

@@ -8,9 +8,9 @@ use crate::{
     client::Client,
     error::Result,
     monitor::{
-        attempt::Span,
         lanes::{Lane, Lanes, Track},
         queries,
+        spans::Span,
         trace::stage_labels,
     },
     render::printable,

@@ -8,7 +8,7 @@ pub const EPOCH: i64 = 1_700_000_000_000_000;
 
 /// A task with one stage. Times are in seconds.
 #[derive(Clone, Copy)]
-pub struct Sample {
+pub struct FakeTask {
     pub node: &'static str,
     pub slot: u32,
     /// Of the stage, from `EPOCH`.
@@ -24,7 +24,7 @@ pub struct Sample {
     pub exit_code: i32,
 }
 
-impl Sample {
+impl FakeTask {
     /// A task that computes all the time, and succeeds.
     pub fn at(start: f64, wall: f64) -> Self {
         Self {

@@ -34,7 +34,7 @@ impl Span {
 }
 
 #[derive(Debug)]
-pub struct Attempt<'a> {
+pub struct AttemptSpans<'a> {
     pub result: &'a pb::TaskResult,
     pub whole: Span,
     /// Absent when so few bytes moved that they rode along with the grant or the result.
@@ -46,7 +46,7 @@ pub struct Attempt<'a> {
     pub spool_wait: Span,
 }
 
-impl<'a> Attempt<'a> {
+impl<'a> AttemptSpans<'a> {
     /// The accepted attempt of a task, if it ran anything.
     pub fn of(task: &'a pb::Task) -> Option<Self> {
         let result = render::usage(task)?;
@@ -96,7 +96,7 @@ mod tests {
             ..<_>::default()
         };
         let task = pb::Task { unix_micros: 1_720, result: Some(result), ..<_>::default() };
-        let attempt = Attempt::of(&task).unwrap();
+        let attempt = AttemptSpans::of(&task).unwrap();
         let span = |start, end| Span { start, end };
         assert_eq!(attempt.download, Some(span(1_000, 1_100)));
         assert_eq!(attempt.stages, [span(1_110, 1_310), span(1_330, 1_630)]);

@@ -5,11 +5,11 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
-    Surroundings,
+    JobContext,
     occupancy::{Limit, NodeSize},
     tally::{NodeTally, TailStage, Tally},
 };
-use crate::{monitor::attempt::Span, render::seconds};
+use crate::{monitor::spans::Span, render::seconds};
 
 /// What it may cost to start a stage and collect it, during which its slot looks idle.
 const START_SECONDS: f64 = 0.002;
@@ -26,7 +26,7 @@ pub enum Cap {
 }
 
 #[derive(Debug, Default)]
-pub struct Budget {
+pub struct NodeTime {
     pub elapsed: f64,
     pub slots: u64,
     pub total: f64,
@@ -59,17 +59,17 @@ pub struct Budget {
     pub busy_by_node: BTreeMap<String, f64>,
 }
 
-impl Budget {
-    pub fn new(tally: &Tally, around: &Surroundings) -> Self {
+impl NodeTime {
+    pub fn new(tally: &Tally, context: &JobContext) -> Self {
         let period = tally.period.unwrap_or_default();
         let body = Span { start: period.start, end: tally.last_start }.within(period);
         let tail = Span { start: body.end, end: period.end };
         // The time between a job and its retry belongs to neither.
-        let length = |span: Span| match around.job.round {
+        let length = |span: Span| match context.job.round {
             0 => span.seconds(),
             _ => tally.active.seconds_within(span),
         };
-        let mut budget =
+        let mut node_time =
             Self { elapsed: length(period), tail_seconds: length(tail), ..Self::default() };
 
         let mut tail_walls = BTreeMap::<&str, Vec<f64>>::new();
@@ -81,11 +81,11 @@ impl Budget {
 
         let (mut idle_in_body, mut idle_in_tail, mut starting) = (0.0, 0.0, 0.0);
         for (name, node) in &tally.nodes {
-            let size = NodeSize::new(&around.spec, around.nodes.get(name), node.highest_slot);
+            let size = NodeSize::new(&context.spec, context.nodes.get(name), node.highest_slot);
             // A node that joined late was not idle before it came.
             let present = Span { start: node.first_start, end: period.end };
             let (body, tail) = (body.within(present), tail.within(present));
-            let busy = budget.add_busy(name, node, &size, length(present));
+            let busy = node_time.add_busy(name, node, &size, length(present));
             let walls = tail_walls.get(name.as_str()).map_or(&[][..], Vec::as_slice);
             let busy_in_tail = size.busy_seconds(walls).0.min(length(tail)).min(busy);
 
@@ -95,17 +95,17 @@ impl Budget {
             ] {
                 let unused = (length(span) - busy).max(0.0);
                 let transferring = node.transfers.seconds_within(span).min(unused);
-                budget.network += transferring;
+                node_time.network += transferring;
                 *idle += unused - transferring;
             }
             let starts = vec![node.tasks as f64 * START_SECONDS; node.wall_seconds.len()];
             starting += size.busy_seconds(&starts).0;
         }
-        budget.total = budget.busy + budget.network + idle_in_body + idle_in_tail;
-        budget.cap = binding_cap(length(body), budget.elapsed, tally, around);
-        budget.explain_tail(idle_in_tail, tally, around);
-        budget.explain_body(idle_in_body, starting, body, tally, around);
-        budget
+        node_time.total = node_time.busy + node_time.network + idle_in_body + idle_in_tail;
+        node_time.cap = binding_cap(length(body), node_time.elapsed, tally, context);
+        node_time.explain_tail(idle_in_tail, tally, context);
+        node_time.explain_body(idle_in_body, starting, body, tally, context);
+        node_time
     }
 
     pub fn share(&self, node_seconds: f64) -> f64 {
@@ -124,12 +124,12 @@ impl Budget {
         busy
     }
 
-    fn explain_tail(&mut self, idle: f64, tally: &Tally, around: &Surroundings) {
+    fn explain_tail(&mut self, idle: f64, tally: &Tally, context: &JobContext) {
         let longest =
             tally.tail.iter().map(|Reverse(last)| last).max_by_key(|last| last.task_micros);
         let usual = tally.durations.percentile(50).saturating_mul(STRAGGLER_RATIO);
         self.straggler = longest.filter(|last| last.task_micros > usual).cloned();
-        let job = &around.job;
+        let job = &context.job;
         let has_pending = job.tasks.is_some_and(|tasks| tasks.pending > 0);
         *match (has_pending, job.open && !job.finished, &self.straggler) {
             (true, ..) => &mut self.held_back,
@@ -146,14 +146,14 @@ impl Budget {
         starting: f64,
         body: Span,
         tally: &Tally,
-        around: &Surroundings,
+        context: &JobContext,
     ) {
         self.starting = starting.min(idle);
         self.other_jobs =
-            around.taken_by_other_jobs(body, tally.nodes.len()).min(idle - self.starting);
+            context.taken_by_other_jobs(body, tally.nodes.len()).min(idle - self.starting);
         let unexplained = idle - self.starting - self.other_jobs;
 
-        let spec = around.spec.wire();
+        let spec = context.spec.wire();
         let is_capped = spec.max_running > 0 && {
             let wall: f64 = tally.stages.iter().map(|stage| stage.wall_seconds).sum();
             wall > 0.5 * f64::from(spec.max_running) * body.seconds()
@@ -161,7 +161,7 @@ impl Budget {
         let is_paced =
             seconds(spec.delay_micros) * tally.durations.count() as f64 > 0.5 * body.seconds();
         let feeding =
-            Span { start: body.start, end: around.job.fed_unix_micros }.within(body).seconds();
+            Span { start: body.start, end: context.job.fed_unix_micros }.within(body).seconds();
         let collecting = tally.spool_wait.seconds_within(body);
         let starved = if is_capped || is_paced || body.micros() == 0 {
             0.0
@@ -175,9 +175,9 @@ impl Budget {
 }
 
 /// `starting` is the seconds from the first start to the last.
-fn binding_cap(starting: f64, elapsed: f64, tally: &Tally, around: &Surroundings) -> Option<Cap> {
-    let spec = around.spec.wire();
-    let tasks = tally.durations.count() + around.running.len() as u64;
+fn binding_cap(starting: f64, elapsed: f64, tally: &Tally, context: &JobContext) -> Option<Cap> {
+    let spec = context.spec.wire();
+    let tasks = tally.durations.count() + context.running.len() as u64;
     let nodes = tally.nodes.values();
     let wall: f64 =
         nodes.map(|node| node.wall_seconds.iter().sum::<f64>() + node.running_seconds).sum();
