@@ -6,9 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::Globals;
 use crate::{
-    client::Client,
+    client::{Globals, connect},
     error::{Error, Exit, Result},
     monitor::{
         queries,
@@ -45,7 +44,7 @@ Examples:
 The verdict is cpu, waiting, network, stragglers or input, or none if there is too little to judge.";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    let client = Client::connect(globals).await?;
+    let client = connect(globals).await?;
     let job = client.find_job(&args.job).await?;
     let context = JobContext::fetch(&client, job.clone(), args.link_speed).await?;
 

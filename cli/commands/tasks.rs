@@ -2,9 +2,8 @@
 
 use cluster_proto::pb::{self, Cause, TaskState};
 
-use super::Globals;
 use crate::{
-    client::Client,
+    client::{Globals, connect},
     error::{Exit, Result},
     render::{self, Table, TaskViews, excerpt, micros, notice, size},
 };
@@ -44,7 +43,7 @@ enum State {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    let client = Client::connect(globals).await?;
+    let client = connect(globals).await?;
     let job = client.find_job(&args.job).await?;
     let views = TaskViews::new(&job);
     let moves_data = job.bytes_in + job.bytes_out > 0;
@@ -54,23 +53,17 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let mut table = Table::new(&headings);
 
     let states = args.state.iter().map(|&state| state as i32).collect();
-    let mut request = pb::ListTasksRequest { job: job.key, states, ..Default::default() };
-    loop {
-        let page = client.jobs().list_tasks(request.clone()).await?.into_inner();
+    let request = pb::ListTasksRequest { job: job.key, states, ..Default::default() };
+    let mut pages = client.pages(request).without_waiting();
+    while let Some(tasks) = pages.next().await? {
         match args.json {
-            true => render::print_json_lines(page.tasks.iter().map(|task| views.json(task)))?,
-            false => {
-                table.print(page.tasks.iter().map(|task| row(&job, &views, task, moves_data)))?
-            }
+            true => render::print_json_lines(tasks.iter().map(|task| views.json(task)))?,
+            false => table.print(tasks.iter().map(|task| row(&job, &views, task, moves_data)))?,
         }
-        if !page.more {
-            break;
-        }
-        request.after_task = page.after_task;
     }
     if table.is_empty() && !args.json {
         let counts = render::describe_counts(&job.tasks.unwrap_or_default());
-        notice(client.quiet(), format_args!("nothing to list: job {} has {counts}", job.id));
+        notice(globals.quiet, format_args!("nothing to list: job {} has {counts}", job.id));
     }
     Ok(Exit::Success)
 }

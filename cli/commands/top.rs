@@ -2,9 +2,8 @@
 
 use std::io::{self, IsTerminal};
 
-use super::Globals;
 use crate::{
-    client::Client,
+    client::{Globals, connect},
     error::{Error, Exit, Result},
     monitor::top,
 };
@@ -31,7 +30,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
             .hint("in a script, use `cluster status --json` and `cluster nodes --json`"));
     }
     // A notice would tear the screen, which has its own line for an outage.
-    let client = Client::connect(&Globals { quiet: true, ..globals.clone() }).await?;
+    let client = connect(&Globals { quiet: true, ..globals.clone() }).await?;
     let job = match &args.job {
         Some(selector) => Some(client.find_job(selector).await?.id),
         None => None,

@@ -1,8 +1,7 @@
 //! `cluster web`: a live view in the browser.
 
-use super::Globals;
 use crate::{
-    client::Client,
+    client::{Globals, connect},
     error::{Exit, Result},
     monitor::web::WebServer,
     render,
@@ -27,7 +26,7 @@ lets whoever has it read every job's commands and output until this command stop
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     // The page tells of an outage; a notice for each of its requests would only fill the terminal.
-    let client = Client::connect(&Globals { quiet: true, ..globals.clone() }).await?;
+    let client = connect(&Globals { quiet: true, ..globals.clone() }).await?;
     let server = WebServer::bind(args.port.unwrap_or(0)).await?;
     render::print(format!("{}\n", server.url()))?;
     render::notice(globals.quiet, "open this address in a browser; Ctrl-C stops serving it");

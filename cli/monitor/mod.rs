@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod fake_tasks;
 mod lanes;
+mod output;
 mod overview;
 mod pages;
 pub mod queries;

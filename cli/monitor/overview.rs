@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use cluster_client::Client;
 use cluster_proto::pb::{self, TaskState};
 use serde::Serialize;
 
@@ -13,7 +14,7 @@ use super::{
     queries::{self, TaskFilter},
     rows::{JobRow, NodeRow, TaskRow, TaskRows},
 };
-use crate::{client::Client, error::Result};
+use crate::error::Result;
 
 const NODES: usize = 500;
 const JOBS: u32 = 50;
@@ -62,10 +63,7 @@ pub struct OverviewFetcher {
 
 impl OverviewFetcher {
     pub async fn refresh(&mut self, client: &Client) -> Result<Overview> {
-        let get = |client: Client| async move {
-            client.nodes().get_cluster(pb::GetClusterRequest {}).await
-        };
-        let cluster = client.persist(get).await?;
+        let cluster = client.reach().await?;
         self.rates.note(Instant::now(), &cluster);
         let nodes = client.all_nodes().await?;
         let mut jobs = queries::newest_jobs(client, JOBS, true).await?;

@@ -3,10 +3,11 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use bytes::Bytes;
+use cluster_client::Client;
 use cluster_proto::{pb, transport};
 use tokio::time::timeout;
 
-use crate::{client::Client, error::Result};
+use crate::error::Result;
 
 /// A search that finds little stops after this many calls, and can be continued.
 const SEARCH_CALLS: usize = 32;
@@ -56,33 +57,35 @@ pub struct TaskFilter {
     pub after_task: u64,
 }
 
-/// Up to `limit` matching tasks. With `more`, the search goes on from `after_task`.
+pub struct FoundTasks {
+    pub tasks: Vec<pb::Task>,
+    /// Where the search would go on, unless it reached the job's end.
+    pub next_after: Option<u64>,
+}
+
+/// Up to `limit` matching tasks.
 pub async fn find_tasks(
     client: &Client,
     job: &pb::Job,
     filter: &TaskFilter,
     limit: usize,
-) -> Result<pb::ListTasksResponse> {
-    let mut found =
-        pb::ListTasksResponse { tasks: Vec::new(), after_task: filter.after_task, more: true };
+) -> Result<FoundTasks> {
+    let mut pages = client.pages(pb::ListTasksRequest {
+        job: job.key,
+        after_task: filter.after_task,
+        states: filter.states.iter().map(|&state| state.into()).collect(),
+        search: Bytes::from(filter.search.clone()),
+        ..<_>::default()
+    });
+    let mut tasks = Vec::new();
     for _ in 0..SEARCH_CALLS {
-        let request = pb::ListTasksRequest {
-            with_history: false,
-            job: job.key,
-            after_task: found.after_task,
-            limit: u32::try_from(limit - found.tasks.len()).unwrap_or(u32::MAX),
-            states: filter.states.iter().map(|&state| state.into()).collect(),
-            search: Bytes::from(filter.search.clone()),
-            with_content: false,
-        };
-        let page = list_tasks(client, request).await?;
-        found.tasks.extend(page.tasks);
-        (found.after_task, found.more) = (page.after_task, page.more);
-        if !found.more || found.tasks.len() >= limit {
+        pages.request.limit = u32::try_from(limit - tasks.len()).unwrap_or(u32::MAX);
+        tasks.extend(pages.next().await?.unwrap_or_default());
+        if !pages.has_more() || tasks.len() >= limit {
             break;
         }
     }
-    Ok(found)
+    Ok(FoundTasks { tasks, next_after: pages.has_more().then_some(pages.request.after_task) })
 }
 
 pub async fn running_tasks(client: &Client, job: &pb::Job, limit: usize) -> Result<Vec<pb::Task>> {
@@ -93,25 +96,13 @@ pub async fn running_tasks(client: &Client, job: &pb::Job, limit: usize) -> Resu
     Ok(find_tasks(client, job, &filter, limit).await?.tasks)
 }
 
-pub async fn list_tasks(
-    client: &Client,
-    request: pb::ListTasksRequest,
-) -> Result<pb::ListTasksResponse> {
-    let list = |client: Client| {
-        let request = request.clone();
-        async move { client.jobs().list_tasks(request).await }
-    };
-    client.persist(list).await
-}
-
 pub async fn newest_jobs(
     client: &Client,
     limit: u32,
     unfinished_only: bool,
 ) -> Result<Vec<pb::Job>> {
     let request = pb::ListJobsRequest { before_id: 0, limit, unfinished_only };
-    let list = move |client: Client| async move { client.jobs().list_jobs(request).await };
-    Ok(client.persist(list).await?.jobs)
+    Ok(client.pages(request).next().await?.unwrap_or_default())
 }
 
 /// Unlike `Client::find_job`, this waits out an outage.
@@ -120,5 +111,5 @@ pub async fn job(client: &Client, id: u64) -> Result<pb::Job> {
         let job = Some(pb::get_job_request::Job::Selector(id.to_string()));
         client.jobs().get_job(pb::GetJobRequest { job }).await
     };
-    client.persist(get).await
+    Ok(client.persist(get).await?)
 }

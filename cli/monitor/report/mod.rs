@@ -18,6 +18,7 @@ mod verdict;
 
 use std::collections::BTreeMap;
 
+use cluster_client::Client;
 use cluster_proto::{pb, spec::Spec};
 pub use figures::Report;
 pub use network::parse_link_speed;
@@ -26,7 +27,6 @@ pub use text::print;
 
 use super::{queries, spans::Span};
 use crate::{
-    client::Client,
     error::{Error, Result},
     render::seconds,
 };

@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{
     monitor::{
-        pages::{FILTERS, Output, TaskPage},
+        output::Output,
+        pages::{FILTERS, TaskPage},
         rows::{JobRow, TaskRow},
         units::time,
     },

@@ -15,6 +15,7 @@ use std::{
 };
 
 use app::{App, Data, Flow, Query};
+use cluster_client::Client;
 use ratatui::{
     DefaultTerminal,
     crossterm::event::{self, Event},
@@ -30,7 +31,6 @@ use super::{
     pages::{JobPage, TaskPage},
 };
 use crate::{
-    client::Client,
     error::{Error, Exit, Result},
     render,
 };

@@ -7,8 +7,8 @@ use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode, style::
 use super::*;
 use crate::monitor::{
     fake_tasks::FakeTask,
+    output::Output,
     overview::Overview,
-    pages::Output,
     rows::{JobRow, NodeRow, TaskRow, TaskRows},
 };
 

@@ -11,12 +11,12 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
+use cluster_client::Client;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Mutex, time::timeout};
 
 use super::timeline::Timeline;
 use crate::{
-    client::Client,
     error::{Error, Exit, Result},
     monitor::{
         overview::OverviewFetcher,

@@ -13,12 +13,10 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
     routing::get,
 };
+use cluster_client::Client;
 use tokio::net::TcpListener;
 
-use crate::{
-    client::Client,
-    error::{Error, Result},
-};
+use crate::error::{Error, Result};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 /// Path, type and content.

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use cluster_client::Client;
 use serde::Serialize;
 
 use crate::{
-    client::Client,
     error::Result,
     monitor::{
         lanes::{Lane, Lanes, Track},
