@@ -6,6 +6,7 @@ mod harness;
 mod input;
 mod monitor;
 mod operations;
+mod released;
 #[path = "../rig/mod.rs"]
 pub mod rig;
 mod security;

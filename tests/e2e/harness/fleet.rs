@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     net::{Ipv4Addr, SocketAddr, TcpStream},
-    ops::Deref,
+    ops::{Deref, DerefMut},
     process::Output,
 };
 
@@ -47,7 +47,11 @@ pub struct Fleet {
 impl Fleet {
     /// A coordinator that is given these options, and no agent yet.
     pub fn with_options(options: &str) -> Self {
-        let (sandbox, port, options) = (Sandbox::new(), Port::reserve(), options.to_owned());
+        Self::in_sandbox(Sandbox::new(), options)
+    }
+
+    pub fn in_sandbox(sandbox: Sandbox, options: &str) -> Self {
+        let (port, options) = (Port::reserve(), options.to_owned());
         sandbox.prints(&format!("init --address {}", port.address()));
         let mut fleet = Self { agents: BTreeMap::new(), coordinator: None, options, port, sandbox };
         fleet.start_coordinator();
@@ -97,6 +101,14 @@ impl Fleet {
         self.await_node(name);
     }
 
+    /// Like [`Self::add_agent`], but it has a home of its own, so it needs `--join`.
+    pub fn add_joining_agent(&mut self, name: &str, options: &str) {
+        let mut agent = self.line(&format!("agent --name {name} {options}"));
+        agent.env("CLUSTER_HOME", self.home().with_file_name(name));
+        self.agents.insert(name.to_owned(), Process::spawn(&mut agent));
+        self.await_node(name);
+    }
+
     pub fn stop_agent(&mut self, name: &str, signal: Signal) -> Output {
         self.agent(name).signal(signal);
         self.agents.remove(name).unwrap().finish()
@@ -117,5 +129,11 @@ impl Deref for Fleet {
 
     fn deref(&self) -> &Sandbox {
         &self.sandbox
+    }
+}
+
+impl DerefMut for Fleet {
+    fn deref_mut(&mut self) -> &mut Sandbox {
+        &mut self.sandbox
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     fs,
     process::{Child, Command, Output, Stdio},
+    sync::{Arc, Once},
     thread,
 };
 
@@ -11,6 +12,22 @@ use rustix::process::{Pid, kill_process};
 use tempfile::NamedTempFile;
 
 use super::eventually;
+
+/// Tests rely on these signals, which `nohup` or a shell's `&` may have left ignored.
+///
+/// A child inherits an ignored signal but not a handler. So a handler that does nothing gives
+/// every child the default, while this process goes on ignoring the signal as it was asked to.
+pub(super) fn give_children_default_signals() {
+    static DONE: Once = Once::new();
+    DONE.call_once(|| {
+        let ignored = procfs::process::Process::myself().unwrap().status().unwrap().sigign;
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGTSTP] {
+            if ignored & (1 << (signal - 1)) != 0 {
+                signal_hook::flag::register(signal, Arc::default()).unwrap();
+            }
+        }
+    });
+}
 
 /// Its output goes to files, so it never blocks and can be read while it runs.
 pub struct Process {
@@ -55,11 +72,15 @@ impl Process {
         text(&fs::read(&self.stderr).unwrap())
     }
 
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     /// Waits for it to exit.
     #[track_caller]
     pub fn finish(mut self) -> Output {
         let exits = format!("{} exits", self.arguments);
-        eventually(&exits, || self.child.try_wait().unwrap().is_some());
+        eventually(&exits, || self.has_exited());
         Output {
             status: self.child.wait().unwrap(),
             stdout: fs::read(&self.stdout).unwrap(),
@@ -94,5 +115,6 @@ pub fn send(pid: u32, signal: Signal) {
 
 /// A zombie is dead: whether anything reaps it is up to the machine's first process.
 pub fn is_alive(pid: u32) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+    let process = procfs::process::Process::new(pid.try_into().unwrap());
+    process.and_then(|process| process.stat()).is_ok_and(|stat| stat.state != 'Z')
 }

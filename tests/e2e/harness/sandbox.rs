@@ -9,22 +9,29 @@ use std::{
     thread,
 };
 
+use procfs::process::FDTarget;
 use tempfile::TempDir;
 
-use super::{Signal, comes_true, is_alive, process::last_lines, send};
+use super::{
+    Signal, comes_true, is_alive,
+    process::{give_children_default_signals, last_lines},
+    send,
+};
 
 pub const CLUSTER: &str = env!("CARGO_BIN_EXE_cluster");
 
 pub struct Sandbox {
     root: TempDir,
     slots: Option<u32>,
+    binary: PathBuf,
 }
 
 impl Sandbox {
     pub fn new() -> Self {
+        give_children_default_signals();
         let root = TempDir::with_prefix("cluster-").unwrap();
         fs::create_dir(root.path().join("work")).unwrap();
-        Self { root, slots: None }
+        Self { root, slots: None, binary: CLUSTER.into() }
     }
 
     /// Its local cluster has this many slots, whatever the machine.
@@ -32,6 +39,11 @@ impl Sandbox {
         let mut sandbox = Self::new();
         sandbox.slots = Some(slots);
         sandbox
+    }
+
+    /// From now on `cluster` is this build, whose file must have that name.
+    pub fn use_binary(&mut self, binary: impl Into<PathBuf>) {
+        self.binary = binary.into();
     }
 
     /// `CLUSTER_HOME`, which the first command that needs it creates.
@@ -45,7 +57,7 @@ impl Sandbox {
     }
 
     pub fn cluster(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
-        let mut command = self.program(CLUSTER);
+        let mut command = self.program(&self.binary);
         command.args(arguments);
         command
     }
@@ -58,7 +70,7 @@ impl Sandbox {
                 command.env_remove(name);
             }
         }
-        let mut path = Path::new(CLUSTER).parent().unwrap().as_os_str().to_owned();
+        let mut path = self.binary.parent().unwrap().as_os_str().to_owned();
         path.extend([":".as_ref(), env::var_os("PATH").unwrap().as_os_str()]);
         command.env("PATH", path).env("CLUSTER_HOME", self.home());
         command.envs(self.slots.map(|slots| ("CLUSTER_AGENT_SLOTS", slots.to_string())));
@@ -75,16 +87,15 @@ impl Sandbox {
     /// The local cluster's process, if it is running.
     pub fn local_pid(&self) -> Option<u32> {
         let lock = self.local_dir().join("lock");
-        let pid = fs::read_to_string(&lock).ok()?.trim().parse().ok()?;
+        let pid: u32 = fs::read_to_string(&lock).ok()?.trim().parse().ok()?;
         // Taking the lock to test it could turn away a cluster that is just starting.
-        let lock = fs::canonicalize(lock).ok()?;
-        let mut open = fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten();
-        open.any(|file| fs::read_link(file.path()).is_ok_and(|path| path == lock)).then_some(pid)
+        let lock = FDTarget::Path(fs::canonicalize(lock).ok()?);
+        let open = procfs::process::Process::new(i32::try_from(pid).ok()?).ok()?.fd().ok()?;
+        open.flatten().any(|file| file.target == lock).then_some(pid)
     }
-}
 
-impl Drop for Sandbox {
-    fn drop(&mut self) {
+    /// Returns once the local cluster has stopped. The next command starts it again.
+    pub fn stop_local_cluster(&self) {
         if let Some(pid) = self.local_pid() {
             send(pid, Signal::TERM);
             send(pid, Signal::CONT);
@@ -93,6 +104,12 @@ impl Drop for Sandbox {
                 assert!(thread::panicking(), "the local cluster ignored SIGTERM");
             }
         }
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.stop_local_cluster();
         if thread::panicking()
             && let Ok(log) = fs::read_to_string(self.local_dir().join("log"))
         {
