@@ -64,7 +64,7 @@ fn runs_lines(fleet: &Fleet) {
 
 fn moves_files(fleet: &Fleet) {
     save_inputs(fleet, "attached");
-    assert_eq!(fleet.prints(&format!("submit {CAPITALS} small large")), "small\nlarge\n");
+    assert_eq!(fleet.prints(&format!("submit -k {CAPITALS} small large")), "small\nlarge\n");
     assert_capitals(fleet, "attached");
 
     fleet.save("folder/inner/file", "inner\n");
@@ -82,8 +82,8 @@ fn moves_files(fleet: &Fleet) {
 fn pipes_blocks(fleet: &Fleet) {
     fleet.save("numbers", numbers(50_000));
     assert!(fleet.prints("submit --pipe --block 40K -k -c cat numbers") == numbers(50_000));
-    fleet.prints("submit --detach --pipe --block 40K -k -c cat numbers");
-    assert!(fleet.prints("wait last") == numbers(50_000));
+    fleet.prints("submit --detach --pipe --block 40K -c cat numbers");
+    assert!(fleet.prints("wait -k last") == numbers(50_000));
 }
 
 fn fetches_a_detached_job(fleet: &Fleet) {
@@ -100,7 +100,7 @@ fn fetches_a_detached_job(fleet: &Fleet) {
 fn retries_and_resumes(fleet: &Fleet) {
     save_inputs(fleet, "retried");
     fs::rename(fleet.path("large"), fleet.path("aside")).unwrap();
-    assert_eq!(fleet.exits(1, &format!("submit {CAPITALS} small large")).stdout, "small\n");
+    assert_eq!(fleet.exits(1, &format!("submit -k {CAPITALS} small large")).stdout, "small\n");
     fs::rename(fleet.path("aside"), fleet.path("large")).unwrap();
     assert_eq!(fleet.prints("retry last"), "large\n");
     assert_capitals(fleet, "retried");

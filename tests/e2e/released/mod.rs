@@ -10,7 +10,7 @@ use self::binary::release;
 use crate::harness::*;
 
 /// Turns each named file into capitals, and prints its name.
-const CAPITALS: &str = "-k --in {} --out {}.out -c 'tr a-z A-Z <{} >{}.out; echo {}'";
+const CAPITALS: &str = "--in {} --out {}.out -c 'tr a-z A-Z <{} >{}.out; echo {}'";
 
 fn today() -> &'static Path {
     Path::new(CLUSTER)

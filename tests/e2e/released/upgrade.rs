@@ -48,7 +48,7 @@ fn resume_skips_the_lines_that_the_release_ran() {
 #[test]
 #[ignore = "builds the last release, from git's history"]
 fn resume_skips_a_task_of_the_release_only_if_its_files_are_as_they_were() {
-    let job = format!("{CAPITALS} small large edited deleted damaged");
+    let job = format!("-k {CAPITALS} small large edited deleted damaged");
     across_an_upgrade(
         |old| {
             save_inputs(old, "kept");
@@ -94,14 +94,14 @@ fn what_the_release_left_detached_is_delivered_to_its_true_place() {
             save_inputs(old, "detached");
             old.prints(&format!("submit --detach --name files {CAPITALS} small large"));
             old.save("numbers", numbers(50_000));
-            old.prints("submit --detach --name blocks --pipe --block 40K -k -c cat numbers");
+            old.prints("submit --detach --name blocks --pipe --block 40K -c cat numbers");
             ["files", "blocks"].iter().for_each(|job| await_end(old, job));
         },
         |new| {
             // Only the release's record knows the folder that the job came from.
             ended(new.shell("mkdir elsewhere && cd elsewhere && cluster fetch files"), 0);
             assert_capitals(new, "detached");
-            assert!(new.prints("wait blocks") == numbers(50_000));
+            assert!(new.prints("wait -k blocks") == numbers(50_000));
         },
     );
 }
