@@ -3,6 +3,7 @@
 mod client;
 mod files;
 mod harness;
+mod histories;
 mod input;
 mod monitor;
 mod operations;
