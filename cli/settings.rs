@@ -13,13 +13,13 @@ use std::{
     time::Duration,
 };
 
+use cluster_client::Home;
 use cluster_proto::{identity::parse_name, limits, spec::check_name};
 
 use self::sources::Sources;
 pub use self::sources::{Given, config_path};
 use crate::{
     error::Result,
-    home::Home,
     units::{parse_duration, parse_size},
 };
 

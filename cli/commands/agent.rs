@@ -1,21 +1,19 @@
 //! `cluster agent`: runs this host's agent in the foreground.
 
-pub mod identity;
-
 use std::{fs::File, path::PathBuf, time::Duration};
 
+use cluster_client::Home;
 use cluster_coordinator::authority::Authority;
+use cluster_deploy::identity::{self, AgentIdentity};
 use cluster_node_agent::{Agent, AgentError};
 use cluster_proto::{
     tls::{self, Credentials},
     transport::Dialer,
 };
 
-use self::identity::AgentIdentity;
-use super::{Globals, block_on};
+use super::{Globals, block_on, join};
 use crate::{
     error::{Error, Exit, Result},
-    home::Home,
     logging,
     settings::AgentFlags,
     systemd::daemon,
@@ -49,7 +47,7 @@ A setting such as --cache-limit may also come from CLUSTER_AGENT_CACHE_LIMIT, or
 `cache-limit` under [agent] in config.toml in the cluster's home.";
 
 pub fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals)?;
+    daemon::refuse_local(globals.local)?;
     logging::init();
     daemon::finish(block_on(serve(args)))
 }
@@ -57,11 +55,11 @@ pub fn run(args: Args, globals: &Globals) -> Result<Exit> {
 async fn serve(args: Args) -> Result<Exit> {
     let home = Home::locate()?;
     let settings = args.settings.resolve(&home)?;
-    let token = identity::read_token(args.join.as_deref())?;
+    let token = join::read_agent_token(args.join.as_deref())?;
     let identity = AgentIdentity::choose(&home, settings.name.clone(), token)?;
     let patience = args.join_timeout.or(settings.idle_timeout);
     if args.enrol_only {
-        return identity.enrol(patience).await.map(|_| Exit::Success);
+        return Ok(identity.enrol(patience).await.map(|_| Exit::Success)?);
     }
 
     let stop = daemon::stop_on_signal()?;

@@ -1,5 +1,6 @@
 //! `cluster certs`: lists a fleet's identities.
 
+use cluster_client::Home;
 use cluster_proto::pb::{self, IdentityState};
 use serde_json::{Value, json};
 
@@ -9,7 +10,6 @@ use super::{
 };
 use crate::{
     error::{Exit, Result},
-    home::Home,
     render::{self, Table},
     systemd::daemon,
 };
@@ -32,7 +32,7 @@ An expired certificate is renewed when its holder next connects. A lapsed one ha
 too long, and its holder needs a new token.";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals)?;
+    daemon::refuse_local(globals.local)?;
     let mut identities = token::connect(&Home::locate()?).await?;
     let mut table = Table::new(&["NAME", "ROLE", "STATE", "EXPIRES", "ENROLLED", "INVITED BY"]);
     let mut cursor = 0;

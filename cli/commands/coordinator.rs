@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::Context;
+use cluster_client::Home;
 use cluster_coordinator::{Coordinator, StoreError, authority::Authority, metrics, server};
 use cluster_proto::tls::Address;
 use tokio::{net::TcpListener, runtime, task::JoinSet};
@@ -14,7 +15,6 @@ use tokio::{net::TcpListener, runtime, task::JoinSet};
 use super::Globals;
 use crate::{
     error::{Error, Exit, Result},
-    home::Home,
     logging,
     settings::{CoordinatorFlags, CoordinatorSettings},
     systemd::daemon,
@@ -40,7 +40,7 @@ A setting such as --spool-limit may also come from CLUSTER_COORDINATOR_SPOOL_LIM
 `spool-limit` under [coordinator] in config.toml in the cluster's home.";
 
 pub fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals)?;
+    daemon::refuse_local(globals.local)?;
     logging::init();
     let cpus = thread::available_parallelism().map_or(1, usize::from);
     let runtime = if cpus > 2 {

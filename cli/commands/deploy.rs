@@ -1,28 +1,26 @@
 //! `cluster deploy`: installs and starts the agent on other hosts, over ssh.
 
-mod messages;
-mod receiver;
-mod rollout;
-mod ssh;
+mod errors;
+mod receive;
 
-use std::{collections::HashSet, fs, num::NonZeroUsize, time::Duration};
+use std::{collections::HashSet, num::NonZeroUsize, time::Duration};
 
-use anyhow::Context;
+use cluster_client::Home;
+use cluster_deploy::{
+    identity,
+    ssh::{self, Change, Deployed, Rollout, Ssh},
+    systemd::Scope,
+};
 use cluster_proto::tls::Credentials;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 
-use self::{
-    rollout::{Deployed, Rollout},
-    ssh::Ssh,
-};
 use super::{Globals, agent, service};
 use crate::{
-    client::Client,
+    client,
     error::{Error, Exit, Result},
-    home::Home,
     render,
-    systemd::{Scope, daemon},
+    systemd::daemon,
     units::parse_duration,
 };
 
@@ -76,36 +74,43 @@ struct Report<'a> {
 
 pub async fn run(mut args: Args, globals: &Globals) -> Result<Exit> {
     if args.receive {
-        return receiver::run().await;
+        return receive::run().await;
     }
-    daemon::refuse_local(globals)?;
+    daemon::refuse_local(globals.local)?;
     let mut seen = HashSet::new();
     args.hosts.retain(|host| seen.insert(host.clone()));
     let home = Home::locate()?;
     check_agent_arguments(&args, &home)?;
     let may_prompt = args.jobs.get() == 1 || args.hosts.len() == 1;
-    let ssh = Ssh::new(&args.ssh, may_prompt)?;
+    let words = shlex::split(&args.ssh).unwrap_or_default();
+    let (program, options) =
+        words.split_first().ok_or_else(|| Error::usage("--ssh needs a command"))?;
+    let ssh = Ssh::new(program, options, "deploy --receive", may_prompt);
     if !Credentials::exists(&home.identity_dir()) {
         return Err(Error::usage(format!("{} belongs to no fleet", home.root().display()))
             .hint("run `cluster init`, and then `cluster service start coordinator`"));
     }
-    let client = Client::connect(globals).await?;
-    if !agent::identity::is_admin(&home) {
+    let client = client::connect(globals).await?;
+    if !identity::is_admin(&home) {
         return Err(Error::cluster("only an admin may deploy"));
     }
+    let quiet = globals.quiet;
     let rollout = Rollout {
         client,
         ssh,
-        binary: fs::read("/proc/self/exe").context("cannot read this program's own file")?,
+        binary: ssh::own_program()?,
         arguments: args.arguments,
         install: args.install,
         drain_timeout: args.drain_timeout,
         stop: daemon::stop_on_signal()?,
+        on_draining: Box::new(move |host, tasks| {
+            render::notice(quiet, format!("{host}: draining {}", render::count(tasks, "task")));
+        }),
     };
     daemon::stop_on_hangup(rollout.stop.clone())?;
 
     let mut outcomes = stream::iter(&args.hosts)
-        .map(async |host| (host, rollout.deploy(host).await))
+        .map(async |host| (host, rollout.deploy(host).await.map_err(Error::from)))
         .buffer_unordered(args.jobs.get());
     let (mut failed, mut printed) = (Vec::new(), Ok(()));
     while let Some((host, outcome)) = outcomes.next().await {
@@ -146,11 +151,18 @@ fn report(host: &str, outcome: &Result<Deployed>, json: bool) -> Result<()> {
         }
     };
     match outcome {
-        Ok(Deployed { change, node, scope, warnings }) => {
-            warnings.iter().for_each(|warning| tell(warning));
-            let (result, scope) = (change.as_str(), *scope);
+        Ok(Deployed { change, node, scope, notices, stays_drained }) => {
+            notices.iter().for_each(|notice| tell(notice));
+            if *stays_drained {
+                tell(&format!("warning: still drained: `cluster undrain {node}`"));
+            }
+            let result = match change {
+                Change::Start => "started",
+                Change::Upgrade => "upgraded",
+                Change::None => "unchanged",
+            };
             if json {
-                let (node, scope) = (Some(node.as_str()), Some(scope));
+                let (node, scope) = (Some(node.as_str()), Some(*scope));
                 return render::print_json(&Report { host, result, node, scope, error: None });
             }
             let node = render::printable(node.as_bytes());

@@ -5,13 +5,13 @@ mod host;
 
 use std::fmt::Display;
 
+use cluster_client::Home;
 use serde::Serialize;
 
 pub use self::cluster::some_names;
 use super::Globals;
 use crate::{
     error::{Error, Exit, Result},
-    home::Home,
     render,
 };
 

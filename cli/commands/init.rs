@@ -2,6 +2,7 @@
 
 use std::{env, time::Duration};
 
+use cluster_client::{Home, home::create_private_dir};
 use cluster_coordinator::{
     authority::{Authority, Terms},
     store::Store,
@@ -14,7 +15,6 @@ use cluster_proto::{
 use super::Globals;
 use crate::{
     error::{Error, Exit, Result},
-    home::{Home, create_private_dir},
     render,
     systemd::daemon,
     units::parse_duration,
@@ -45,7 +45,7 @@ Examples:
   cluster deploy node1 node2";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals)?;
+    daemon::refuse_local(globals.local)?;
     let home = Home::locate()?;
     let (dir, root) = (home.coordinator_dir(), home.root().display());
     if Authority::exists(&dir) || Credentials::exists(&home.identity_dir()) {

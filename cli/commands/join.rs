@@ -2,6 +2,10 @@
 
 use std::io::{self, Read};
 
+use cluster_client::{
+    Home,
+    home::{create_private_dir, host_name},
+};
 use cluster_proto::{
     identity::{Role, name_from, parse_name},
     tls::{self, Credentials, Naming, Token},
@@ -10,7 +14,6 @@ use cluster_proto::{
 use super::{Globals, init};
 use crate::{
     error::{Error, Exit, Result},
-    home::{Home, create_private_dir, host_name},
     render,
     systemd::daemon,
 };
@@ -38,7 +41,7 @@ Examples:
   ssh head cluster token create --role user | cluster join -";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals)?;
+    daemon::refuse_local(globals.local)?;
     let (token, home) = (read_token(&args.token)?, Home::locate()?);
     let is_agent = token.role() == Role::Agent;
     let naming = match args.name {
@@ -47,7 +50,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
         None => Naming::Preferably(init::user_name()),
     };
     let dir = if is_agent {
-        home.agents_dir().join(naming.name()).join("identity")
+        cluster_deploy::identity::identity_dir(&home, naming.name())
     } else {
         home.identity_dir()
     };
@@ -87,4 +90,15 @@ pub fn read_token(text: &str) -> Result<Token> {
     }
     let token = if text == "-" { piped.parse() } else { text.parse() };
     token.map_err(|why| Error::usage(why).hint("an admin makes one with `cluster token create`"))
+}
+
+/// Reads the value of `--join`. An empty one is an empty variable, and counts as none.
+pub fn read_agent_token(text: Option<&str>) -> Result<Option<Token>> {
+    match text.filter(|text| !text.is_empty()).map(read_token).transpose()? {
+        Some(token) if token.role() != Role::Agent => {
+            Err(Error::usage(format!("that token has the role {}, not agent", token.role()))
+                .hint("make one with `cluster token create --role agent`"))
+        }
+        token => Ok(token),
+    }
 }

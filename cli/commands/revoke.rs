@@ -1,11 +1,11 @@
 //! `cluster revoke`: shuts an identity out of the fleet.
 
+use cluster_client::Home;
 use cluster_proto::pb;
 
 use super::{Globals, token};
 use crate::{
     error::{Exit, Result},
-    home::Home,
     render,
     systemd::daemon,
 };
@@ -26,7 +26,7 @@ An agent's tasks move to other nodes. A user's jobs go on until they are cancell
 tokens stop working. The name is free for whoever joins next.";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals)?;
+    daemon::refuse_local(globals.local)?;
     let mut identities = token::connect(&Home::locate()?).await?;
     let revoked = identities.revoke(pb::RevokeRequest { name: args.name }).await?.into_inner();
     let pb::Identity { name, role, .. } = revoked.identity.unwrap_or_default();

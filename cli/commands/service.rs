@@ -1,22 +1,23 @@
 //! `cluster service`: runs the agent or the coordinator under systemd.
 
-pub mod earlier;
-mod prepare;
+mod request;
 mod status;
 
-use std::{env, path::PathBuf};
-
-use anyhow::Context;
-
-pub use self::{
-    prepare::{Request, keep_manager_alive, parse_arguments},
-    status::node_name,
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use cluster_deploy::systemd::{
+    self, Activity, Manager, Owner, Scope, Service, State, UnitSource, system,
 };
-use super::Globals;
+
+use self::status::agent_identity;
+pub use self::{
+    request::{Request, parse_arguments},
+    status::{activity_name, node_name},
+};
+use super::{Globals, doctor::some_names};
 use crate::{
     error::{Error, Exit, Result},
     logging, render,
-    systemd::{self, Manager, Origin, Scope, Service, daemon, system},
+    systemd::daemon,
 };
 
 /// Run the agent or the coordinator under systemd
@@ -63,6 +64,7 @@ enum Action {
 #[derive(Debug, clap::Args)]
 struct Target {
     /// Which of the two
+    #[arg(value_parser = service_parser())]
     service: Service,
     /// Use a unit of your own, and not one of the system's [default: unless you are root]
     #[arg(long)]
@@ -78,27 +80,24 @@ struct Launch {
     arguments: Vec<String>,
 }
 
-pub fn manager(service: Service, scope: Scope) -> Result<Manager> {
-    if !systemd::is_booted() {
-        return Err(Error::usage("this host is not running systemd")
-            .hint(format!("run `cluster {service}` in the foreground instead")));
-    }
-    Ok(Manager { service, scope })
+fn service_parser() -> impl TypedValueParser<Value = Service> {
+    let names = PossibleValuesParser::new(["agent", "coordinator"]);
+    names.map(|name| if name == "agent" { Service::Agent } else { Service::Coordinator })
 }
 
 impl Target {
     fn manager(&self) -> Result<Manager> {
-        manager(self.service, if self.user { Scope::User } else { Scope::of_caller() })
+        Ok(Manager::new(self.service, if self.user { Scope::User } else { Scope::of_caller() })?)
     }
 
     /// Without `--user`, a service that runs is found whichever manager has it.
     fn existing(&self) -> Result<Manager> {
         let own = self.manager()?;
-        if self.user || own.state()?.origin != Origin::Absent {
+        if self.user || own.state()?.source != UnitSource::Absent {
             return Ok(own);
         }
         let other = own.counterpart();
-        Ok(if other.state()?.activity == "stopped" { own } else { other })
+        Ok(if other.state()?.activity == Activity::Stopped { own } else { other })
     }
 
     fn controllable(&self) -> Result<Manager> {
@@ -112,7 +111,7 @@ impl Target {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals)?;
+    daemon::refuse_local(globals.local)?;
     logging::init();
     let quiet = globals.quiet;
     match args.action {
@@ -128,17 +127,25 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
 async fn start(launch: Launch, quiet: bool) -> Result<()> {
     let manager = launch.target.manager()?;
     let service = manager.service;
-    let request = Request::parse(manager, &launch.arguments)?;
-    keep_manager_alive(manager)?;
+    let request = Request::parse(manager, &launch.arguments, None)?;
+    manager.keep_alive()?;
     let state = manager.state()?;
-    if let Some(owner) = request.other_owner(&state).filter(|_| state.is_running()) {
+    let identity = || agent_identity(manager, &state.arguments);
+    if let Some(owner) =
+        request.setup.other_owner(&state, identity()).filter(|_| state.is_running())
+    {
+        let owner = match owner {
+            Owner::Home(home) => format!("the home {}", home.display()),
+            Owner::Cluster(Some(address)) => format!("the cluster at {address}"),
+            Owner::Cluster(None) => "another cluster".to_owned(),
+        };
         let message = format!("the {service} that is already running belongs to {owner}");
         return Err(Error::usage(message).hint(format!(
             "there is one such unit at a time; run `cluster {service}` in the foreground instead"
         )));
     }
-    let is_installed = state.origin == Origin::Installed;
-    if (is_installed || state.is_running()) && request.differs_from(&state.flags) {
+    let is_installed = state.source == UnitSource::Installed;
+    if (is_installed || state.is_running()) && request.differs_from(&state.arguments) {
         let (situation, remedy) = if is_installed {
             ("installed", format!("change them with `cluster service install {service} -- ARGS`"))
         } else {
@@ -151,41 +158,37 @@ async fn start(launch: Launch, quiet: bool) -> Result<()> {
         render::notice(quiet, format!("the {service} is already running"));
         return Ok(());
     }
-    let binary = own_binary()?;
     if is_installed {
         // Without ARGS, what an earlier `install` prepared stands, whatever home this caller has.
         if !launch.arguments.is_empty() {
-            request.prepare(&binary, &state, quiet).await?;
+            request.prepare(&state, quiet).await?;
         }
-        request.refresh(&binary, &state)?;
+        request.setup.refresh(&state, identity())?;
         manager.start_installed()?;
     } else {
-        let request = request.or_earlier(&state, quiet)?;
-        manager.start_transient(&request.prepare(&binary, &state, quiet).await?)?;
-        earlier::save(manager, request.arguments())?;
+        let (request, note) = request.or_earlier(&state)?;
+        note.into_iter().for_each(|note| render::notice(quiet, note));
+        manager.start_transient(&request.prepare(&state, quiet).await?)?;
+        manager.save_arguments(&request.arguments)?;
     }
     announce(manager, "started", quiet);
+    warn(linger_warning(manager));
     Ok(())
 }
 
 async fn install(launch: Launch, quiet: bool) -> Result<()> {
     let manager = launch.target.manager()?;
-    let request = Request::parse(manager, &launch.arguments)?;
-    keep_manager_alive(manager)?;
+    let request = Request::parse(manager, &launch.arguments, None)?;
+    manager.keep_alive()?;
     let state = manager.state()?;
-    let request = request.or_earlier(&state, quiet)?;
-    let unit = request.prepare(&own_binary()?, &state, quiet).await?;
-    manager.install(&unit)?;
-    if state.origin == Origin::Installed && unit.flags != state.flags {
-        warn_of_shared_unit(manager, NEW_SETTINGS)?;
-    }
-    earlier::save(manager, request.arguments())?;
+    let (request, note) = request.or_earlier(&state)?;
+    note.into_iter().for_each(|note| render::notice(quiet, note));
+    manager.install(&request.prepare(&state, quiet).await?)?;
+    manager.save_arguments(&request.arguments)?;
     announce(manager, "installed and started", quiet);
+    warn(shared_settings_warning(&request, &state)?);
+    warn(linger_warning(manager));
     Ok(())
-}
-
-fn own_binary() -> Result<PathBuf> {
-    Ok(env::current_exe().context("cannot find this program's own file")?)
 }
 
 fn announce(manager: Manager, done: &str, quiet: bool) {
@@ -194,33 +197,47 @@ fn announce(manager: Manager, done: &str, quiet: bool) {
         Scope::System => format!(", run by {}", system::user_name(service)),
         Scope::User => String::new(),
     };
-    let log = manager.journal_command();
+    let log = journal_command(manager);
     render::notice(quiet, format!("{done} the {service} as a {scope} unit{owner}; log: {log}"));
-    warn_unless_lingering(manager);
 }
 
-pub fn warn_unless_lingering(manager: Manager) {
-    if manager.scope == Scope::User && !systemd::is_lingering() {
-        let remedy = systemd::linger_remedy();
-        render::notice(false, format!("warning: it will stop when you log out, until `{remedy}`"));
-    }
+/// What a person types to read the log.
+pub fn journal_command(manager: Manager) -> String {
+    let option = if manager.scope == Scope::User { "--user-unit" } else { "-u" };
+    format!("journalctl {option} {}", manager.service.identifier())
 }
 
-pub const NEW_SETTINGS: &str = "take these settings at their next start";
+pub fn linger_remedy() -> String {
+    format!("sudo loginctl enable-linger {}", systemd::user_name())
+}
 
-pub fn warn_of_shared_unit(manager: Manager, consequence: &str) -> Result<()> {
-    if let Some(hosts) = super::doctor::some_names(&manager.hosts_sharing_unit()?) {
-        let warning = format!("warning: other hosts share this unit ({hosts}), and {consequence}");
-        render::notice(false, warning);
+pub fn linger_warning(manager: Manager) -> Option<String> {
+    (manager.scope == Scope::User && !systemd::is_lingering())
+        .then(|| format!("warning: it will stop when you log out, until `{}`", linger_remedy()))
+}
+
+pub fn shared_settings_warning(request: &Request, before: &State) -> Result<Option<String>> {
+    if before.source != UnitSource::Installed || request.setup.arguments == before.arguments {
+        return Ok(None);
     }
-    Ok(())
+    shared_unit_warning(request.setup.manager, "take these settings at their next start")
+}
+
+fn shared_unit_warning(manager: Manager, consequence: &str) -> Result<Option<String>> {
+    let hosts = some_names(&manager.hosts_sharing_unit()?);
+    Ok(hosts
+        .map(|hosts| format!("warning: other hosts share this unit ({hosts}), and {consequence}")))
+}
+
+fn warn(warning: Option<String>) {
+    warning.into_iter().for_each(|warning| render::notice(false, warning));
 }
 
 fn stop(manager: Manager, quiet: bool) -> Result<()> {
     let (service, state) = (manager.service, manager.state()?);
     manager.stop()?;
     let done = match state.activity {
-        "stopped" | "failed" => format!("the {service} is not running"),
+        Activity::Stopped | Activity::Failed => format!("the {service} is not running"),
         _ if state.starts_at_boot => format!("stopped the {service}, until the next boot"),
         _ => format!("stopped the {service}"),
     };
@@ -230,13 +247,13 @@ fn stop(manager: Manager, quiet: bool) -> Result<()> {
 
 fn uninstall(manager: Manager, quiet: bool) -> Result<()> {
     let service = manager.service;
-    let origin = manager.state()?.origin;
+    let source = manager.state()?.source;
     manager.uninstall()?;
-    if origin == Origin::Installed {
-        warn_of_shared_unit(manager, "no longer start it at boot")?;
+    if source == UnitSource::Installed {
+        warn(shared_unit_warning(manager, "no longer start it at boot")?);
     }
-    let had_arguments = earlier::forget(manager)?;
-    let done = if origin != Origin::Absent {
+    let had_arguments = manager.forget_arguments()?;
+    let done = if source != UnitSource::Absent {
         format!("uninstalled the {service}; its data stays in {}", manager.home()?.root().display())
     } else if had_arguments {
         format!("forgot the {service}'s earlier settings")

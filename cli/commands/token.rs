@@ -3,6 +3,7 @@
 use std::{num::NonZeroU32, time::Duration};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use cluster_client::Home;
 use cluster_coordinator::{
     StoreError,
     authority::{Authority, registry::Registry},
@@ -21,7 +22,6 @@ use tonic::transport::Channel;
 use super::Globals;
 use crate::{
     error::{Error, Exit, Result},
-    home::Home,
     render,
     systemd::daemon,
     units::parse_duration,
@@ -73,25 +73,25 @@ Examples:
   cluster token revoke 3f9a01c2b7de";
 
 /// Where the tokens are kept.
-enum Keeper {
+enum TokenStore {
     Coordinator(IdentitiesClient<Channel>),
     /// This home's own store, while no coordinator has it.
-    Store(Box<(Authority, Store)>),
+    Offline(Box<(Authority, Store)>),
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals)?;
+    daemon::refuse_local(globals.local)?;
     let home = Home::locate()?;
-    let keeper = find_keeper(&home).await?;
+    let store = find_store(&home).await?;
     match args.action {
         Action::Create { role, uses, ttl } => {
             let (uses, ttl_micros) = (uses.get(), ttl.as_micros() as u64);
-            let token = match keeper {
-                Keeper::Coordinator(mut identities) => {
+            let token = match store {
+                TokenStore::Coordinator(mut identities) => {
                     let request = pb::CreateTokenRequest { role: role.to_wire(), uses, ttl_micros };
                     identities.create_token(request).await?.into_inner().token
                 }
-                Keeper::Store(own) => {
+                TokenStore::Offline(own) => {
                     let admin = Credentials::load(&home.identity_dir());
                     let by = admin.as_ref().map_or("(authority)", Credentials::name);
                     offline(*own, |registry| registry.create_token(role, uses, ttl, by))?
@@ -101,20 +101,20 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
             render::print(token + "\n")?;
         }
         Action::List { json } => {
-            let tokens = match keeper {
-                Keeper::Coordinator(mut identities) => {
+            let tokens = match store {
+                TokenStore::Coordinator(mut identities) => {
                     identities.list_tokens(pb::ListTokensRequest {}).await?.into_inner().tokens
                 }
-                Keeper::Store(own) => offline(*own, |registry| registry.usable_tokens())?,
+                TokenStore::Offline(own) => offline(*own, |registry| registry.usable_tokens())?,
             };
             print_tokens(&tokens, json, globals.quiet)?;
         }
         Action::Revoke { id } => {
-            match keeper {
-                Keeper::Coordinator(mut identities) => {
+            match store {
+                TokenStore::Coordinator(mut identities) => {
                     identities.revoke_token(pb::RevokeTokenRequest { id: id.clone() }).await?;
                 }
-                Keeper::Store(own) => offline(*own, |registry| registry.revoke_token(&id))?,
+                TokenStore::Offline(own) => offline(*own, |registry| registry.revoke_token(&id))?,
             }
             render::notice(globals.quiet, format_args!("revoked the token {id}"));
         }
@@ -134,20 +134,20 @@ pub async fn connect(home: &Home) -> Result<IdentitiesClient<Channel>> {
     Ok(IdentitiesClient::new(Dialer::tls(home.identity_dir()).connect().await?))
 }
 
-async fn find_keeper(home: &Home) -> Result<Keeper> {
+async fn find_store(home: &Home) -> Result<TokenStore> {
     let dir = home.coordinator_dir();
     match connect(home).await {
         Err(_) if Authority::exists(&dir) => match Store::open(&dir) {
-            Ok(store) => Ok(Keeper::Store(Box::new((Authority::load(&dir)?, store)))),
+            Ok(store) => Ok(TokenStore::Offline(Box::new((Authority::load(&dir)?, store)))),
             // It may have been starting.
             Err(StoreError::InUse { .. }) => {
-                connect(home).await.map(Keeper::Coordinator).map_err(|error| {
+                connect(home).await.map(TokenStore::Coordinator).map_err(|error| {
                     error.hint("while the coordinator is stopped, this home can do it alone")
                 })
             }
             Err(error) => Err(Error::failure(error)),
         },
-        connected => connected.map(Keeper::Coordinator),
+        connected => connected.map(TokenStore::Coordinator),
     }
 }
 

@@ -2,13 +2,11 @@
 
 use std::{collections::BTreeMap, env, fs, io, path::PathBuf};
 
+use cluster_client::Home;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use crate::{
-    error::{Error, Result},
-    home::Home,
-};
+use crate::error::{Error, Result};
 
 type Section = BTreeMap<Spanned<String>, Value>;
 

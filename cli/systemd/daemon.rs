@@ -7,15 +7,12 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    commands::Globals,
-    error::{Error, Exit, Result},
-};
+use crate::error::{Error, Exit, Result};
 
 static STOP_SIGNAL: OnceLock<i32> = OnceLock::new();
 
-pub fn refuse_local(globals: &Globals) -> Result<()> {
-    if globals.local {
+pub fn refuse_local(local: bool) -> Result<()> {
+    if local {
         return Err(Error::usage("this command is for a fleet, and cannot take --local")
             .hint("the local cluster starts by itself when it is needed"));
     }
@@ -83,7 +80,7 @@ pub async fn supervise<T>(check: impl AsyncFn() -> bool) -> T {
 
 /// Tells `service start` that the coordinator has accepted this agent.
 pub fn notify_accepted() {
-    notify(&[NotifyState::Status(super::ACCEPTED_STATUS)]);
+    notify(&[NotifyState::Status(cluster_deploy::systemd::ACCEPTED_STATUS)]);
 }
 
 /// Gives a fatal error the journal's error priority, which plain standard error lacks.

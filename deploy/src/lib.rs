@@ -1,3 +1,11 @@
-//! Getting onto machines, with systemd and ssh.
+//! Getting onto machines, with a folder for each way. It prints nothing and knows no flag.
 //!
 //! This crate is internal to `cluster` and may change in any release.
+
+mod error;
+pub mod identity;
+mod program;
+pub mod ssh;
+pub mod systemd;
+
+pub use error::{Error, Result};

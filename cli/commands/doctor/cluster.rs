@@ -7,6 +7,11 @@ use std::{
     time::Duration,
 };
 
+use cluster_client::Home;
+use cluster_deploy::{
+    identity,
+    systemd::{Service, system},
+};
 use cluster_proto::{
     VERSION,
     pb::{self, NodeState, nodes_client::NodesClient},
@@ -19,12 +24,10 @@ use tonic::transport::Channel;
 
 use super::{Findings, host};
 use crate::{
-    client::Client,
-    commands::{Globals, agent::identity},
+    client,
+    commands::Globals,
     error::{Error, Result},
-    home::Home,
     render,
-    systemd::{Service, system},
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -46,7 +49,7 @@ pub async fn examine(home: &Home, globals: &Globals, findings: &mut Findings) {
         None if !dirs.is_empty() => return,
         // An agent may ask about the cluster, but not about other nodes.
         Some(channel) if is_agent_only => return coordinator(channel, findings).await,
-        _ => Client::connect(globals).await,
+        _ => client::connect(globals).await,
     };
     match client {
         Ok(client) => {
@@ -54,7 +57,7 @@ pub async fn examine(home: &Home, globals: &Globals, findings: &mut Findings) {
                 findings.ok("reach", "the local cluster answers");
             }
             coordinator(client.channel(), findings).await;
-            match in_time(client.all_nodes()).await {
+            match in_time(async { Ok(client.all_nodes().await?) }).await {
                 Ok(listed) => nodes(&listed, client.is_local(), findings),
                 Err(error) => findings.error("reach", error, SEE_LOG),
             }
@@ -71,7 +74,7 @@ fn identity_dirs(home: &Home) -> Vec<PathBuf> {
     let system = Home::at(&system::home_path(Service::Agent)).ok();
     for home in [home].into_iter().chain(system.iter().filter(|other| other.root() != home.root()))
     {
-        let names = identity::enrolled_names(home);
+        let names = home.enrolled_agents();
         dirs.extend(names.iter().map(|name| identity::identity_dir(home, name)));
     }
     dirs

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
+use cluster_client::Home;
+use cluster_deploy::systemd::{self, Activity, Manager, Scope, Service, system};
+
 use super::Findings;
 use crate::{
-    home::Home,
+    commands::service::{activity_name, journal_command, linger_remedy},
     render,
     settings::{AgentFlags, CoordinatorFlags, config_path},
-    systemd::{self, Manager, Scope, Service, system},
 };
 
 /// Below this, a store or a task's output is about to fail.
@@ -80,20 +82,22 @@ fn unit(manager: Manager, findings: &mut Findings) {
         Ok(state) => state,
         Err(error) => {
             let remedy = "for other users than root, systemd needs D-Bus";
-            return findings.warning("systemd", error.message, remedy);
+            return findings.warning("systemd", error, remedy);
         }
     };
-    let detail = format!("the {service}'s {scope} unit is {}", state.activity);
-    let log = manager.journal_command();
+    let detail = format!("the {service}'s {scope} unit is {}", activity_name(state.activity));
+    let log = journal_command(manager);
     match state.activity {
-        "stopped" if !state.starts_at_boot => {}
-        "stopped" => {
+        Activity::Stopped if !state.starts_at_boot => {}
+        Activity::Stopped => {
             findings.warning("systemd", detail, format!("cluster service start {service}"))
         }
-        "failed" | "restarting" => findings.fault("systemd", detail, format!("`{log}` shows why")),
+        Activity::Failed | Activity::Restarting => {
+            findings.fault("systemd", detail, format!("`{log}` shows why"))
+        }
         _ if scope == Scope::User && !systemd::is_lingering() => {
             let detail = format!("{detail}, but will stop when you log out");
-            findings.warning("systemd", detail, systemd::linger_remedy());
+            findings.warning("systemd", detail, linger_remedy());
         }
         _ if state.starts_at_boot => {
             findings.ok("systemd", format!("{detail}, and starts at boot"))

@@ -1,20 +1,22 @@
 //! What `service status` prints.
 
+use cluster_deploy::{
+    identity::AgentIdentity,
+    systemd::{self, Activity, Manager, Scope, Service},
+};
 use cluster_proto::tls::Credentials;
 use serde::Serialize;
 
 use crate::{
-    commands::agent::identity::AgentIdentity,
     error::{Exit, Result},
     render,
-    systemd::{self, Manager, Scope, Service},
 };
 
 #[derive(Debug, Serialize)]
 struct Status {
     unit: String,
     scope: Scope,
-    state: String,
+    state: &'static str,
     starts_at_boot: bool,
     survives_logout: bool,
     pid: Option<u32>,
@@ -30,13 +32,13 @@ pub fn show(manager: Manager, json: bool) -> Result<Exit> {
     let status = Status {
         unit: manager.service.unit_name(),
         scope: manager.scope,
-        state: state.activity.to_owned(),
+        state: activity_name(state.activity),
         starts_at_boot: state.starts_at_boot,
         survives_logout: manager.scope == Scope::System || systemd::is_lingering(),
         pid: state.pid,
         restarts: state.restarts,
-        node: node_name(manager, &state.flags),
-        arguments: state.flags,
+        node: node_name(manager, &state.arguments),
+        arguments: state.arguments,
     };
     if json {
         render::print_json(&status)?;
@@ -44,6 +46,17 @@ pub fn show(manager: Manager, json: bool) -> Result<Exit> {
         render::print(describe(&status, &manager.journal(None)))?;
     }
     Ok(exit)
+}
+
+pub fn activity_name(activity: Activity) -> &'static str {
+    match activity {
+        Activity::Running => "running",
+        Activity::Starting => "starting",
+        Activity::Restarting => "restarting",
+        Activity::Stopping => "stopping",
+        Activity::Failed => "failed",
+        Activity::Stopped => "stopped",
+    }
 }
 
 pub fn node_name(manager: Manager, flags: &[String]) -> Option<String> {
@@ -75,7 +88,7 @@ fn describe(status: &Status, journal: &str) -> String {
     }
     row("at boot", if status.starts_at_boot { "starts" } else { "does not start" }.to_owned());
     if !status.survives_logout {
-        row("at logout", format!("stops, until `{}`", systemd::linger_remedy()));
+        row("at logout", format!("stops, until `{}`", super::linger_remedy()));
     }
     if !journal.is_empty() {
         lines.push(String::new());

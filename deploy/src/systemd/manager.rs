@@ -6,11 +6,10 @@ use std::{
     process::Command,
 };
 
-use super::{ACCEPTED_STATUS, Scope, Service, program, system, unit};
-use crate::{
-    error::{Error, Result},
-    home::{Home, host_name},
-};
+use cluster_client::{Home, home::host_name};
+
+use super::{ACCEPTED_STATUS, Scope, Service, system, unit};
+use crate::{Error, Result, program};
 
 pub fn is_booted() -> bool {
     sd_notify::booted().unwrap_or(false)
@@ -18,7 +17,7 @@ pub fn is_booted() -> bool {
 
 /// Where a unit's definition comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum UnitSource {
     Absent,
     /// Made by `service start`, and gone once stopped.
     Transient,
@@ -27,15 +26,24 @@ pub enum Origin {
     Packaged,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Running,
+    Starting,
+    Restarting,
+    Stopping,
+    Failed,
+    Stopped,
+}
+
 #[derive(Debug)]
 pub struct State {
-    pub origin: Origin,
-    /// `running`, `starting`, `restarting`, `stopping`, `failed` or `stopped`.
-    pub activity: &'static str,
+    pub source: UnitSource,
+    pub activity: Activity,
     pub starts_at_boot: bool,
     pub pid: Option<u32>,
     pub restarts: u32,
-    pub flags: Vec<String>,
+    pub arguments: Vec<String>,
     /// The unit's `CLUSTER_HOME`.
     pub home: Option<PathBuf>,
     pub(super) is_accepted: bool,
@@ -45,7 +53,7 @@ pub struct State {
 
 impl State {
     pub fn is_running(&self) -> bool {
-        self.activity == "running"
+        self.activity == Activity::Running
     }
 }
 
@@ -57,6 +65,11 @@ pub struct Manager {
 }
 
 impl Manager {
+    /// Fails on a host without systemd.
+    pub fn new(service: Service, scope: Scope) -> Result<Self> {
+        if is_booted() { Ok(Self { service, scope }) } else { Err(Error::NoSystemd(service)) }
+    }
+
     /// The same service under the other manager.
     pub fn counterpart(self) -> Self {
         Self { scope: if self.scope == Scope::User { Scope::System } else { Scope::User }, ..self }
@@ -64,10 +77,10 @@ impl Manager {
 
     /// The home that the service uses.
     pub fn home(self) -> Result<Home> {
-        match self.scope {
-            Scope::System => Home::at(&system::home_path(self.service)),
-            Scope::User => Home::locate(),
-        }
+        Ok(match self.scope {
+            Scope::System => Home::at(&system::home_path(self.service))?,
+            Scope::User => Home::locate()?,
+        })
     }
 
     /// A user has no manager unless they are logged in or lingering.
@@ -88,35 +101,35 @@ impl Manager {
             value.unwrap_or_default()
         };
         let fragment = Path::new(property("FragmentPath"));
-        let origin = if fragment.as_os_str().is_empty() {
-            Origin::Absent
+        let source = if fragment.as_os_str().is_empty() {
+            UnitSource::Absent
         } else if property("UnitFileState") == "transient"
             || [self.runtime_path(), self.trial_path()].iter().any(|path| path == fragment)
         {
-            Origin::Transient
+            UnitSource::Transient
         } else if fragment == self.installed_path()? {
-            Origin::Installed
+            UnitSource::Installed
         } else {
-            Origin::Packaged
+            UnitSource::Packaged
         };
         let activity = match (property("ActiveState"), property("SubState")) {
-            (_, "auto-restart") => "restarting",
-            ("active" | "reloading", _) => "running",
-            ("activating", _) => "starting",
-            ("deactivating", _) => "stopping",
-            ("failed", _) => "failed",
-            _ => "stopped",
+            (_, "auto-restart") => Activity::Restarting,
+            ("active" | "reloading", _) => Activity::Running,
+            ("activating", _) => Activity::Starting,
+            ("deactivating", _) => Activity::Stopping,
+            ("failed", _) => Activity::Failed,
+            _ => Activity::Stopped,
         };
         let file_text = fs::read_to_string(fragment).ok();
         let variables = shlex::split(property("Environment")).unwrap_or_default();
         let home = variables.iter().find_map(|pair| pair.strip_prefix("CLUSTER_HOME="));
         Ok(State {
-            origin,
+            source,
             activity,
             starts_at_boot: property("UnitFileState") == "enabled",
             pid: property("MainPID").parse().ok().filter(|pid| *pid != 0),
             restarts: property("NRestarts").parse().unwrap_or(0),
-            flags: file_text.as_deref().and_then(unit::flags_in).unwrap_or_default(),
+            arguments: file_text.as_deref().and_then(unit::arguments_in).unwrap_or_default(),
             home: home.map(PathBuf::from),
             is_accepted: property("StatusText") == ACCEPTED_STATUS,
             is_masked: property("UnitFileState").starts_with("masked"),
@@ -164,18 +177,12 @@ impl Manager {
         program::run(&mut journalctl).unwrap_or_default().trim_end().to_owned()
     }
 
-    /// What a person types to read the log.
-    pub fn journal_command(self) -> String {
-        let option = if self.scope == Scope::User { "--user-unit" } else { "-u" };
-        format!("journalctl {option} {}", self.service.identifier())
-    }
-
     pub(super) fn installed_path(self) -> Result<PathBuf> {
         let dir = match self.scope {
             Scope::System => PathBuf::from("/etc/systemd/system"),
             Scope::User => path_variable("XDG_CONFIG_HOME")
                 .or_else(|| env::home_dir().map(|home| home.join(".config")))
-                .ok_or_else(|| Error::usage("cannot find your home folder").hint("set HOME"))?
+                .ok_or(Error::NoUserHome)?
                 .join("systemd/user"),
         };
         Ok(dir.join(self.service.unit_name()))

@@ -2,24 +2,32 @@
 
 use std::{
     fs,
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
+use cluster_client::{
+    Home,
+    home::{agents_enrolled_in, host_name},
+};
 use cluster_proto::{
     identity::{Role, name_from},
     tls::{self, Credentials, Naming, Token},
     transport::DialError,
 };
 
-use crate::{
-    commands::join,
-    error::{Error, Result},
-    home::{Home, host_name},
-};
+use crate::{Error, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
+/// Identities are kept by host name, so a host that is renamed leaves its own behind in `dir`.
+#[derive(Debug)]
+pub struct FormerHost {
+    pub dir: PathBuf,
+    pub agent: String,
+    pub own_dir: PathBuf,
+}
 
 pub struct AgentIdentity {
     home: Home,
@@ -31,7 +39,7 @@ impl AgentIdentity {
     /// Fails if `home` neither has such an identity nor can get one.
     pub fn choose(home: &Home, name: Option<String>, token: Option<Token>) -> Result<Self> {
         let can_enrol = token.is_some() || is_admin(home);
-        let enrolled = enrolled_names(home);
+        let enrolled = home.enrolled_agents();
         let naming = match (name, enrolled.as_slice()) {
             (Some(name), _) => Naming::Exactly(name),
             // As after `cluster join --name`.
@@ -41,16 +49,8 @@ impl AgentIdentity {
         if can_enrol || enrolled.iter().any(|name| name == naming.name()) {
             return Ok(Self { home: home.clone(), naming, token });
         }
-        let (root, name) = (home.root().display(), naming.name());
-        let error = Error::usage(format!("{root} has no identity for an agent named {name}"));
-        Err(error.hint(if enrolled.is_empty() {
-            let join =
-                "get a token with `cluster token create --role agent`, and pass --join TOKEN";
-            renaming_remedy(home)
-                .map_or(join.to_owned(), |remedy| format!("{remedy}; otherwise {join}"))
-        } else {
-            format!("pass --join TOKEN, or --name with one of: {}", enrolled.join(", "))
-        }))
+        let (name, former) = (naming.name().to_owned(), former_host(home).map(Box::new));
+        Err(Error::NoIdentity { home: home.root().to_owned(), name, enrolled, former })
     }
 
     /// The name of its folder. The node's own has a suffix if this one was taken.
@@ -67,7 +67,7 @@ impl AgentIdentity {
     }
 
     /// Gets the identity unless it is there, waiting for a coordinator that is not up yet.
-    pub async fn enrol(&self, patience: Option<Duration>) -> Result<Credentials> {
+    pub async fn enrol(&self, patience: Option<Duration>) -> cluster_client::Result<Credentials> {
         let began = Instant::now();
         let (mut pause, mut reported) = (FIRST_PAUSE, String::new());
         loop {
@@ -99,17 +99,6 @@ impl AgentIdentity {
     }
 }
 
-/// Reads the value of `--join`. An empty one is an empty variable, and counts as none.
-pub fn read_token(text: Option<&str>) -> Result<Option<Token>> {
-    match text.filter(|text| !text.is_empty()).map(join::read_token).transpose()? {
-        Some(token) if token.role() != Role::Agent => {
-            Err(Error::usage(format!("that token has the role {}, not agent", token.role()))
-                .hint("make one with `cluster token create --role agent`"))
-        }
-        token => Ok(token),
-    }
-}
-
 pub fn is_admin(home: &Home) -> bool {
     Credentials::load(&home.identity_dir()).is_ok_and(|own| own.role() == Role::Admin)
 }
@@ -118,31 +107,12 @@ pub fn identity_dir(home: &Home, name: &str) -> PathBuf {
     home.agents_dir().join(name).join("identity")
 }
 
-/// The folder names of this host's enrolled agents, in order.
-pub fn enrolled_names(home: &Home) -> Vec<String> {
-    names_in(&home.agents_dir())
-}
-
-/// Identities are kept by host name, so a host that is renamed leaves its own behind.
-fn renaming_remedy(home: &Home) -> Option<String> {
+fn former_host(home: &Home) -> Option<FormerHost> {
     let agents = home.agents_dir();
-    let own = agents.parent()?;
-    fs::read_dir(own.parent()?).ok()?.flatten().find_map(|host| {
-        let name = names_in(&host.path().join(agents.file_name()?)).into_iter().next()?;
-        let (old, own) = (host.path(), own.display());
-        Some(format!(
-            "{} holds the agent {name}: if that was this host's name, rename it to {own}",
-            old.display()
-        ))
+    let own_dir = agents.parent()?;
+    fs::read_dir(own_dir.parent()?).ok()?.flatten().find_map(|host| {
+        let agent =
+            agents_enrolled_in(&host.path().join(agents.file_name()?)).into_iter().next()?;
+        Some(FormerHost { dir: host.path(), agent, own_dir: own_dir.to_owned() })
     })
-}
-
-fn names_in(agents_dir: &Path) -> Vec<String> {
-    let entries = fs::read_dir(agents_dir).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .filter(|name| Credentials::exists(&agents_dir.join(name).join("identity")))
-        .collect();
-    names.sort();
-    names
 }

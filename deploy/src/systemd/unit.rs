@@ -1,7 +1,8 @@
 //! What a unit consists of, written either as a file or as arguments to `systemd-run`.
 
+use cluster_client::home::host_name;
+
 use super::{Scope, Service, system};
-use crate::home::host_name;
 
 /// The first line of each unit file that `service install` writes.
 const HEADER: &str = "# Change this unit with `cluster service install` or `systemctl edit`.";
@@ -75,7 +76,7 @@ pub struct Unit {
     /// Absolute paths, both.
     pub home: String,
     pub program: String,
-    pub flags: Vec<String>,
+    pub arguments: Vec<String>,
     /// Each is `NAME=VALUE`.
     pub environment: Vec<String>,
     pub memory_limit: Option<u64>,
@@ -87,7 +88,7 @@ impl Unit {
         // Other hosts may share a user's files, and each has its own copy of the program.
         let program =
             quote(&self.program).replace(&format!("/hosts/{}/", host_name()), "/hosts/%H/");
-        let arguments = self.arguments().map(|argument| quote(&argument));
+        let arguments = self.words().map(|argument| quote(&argument));
         let command: Vec<_> = [program].into_iter().chain(arguments).collect();
         let target = if self.scope == Scope::System { "multi-user" } else { "default" };
 
@@ -107,7 +108,7 @@ impl Unit {
         words.extend(properties.map(|(name, value)| format!("--property={name}={value}")));
         words.extend(self.variables().map(|pair| format!("--setenv={pair}")));
         words.extend(["--".to_owned(), self.program.clone()]);
-        words.extend(self.arguments());
+        words.extend(self.words());
         words
     }
 
@@ -125,9 +126,9 @@ impl Unit {
     }
 
     /// systemd expands variables in arguments, however the unit was made.
-    fn arguments(&self) -> impl Iterator<Item = String> {
-        let flags = self.flags.iter().map(|flag| flag.replace('$', "$$"));
-        [self.service.to_string()].into_iter().chain(flags)
+    fn words(&self) -> impl Iterator<Item = String> {
+        let arguments = self.arguments.iter().map(|argument| argument.replace('$', "$$"));
+        [self.service.to_string()].into_iter().chain(arguments)
     }
 
     fn unit_properties(&self) -> Vec<(&'static str, String)> {
@@ -170,10 +171,10 @@ impl Unit {
     }
 }
 
-/// The flags in a unit file's command, whether we wrote it or `systemd-run` did.
-pub fn flags_in(file_text: &str) -> Option<Vec<String>> {
-    let flags = command_in(file_text)?.into_iter().skip(2);
-    Some(flags.map(|flag| flag.replace("%%", "%").replace("$$", "$")).collect())
+/// The arguments in a unit file's command, whether we wrote it or `systemd-run` did.
+pub fn arguments_in(file_text: &str) -> Option<Vec<String>> {
+    let arguments = command_in(file_text)?.into_iter().skip(2);
+    Some(arguments.map(|argument| argument.replace("%%", "%").replace("$$", "$")).collect())
 }
 
 pub fn command_in(file_text: &str) -> Option<Vec<String>> {
@@ -198,7 +199,7 @@ mod tests {
             service,
             scope: Scope::System,
             program: "/usr/lib/cluster/cluster".to_owned(),
-            flags: Vec::new(),
+            arguments: Vec::new(),
             home: system::home_path(service).display().to_string(),
             environment: Vec::new(),
             memory_limit: None,
@@ -207,8 +208,8 @@ mod tests {
 
     #[test]
     fn packaged_units_are_those_that_install_writes() {
-        let agent = include_str!("../../deploy/systemd/cluster-agent.service");
-        let coordinator = include_str!("../../deploy/systemd/cluster-coordinator.service");
+        let agent = include_str!("../../systemd/cluster-agent.service");
+        let coordinator = include_str!("../../systemd/cluster-coordinator.service");
         assert_eq!(packaged(Service::Agent).file_text(u32::MAX), agent);
         assert_eq!(packaged(Service::Coordinator).file_text(u32::MAX), coordinator);
     }
@@ -245,9 +246,10 @@ mod tests {
     }
 
     #[test]
-    fn flags_are_read_back_as_they_were_given() {
-        let flags = ["--slots=2", "--label=100%", "--label=$HOME", r#"--label=a"b\c'd"#];
-        let unit = Unit { flags: flags.map(String::from).to_vec(), ..packaged(Service::Agent) };
-        assert_eq!(flags_in(&unit.file_text(u32::MAX)), Some(unit.flags));
+    fn arguments_are_read_back_as_they_were_given() {
+        let arguments = ["--slots=2", "--label=100%", "--label=$HOME", r#"--label=a"b\c'd"#];
+        let unit =
+            Unit { arguments: arguments.map(String::from).to_vec(), ..packaged(Service::Agent) };
+        assert_eq!(arguments_in(&unit.file_text(u32::MAX)), Some(unit.arguments));
     }
 }

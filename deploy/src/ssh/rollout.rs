@@ -1,7 +1,8 @@
 //! The steps of a deploy to one host: enrol it, drain it if it is working, and start its agent.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
+use cluster_client::Client;
 use cluster_proto::{
     identity::Role,
     pb::{self, NodeState, identities_client::IdentitiesClient},
@@ -12,12 +13,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     messages::{Change, Plan, Prepared, Proceed},
-    ssh::{Session, Ssh},
+    session::{Session, Ssh},
 };
 use crate::{
-    client::Client,
-    error::{Error, Result},
-    render,
+    error::{Context, Error, Result},
+    program,
     systemd::Scope,
 };
 
@@ -33,25 +33,33 @@ pub struct Rollout {
     pub install: bool,
     pub drain_timeout: Option<Duration>,
     pub stop: CancellationToken,
+    /// Is told of each host whose upgrade waits, and for how many tasks.
+    pub on_draining: Box<dyn Fn(&str, u64)>,
 }
 
 pub struct Deployed {
     pub change: Change,
     pub node: String,
     pub scope: Scope,
-    pub warnings: Vec<String>,
+    /// From the host, in words for the user.
+    pub notices: Vec<String>,
+    pub stays_drained: bool,
+}
+
+pub fn own_program() -> Result<Vec<u8>> {
+    program::bytes_of(procfs::process::Process::myself())
 }
 
 impl Rollout {
     pub async fn deploy(&self, host: &str) -> Result<Deployed> {
         let mut drained = None;
         let outcome = self.stop.run_until_cancelled(self.steps(host, &mut drained)).await;
-        let outcome = outcome.unwrap_or_else(|| Err(Error::failure("interrupted")));
+        let outcome = outcome.unwrap_or(Err(Error::Interrupted));
         let Some(node) = drained else { return outcome };
         match self.set_drained(&node, false).await {
             // A node whose agent has left may be forgotten, and then has nothing to undo.
             Err(error) if outcome.is_ok() && self.find(&node).await?.is_some() => {
-                Err(error.hint(format!("it is still drained: run `cluster undrain {node}`")))
+                Err(Error::StillDrained { node, cause: Box::new(error) })
             }
             _ => outcome,
         }
@@ -71,18 +79,16 @@ impl Rollout {
             self.await_idle(host, &name).await?;
         }
         session.send(&Proceed).await?;
-        let mut warnings = session.finish().await?;
+        let notices = session.receive().await?;
+        session.finish().await?;
 
         let connected = self.watch(&node, |node| node.is_some_and(|node| node.connected));
-        timeout(CONNECT_TIMEOUT, connected).await.map_err(|_| {
-            Error::failure(format!("its agent runs, but has not connected as {node}"))
-                .hint("`journalctl -t cluster-agent` there shows why")
-        })??;
+        let not_connected = |_| Error::NotConnected { node: node.clone() };
+        timeout(CONNECT_TIMEOUT, connected).await.map_err(not_connected)??;
         let is_drained = |found: pb::Node| found.state() == NodeState::Draining;
-        if drained.as_ref() != Some(&node) && self.find(&node).await?.is_some_and(is_drained) {
-            warnings.push(format!("warning: still drained: `cluster undrain {node}`"));
-        }
-        Ok(Deployed { change, node, scope, warnings })
+        let stays_drained =
+            drained.as_ref() != Some(&node) && self.find(&node).await?.is_some_and(is_drained);
+        Ok(Deployed { change, node, scope, notices, stays_drained })
     }
 
     /// The token travels on standard input, where no other user of either host can see it.
@@ -92,7 +98,12 @@ impl Rollout {
         let request = pb::CreateTokenRequest { role: Role::Agent.to_wire(), uses: 1, ttl_micros };
         let create = async |client| identities(client).create_token(request).await;
         let token = self.client.persist(create).await?.token;
-        let id = token.parse::<Token>().map_err(Error::cluster)?.hash().id();
+        let id = token
+            .parse::<Token>()
+            .map_err(io::Error::other)
+            .cannot("read the new token")?
+            .hash()
+            .id();
 
         let plan = Plan { token, arguments: self.arguments.clone(), install: self.install };
         let prepared = match session.send(&plan).await {
@@ -109,8 +120,7 @@ impl Rollout {
         let idle = self.watch(name, |node| {
             let tasks = node.map_or(0, |node| node.running_tasks + node.queued_tasks);
             if tasks > 0 && !std::mem::replace(&mut announced, true) {
-                let tasks = render::count(tasks.into(), "task");
-                render::notice(self.client.quiet(), format_args!("{host}: draining {tasks}"));
+                (self.on_draining)(host, tasks.into());
             }
             tasks == 0
         });
@@ -134,14 +144,13 @@ impl Rollout {
         if let Some(last) = after_name.pop() {
             after_name.extend([char::from((last as u8).saturating_sub(1)), char::MAX]);
         }
-        let request = pb::ListNodesRequest { after_name, limit: 1 };
-        let list = async |client: Client| client.nodes().list_nodes(request.clone()).await;
-        Ok(self.client.persist(list).await?.nodes.into_iter().find(|node| node.name == name))
+        let page = self.client.pages(pb::ListNodesRequest { after_name, limit: 1 }).next().await?;
+        Ok(page.into_iter().flatten().find(|node| node.name == name))
     }
 
     async fn set_drained(&self, node: &str, drained: bool) -> Result<()> {
         let request = pb::SetDrainedRequest { node: node.to_owned(), drained };
         let set = async |client: Client| client.nodes().set_drained(request.clone()).await;
-        self.client.persist(set).await.map(drop)
+        Ok(self.client.persist(set).await.map(drop)?)
     }
 }

@@ -12,15 +12,15 @@ use std::{
     process::Command,
 };
 
-use anyhow::Context;
+use cluster_client::{Home, home::create_private_dir};
 
-use super::{Service, State, program, unit};
+use super::{Service, State, unit};
 use crate::{
-    error::{Error, Result},
-    home::{Home, create_private_dir},
+    error::{Context, Error, Result},
+    program,
 };
 
-const USERS: &str = include_str!("../../deploy/systemd/sysusers.conf");
+const USERS: &str = include_str!("../../systemd/sysusers.conf");
 /// Where a binary from someone's home is copied to, by `service` and by `deploy`.
 const BINARY_DIR: &str = "/usr/local/lib/cluster";
 
@@ -36,7 +36,7 @@ pub fn home_path(service: Service) -> PathBuf {
 }
 
 /// The unprivileged user of a system unit.
-pub struct Account {
+pub(super) struct Account {
     uid: u32,
     gid: u32,
     home: Home,
@@ -49,12 +49,12 @@ impl Account {
         program::run(Command::new("systemd-sysusers").arg("-").stdin(users))?;
         let id = |option: &str| -> Result<u32> {
             let number = program::run(Command::new("id").args([option, user_name(service)]))?;
-            Ok(number.trim().parse().context("`id` did not print a number")?)
+            number.trim().parse().map_err(io::Error::other).cannot("read what `id` printed")
         };
         let (uid, gid, path) = (id("-u")?, id("-g")?, home_path(service));
         create_private_dir(&path)?;
         unix::fs::chown(&path, Some(uid), Some(gid))
-            .with_context(|| format!("cannot change the owner of {}", path.display()))?;
+            .cannot(format!("change the owner of {}", path.display()))?;
         Ok(Self { uid, gid, home: Home::at(&path)? })
     }
 
@@ -63,33 +63,24 @@ impl Account {
         let (source, target) = (from.coordinator_dir(), self.home.coordinator_dir());
         if holds_own_coordinator(from) {
             if target.exists() {
-                return Err(Error::usage(format!(
-                    "{} holds another cluster than {}",
-                    target.display(),
-                    source.display()
-                ))
-                .hint("move away the one that you no longer need, or use --user"));
+                return Err(Error::TwoCoordinators { own: source, system: target });
             }
-            let real = source.canonicalize().context("cannot find the coordinator's folder")?;
+            let real = source.canonicalize().cannot("find the coordinator's folder")?;
             // Unlike a rename, `mv` also crosses filesystems.
             program::run(Command::new("mv").arg("-T").arg(&real).arg(&target))?;
             unix::fs::symlink(&target, &real)
-                .with_context(|| format!("cannot make the link {}", real.display()))?;
+                .cannot(format!("make the link {}", real.display()))?;
         }
         // Root may have run the coordinator in the foreground since, and left files of its own.
         let owner = format!("{}:{}", self.uid, self.gid);
         program::run(Command::new("chown").args(["-hR", &owner]).arg(&target)).map(drop)
     }
 
-    /// Runs a command of ours in this account's home. It reports its own errors.
-    pub fn run_cluster(&self, binary: &Path, arguments: &[String], input: &[u8]) -> Result<()> {
+    /// Has `binary` enrol in this account's home. It reports its own errors.
+    pub fn enrol(&self, binary: &Path, arguments: &[String], input: &[u8]) -> Result<()> {
         let status = self.command(binary).args(arguments).stdin(program::input(input)?).status();
-        match status.with_context(|| format!("cannot run {}", binary.display()))?.code() {
-            Some(0) => Ok(()),
-            Some(2) => Err(Error::usage("")),
-            Some(3) => Err(Error::cluster("")),
-            _ => Err(Error::failure("")),
-        }
+        let status = status.cannot(format!("run {}", binary.display()))?;
+        if status.success() { Ok(()) } else { Err(Error::NotEnrolled(status)) }
     }
 
     fn command(&self, program: &Path) -> Command {
@@ -104,16 +95,15 @@ impl Account {
     /// The account itself does the writing: tasks run as it, and may have left links for root.
     pub fn take_files(&self, source: &Path, target: &Path) -> Result<()> {
         const STORE: &str = r#"umask 077 && mkdir -p "$1" && cat >"$1/$2" && sync "$1/$2""#;
-        let unreadable = || format!("cannot read {}", source.display());
-        for entry in fs::read_dir(source).with_context(unreadable)? {
-            let entry = entry.with_context(unreadable)?;
-            let bytes = fs::read(entry.path()).with_context(unreadable)?;
+        let read = format!("read {}", source.display());
+        for entry in fs::read_dir(source).cannot(&read)? {
+            let entry = entry.cannot(&read)?;
+            let bytes = fs::read(entry.path()).cannot(&read)?;
             let mut shell = self.command(Path::new("/bin/sh"));
             shell.args(["-c", STORE, "sh"]).arg(target).arg(entry.file_name());
             program::run(shell.stdin(program::input(&bytes)?))?;
         }
-        Ok(fs::remove_dir_all(source)
-            .with_context(|| format!("cannot remove {}", source.display()))?)
+        fs::remove_dir_all(source).cannot(format!("remove {}", source.display()))
     }
 }
 
@@ -125,7 +115,7 @@ pub fn holds_own_coordinator(home: &Home) -> bool {
 }
 
 /// `binary` itself if it is installed for everyone, and otherwise a copy that is.
-pub fn shared_binary(binary: &Path) -> Result<PathBuf> {
+pub(super) fn shared_binary(binary: &Path) -> Result<PathBuf> {
     let is_open_to_all = |path: &Path| path.metadata().is_ok_and(|found| found.mode() & 0o001 != 0);
     let is_installed = binary.starts_with("/usr") || binary.starts_with("/opt");
     if is_installed && binary.ancestors().all(is_open_to_all) {
@@ -135,7 +125,7 @@ pub fn shared_binary(binary: &Path) -> Result<PathBuf> {
 }
 
 /// If an installed unit runs a copy, makes that a copy of `binary`.
-pub fn refresh_copy(binary: &Path, state: &State) -> Result<()> {
+pub(super) fn refresh_copy(binary: &Path, state: &State) -> Result<()> {
     let command = state.file_text.as_deref().and_then(unit::command_in).unwrap_or_default();
     let dir = Path::new(BINARY_DIR);
     let runs_copy = command.first().is_some_and(|program| Path::new(program).starts_with(dir));
@@ -146,7 +136,7 @@ pub fn refresh_copy(binary: &Path, state: &State) -> Result<()> {
 }
 
 /// Puts `binary` in `dir`, in place of any earlier one.
-pub fn copy_binary(binary: &Path, dir: &Path) -> Result<PathBuf> {
+pub(crate) fn copy_binary(binary: &Path, dir: &Path) -> Result<PathBuf> {
     let target = dir.join("cluster");
     let copy = || {
         let executable = fs::Permissions::from_mode(0o755);
@@ -160,6 +150,6 @@ pub fn copy_binary(binary: &Path, dir: &Path) -> Result<PathBuf> {
         fresh.persist(&target)?;
         io::Result::Ok(())
     };
-    copy().with_context(|| format!("cannot copy {} to {}", binary.display(), target.display()))?;
+    copy().cannot(format!("copy {} to {}", binary.display(), target.display()))?;
     Ok(target)
 }

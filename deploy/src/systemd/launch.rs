@@ -9,8 +9,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Manager, Origin, Scope, Service, Unit, program};
-use crate::error::{Error, Result};
+use super::{Activity, Manager, Scope, Service, Unit, UnitSource};
+use crate::{
+    error::{Context, Error, Result},
+    program,
+};
 
 /// How long the journal may take to store what a failed service said last.
 const JOURNAL_DELAY: Duration = Duration::from_secs(2);
@@ -26,7 +29,7 @@ impl Manager {
         let version = self.version()?;
         self.replace(|| {
             // systemd-run refuses a name that a package's unit file has.
-            if version >= OLDEST_SYSTEMD_RUN && self.state()?.origin == Origin::Absent {
+            if version >= OLDEST_SYSTEMD_RUN && self.state()?.source == UnitSource::Absent {
                 let arguments = unit.systemd_run_arguments(version);
                 return self.until_ready(|| program::run(self.tool("systemd-run").args(arguments)));
             }
@@ -55,10 +58,10 @@ impl Manager {
     }
 
     pub fn stop(self) -> Result<()> {
-        if self.state()?.activity != "stopped" {
+        if self.state()?.activity != Activity::Stopped {
             self.systemctl(&["stop"])?;
         }
-        if self.state()?.activity == "failed" {
+        if self.state()?.activity == Activity::Failed {
             self.systemctl(&["reset-failed"])?;
         }
         self.remove_unit(&self.trial_path())?;
@@ -67,7 +70,7 @@ impl Manager {
 
     pub fn uninstall(self) -> Result<()> {
         self.stop()?;
-        if self.state()?.origin != Origin::Absent {
+        if self.state()?.source != UnitSource::Absent {
             self.systemctl(&["disable"])?;
         }
         self.remove_unit(&self.installed_path()?)
@@ -86,17 +89,7 @@ impl Manager {
             thread::sleep(POLL_INTERVAL);
         }
         let journal = self.journal(Some(began));
-        let service = self.service;
-        if journal.is_empty() {
-            return Err(Error::failure(format!(
-                "the {service} did not start: {}",
-                refusal.message
-            ))
-            .hint(format!("the journal shows you nothing; `cluster {service}` will say why")));
-        }
-        let journal = journal.replace('\n', "\n  ");
-        Err(Error::failure(format!("the {service} did not start; the journal says:\n  {journal}"))
-            .hint(format!("see more with `{}`", self.journal_command())))
+        Err(Error::NotStarted { manager: self, cause: Box::new(refusal), journal })
     }
 
     /// An agent that cannot reach its coordinator passes, since it will go on trying.
@@ -104,7 +97,7 @@ impl Manager {
         let deadline = Instant::now() + REFUSAL_DELAY;
         while self.service == Service::Agent && Instant::now() < deadline {
             match self.state()? {
-                state if !state.is_running() => return Err(Error::failure("it exited at once")),
+                state if !state.is_running() => return Err(Error::ExitedAtOnce),
                 state if state.is_accepted => break,
                 _ => thread::sleep(POLL_INTERVAL),
             }
@@ -127,8 +120,7 @@ impl Manager {
             fresh.persist(path)?;
             io::Result::Ok(())
         };
-        write()
-            .map_err(|error| Error::failure(format!("cannot write {}: {error}", path.display())))?;
+        write().cannot(format!("write {}", path.display()))?;
         self.reload()
     }
 
@@ -136,7 +128,7 @@ impl Manager {
         match fs::remove_file(path) {
             Ok(()) if self.is_reachable() => self.reload(),
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(Error::failure(format!("cannot remove {}: {error}", path.display())))
+                Err(error).cannot(format!("remove {}", path.display()))
             }
             _ => Ok(()),
         }

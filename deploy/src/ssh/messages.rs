@@ -1,6 +1,7 @@
 //! What the two ends of a deploy say to each other, in this order, as a line of JSON each.
 //!
-//! The far end is a copy of this very program, so the format needs no versions.
+//! The far end is a copy of this very program, so the format needs no versions. Each line
+//! from it is a `Result` of the message or a [`Failure`]. Its last holds notices for the user.
 
 use serde::{Deserialize, Serialize};
 
@@ -34,16 +35,13 @@ pub enum Change {
     None,
 }
 
-/// To the host, which then makes the change and exits.
+/// To the host, which then makes the change.
 #[derive(Serialize, Deserialize)]
 pub struct Proceed;
 
-impl Change {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Start => "started",
-            Self::Upgrade => "upgraded",
-            Self::None => "unchanged",
-        }
-    }
+/// From the host, in words for the user.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub message: String,
+    pub hint: Option<String>,
 }
