@@ -6,18 +6,31 @@
 mod path;
 mod placeholder;
 mod quote;
+mod respell;
+mod rule;
 mod scan;
 mod script;
+mod stray;
 #[cfg(test)]
 mod tests;
 mod words;
 
 use bytes::Bytes;
 
-use self::{path::PathTemplate, placeholder::Syntax, script::Script, words::plain_words};
-pub use self::{quote::quote, scan::Stray};
+use self::{
+    path::PathTemplate,
+    placeholder::{Placeholder, Syntax},
+    script::Script,
+    words::plain_words,
+};
+pub use self::{
+    quote::quote, respell::line as respell_line, rule::Evaluation, stray::Stray,
+    words::is_shell_word,
+};
 use cluster_proto::pb;
 
+/// What one task's commands and paths may come to in all, with their values filled in.
+pub const EXPANDED_BYTES: usize = 16 << 20;
 const PIPEFAIL: &[u8] = b"set -o pipefail; ";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -40,6 +53,12 @@ pub enum TemplateError {
     NotANumber,
     #[error("the template tests the item as a variable's name, but it is not a plain name")]
     NotAName,
+    #[error("the template has the shell read the item {0}, where its characters would be code")]
+    Evaluated(Evaluation),
+    #[error("the item has {0} values, but an assignment or a redirection takes one word")]
+    SeveralValues(usize),
+    #[error("with the item filled in, the task's commands and paths exceed the limit of {} MiB", EXPANDED_BYTES >> 20)]
+    TooLarge,
     #[error("a command cannot hold a NUL byte")]
     Nul,
     #[error("the job has no stage {0}")]
@@ -59,6 +78,13 @@ impl TemplateError {
                 Some("put the value in a variable first, as in `n={}; echo $((n + 1))`")
             }
             Self::AppendedAsCommand => Some("write {} where the item belongs"),
+            Self::Evaluated(evaluation) => Some(evaluation.hint()),
+            Self::SeveralValues(_) => {
+                Some("write {1} for the first, or \"{}\" for all as one word")
+            }
+            Self::TooLarge => {
+                Some("use the item once, as in `x={}; a \"$x\" \"$x\"`, or pass a file")
+            }
             Self::SlotInPath => Some("{#}, the task's number, also gives each task its own path"),
             _ => None,
         }
@@ -69,6 +95,27 @@ impl TemplateError {
 pub fn holds_placeholder(text: &[u8], options: &pb::TemplateOptions) -> bool {
     let syntax = Syntax::new(options.clone());
     (0..text.len()).any(|at| syntax.find(text, at).is_some())
+}
+
+/// The template as it will run, which is how to send it: an older agent would not respell it.
+pub fn respell_template(
+    text: &[u8],
+    options: &pb::TemplateOptions,
+) -> Result<Bytes, TemplateError> {
+    respell::template(text, &Syntax::new(options.clone())).map(|text| text.into_owned().into())
+}
+
+/// Counts what a task would expand to, before any of it is built.
+#[derive(Default)]
+struct Budget {
+    spent: usize,
+}
+
+impl Budget {
+    fn spend(&mut self, bytes: usize) -> Result<(), TemplateError> {
+        self.spent = self.spent.saturating_add(bytes);
+        if self.spent > EXPANDED_BYTES { Err(TemplateError::TooLarge) } else { Ok(()) }
+    }
 }
 
 /// Whether a command, or a variable or function that it is sent, names the task's number.
@@ -138,13 +185,17 @@ impl Templates {
 
     /// One stage of a task. In a job with no stages, that is the item itself.
     pub fn command(&self, stage: usize, values: &Values) -> Result<Command, TemplateError> {
-        let mut script = self.expand(stage, values)?;
-        let words = plain_words(&script);
+        let script = self.expand(stage, values)?;
+        Ok(Command { words: plain_words(&script), script: self.for_shell(script) })
+    }
+
+    /// What to give the shell for a result of `expand`.
+    pub fn for_shell(&self, mut script: Vec<u8>) -> Vec<u8> {
         // A shell that lacks the option fails on it, which is right only if there is a pipe.
         if self.pipefail && (self.default_shell || script.contains(&b'|')) {
             script.splice(..0, PIPEFAIL.iter().copied());
         }
-        Ok(Command { script, words })
+        script
     }
 
     /// A task's commands for people to read, a line for each stage.
@@ -153,22 +204,25 @@ impl Templates {
         for stage in 1..self.stages.len() {
             text.push(b'\n');
             text.extend(self.expand(stage, values)?);
+            Budget::default().spend(text.len())?;
         }
         Ok(text)
     }
 
     /// The paths that a task reads. A template with `{}` gives one for each of the item's values.
     pub fn inputs(&self, values: &Values) -> Result<Vec<Vec<u8>>, TemplateError> {
-        let mut paths = Vec::new();
+        let (mut paths, mut budget) = (Vec::new(), Budget::default());
         for template in &self.inputs {
+            template.check(values.values, &mut budget)?;
             paths.extend(template.expand(values, false)?);
         }
         Ok(paths)
     }
 
     pub fn outputs(&self, values: &Values) -> Result<Vec<OutputPattern>, TemplateError> {
-        let mut patterns = Vec::new();
+        let (mut patterns, mut budget) = (Vec::new(), Budget::default());
         for template in &self.outputs {
+            template.check(values.values, &mut budget)?;
             let glob = template.has_glob();
             let pattern = if glob { OutputPattern::Glob } else { OutputPattern::Path };
             patterns.extend(template.expand(values, glob)?.into_iter().map(pattern));
@@ -178,21 +232,35 @@ impl Templates {
 
     /// Finds what would keep an item from fitting the templates, without building any command.
     pub fn check(&self, values: &[Bytes]) -> Result<(), TemplateError> {
-        self.stages.iter().try_for_each(|stage| stage.check(values))?;
-        self.inputs.iter().chain(&self.outputs).try_for_each(|path| path.check(values))
+        let budget = &mut Budget::default();
+        self.stages.iter().try_for_each(|stage| stage.check(values, budget))?;
+        self.inputs.iter().chain(&self.outputs).try_for_each(|path| path.check(values, budget))
+    }
+
+    /// Whether a value that passed `check` means more than its text to a second shell that a
+    /// command starts, as in `sh -c 'rm {}'`.
+    pub fn reinterprets(&self, values: &[Bytes]) -> bool {
+        self.stages.iter().any(|stage| stage.reinterprets(values))
     }
 
     /// Whether any command or path depends on an item's values.
     pub fn uses_values(&self) -> bool {
-        self.stages.iter().any(Script::uses_values)
-            || self.inputs.iter().chain(&self.outputs).any(PathTemplate::uses_values)
+        self.placeholders().any(|placeholder| !placeholder.is_counter())
+    }
+
+    /// Whether any command or path depends on an item's value at this index.
+    pub fn uses_column(&self, column: usize) -> bool {
+        self.placeholders().any(|placeholder| match placeholder {
+            Placeholder::Column { index, .. } => index == column,
+            _ => !placeholder.is_counter(),
+        })
     }
 
     /// Whether the task for this item might do something else at another position in its job.
     /// What a program reads from its environment unannounced cannot be seen here.
     pub fn may_depend_on_position(&self, values: &[Bytes]) -> bool {
-        self.stages.iter().any(Script::uses_task_number)
-            || self.inputs.iter().chain(&self.outputs).any(PathTemplate::uses_task_number)
+        self.placeholders().any(|placeholder| placeholder == Placeholder::Task)
+            || self.stages.iter().any(Script::names_task_number)
             || values.iter().any(|value| names_task_number(value))
     }
 
@@ -211,11 +279,16 @@ impl Templates {
         self.stages.iter().flat_map(Script::strays).chain(paths)
     }
 
+    fn placeholders(&self) -> impl Iterator<Item = Placeholder> {
+        let paths = self.inputs.iter().chain(&self.outputs).flat_map(PathTemplate::placeholders);
+        self.stages.iter().flat_map(Script::placeholders).chain(paths)
+    }
+
     pub fn expand(&self, stage: usize, values: &Values) -> Result<Vec<u8>, TemplateError> {
         let script = match (self.stages.get(stage), values.values) {
             (Some(script), _) => script.expand(values)?,
             (None, _) if stage > 0 => return Err(TemplateError::NoSuchStage(stage)),
-            (None, [line]) => line.to_vec(),
+            (None, [line]) => respell::line(line).into_owned(),
             (None, others) => return Err(TemplateError::NotOneCommand(others.len())),
         };
         if script.contains(&0) { Err(TemplateError::Nul) } else { Ok(script) }

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 
 use super::{
-    TemplateError, Values,
+    Budget, TemplateError, Values,
     placeholder::{Placeholder, Syntax},
     quote::Context,
-    scan::Stray,
+    stray::Stray,
 };
 
 const GLOB_CHARACTERS: &[u8] = b"*?[";
@@ -49,26 +49,30 @@ impl PathTemplate {
         texts.flatten().any(|byte| GLOB_CHARACTERS.contains(byte))
     }
 
-    pub fn uses_values(&self) -> bool {
-        self.placeholders().any(|placeholder| !placeholder.is_counter())
-    }
-
-    pub fn uses_task_number(&self) -> bool {
-        self.placeholders().any(|placeholder| placeholder == Placeholder::Task)
-    }
-
     pub fn strays(&self) -> &[Stray] {
         &self.strays
     }
 
-    pub fn check(&self, values: &[Bytes]) -> Result<(), TemplateError> {
-        self.placeholders().try_for_each(|placeholder| placeholder.select(values).map(drop))
+    pub fn check(&self, values: &[Bytes], budget: &mut Budget) -> Result<(), TemplateError> {
+        let copies = if self.takes_each() { values.len() } else { 1 };
+        budget.spend((self.tail.len() + size_of::<Vec<u8>>()).saturating_mul(copies))?;
+        for (text, placeholder) in &self.holes {
+            let (selected, _) = placeholder.select(values)?;
+            budget.spend((text.len() + 1).saturating_mul(copies))?;
+            let length: usize = selected.iter().map(Bytes::len).sum();
+            let is_item = matches!(placeholder, Placeholder::Item(_));
+            budget.spend(length.saturating_mul(if is_item { 1 } else { copies }))?;
+        }
+        Ok(())
+    }
+
+    fn takes_each(&self) -> bool {
+        self.placeholders().any(|found| matches!(found, Placeholder::Item(_)))
     }
 
     /// A path for each of the item's values if the template takes them all, and otherwise one.
     pub fn expand(&self, values: &Values, as_glob: bool) -> Result<Vec<Vec<u8>>, TemplateError> {
-        let each = self.placeholders().any(|found| matches!(found, Placeholder::Item(_)));
-        let count = if each { values.values.len() } else { 1 };
+        let count = if self.takes_each() { values.values.len() } else { 1 };
         (0..count).filter_map(|nth| self.expand_one(values, nth, as_glob).transpose()).collect()
     }
 
@@ -99,7 +103,7 @@ impl PathTemplate {
         Ok(Some(path))
     }
 
-    fn placeholders(&self) -> impl Iterator<Item = Placeholder> {
+    pub fn placeholders(&self) -> impl Iterator<Item = Placeholder> {
         self.holes.iter().map(|(_, placeholder)| *placeholder)
     }
 }

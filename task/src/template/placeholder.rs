@@ -45,15 +45,29 @@ const SUFFIXES: [(&[u8], Part); 5] = [
 /// Which spellings are placeholders in one job.
 pub struct Syntax {
     options: pb::TemplateOptions,
+    /// A line of a job list has none.
+    has_placeholders: bool,
 }
 
 impl Syntax {
     pub fn new(options: pb::TemplateOptions) -> Self {
-        Self { options }
+        Self { options, has_placeholders: true }
+    }
+
+    pub fn without_placeholders() -> Self {
+        Self { options: pb::TemplateOptions::default(), has_placeholders: false }
+    }
+
+    /// How `{}` is spelt.
+    pub fn item(&self) -> &[u8] {
+        if self.options.item_marker.is_empty() { b"{}" } else { &self.options.item_marker }
     }
 
     /// The placeholder that starts at `text[at]`, and its length.
     pub fn find(&self, text: &[u8], at: usize) -> Option<(Placeholder, usize)> {
+        if !self.has_placeholders {
+            return None;
+        }
         let marker = &self.options.item_marker;
         if !marker.is_empty() && text.get(at..)?.starts_with(marker) {
             return Some((Placeholder::Item(Part::Whole), marker.len()));
@@ -98,6 +112,15 @@ pub fn braced(text: &[u8], at: usize) -> Option<&[u8]> {
     let rest = text.get(at..)?.strip_prefix(b"{")?;
     let end = memchr::memchr2(b'{', b'}', &rest[..rest.len().min(LONGEST_NAME)])?;
     (rest[end] == b'}').then(|| &rest[..end])
+}
+
+/// What is between the braces of GNU parallel's `{= perl =}`, which may hold braces of its own.
+pub fn perl_expression(text: &[u8], at: usize) -> Option<&[u8]> {
+    let rest = text.get(at..)?.strip_prefix(b"{")?;
+    let rest = &rest[..rest.len().min(4 * LONGEST_NAME)];
+    let column = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let code = rest[column..].strip_prefix(b"=")?;
+    memchr::memmem::find(code, b"=}").map(|end| &rest[..column + end + 2])
 }
 
 pub fn is_number(text: &[u8]) -> bool {

@@ -1,7 +1,7 @@
 //! Writes a value so that a POSIX shell reads it back unchanged.
 
 /// The quotes that are open where a value lands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Context {
     Bare,
     Single,
@@ -23,7 +23,7 @@ impl Context {
         }
     }
 
-    fn leaves_alone(self, value: &[u8]) -> bool {
+    pub fn leaves_alone(self, value: &[u8]) -> bool {
         let lacks = |special: &[u8]| !value.iter().any(|byte| special.contains(byte));
         match self {
             Self::Bare => !value.is_empty() && value.iter().all(|byte| is_inert(*byte)),
@@ -61,6 +61,26 @@ pub fn quote(value: &[u8]) -> Vec<u8> {
     let mut word = Vec::with_capacity(value.len() + 2);
     Context::Bare.write_value(value, false, &mut word);
     word
+}
+
+/// A word without its quotes. Expansions stay as they are written.
+pub fn remove_quotes(word: &[u8]) -> Vec<u8> {
+    let mut text = Vec::new();
+    let mut open = None;
+    let mut bytes = word.iter().copied().peekable();
+    while let Some(byte) = bytes.next() {
+        match (open, byte) {
+            (None, b'\'' | b'"') => open = Some(byte),
+            (None, b'$') if matches!(bytes.peek(), Some(b'\'' | b'"')) => {}
+            (None, b'\\') => text.extend(bytes.next().filter(|next| *next != b'\n')),
+            (Some(b'"'), b'\\') => {
+                text.push(bytes.next_if(|next| b"\"\\$`".contains(next)).unwrap_or(byte));
+            }
+            (Some(quote), _) if byte == quote => open = None,
+            _ => text.push(byte),
+        }
+    }
+    text
 }
 
 fn is_inert(byte: u8) -> bool {

@@ -3,11 +3,18 @@
 use bytes::Bytes;
 
 use super::{
-    TemplateError, Values, names_task_number,
-    placeholder::{self, Part, Placeholder, Syntax},
+    Budget, TemplateError, Values, names_task_number,
+    placeholder::{Placeholder, Syntax},
     quote::Context,
-    scan::{self, Edit, Stray, ends_word, is_name_byte},
+    respell,
+    rule::{self, Rule},
+    scan::{self, Edit, ends_word},
+    stray::Stray,
 };
+
+/// The most that surrounds a value in a script: quotes and a space, or a variable's two mentions.
+const QUOTING_BYTES: usize = 6;
+const VARIABLE_BYTES: usize = 48;
 
 #[derive(Clone, Debug)]
 pub enum Piece {
@@ -23,27 +30,11 @@ pub struct Hole {
     pub always_quote: bool,
     /// No quoting is safe here in every shell, so the script first puts the value in a variable.
     pub by_variable: bool,
-    /// The shell will evaluate the value however it is quoted, as in `[[ {} -gt 1 ]]`.
-    pub operand: Option<Operand>,
-}
-
-/// What a value must be, for a test to evaluate it without running any of it.
-#[derive(Clone, Copy, Debug)]
-pub enum Operand {
-    Number,
-    Name,
-}
-
-impl Operand {
-    fn check(self, text: &[u8]) -> Result<(), TemplateError> {
-        match self {
-            Self::Number if !placeholder::is_number(text.strip_prefix(b"-").unwrap_or(text)) => {
-                Err(TemplateError::NotANumber)
-            }
-            Self::Name if !text.iter().copied().all(is_name_byte) => Err(TemplateError::NotAName),
-            _ => Ok(()),
-        }
-    }
+    pub rule: Rule,
+    /// A second value would be a word of its own, and play another part, as in `x={}` or `>{}`.
+    pub one_value: bool,
+    /// How many command substitutions it is in.
+    pub substitutions: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -58,12 +49,13 @@ impl Script {
         if template.trim_ascii().is_empty() {
             return Err(TemplateError::Empty);
         }
-        let mut found = scan::scan(template, syntax)?;
+        let mut template = respell::template(template, syntax)?;
+        let mut found = scan::scan(&template, syntax)?;
         if append && !found.has_placeholder {
             let end = found.last_argument_end.ok_or(TemplateError::AppendedAsCommand)?;
-            let item = Piece::Hole(Hole::new(Placeholder::Item(Part::Whole), Context::Bare));
-            let pieces = [Piece::Text(b" ".to_vec()), item];
-            found.edits.extend(pieces.map(|piece| Edit { range: end..end, piece }));
+            // The item is then subject to the rules of its place, like any other.
+            template = [&template[..end], b" ", syntax.item(), &template[end..]].concat().into();
+            found = scan::scan(&template, syntax)?;
         }
         found.edits.sort_by_key(|edit| (edit.range.start, edit.range.end));
         let mut pieces = Vec::new();
@@ -77,7 +69,7 @@ impl Script {
     }
 
     pub fn expand(&self, values: &Values) -> Result<Vec<u8>, TemplateError> {
-        self.check(values.values)?;
+        self.check(values.values, &mut Budget::default())?;
         let mut script = Vec::with_capacity(128);
         let mut variables = Variables::default();
         for piece in &self.pieces {
@@ -90,23 +82,29 @@ impl Script {
         Ok(script)
     }
 
-    pub fn check(&self, values: &[Bytes]) -> Result<(), TemplateError> {
-        self.holes().try_for_each(|hole| {
-            let (selected, part) = hole.placeholder.select(values)?;
-            let Some(operand) = hole.operand else { return Ok(()) };
-            selected.iter().try_for_each(|value| operand.check(part.of(value)))
+    pub fn check(&self, values: &[Bytes], budget: &mut Budget) -> Result<(), TemplateError> {
+        self.pieces.iter().try_for_each(|piece| match piece {
+            Piece::Text(text) => budget.spend(text.len()),
+            Piece::Hole(hole) => hole.check(values, budget),
         })
     }
 
-    pub fn uses_values(&self) -> bool {
-        self.holes().any(|hole| !hole.placeholder.is_counter())
+    /// Call it only for values that have been checked, which bounds its time.
+    pub fn reinterprets(&self, values: &[Bytes]) -> bool {
+        self.holes().any(|hole| {
+            hole.placeholder.select(values).is_ok_and(|(selected, part)| {
+                selected.iter().any(|value| hole.rule.is_reinterpreted(part.of(value)))
+            })
+        })
     }
 
-    pub fn uses_task_number(&self) -> bool {
-        self.pieces.iter().any(|piece| match piece {
-            Piece::Text(text) => names_task_number(text),
-            Piece::Hole(hole) => hole.placeholder == Placeholder::Task,
-        })
+    pub fn placeholders(&self) -> impl Iterator<Item = Placeholder> {
+        self.holes().map(|hole| hole.placeholder)
+    }
+
+    pub fn names_task_number(&self) -> bool {
+        let names = |piece: &Piece| matches!(piece, Piece::Text(text) if names_task_number(text));
+        self.pieces.iter().any(names)
     }
 
     pub fn joins_item_to_text(&self) -> bool {
@@ -137,7 +135,35 @@ impl Script {
 
 impl Hole {
     pub fn new(placeholder: Placeholder, context: Context) -> Self {
-        Self { placeholder, context, always_quote: false, by_variable: false, operand: None }
+        Self {
+            placeholder,
+            context,
+            always_quote: false,
+            by_variable: false,
+            rule: Rule::Text,
+            one_value: false,
+            substitutions: 0,
+        }
+    }
+
+    /// Counts whole values even where a part is taken, since finding the part reads them.
+    fn check(&self, values: &[Bytes], budget: &mut Budget) -> Result<(), TemplateError> {
+        let (selected, part) = self.placeholder.select(values)?;
+        if self.one_value && selected.len() > 1 {
+            return Err(TemplateError::SeveralValues(selected.len()));
+        }
+        let around = if self.by_variable { VARIABLE_BYTES } else { QUOTING_BYTES };
+        let may_be_option =
+            self.rule == Rule::AfterOption && values.iter().any(|value| rule::may_be_option(value));
+        if self.rule == Rule::AfterOption {
+            budget.spend(values.iter().map(|value| value.len() + 1).sum())?;
+        }
+        selected.iter().try_for_each(|value| {
+            // A quote is written as four bytes.
+            let quotes = memchr::memchr_iter(b'\'', value).count();
+            budget.spend(value.len() + 3 * quotes + around)?;
+            self.rule.check(part.of(value), may_be_option)
+        })
     }
 
     fn fill(

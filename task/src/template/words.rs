@@ -21,7 +21,12 @@ pub fn plain_words(script: &[u8]) -> Option<Vec<Vec<u8>>> {
     let program = words.first()?.as_slice();
     // An empty name, an assignment, a job such as `%1`, or an option to the shell itself.
     let is_syntax = matches!(program, [] | [b'%' | b'-' | b'+', ..]) || program.contains(&b'=');
-    (!is_syntax && SHELL_WORDS.binary_search(&program).is_err()).then_some(words)
+    (!is_syntax && !is_shell_word(program)).then_some(words)
+}
+
+/// Whether it is one of bash's builtins or keywords.
+pub fn is_shell_word(name: &[u8]) -> bool {
+    SHELL_WORDS.binary_search(&name).is_ok()
 }
 
 fn split(script: &[u8]) -> Option<Vec<Vec<u8>>> {

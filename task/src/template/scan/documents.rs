@@ -6,7 +6,10 @@
 use std::ops::Range;
 
 use super::{Edit, Scanned, Scanner, Scope, commands::ends_word, is_name_byte};
-use crate::template::{quote::Context, script::Piece};
+use crate::template::{
+    quote::{Context, remove_quotes},
+    script::Piece,
+};
 
 const DELIMITER: &str = "a here-document's delimiter";
 
@@ -102,19 +105,4 @@ impl Document {
         }
         text.len()..text.len()
     }
-}
-
-fn remove_quotes(word: &[u8]) -> Vec<u8> {
-    let mut text = Vec::new();
-    let mut open = None;
-    let mut bytes = word.iter().copied();
-    while let Some(byte) = bytes.next() {
-        match (open, byte) {
-            (None, b'\'' | b'"') => open = Some(byte),
-            (None, b'\\') => text.extend(bytes.next()),
-            (Some(quote), _) if byte == quote => open = None,
-            _ => text.push(byte),
-        }
-    }
-    text
 }

@@ -1,20 +1,24 @@
 //! Reads a template as a shell would, to learn the quoting around each placeholder.
 //!
-//! This file follows quotes and expansions; `commands` follows words and operators, and
-//! `documents` follows here-documents.
+//! This file follows quotes and expansions; `commands` follows operators, `word` words, and
+//! `documents` here-documents. `arguments` and `variables` find where a value would be evaluated.
 
+mod arguments;
 mod commands;
 mod documents;
+mod variables;
+mod word;
 
 use std::ops::Range;
 
 pub use self::commands::ends_word;
-use self::documents::Document;
+use self::{documents::Document, variables::Variables, word::Word};
 use super::{
     TemplateError,
-    placeholder::{self, Syntax},
+    placeholder::Syntax,
     quote::Context,
     script::{Hole, Piece},
+    stray::Stray,
 };
 
 pub const BACKTICKS: &str = "backticks";
@@ -30,33 +34,8 @@ pub struct Edit {
     pub piece: Piece,
 }
 
-/// Braces that were left alone, though they may be a misspelt or a foreign placeholder.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stray {
-    /// What is between the braces.
-    pub inside: String,
-    /// It may well be another language's: it is in single quotes or a here-document, where
-    /// programs usually are, or in any quotes it reads as a regular expression's count.
-    pub embedded: bool,
-}
-
-impl Stray {
-    pub(super) fn at(text: &[u8], at: usize, context: Context) -> Option<Self> {
-        let inside = placeholder::braced(text, at)?;
-        let is_number = placeholder::is_number(inside);
-        let may_be_count = match text[..at] {
-            // The shell's `${name}`, and curl's `%{name}`.
-            [.., b'$' | b'%'] => return None,
-            // `[0-9]{4}`, `(ab){2}`, `\d{2}`, and git's `HEAD@{2}`.
-            [.., b']' | b')' | b'@'] | [.., b'\\', _] if is_number => return None,
-            [.., last] => is_number && !b" \t\n\"'=<>/_".contains(&last),
-            [] => false,
-        };
-        let embedded = matches!(context, Context::Single | Context::Document)
-            || (may_be_count && context != Context::Bare);
-        Some(Self { inside: String::from_utf8_lossy(inside).into_owned(), embedded })
-    }
-}
+/// Text to put in the place of a part of the template, before it is read for good.
+pub type Respelling = (Range<usize>, &'static [u8]);
 
 #[derive(Default)]
 pub struct Findings {
@@ -66,12 +45,17 @@ pub struct Findings {
     pub has_placeholder: bool,
     /// Where one more argument can go, unless the template ends where a command would start.
     pub last_argument_end: Option<usize>,
+    pub respellings: Vec<Respelling>,
+    /// What removes the `&` that the last command ends with.
+    pub final_ampersand: Option<Respelling>,
 }
 
 /// What encloses the text being read, beyond its innermost quotes.
 #[derive(Clone, Copy, Default)]
 struct Scope {
     depth: usize,
+    /// The command substitutions among those.
+    substitutions: usize,
     by_variable: bool,
     /// Values cannot be kept as text here; this names the place.
     refused: Option<&'static str>,
@@ -86,12 +70,14 @@ struct Scanner<'a> {
     name_end: Option<usize>,
     /// Here-documents whose bodies start after the current line.
     pending: Vec<Document>,
+    variables: Variables<'a>,
 }
 
 pub fn scan(text: &[u8], syntax: &Syntax) -> Result<Findings, TemplateError> {
-    let found = Findings::default();
-    let mut scanner = Scanner { text, at: 0, syntax, found, name_end: None, pending: Vec::new() };
+    let (found, pending, variables) = Default::default();
+    let mut scanner = Scanner { text, at: 0, syntax, found, name_end: None, pending, variables };
     scanner.commands(Scope::default())?;
+    scanner.restrict_evaluated_variables();
     Ok(scanner.found)
 }
 
@@ -145,6 +131,7 @@ impl<'a> Scanner<'a> {
             None => Hole {
                 always_quote: self.name_end == Some(self.at),
                 by_variable: scope.by_variable,
+                substitutions: scope.substitutions,
                 ..Hole::new(placeholder, context)
             },
             // Digits are written as they are in single quotes, which suits any place.
@@ -252,7 +239,11 @@ impl<'a> Scanner<'a> {
         } else if self.eat(b"$(") {
             // A substitution's output may be evaluated, but its own arguments never are.
             let outer = std::mem::take(&mut self.pending);
-            self.commands(Scope { refused: None, ..scope })?;
+            self.commands(Scope {
+                refused: None,
+                substitutions: scope.substitutions + 1,
+                ..scope
+            })?;
             self.pending.splice(..0, outer);
             Ok(())
         } else if self.eat(b"${") {
@@ -277,6 +268,7 @@ impl<'a> Scanner<'a> {
 
     fn arithmetic(&mut self, closer: &[u8], scope: Scope) -> Scanned {
         let scope = scope.deeper()?.refusing(ARITHMETIC);
+        let start = self.at;
         self.until(closer, ARITHMETIC, |scanner| {
             if scanner.eat(b"(") {
                 scanner.arithmetic(b")", scope)
@@ -285,16 +277,26 @@ impl<'a> Scanner<'a> {
             } else {
                 scanner.element(Context::Double, scope)
             }
-        })
+        })?;
+        self.note_arithmetic(start..self.at);
+        Ok(())
     }
 
     /// Reads what follows `${`.
     fn parameter(&mut self, quoted: bool, scope: Scope) -> Scanned {
+        let is_indirect = self.rest().starts_with(b"!");
         self.skip(usize::from(matches!(self.rest(), [b'#' | b'!' | b'@' | b'*', ..])));
+        let name = arguments::leading_name(self.rest());
         self.skip_name();
         if self.eat(b"[") {
             self.arithmetic(b"]", scope)?;
         }
+        // `${!a[@]}` only lists an array's subscripts.
+        let lists = matches!(self.text[..self.at], [.., b'[', b'@' | b'*', b']']);
+        if (is_indirect && !lists) || self.rest().starts_with(b"@P") {
+            self.variables.evaluate(name);
+        }
+        let start = self.at;
         let scope = match self.rest() {
             [b':', b'-' | b'=' | b'?' | b'+', ..]
             | [b'-' | b'=' | b'?' | b'+' | b'#' | b'%' | b'/' | b'^' | b',', ..] => {
@@ -316,7 +318,11 @@ impl<'a> Scanner<'a> {
                 }
                 _ => scanner.element(Context::Bare, scope),
             }
-        })
+        })?;
+        if scope.refused == Some(ARITHMETIC) {
+            self.note_arithmetic(start..self.at);
+        }
+        Ok(())
     }
 }
 

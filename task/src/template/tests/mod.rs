@@ -1,5 +1,7 @@
 //! What templates expand to, and what they refuse.
 
+mod evaluation;
+mod grammar;
 mod shells;
 
 use super::*;
@@ -174,7 +176,7 @@ fn malformed_templates_are_errors() {
 #[test]
 fn no_template_panics() {
     let atoms: Vec<&str> = "{} {1} {#} { } $ ${ $( $(( ( ) [ ] ]= [[ ]] ' \" ` \\ $' << <<- <<'E' \
-                            E \n # ; = : :- a case in esac -eq @"
+                            E \n # ; = : :- a case in esac -eq @ & >& > . let declare for trap"
         .split(' ')
         .chain([" "; 4])
         .collect();
