@@ -1,22 +1,33 @@
 //! `cluster tasks`: a job's tasks, with how each ended and what it used.
 
-use cluster_proto::pb::{self, Cause, TaskState};
+use cluster_proto::pb::{self, TaskState};
+use serde::Serialize;
 
 use crate::{
     client::{Globals, connect},
     error::{Exit, Result},
-    render::{self, Table, TaskViews, excerpt, micros, notice, size},
+    monitor::{
+        history::{AttemptHistory, AttemptJson, AttemptRow},
+        queries, rows,
+    },
+    render::{self, Table, TaskView, TaskViews, excerpt, micros, notice, size},
 };
 
 /// List a job's tasks, with how each ended and what it used
 ///
 /// TIME is how long a task ran, CPU the processor time that it used, and MEMORY its peak. Jobs
 /// that move data also show the time spent on that. --json has these for each stage.
+///
+/// With TASK, each of its attempts follows: where and when it ran, how it ended, and the end of
+/// its standard error.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// A job's id or name, or `last`
     job: String,
+    /// Only this task, with its attempts
+    #[arg(value_parser = clap::value_parser!(u64).range(1..), conflicts_with = "state")]
+    task: Option<u64>,
     /// Only tasks in these states
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     state: Vec<State>,
@@ -29,6 +40,7 @@ const EXAMPLES: &str = "\
 Examples:
   cluster tasks last
   cluster tasks 7 --state failed,lost
+  cluster tasks 7 42                      Why did task 42 run twice?
   cluster tasks 7 --state failed --json | jq -r .command";
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -42,6 +54,13 @@ enum State {
     Skipped = TaskState::Skipped as isize,
 }
 
+#[derive(Serialize)]
+struct TaskWithHistory<'a> {
+    #[serde(flatten)]
+    task: TaskView<'a>,
+    earlier_attempts: Vec<AttemptJson>,
+}
+
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let client = connect(globals).await?;
     let job = client.find_job(&args.job).await?;
@@ -51,6 +70,18 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     headings.extend(moves_data.then_some("TRANSFER"));
     headings.extend(["COMMAND", "RESULT"]);
     let mut table = Table::new(&headings);
+
+    if let Some(number) = args.task {
+        let task = queries::task_in_full(&client, &job, number).await?;
+        if args.json {
+            let earlier_attempts = task.earlier_attempts.iter().map(AttemptJson::new).collect();
+            render::print_json(&TaskWithHistory { task: views.json(&task), earlier_attempts })?;
+        } else {
+            table.print([row(&job, &views, &task, moves_data)])?;
+            render::print(describe_attempts(&job, &task))?;
+        }
+        return Ok(Exit::Success);
+    }
 
     let states = args.state.iter().map(|&state| state as i32).collect();
     let request = pb::ListTasksRequest { job: job.key, states, ..Default::default() };
@@ -86,21 +117,16 @@ fn row(job: &pb::Job, views: &TaskViews, task: &pb::Task, moves_data: bool) -> V
             usage.map(|used| micros(used.download_micros.saturating_add(used.upload_micros))),
         );
     }
-    cells.extend([Some(excerpt(&views.command(task), 48)), failure(job, task)]);
+    cells.extend([Some(excerpt(&views.command(task), 48)), rows::failure(job, task)]);
     cells.into_iter().map(Option::unwrap_or_default).collect()
 }
 
-fn failure(job: &pb::Job, task: &pb::Task) -> Option<String> {
-    let outcome = task.result.as_ref()?.outcome.as_ref()?;
-    if matches!(outcome.cause(), Cause::Succeeded | Cause::Skipped | Cause::Cancelled) {
-        return None;
+fn describe_attempts(job: &pb::Job, task: &pb::Task) -> String {
+    let AttemptHistory { attempts, note } = AttemptHistory::new(job, task);
+    let mut text = if note.is_empty() { note } else { format!("\n{note}\n") };
+    for attempt in attempts.into_iter().chain(AttemptRow::of_result(job, task)) {
+        text += &format!("\n{}\n", attempt.summary());
+        text.extend(attempt.stderr_end.iter().map(|line| format!("    {line}\n")));
     }
-    let description = render::describe_outcome(outcome);
-    let staged = job.spec.as_ref().filter(|spec| spec.stages.len() > 1);
-    Some(match staged.filter(|_| outcome.exit_code.or(outcome.signal).is_some()) {
-        Some(spec) => {
-            format!("stage {}: {description}", render::stage_name(spec, outcome.stage as usize))
-        }
-        None => description,
-    })
+    text
 }

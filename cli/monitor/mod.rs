@@ -2,13 +2,16 @@
 
 #[cfg(test)]
 mod fake_tasks;
+pub mod history;
 mod lanes;
+mod node_order;
 mod output;
 mod overview;
 mod pages;
 pub mod queries;
+mod rates;
 pub mod report;
-mod rows;
+pub mod rows;
 mod spans;
 pub mod top;
 pub mod trace;

@@ -2,30 +2,32 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, VecDeque},
+    collections::BTreeMap,
     time::{Duration, Instant},
 };
 
 use cluster_client::Client;
 use cluster_proto::pb::{self, TaskState};
 use serde::Serialize;
+use tokio::time::sleep;
 
 use super::{
+    node_order,
     queries::{self, TaskFilter},
+    rates::{RateSample, Rates},
     rows::{JobRow, NodeRow, TaskRow, TaskRows},
 };
 use crate::error::Result;
 
 const NODES: usize = 500;
-const JOBS: u32 = 50;
+const UNFINISHED_JOBS: usize = 500;
+const JOBS_PER_PAGE: u32 = 50;
 const FAILURES: usize = 20;
 /// Failures are looked for among this many of a job's latest results, in this many jobs.
 const FAILURE_WINDOW: u64 = 2_000;
 const FAILING_JOBS: usize = 5;
-const SAMPLES: usize = 240;
-const SAMPLE_INTERVAL: Duration = Duration::from_millis(900);
-/// Rates are averaged over this many samples, or tasks of a few seconds would make them flicker.
-const SMOOTHING: usize = 5;
+/// Between the two readings that the first rate comes from.
+const FIRST_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Overview {
@@ -34,42 +36,45 @@ pub struct Overview {
     pub node_count: u64,
     pub ready_nodes: u64,
     pub slots: u64,
+    pub unfinished_jobs: u64,
     pub pending_tasks: u64,
     pub running_tasks: u64,
     /// Oldest first, and never empty once fetched.
     pub history: Vec<RateSample>,
     pub nodes: Vec<NodeRow>,
-    /// Unfinished ones first, then the newest.
+    /// On the first page: those that run, the other unfinished ones, then the newest.
     pub jobs: Vec<JobRow>,
+    /// Where the page of older jobs starts, if there is one.
+    pub next_before: Option<u64>,
     /// Newest first.
     pub failures: Vec<TaskRow>,
     pub now_unix_micros: i64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct RateSample {
-    pub busy_slots: u64,
-    pub tasks_per_second: f64,
-    pub bytes_in_per_second: f64,
-    pub bytes_out_per_second: f64,
-}
-
 #[derive(Default)]
 pub struct OverviewFetcher {
     rates: Rates,
-    /// By job, with the number of failures that it had when they were fetched.
-    failures: BTreeMap<u64, (u64, Vec<TaskRow>)>,
+    /// By job key, with the job's round and number of failures when they were fetched.
+    failures: BTreeMap<u64, ((u32, u64), Vec<TaskRow>)>,
 }
 
 impl OverviewFetcher {
-    pub async fn refresh(&mut self, client: &Client) -> Result<Overview> {
-        let cluster = client.reach().await?;
+    /// With `before`, the jobs listed are those with a lower id.
+    pub async fn refresh(&mut self, client: &Client, before: Option<u64>) -> Result<Overview> {
+        let mut cluster = client.reach().await?;
+        if self.rates.restart_if_stale(Instant::now(), &cluster) {
+            sleep(FIRST_INTERVAL).await;
+            cluster = client.reach().await?;
+        }
         self.rates.note(Instant::now(), &cluster);
-        let nodes = client.all_nodes().await?;
-        let mut jobs = queries::newest_jobs(client, JOBS, true).await?;
-        let mut newest = queries::newest_jobs(client, JOBS, false).await?;
-        newest.retain(|job| jobs.iter().all(|listed| listed.key != job.key));
-        jobs.extend(newest);
+        let mut nodes = client.all_nodes().await?;
+        nodes.sort_by(|a, b| node_order::compare(&a.name, &b.name));
+        let first_page = first_jobs(client).await?;
+        let failures = self.recent_failures(client, &first_page.0).await;
+        let (jobs, next_before) = match before {
+            Some(_) => queries::newest_jobs(client, before, JOBS_PER_PAGE).await?,
+            None => first_page,
+        };
 
         let unready = [cluster.draining_nodes, cluster.quarantined_nodes, cluster.lost_nodes];
         Ok(Overview {
@@ -77,11 +82,13 @@ impl OverviewFetcher {
             node_count: unready.into_iter().chain([cluster.ready_nodes]).map(u64::from).sum(),
             ready_nodes: cluster.ready_nodes.into(),
             slots: cluster.slots,
+            unfinished_jobs: cluster.unfinished_jobs,
             pending_tasks: cluster.pending_tasks,
             running_tasks: cluster.running_tasks,
-            history: self.rates.history.iter().copied().collect(),
+            history: self.rates.history(),
             nodes: nodes.iter().take(NODES).map(NodeRow::new).collect(),
-            failures: self.recent_failures(client, &jobs).await,
+            failures,
+            next_before,
             jobs: jobs.iter().map(JobRow::new).collect(),
             now_unix_micros: cluster.now_unix_micros,
         })
@@ -89,13 +96,20 @@ impl OverviewFetcher {
 
     async fn recent_failures(&mut self, client: &Client, jobs: &[pb::Job]) -> Vec<TaskRow> {
         let count = |job: &pb::Job| job.tasks.map_or(0, |tasks| tasks.failed + tasks.lost);
-        let failing: Vec<_> = jobs.iter().filter(|job| count(job) > 0).take(FAILING_JOBS).collect();
-        self.failures.retain(|key, _| failing.iter().any(|job| job.key == *key));
+        // A retry may end with as many failures as before, for other reasons.
+        let version = |job: &pb::Job| (job.round, count(job));
+        let mut failing: Vec<_> = jobs.iter().filter(|job| count(job) > 0).collect();
+        failing.sort_by_key(|job| (job.finished, Reverse(job.finished_unix_micros)));
+        failing.truncate(FAILING_JOBS);
+        self.failures.retain(|key, (known, _)| {
+            failing.iter().any(|job| job.key == *key && version(job) == *known)
+        });
         for job in failing {
-            let is_known = self.failures.get(&job.key).is_some_and(|known| known.0 == count(job));
             // The job may just have been removed, which is no reason to show nothing at all.
-            if !is_known && let Ok(rows) = latest_failures(client, job).await {
-                self.failures.insert(job.key, (count(job), rows));
+            if !self.failures.contains_key(&job.key)
+                && let Ok(rows) = latest_failures(client, job).await
+            {
+                self.failures.insert(job.key, (version(job), rows));
             }
         }
         let mut rows: Vec<_> = self.failures.values().flat_map(|(_, rows)| rows).cloned().collect();
@@ -103,6 +117,19 @@ impl OverviewFetcher {
         rows.truncate(FAILURES);
         rows
     }
+}
+
+/// The first page of jobs, and where the next one starts.
+async fn first_jobs(client: &Client) -> Result<(Vec<pb::Job>, Option<u64>)> {
+    // All of them, since the one that runs is often the oldest.
+    let unfinished = pb::ListJobsRequest { unfinished_only: true, ..<_>::default() };
+    let mut jobs = client.pages(unfinished).all().await?;
+    jobs.sort_by_key(|job| job.tasks.is_none_or(|tasks| tasks.running == 0));
+    jobs.truncate(UNFINISHED_JOBS);
+    let (mut newest, next_before) = queries::newest_jobs(client, None, JOBS_PER_PAGE).await?;
+    newest.retain(|job| jobs.iter().all(|listed| listed.key != job.key));
+    jobs.extend(newest);
+    Ok((jobs, next_before))
 }
 
 async fn latest_failures(client: &Client, job: &pb::Job) -> Result<Vec<TaskRow>> {
@@ -120,53 +147,4 @@ async fn latest_failures(client: &Client, job: &pb::Job) -> Result<Vec<TaskRow>>
     }
     let rows = TaskRows::new(job);
     Ok(failed.iter().rev().take(FAILURES).map(|task| rows.row(task)).collect())
-}
-
-#[derive(Default)]
-struct Rates {
-    readings: VecDeque<(Instant, pb::Totals)>,
-    history: VecDeque<RateSample>,
-}
-
-impl Rates {
-    fn note(&mut self, now: Instant, cluster: &pb::Cluster) {
-        let totals = cluster.totals.unwrap_or_default();
-        match self.readings.back() {
-            Some((last, _)) if now.duration_since(*last) < SAMPLE_INTERVAL => return,
-            // A restarted coordinator counts from zero.
-            Some((_, last)) if totals.commits < last.commits => self.readings.clear(),
-            _ => {}
-        }
-        let (since, before) = self.readings.front().copied().unwrap_or((now, totals));
-        let rate = |count: fn(&pb::Totals) -> u64| {
-            let seconds = now.duration_since(since).as_secs_f64().max(f64::EPSILON);
-            count(&totals).saturating_sub(count(&before)) as f64 / seconds
-        };
-        self.history.push_back(RateSample {
-            busy_slots: cluster.slots.saturating_sub(cluster.idle_slots),
-            tasks_per_second: rate(|totals| totals.succeeded + totals.failed + totals.lost),
-            bytes_in_per_second: rate(|totals| totals.bytes_in),
-            bytes_out_per_second: rate(|totals| totals.bytes_out),
-        });
-        self.readings.push_back((now, totals));
-        self.readings.drain(..self.readings.len().saturating_sub(SMOOTHING));
-        self.history.drain(..self.history.len().saturating_sub(SAMPLES));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn rates_recover_at_once_after_a_coordinator_restart() {
-        let (mut rates, start) = (Rates::default(), Instant::now());
-        for (second, succeeded) in (0..).zip([100, 110, 120, 0, 10]) {
-            let totals = pb::Totals { succeeded, commits: succeeded, ..<_>::default() };
-            let cluster = pb::Cluster { totals: Some(totals), ..<_>::default() };
-            rates.note(start + Duration::from_secs(second), &cluster);
-        }
-        let seen: Vec<_> = rates.history.iter().map(|sample| sample.tasks_per_second).collect();
-        assert_eq!(seen, [0.0, 10.0, 10.0, 0.0, 10.0]);
-    }
 }

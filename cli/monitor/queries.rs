@@ -7,7 +7,7 @@ use cluster_client::Client;
 use cluster_proto::{pb, transport};
 use tokio::time::timeout;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A search that finds little stops after this many calls, and can be continued.
 const SEARCH_CALLS: usize = 32;
@@ -53,6 +53,7 @@ pub async fn visit_ended(
 pub struct TaskFilter {
     /// Empty for all.
     pub states: Vec<pb::TaskState>,
+    /// Spaces at its ends do not count.
     pub search: String,
     pub after_task: u64,
 }
@@ -74,7 +75,7 @@ pub async fn find_tasks(
         job: job.key,
         after_task: filter.after_task,
         states: filter.states.iter().map(|&state| state.into()).collect(),
-        search: Bytes::from(filter.search.clone()),
+        search: Bytes::from(filter.search.trim().to_owned()),
         ..<_>::default()
     });
     let mut tasks = Vec::new();
@@ -96,13 +97,32 @@ pub async fn running_tasks(client: &Client, job: &pb::Job, limit: usize) -> Resu
     Ok(find_tasks(client, job, &filter, limit).await?.tasks)
 }
 
+/// With its output and its earlier attempts.
+pub async fn task_in_full(client: &Client, job: &pb::Job, number: u64) -> Result<pb::Task> {
+    let request = pb::ListTasksRequest {
+        job: job.key,
+        after_task: number.saturating_sub(1),
+        limit: 1,
+        with_content: true,
+        with_history: true,
+        ..<_>::default()
+    };
+    let listed = client.pages(request).next().await?.unwrap_or_default();
+    let task = listed.into_iter().find(|task| task.number == number);
+    task.ok_or_else(|| Error::usage(format!("job {} has no task {number}", job.id)))
+}
+
+/// Up to `limit` of the newest jobs with an id below `before`, if that is given. Also gives the
+/// `before` of the next page, if there is one.
 pub async fn newest_jobs(
     client: &Client,
+    before: Option<u64>,
     limit: u32,
-    unfinished_only: bool,
-) -> Result<Vec<pb::Job>> {
-    let request = pb::ListJobsRequest { before_id: 0, limit, unfinished_only };
-    Ok(client.pages(request).next().await?.unwrap_or_default())
+) -> Result<(Vec<pb::Job>, Option<u64>)> {
+    let before_id = before.unwrap_or(0);
+    let mut pages = client.pages(pb::ListJobsRequest { before_id, limit, unfinished_only: false });
+    let jobs = pages.next().await?.unwrap_or_default();
+    Ok((jobs, pages.has_more().then_some(pages.request.before_id)))
 }
 
 /// Unlike `Client::find_job`, this waits out an outage.

@@ -1,12 +1,15 @@
 //! Jobs, nodes and tasks as both live views list them. All text in a row is safe for a terminal.
 
-use cluster_proto::pb;
+use cluster_proto::pb::{self, Cause};
 use cluster_task::template::{Templates, Values};
 use serde::Serialize;
 
 use crate::render::{self, TaskViews, excerpt, printable, seconds};
 
+/// Of a command in a list.
 const COMMAND_CHARACTERS: usize = 500;
+/// An agent that is well speaks at least every five seconds.
+const NOTABLE_SILENCE_MICROS: u64 = 7_000_000;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct JobRow {
@@ -15,7 +18,6 @@ pub struct JobRow {
     pub title: String,
     pub owner: String,
     pub state: &'static str,
-    pub finished: bool,
     pub total: u64,
     /// Succeeded or skipped.
     pub done: u64,
@@ -44,7 +46,6 @@ impl JobRow {
             title: job.spec.as_ref().map(title).unwrap_or_default(),
             owner: printable(job.owner.as_bytes()),
             state: render::job_state(job.state()),
-            finished: job.finished,
             total: tasks.total,
             done: tasks.succeeded + tasks.skipped,
             failed: tasks.failed + tasks.lost,
@@ -113,12 +114,21 @@ impl NodeRow {
         Self {
             name: printable(node.name.as_bytes()),
             state: render::node_state(node.state()),
-            reason: printable(node.reason.as_bytes()),
+            reason: match silence(node) {
+                Some(silence) if node.reason.is_empty() => silence,
+                _ => printable(node.reason.as_bytes()),
+            },
             slots: node.slots,
             busy_slots,
             load,
         }
     }
+}
+
+/// Such as `silent for 12.0s`, for a node that has stopped answering.
+pub fn silence(node: &pb::Node) -> Option<String> {
+    let is_silent = !node.connected || node.silent_micros > NOTABLE_SILENCE_MICROS;
+    is_silent.then(|| format!("silent for {}", render::micros(node.silent_micros)))
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -149,7 +159,6 @@ impl<'a> TaskRows<'a> {
     }
 
     pub fn row(&self, task: &pb::Task) -> TaskRow {
-        let failure = task.result.as_ref().and_then(|result| self.failure(result));
         TaskRow {
             job: self.job.id,
             task: task.number,
@@ -160,21 +169,34 @@ impl<'a> TaskRows<'a> {
             cpu_seconds: render::usage(task).map(|result| seconds(result.cpu_micros())),
             peak_memory_bytes: render::peak_memory(task),
             command: one_line(&self.views.command(task)),
-            failure: failure.unwrap_or_default(),
+            failure: failure(self.job, task).unwrap_or_default(),
             unix_micros: task.unix_micros,
         }
     }
 
-    fn failure(&self, result: &pb::TaskResult) -> Option<String> {
-        let outcome =
-            result.outcome.as_ref().filter(|outcome| outcome.cause().fault().is_some())?;
-        let description = render::describe_outcome(outcome);
-        Some(match &self.job.spec {
-            Some(spec) if spec.stages.len() > 1 && !result.stages.is_empty() => {
-                format!("stage {}: {description}", render::stage_name(spec, outcome.stage as usize))
-            }
-            _ => description,
-        })
+    pub fn whole_command(&self, task: &pb::Task) -> String {
+        with_line_breaks(&self.views.command(task))
+    }
+}
+
+/// Why a task failed, if it did.
+pub fn failure(job: &pb::Job, task: &pb::Task) -> Option<String> {
+    let outcome = task.result.as_ref()?.outcome.as_ref()?;
+    outcome.cause().fault().map(|_| describe_failure(job, outcome))
+}
+
+/// Names the stage too, if the job has several and one of them is to blame.
+pub fn describe_failure(job: &pb::Job, outcome: &pb::Outcome) -> String {
+    let description = render::describe_outcome(outcome);
+    let is_of_a_stage = matches!(
+        outcome.cause(),
+        Cause::Exited | Cause::Signalled | Cause::TimedOut | Cause::OutOfMemory
+    );
+    match &job.spec {
+        Some(spec) if spec.stages.len() > 1 && is_of_a_stage => {
+            format!("stage {}: {description}", render::stage_name(spec, outcome.stage as usize))
+        }
+        _ => description,
     }
 }
 
@@ -200,7 +222,7 @@ impl StageRow {
             let command = templates.expand(stage, &Values { values, task: task.number, slot });
             Some(Self {
                 name: render::stage_name(spec, stage),
-                command: one_line(&command.ok()?),
+                command: with_line_breaks(&command.ok()?),
                 seconds: usage.map(|usage| seconds(usage.wall_micros)),
                 cpu_seconds: usage.map(|usage| seconds(usage.cpu_micros)),
                 peak_memory_bytes: usage.map(|usage| usage.peak_memory_bytes),
@@ -208,6 +230,10 @@ impl StageRow {
         };
         (0..spec.stages.len()).map(row).collect()
     }
+}
+
+fn with_line_breaks(command: &[u8]) -> String {
+    command.split(|&byte| byte == b'\n').map(printable).collect::<Vec<_>>().join("\n")
 }
 
 /// A command of several stages or lines, with a mark where each ends.

@@ -15,7 +15,7 @@ use super::{
     verdict::{self, Judgement},
 };
 use crate::{
-    monitor::rows::TaskRows,
+    monitor::{node_order, rows::TaskRows},
     render::{self, seconds},
 };
 
@@ -228,7 +228,9 @@ fn node_uses(tally: &Tally, node_time: &NodeTime) -> Vec<NodeUse> {
         bytes_in: node.bytes_in,
         bytes_out: node.bytes_out,
     });
-    nodes.collect()
+    let mut nodes: Vec<_> = nodes.collect();
+    nodes.sort_by(|a, b| node_order::compare(&a.name, &b.name));
+    nodes
 }
 
 fn stage_uses(tally: &Tally, spec: &pb::JobSpec) -> Vec<StageUse> {

@@ -1,7 +1,7 @@
 //! Says where a job's time went, and whether more machines would help.
 //!
-//! A `Tally` sums the tasks, a `NodeTime` accounts for the nodes' time from it, and the verdict names
-//! its largest loss.
+//! A `Tally` sums the tasks, a `NodeTime` accounts for the nodes' time from it, and the verdict
+//! names its largest loss.
 
 mod coverage;
 mod figures;
@@ -56,7 +56,7 @@ impl JobContext {
             .map_err(|error| Error::cluster(format!("cannot report on job {}: {error}", job.id)))?;
         let running = queries::running_tasks(client, &job, RUNNING_TASKS).await?;
         let nodes = client.all_nodes().await?;
-        let mut other_jobs = queries::newest_jobs(client, OTHER_JOBS, false).await?;
+        let (mut other_jobs, _) = queries::newest_jobs(client, None, OTHER_JOBS).await?;
         other_jobs.retain(|other| other.key != job.key && other.started_unix_micros != 0);
         Ok(Self {
             job,

@@ -36,7 +36,10 @@ fn long_queue(node_time: &NodeTime, context: &JobContext) -> Option<(String, &'s
     }
     let remark =
         format!("The job spent most of its time, {}, queued before any task ran.", time(queued));
-    let advice = if context.spec.wire().after_job != 0 {
+    let spec = context.spec.wire();
+    let advice = if !spec.also_after_jobs.is_empty() {
+        "With --after, it can start only when the jobs before it end."
+    } else if spec.after_job != 0 {
         "With --after, it can start only when the job before it ends."
     } else {
         "While a job is queued, `cluster status` says why. If other jobs have the slots, raise \

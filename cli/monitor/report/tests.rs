@@ -104,6 +104,18 @@ fn a_long_wait_before_the_first_task_comes_first() {
 }
 
 #[test]
+fn a_long_wait_for_earlier_jobs_is_put_down_to_after() {
+    for (also_after_jobs, advice) in [(vec![], "the job before"), (vec![8], "the jobs before")] {
+        let spec = pb::JobSpec { after_job: 7, also_after_jobs, ..<_>::default() };
+        let mut context = context(1, spec);
+        context.job.submitted_unix_micros = EPOCH - 60_000_000;
+        context.job.started_unix_micros = EPOCH;
+        let report = report(&context, series(10, 1.0, FakeTask::at(0.0, 1.0)));
+        assert!(report.judgement.advice[0].contains(advice), "{report:#?}");
+    }
+}
+
+#[test]
 fn failures_come_first_if_they_are_most_and_repeats_are_mentioned() {
     for (failed, leads) in [(5, false), (6, true)] {
         let mut tally = Tally::default();

@@ -7,6 +7,7 @@ use ratatui::{
     widgets::TableState,
 };
 
+use super::cursor::{Pager, moved, row};
 use crate::{
     error::Result,
     monitor::{
@@ -17,11 +18,9 @@ use crate::{
     render::printable,
 };
 
-const PAGE_LINES: usize = 20;
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum Query {
-    Overview,
+    Overview { before: Option<u64> },
     Job { id: u64, filter: TaskFilter },
     Task { job: u64, task: u64 },
 }
@@ -29,7 +28,7 @@ pub enum Query {
 pub enum Data {
     Overview(Overview),
     Job(JobPage),
-    Task(TaskPage),
+    Task(Box<TaskPage>),
 }
 
 #[derive(Debug, PartialEq)]
@@ -64,6 +63,7 @@ pub struct SummaryScreen {
     pub focus: List,
     /// By `List`.
     pub cursors: [TableState; 3],
+    pub job_pages: Pager,
 }
 
 #[derive(Default)]
@@ -75,10 +75,7 @@ pub struct JobScreen {
     pub filter: usize,
     pub search: String,
     pub is_typing: bool,
-    /// Where each page after the first starts, up to the one shown.
-    page_starts: Vec<u64>,
-    /// `page` is still the one before.
-    is_turning: bool,
+    pub pages: Pager,
 }
 
 pub struct TaskScreen {
@@ -99,7 +96,7 @@ impl App {
         match (&self.task, &self.job) {
             (Some(screen), _) => Query::Task { job: screen.job, task: screen.task },
             (None, Some(screen)) => Query::Job { id: screen.id, filter: screen.task_filter() },
-            (None, None) => Query::Overview,
+            (None, None) => Query::Overview { before: self.summary.job_pages.start() },
         }
     }
 
@@ -111,7 +108,7 @@ impl App {
         match (data, &mut self.job, &mut self.task) {
             (Ok(Data::Overview(overview)), ..) => self.summary.replace(overview),
             (Ok(Data::Job(page)), Some(screen), _) => screen.replace(page),
-            (Ok(Data::Task(page)), _, Some(screen)) => screen.page = Some(page),
+            (Ok(Data::Task(page)), _, Some(screen)) => screen.page = Some(*page),
             _ => {}
         }
     }
@@ -143,6 +140,7 @@ impl SummaryScreen {
         if row(cursor) > 0 && place.is_some() {
             cursor.select(place);
         }
+        self.job_pages.arrive(cursor, overview.jobs.len());
         self.overview = Some(overview);
     }
 
@@ -163,6 +161,10 @@ impl SummaryScreen {
             }
             (KeyCode::Tab, List::Jobs | List::Failures) => self.focus = List::Nodes,
             (KeyCode::Tab, List::Nodes) => self.focus = List::Jobs,
+            (KeyCode::Home | KeyCode::Char('g'), List::Jobs) => self.job_pages.rewind(cursor),
+            (_, List::Jobs) => {
+                self.job_pages.step(cursor, overview.jobs.len(), overview.next_before, key)
+            }
             _ => {
                 let last = lengths[self.focus as usize].saturating_sub(1);
                 cursor.select(Some(moved(row(cursor), last, key)));
@@ -181,13 +183,13 @@ impl JobScreen {
         TaskFilter {
             states: FILTERS[self.filter].1.to_vec(),
             search: self.search.clone(),
-            after_task: self.page_starts.last().copied().unwrap_or(0),
+            after_task: self.pages.start().unwrap_or(0),
         }
     }
 
     fn replace(&mut self, page: JobPage) {
-        self.cursor.select(Some(row(&self.cursor).min(page.tasks.len().saturating_sub(1))));
-        (self.page, self.is_turning) = (Some(page), false);
+        self.pages.arrive(&mut self.cursor, page.tasks.len());
+        self.page = Some(page);
     }
 
     fn press(&mut self, key: KeyCode) -> Option<TaskScreen> {
@@ -202,28 +204,12 @@ impl JobScreen {
                 let task = self.page.as_ref()?.tasks.get(row(&self.cursor))?;
                 return Some(TaskScreen::new(self.id, task.task));
             }
-            _ if !self.is_turning => self.step(key),
-            _ => {}
+            _ => {
+                let page = self.page.as_ref()?;
+                self.pages.step(&mut self.cursor, page.tasks.len(), page.next_after, key);
+            }
         }
         None
-    }
-
-    /// Moves the cursor, and turns the page when it is already at the edge.
-    fn step(&mut self, key: KeyCode) {
-        let Some(page) = &self.page else { return };
-        let (from, last) = (row(&self.cursor), page.tasks.len().saturating_sub(1));
-        let direction = moved(1, 2, key).cmp(&1);
-        let to = if direction.is_gt() && from == last && page.next_after.is_some() {
-            self.page_starts.extend(page.next_after);
-            self.is_turning = true;
-            0
-        } else if direction.is_lt() && from == 0 && self.page_starts.pop().is_some() {
-            self.is_turning = true;
-            usize::MAX
-        } else {
-            moved(from, last, key)
-        };
-        self.cursor.select(Some(to));
     }
 
     fn type_search(&mut self, key: KeyCode) {
@@ -238,8 +224,7 @@ impl JobScreen {
     }
 
     fn rewind(&mut self) {
-        self.page_starts.clear();
-        self.cursor = TableState::default();
+        self.pages.rewind(&mut self.cursor);
     }
 }
 
@@ -252,21 +237,4 @@ impl TaskScreen {
         let top = moved(self.top.min(self.last_top), self.last_top, key);
         self.top = if top == self.last_top { usize::MAX } else { top };
     }
-}
-
-pub fn row(cursor: &TableState) -> usize {
-    cursor.selected().unwrap_or(0)
-}
-
-fn moved(from: usize, last: usize, key: KeyCode) -> usize {
-    let to = match key {
-        KeyCode::Up | KeyCode::Char('k') => from.saturating_sub(1),
-        KeyCode::Down | KeyCode::Char('j') => from.saturating_add(1),
-        KeyCode::PageUp => from.saturating_sub(PAGE_LINES),
-        KeyCode::PageDown | KeyCode::Char(' ') => from.saturating_add(PAGE_LINES),
-        KeyCode::Home | KeyCode::Char('g') => 0,
-        KeyCode::End | KeyCode::Char('G') => last,
-        _ => from,
-    };
-    to.min(last)
 }

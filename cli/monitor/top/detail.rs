@@ -5,9 +5,9 @@ use ratatui::{
     layout::{Constraint, Layout, Rect},
     style::Stylize,
     text::{Line, Span},
-    widgets::{Paragraph, Wrap},
+    widgets::Paragraph,
 };
-use unicode_width::UnicodeWidthChar;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::{
     app::{JobScreen, TaskScreen},
@@ -15,7 +15,6 @@ use super::{
 };
 use crate::{
     monitor::{
-        output::Output,
         pages::{FILTERS, TaskPage},
         rows::{JobRow, TaskRow},
         units::time,
@@ -29,21 +28,26 @@ pub fn job(frame: &mut Frame, area: Rect, screen: &mut JobScreen) {
     let head = indented(head);
     frame.render_widget(Paragraph::new(job_heading(&page.job, head.width.into())), head);
 
-    let mut title = Line::from("Tasks ".bold());
+    let at_least = if page.may_match_more { "at least " } else { "" };
+    let mut title = Line::from("Tasks".bold());
+    title.push_span(format!(" {at_least}{}, page {} ", page.matches, screen.pages.page_number()));
     for (index, (name, _)) in FILTERS.into_iter().enumerate() {
         let name = if index == screen.filter { format!("[{name}]").fg(ACCENT) } else { name.dim() };
         title.extend([" ".into(), name]);
     }
     if screen.is_typing || !screen.search.is_empty() {
         let caret = if screen.is_typing { "_" } else { "" };
-        title.push_span(format!("  /{}{caret}", printable(screen.search.as_bytes())).fg(ACCENT));
+        // Before the filters, which a narrow screen cuts off.
+        let search = format!(" /{}{caret} ", printable(screen.search.as_bytes()));
+        title.spans.insert(2, search.fg(ACCENT));
     }
+    let node_width = widest(page.tasks.iter().map(|task| &task.node));
     let list = List {
         title,
         columns: [
             Column::number("TASK", page.job.total.to_string().len()),
             Column::text("STATE", 9),
-            Column::text("NODE", widest(page.tasks.iter().map(|task| &task.node))),
+            Column::text("NODE", node_width.min(usize::from(area.width) / 5)),
             Column::number("TIME", 6),
             Column::number("CPU", 6).needing_width(90),
             Column::number("MEMORY", 11).needing_width(90),
@@ -102,19 +106,19 @@ fn task_row(task: &TaskRow) -> [Line<'_>; 7] {
 pub fn task(frame: &mut Frame, area: Rect, screen: &mut TaskScreen) {
     let Some(page) = &screen.page else { return };
     let [head, body] = Layout::vertical([Constraint::Length(4), Constraint::Fill(1)]).areas(area);
-    let heading = Paragraph::new(task_heading(&page.task)).wrap(Wrap { trim: false });
-    frame.render_widget(heading, indented(head));
+    frame.render_widget(Paragraph::new(task_heading(page)), indented(head));
 
     let block = section("Output".bold().into());
     let inner = indented(block.inner(body));
     frame.render_widget(block, body);
-    let lines = output_lines(page, inner.width.into());
+    let lines = body_lines(page, inner.width.into());
     screen.last_top = lines.len().saturating_sub(inner.height.into());
     let shown = lines.into_iter().skip(screen.top.min(screen.last_top)).take(inner.height.into());
     frame.render_widget(Paragraph::new(shown.collect::<Vec<_>>()), inner);
 }
 
-fn task_heading(task: &TaskRow) -> Vec<Line<'_>> {
+fn task_heading(page: &TaskPage) -> Vec<Line<'_>> {
+    let task = &page.task;
     let facts = [
         (!task.node.is_empty()).then(|| format!("on {}", task.node)),
         task.seconds.map(time),
@@ -125,20 +129,35 @@ fn task_heading(task: &TaskRow) -> Vec<Line<'_>> {
     let mut first = state(task.state);
     first.extend((!task.failure.is_empty()).then(|| format!("  {}", task.failure).red()));
     first.push_span(format!("  {}", facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")));
-    vec![first, task.command.as_str().bold().into()]
+    vec![first, task.command.as_str().bold().into(), page.warning.as_str().yellow().into()]
 }
 
-fn output_lines(page: &TaskPage, width: usize) -> Vec<Line<'_>> {
+/// What the heading has no room for, then earlier attempts, then the output.
+fn body_lines(page: &TaskPage, width: usize) -> Vec<Line<'static>> {
     let mut lines = Vec::new();
-    for (name, Output { lines: text, note }) in [("stdout", &page.stdout), ("stderr", &page.stderr)]
-    {
+    let mut add = |name: &'static str, note: &str, text: &[String]| {
         if !text.is_empty() || !note.is_empty() {
             lines.push(Line::from(vec![name.fg(ACCENT), format!("  {note}").dim()]));
-            lines.extend(text.iter().flat_map(|line| fold(line, width)).map(Line::from));
+            let rows = text.iter().flat_map(|line| fold(line, width));
+            lines.extend(rows.map(|row| Line::from(row.to_owned())));
         }
+    };
+    if page.command != page.task.command || page.command.width() > width {
+        add("command", "", &page.command.lines().map(str::to_owned).collect::<Vec<_>>());
     }
-    if lines.is_empty() {
-        lines.push("No output.".dim().into());
+    if page.task.failure.width() > width / 2 {
+        add("failure", "", std::slice::from_ref(&page.task.failure));
+    }
+    let attempts = page.history.attempts.iter().flat_map(|attempt| {
+        let stderr = attempt.stderr_end.iter().map(|line| format!("    {line}"));
+        [attempt.summary()].into_iter().chain(stderr)
+    });
+    add("earlier attempts", &page.history.note, &attempts.collect::<Vec<_>>());
+    let outputs = [("stdout", &page.stdout), ("stderr", &page.stderr)];
+    outputs.iter().for_each(|(name, output)| add(name, &output.note, &output.lines));
+    if outputs.iter().all(|(_, output)| output.lines.is_empty() && output.note.is_empty()) {
+        let is_running = page.is_live;
+        lines.push(if is_running { "No output has come yet." } else { "No output." }.dim().into());
     }
     lines
 }

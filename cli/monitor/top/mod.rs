@@ -1,6 +1,7 @@
 //! The terminal view's loop: keys change the `App`, which says what to fetch and what to draw.
 
 mod app;
+mod cursor;
 mod detail;
 mod draw;
 mod summary;
@@ -27,6 +28,7 @@ use tokio::{
 };
 
 use super::{
+    output::LiveOutputs,
     overview::OverviewFetcher,
     pages::{JobPage, TaskPage},
 };
@@ -95,17 +97,20 @@ async fn fetch(
     mut queries: watch::Receiver<Query>,
     answers: mpsc::Sender<(Query, Result<Data>)>,
 ) -> Infallible {
-    let mut overviews = OverviewFetcher::default();
+    let (mut overviews, live_outputs) = (OverviewFetcher::default(), LiveOutputs::default());
     loop {
         let query = queries.borrow_and_update().clone();
         let refresh = async {
             let data = match &query {
-                Query::Overview => overviews.refresh(client).await.map(Data::Overview),
+                Query::Overview { before } => {
+                    overviews.refresh(client, *before).await.map(Data::Overview)
+                }
                 Query::Job { id, filter } => {
                     JobPage::fetch(client, *id, filter, TASKS_PER_PAGE).await.map(Data::Job)
                 }
                 Query::Task { job, task } => {
-                    TaskPage::fetch(client, *job, *task).await.map(Data::Task)
+                    let page = TaskPage::fetch(client, &live_outputs, *job, *task).await;
+                    page.map(Box::new).map(Data::Task)
                 }
             };
             let _ = answers.send((query, data)).await;

@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{
     monitor::{
-        overview::{Overview, RateSample},
+        overview::Overview,
+        rates::RateSample,
         rows::{JobRow, NodeRow},
         units::{percent, time},
     },
@@ -46,7 +47,8 @@ pub fn draw(frame: &mut Frame, area: Rect, screen: &mut SummaryScreen) {
     let [job_cursor, failure_cursor, node_cursor] = &mut screen.cursors;
     let has_focus = |list| screen.focus == list;
     node_list(overview, has_focus(app::List::Nodes)).draw(frame, padded(node_area), node_cursor);
-    job_list(overview, has_focus(app::List::Jobs)).draw(frame, padded(job_area), job_cursor);
+    let jobs = job_list(overview, screen.job_pages.page_number(), has_focus(app::List::Jobs));
+    jobs.draw(frame, padded(job_area), job_cursor);
     if !overview.failures.is_empty() {
         let list = failure_list(overview, has_focus(app::List::Failures), area.width);
         list.draw(frame, padded(failure_area), failure_cursor);
@@ -147,13 +149,16 @@ fn node_row(node: &NodeRow) -> [Line<'_>; 11] {
     ]
 }
 
-fn job_list(overview: &Overview, has_focus: bool) -> List<'_, 10> {
-    let unfinished = overview.jobs.iter().filter(|job| !job.finished).count();
+fn job_list(overview: &Overview, page: usize, has_focus: bool) -> List<'_, 10> {
+    let mut aside = format!("{} unfinished", overview.unfinished_jobs);
+    if page > 1 || overview.next_before.is_some() {
+        aside += &format!(", page {page}");
+    }
     let digits = |number: fn(&JobRow) -> u64| {
         overview.jobs.iter().map(number).max().unwrap_or(0).to_string().len()
     };
     List {
-        title: title("Jobs", format!("{unfinished} unfinished")),
+        title: title("Jobs", aside),
         columns: [
             Column::number("ID", digits(|job| job.id)),
             Column::text("STATE", 9),
@@ -202,16 +207,16 @@ fn failure_list(overview: &Overview, has_focus: bool, width: u16) -> List<'_, 6>
             failure.command.as_str().into(),
         ]
     });
-    let failed: u64 = overview.jobs.iter().map(|job| job.failed).sum();
-    // A long cause must leave room for the command.
+    // A long cause or node's name must leave room for the command.
+    let node_width = widest(failures.iter().map(|row| &row.node)).min(usize::from(width) / 6);
     let cause_width = widest(failures.iter().map(|row| &row.failure)).min(usize::from(width) / 4);
     List {
-        title: title("Recent failures", format!("({failed} in all)")),
+        title: "Recent failures".bold().into(),
         columns: [
             Column::number("JOB", 4),
             Column::number("TASK", 7),
             Column::number("AGO", 6),
-            Column::text("NODE", widest(failures.iter().map(|row| &row.node))).needing_width(70),
+            Column::text("NODE", node_width).needing_width(70),
             Column::text("CAUSE", cause_width),
             Column::rest("COMMAND"),
         ],

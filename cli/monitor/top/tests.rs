@@ -7,6 +7,7 @@ use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode, style::
 use super::*;
 use crate::monitor::{
     fake_tasks::FakeTask,
+    history::AttemptHistory,
     output::Output,
     overview::Overview,
     rows::{JobRow, NodeRow, TaskRow, TaskRows},
@@ -44,13 +45,14 @@ fn job_page(tasks: std::ops::RangeInclusive<u64>) -> Data {
         job: JobRow::new(&job(7)),
         tasks: tasks.map(failed_task).collect(),
         next_after,
+        ..<_>::default()
     })
 }
 
 fn task_page() -> Data {
     let lines = (1..=100).map(|line| format!("line {line}.")).collect();
     let stderr = Output { lines, note: String::new() };
-    Data::Task(TaskPage { task: failed_task(12), stderr, ..<_>::default() })
+    Data::Task(Box::new(TaskPage { task: failed_task(12), stderr, ..<_>::default() }))
 }
 
 fn answer(app: &mut App, data: Data) {
@@ -116,7 +118,7 @@ fn a_failure_opens_at_the_end_of_its_output_and_scrolls() {
     press(&mut app, [KeyCode::Home]);
     assert_shows(&mut app, &["stderr", "line 1."]);
     press(&mut app, [KeyCode::Esc]);
-    assert_eq!(app.query(), Query::Overview);
+    assert_eq!(app.query(), Query::Overview { before: None });
 }
 
 #[test]
@@ -135,6 +137,47 @@ fn moving_past_either_end_turns_the_page() {
     answer(&mut app, job_page(1..=2));
     press(&mut app, [KeyCode::Enter]);
     assert_eq!(app.query(), Query::Task { job: 7, task: 2 });
+}
+
+#[test]
+fn moving_past_the_last_job_leads_to_older_ones_and_back() {
+    let mut app = App::new(None);
+    let Data::Overview(newest) = overview(&[9, 8]) else { panic!() };
+    let newest = Overview { next_before: Some(8), unfinished_jobs: 61, ..newest };
+    answer(&mut app, Data::Overview(newest.clone()));
+    assert_shows(&mut app, &["61 unfinished, page 1"]);
+    press(&mut app, [KeyCode::Down; 4]);
+    assert_eq!(app.query(), Query::Overview { before: Some(8) });
+    answer(&mut app, overview(&[7]));
+    press(&mut app, [KeyCode::Up]);
+    answer(&mut app, Data::Overview(newest));
+    press(&mut app, [KeyCode::Enter]);
+    assert!(matches!(app.query(), Query::Job { id: 8, .. }));
+}
+
+#[test]
+fn a_task_shows_all_of_a_long_command_and_its_earlier_attempts() {
+    let mut app = App::new(None);
+    answer(&mut app, overview(&[7]));
+    press(&mut app, [KeyCode::Tab, KeyCode::Enter]);
+    let earlier = pb::EarlierAttempt {
+        attempt: 3,
+        node: "gpu-1".into(),
+        outcome: Some(pb::Outcome::new(pb::Cause::NodeLost, "")),
+        stderr_end: Bytes::from("last \x1b[2J words\n"),
+        ..<_>::default()
+    };
+    let task = pb::Task { attempts: 4, earlier_attempts: vec![earlier], ..<_>::default() };
+    let page = TaskPage {
+        task: failed_task(12),
+        command: format!("{}\nthe end", "x".repeat(600)),
+        history: AttemptHistory::new(&job(7), &task),
+        ..<_>::default()
+    };
+    answer(&mut app, Data::Task(Box::new(page)));
+    let history = ["no record of 2 attempts", "attempt 3 on gpu-1", "node lost", r"\x1b[2J words"];
+    assert_shows(&mut app, &["the end"]);
+    assert_shows(&mut app, &history);
 }
 
 #[test]

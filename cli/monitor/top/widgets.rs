@@ -8,7 +8,7 @@ use ratatui::{
     widgets::{Block, Borders, Cell, HighlightSpacing, Paragraph, Row, Table, TableState},
 };
 
-use super::app::row;
+use super::cursor::row;
 use crate::monitor::rows::JobRow;
 
 pub const ACCENT: Color = Color::Cyan;

@@ -1,6 +1,7 @@
 //! What the page fetches. Every request only reads, and does a bounded amount of work.
 //!
 //! The page and these replies ship in one binary, so they may change together in any release.
+//! `assets/api.d.ts` gives their types to the page.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -19,6 +20,7 @@ use super::timeline::Timeline;
 use crate::{
     error::{Error, Exit, Result},
     monitor::{
+        output::LiveOutputs,
         overview::OverviewFetcher,
         pages::{FILTERS, JobPage, TaskPage},
         queries::{self, TaskFilter},
@@ -36,6 +38,7 @@ const KEPT_TALLIES: usize = 8;
 struct Shared {
     client: Client,
     overviews: Mutex<OverviewFetcher>,
+    live_outputs: LiveOutputs,
     /// By job key and round, the most recently used last.
     tallies: Mutex<VecDeque<((u64, u32), Tally)>>,
 }
@@ -53,6 +56,10 @@ struct Parameters {
     state: String,
     search: String,
     after: u64,
+    /// Only jobs with a lower id; 0 for the first page.
+    before: u64,
+    /// A job's name, or `last`.
+    selector: String,
     /// The last task of a timeline, by its place in the order of ending.
     through: Option<u64>,
 }
@@ -65,9 +72,15 @@ struct PartialReport {
 }
 
 pub fn routes(client: Client) -> Router {
-    let shared = Shared { client, overviews: Mutex::default(), tallies: Mutex::default() };
+    let shared = Shared {
+        client,
+        overviews: Mutex::default(),
+        live_outputs: LiveOutputs::default(),
+        tallies: Mutex::default(),
+    };
     Router::new()
         .route("/overview", get(overview))
+        .route("/job-id", get(job_id))
         .route("/jobs/{job}", get(job))
         .route("/jobs/{job}/report", get(report))
         .route("/jobs/{job}/timeline", get(timeline))
@@ -75,8 +88,23 @@ pub fn routes(client: Client) -> Router {
         .with_state(Arc::new(shared))
 }
 
-async fn overview(State(shared): State<Arc<Shared>>) -> Response {
-    reply(async { shared.overviews.lock().await.refresh(&shared.client).await }).await
+async fn overview(
+    State(shared): State<Arc<Shared>>,
+    Query(parameters): Query<Parameters>,
+) -> Response {
+    let before = Some(parameters.before).filter(|id| *id > 0);
+    reply(async { shared.overviews.lock().await.refresh(&shared.client, before).await }).await
+}
+
+async fn job_id(
+    State(shared): State<Arc<Shared>>,
+    Query(parameters): Query<Parameters>,
+) -> Response {
+    reply(async {
+        shared.client.reach().await?;
+        Ok(shared.client.find_job(&parameters.selector).await?.id)
+    })
+    .await
 }
 
 async fn job(
@@ -91,7 +119,7 @@ async fn job(
 }
 
 async fn task(State(shared): State<Arc<Shared>>, Path(ids): Path<PathIds>) -> Response {
-    reply(TaskPage::fetch(&shared.client, ids.job, ids.task)).await
+    reply(TaskPage::fetch(&shared.client, &shared.live_outputs, ids.job, ids.task)).await
 }
 
 async fn timeline(

@@ -55,15 +55,55 @@ impl Browser {
 
     #[track_caller]
     pub fn await_text(&mut self, text: &str) {
-        eventually(&format!("the page shows `{text}`"), || self.text().contains(text));
+        let shows = format!("document.body.innerText.includes({})", json!(text));
+        eventually(&format!("the page shows `{text}`"), || self.evaluate(&shows) == true);
+    }
+
+    #[track_caller]
+    pub fn await_true(&mut self, expression: &str) {
+        let is_true = format!("Boolean({expression})");
+        eventually(expression, || self.evaluate(&is_true) == true);
+    }
+
+    /// The top left of an element, in the window.
+    pub fn corner(&mut self, selector: &str) -> [f64; 2] {
+        let bounds = format!("document.querySelector({}).getBoundingClientRect()", json!(selector));
+        ["left", "top"].map(|side| self.evaluate(&format!("{bounds}.{side}")).as_f64().unwrap())
     }
 
     /// Moves the mouse to a point of the window, and clicks.
     pub fn click_at(&mut self, x: f64, y: f64) {
-        for kind in ["mousePressed", "mouseReleased"] {
+        self.drag([x, y], [x, y]);
+    }
+
+    pub fn drag(&mut self, from: [f64; 2], to: [f64; 2]) {
+        for (kind, [x, y]) in [("mousePressed", from), ("mouseMoved", to), ("mouseReleased", to)] {
             let event = json!({ "type": kind, "x": x, "y": y, "button": "left", "clickCount": 1 });
             self.call("Input.dispatchMouseEvent", event);
         }
+    }
+
+    /// `key` is a `KeyboardEvent.key`.
+    pub fn press(&mut self, key: &str) {
+        // The browser's own response to a key goes by its code and text.
+        let (code, text) = match key {
+            "Tab" => (9, ""),
+            "Enter" => (13, "\r"),
+            "Home" => (36, ""),
+            _ => (0, ""),
+        };
+        for kind in ["keyDown", "keyUp"] {
+            let event =
+                json!({ "type": kind, "key": key, "windowsVirtualKeyCode": code, "text": text });
+            self.call("Input.dispatchKeyEvent", event);
+        }
+    }
+
+    /// Makes it a phone of this many pixels across.
+    pub fn narrow_to(&mut self, width: u32) {
+        let phone =
+            json!({ "width": width, "height": 844, "deviceScaleFactor": 2, "mobile": true });
+        self.call("Emulation.setDeviceMetricsOverride", phone);
     }
 
     /// Clicks the first link or button whose text holds `text`, once there is one.
@@ -77,8 +117,12 @@ impl Browser {
         eventually(&format!("`{text}` can be clicked"), || self.evaluate(&click) == true);
     }
 
-    pub fn type_into(&mut self, selector: &str, text: &str) {
+    pub fn focus(&mut self, selector: &str) {
         self.evaluate(&format!("document.querySelector({}).focus()", json!(selector)));
+    }
+
+    pub fn type_into(&mut self, selector: &str, text: &str) {
+        self.focus(selector);
         self.call("Input.insertText", json!({ "text": text }));
     }
 

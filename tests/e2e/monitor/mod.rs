@@ -1,12 +1,17 @@
 //! What people see of their cluster: `report`, `top`, `web` and the metrics.
 
 mod browser;
+#[path = "../../bench/delay.rs"]
+mod delay;
 mod link;
 mod metrics;
+mod page;
+mod page_output;
 mod report;
 mod terminal;
 mod top;
 mod web;
+mod web_server;
 
 use std::{
     io::{Read, Write},

@@ -1,17 +1,16 @@
 // One job: its progress, the report's verdict, its timeline, and its tasks.
 
-import { bar, card, facts, h, link, number, percent, progress, show, size, state, table, taskLink, time } from "./parts.js";
+import { pager } from "./choices.js";
+import {
+  bar, button, card, facts, h, link, message, number, percent, progress, show, size, state, table, taskLink, time,
+} from "./parts.js";
 import { timelineCard } from "./timeline.js";
 
-/**
- * @typedef {{job: import("./parts.js").Job, tasks: import("./parts.js").Task[], next_after: ?number}} JobPage
- * @typedef {{id: number, state: string, verdict: ?string, explanation: string, advice: string[],
- *   queued_seconds: number, network: {explanation: string}, time: Record<string, number>, seconds: ?Record<string, number>,
- *   slowest: {task: number}[],
- *   failures: {count: number, stage: ?string, description: string, tasks: number[]}[]}} Report
- */
+/** @import { Job, JobPage, Report } from "./api.js" */
+/** @import { Choices } from "./choices.js" */
+/** @import { Poll } from "./poll.js" */
 
-const FILTERS = ["all", "failed", "running", "pending", "succeeded"];
+const FILTERS = ["all", "failed", "running", "pending", "succeeded", "cancelled"];
 const VERDICTS = new Map([
   ["cpu", "Limited by CPU"],
   ["waiting", "Mostly waiting"],
@@ -19,6 +18,7 @@ const VERDICTS = new Map([
   ["stragglers", "Held up by stragglers"],
   ["input", "Limited by its input"],
 ]);
+/** @type {[keyof Report["time"], string][]} */
 const SHARES = [
   ["cpu", "computing"],
   ["waiting", "running without a CPU"],
@@ -29,23 +29,23 @@ const SHARES = [
 ];
 const REPORT_REFRESH_MS = 3000;
 
-/** @param {import("./main.js").Poll} poll @param {string} id @param {URLSearchParams} choices */
+/** @param {Poll} poll @param {string} id @param {Choices} choices */
 export function jobView(poll, id, choices) {
   const heading = h("section.title");
   const verdict = h("div");
   poll(
     () => `jobs/${id}/report`,
-    (/** @type {{read: number, report: ?Report}} */ { read, report }) => {
+    ({ read, report }) => {
       if (report) show(verdict, reportCard(report));
       else show(verdict, card("Where the time went", `reading tasks: ${percent(read)}`));
       return report ? REPORT_REFRESH_MS : 0;
     },
   );
   const tasks = taskCard(poll, id, choices, (job) => show(heading, ...jobHeading(job)));
-  return h("div.stack", heading, timelineCard(poll, id), verdict, tasks);
+  return h("div.stack", heading, timelineCard(poll, id, choices), verdict, tasks);
 }
 
-/** @param {import("./parts.js").Job} job */
+/** @param {Job} job */
 function jobHeading(job) {
   return [
     h("div.heading", h("h1", job.title), state(job.state)),
@@ -62,7 +62,7 @@ function jobHeading(job) {
       ["Data out", job.bytes_out > 0 && size(job.bytes_out)],
       ["Owner", job.owner],
     ]),
-    job.reason !== "" && h("p.warning", job.reason),
+    job.reason !== "" && h("p.warning", message(job.reason)),
   ];
 }
 
@@ -74,8 +74,8 @@ function reportCard(report) {
   const judgement = h(
     "div.prose",
     report.verdict && h("h3", VERDICTS.get(report.verdict)),
-    h("p", report.explanation),
-    ...report.advice.map((advice) => h("p.advice", advice)),
+    h("p", message(report.explanation)),
+    ...report.advice.map((advice) => h("p.advice", message(advice))),
     report.verdict && h("p.dim", report.network.explanation),
   );
   const figures = h(
@@ -102,55 +102,46 @@ function reportCard(report) {
 }
 
 /**
- * @param {import("./main.js").Poll} poll @param {string} id @param {URLSearchParams} choices
- * @param {(job: import("./parts.js").Job) => void} showJob
+ * @param {Poll} poll @param {string} id @param {Choices} choices
+ * @param {(job: Job) => void} showJob
  */
 function taskCard(poll, id, choices, showJob) {
-  const list = h("div");
-  /** Where the pages before this one start. @type {string[]} */
-  const earlier = [];
-  let nextAfter = "";
+  const [list, matches] = [h("div"), h("span")];
+  const pages = pager(choices, "after", ["Previous", "Next"], () => refresh());
   /** @param {string} name @param {string} value */
-  const choose = (name, value) => {
-    if (name !== "after") {
-      choices.delete("after");
-      earlier.length = 0;
-    }
-    value ? choices.set(name, value) : choices.delete(name);
-    history.replaceState(null, "", `#/jobs/${id}?${choices}`);
-    refresh();
+  const narrow = (name, value) => {
+    choices.set(name, value);
+    pages.rewind();
   };
-  /** @param {string} label @param {() => void} onclick */
-  const button = (label, onclick) => Object.assign(document.createElement("button"), { textContent: label, onclick });
-
-  const filters = FILTERS.map((name) => button(name, () => choose("state", name)));
+  const filters = FILTERS.map((name) => button(name, () => narrow("state", name)));
   const search = Object.assign(document.createElement("input"), {
     type: "search",
     placeholder: "Search items",
     ariaLabel: "Search items",
-    value: choices.get("search") ?? "",
-    oninput: () => choose("search", search.value),
-  });
-  const previous = button("Previous", () => choose("after", earlier.pop() ?? ""));
-  const next = button("Next", () => {
-    earlier.push(choices.get("after") ?? "");
-    next.disabled = true;
-    choose("after", nextAfter);
+    value: choices.get("search"),
+    oninput: () => narrow("search", search.value.trim()),
   });
 
   const refresh = poll(
-    () => `jobs/${id}?${choices}`,
-    (/** @type {JobPage} */ page) => {
+    () => {
+      const after = String(choices.numbers("after").at(-1) ?? 0);
+      const query = new URLSearchParams({ state: choices.get("state"), search: choices.get("search"), after });
+      return `jobs/${id}?${query.toString()}`;
+    },
+    (page) => {
       showJob(page.job);
-      show(list, taskTable(page, choices.has("search")));
-      nextAfter = String(page.next_after ?? "");
-      next.disabled = page.next_after === null;
-      previous.disabled = !choices.has("after");
-      for (const filter of filters) filter.ariaPressed = String(filter.textContent === (choices.get("state") ?? "all"));
+      show(list, taskTable(page, choices.get("search") !== ""));
+      show(matches, matchCount(page));
+      pages.update(page.next_after);
+      for (const filter of filters) filter.ariaPressed = String(filter.textContent === (choices.get("state") || "all"));
     },
   );
-  const controls = h("div.controls", search, h("div.group", ...filters), h("div.group", previous, next));
-  return card("Tasks", controls, list);
+  return card("Tasks", h("div.controls", matches, search, h("div.group", ...filters), pages.element), list);
+}
+
+/** @param {JobPage} page */
+function matchCount({ matches, may_match_more }) {
+  return `${may_match_more ? "at least " : ""}${number(matches)} ${matches === 1 ? "task" : "tasks"}`;
 }
 
 /** @param {JobPage} page @param {boolean} isSearch */
@@ -161,7 +152,7 @@ function taskTable({ tasks, next_after }, isSearch) {
       ["Task", ".number", (task) => taskLink(task)],
       ["State", "", (task) => state(task.state)],
       ["Command", ".rest", (task) => link(`#/jobs/${task.job}/tasks/${task.task}`, h("code", task.command))],
-      ["", ".bad.clipped", (task) => task.failure],
+      ["", ".bad.wrapped", (task) => task.failure],
       ["Node", "", (task) => task.node],
       ["Time", ".number", (task) => time(task.seconds)],
       ["CPU", ".number", (task) => time(task.cpu_seconds)],

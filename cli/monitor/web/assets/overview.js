@@ -1,38 +1,39 @@
 // The first page: rates, jobs, nodes and recent failures.
 
-import { bar, card, h, link, number, percent, progress, show, size, state, table, taskLink, time } from "./parts.js";
+import { pager } from "./choices.js";
+import { bar, card, h, link, message, number, percent, progress, show, size, state, table, taskLink, time } from "./parts.js";
 
-/**
- * @typedef {{busy_slots: number, tasks_per_second: number, bytes_in_per_second: number,
- *   bytes_out_per_second: number}} Sample
- * @typedef {{cpu: number, io_wait: number, memory: number, disk: number, received_bytes: number,
- *   sent_bytes: number}} Load
- * @typedef {{name: string, state: string, reason: string, slots: number, busy_slots: number,
- *   load: ?Load}} ClusterNode
- * @typedef {{address: string, node_count: number, ready_nodes: number, slots: number,
- *   pending_tasks: number, running_tasks: number, history: Sample[], nodes: ClusterNode[],
- *   jobs: import("./parts.js").Job[], failures: import("./parts.js").Task[],
- *   now_unix_micros: number}} Overview
- */
+/** @import { ClusterNode, Job, Load, Overview, RateSample } from "./api.js" */
 
 const CHART_SAMPLES = 60;
 
-/** @param {import("./main.js").Poll} poll */
-export function overviewView(poll) {
-  const page = h("div.stack");
-  poll(
-    () => "overview",
-    (/** @type {Overview} */ data) =>
-      show(page, tiles(data), jobs(data), nodes(data), data.failures.length > 0 && failures(data)),
+/** @param {import("./poll.js").Poll} poll @param {import("./choices.js").Choices} choices */
+export function overviewView(poll, choices) {
+  const [rates, unfinished, jobList, rest] = [h("div"), h("span"), h("div.short"), h("div.stack")];
+  const pages = pager(choices, "before", ["Newer", "Older"], () => {
+    jobList.firstElementChild?.scrollTo(0, 0);
+    refresh();
+  });
+  const refresh = poll(
+    () => `overview?before=${choices.numbers("before").at(-1) ?? 0}`,
+    (data) => {
+      show(rates, tiles(data));
+      show(unfinished, `${number(data.unfinished_jobs)} unfinished`);
+      show(jobList, jobTable(data.jobs));
+      show(rest, nodes(data), data.failures.length > 0 && failures(data));
+      pages.update(data.next_before);
+      pages.element.hidden = data.next_before === null && choices.get("before") === "";
+    },
   );
-  return page;
+  pages.element.hidden = true;
+  return h("div.stack", rates, card("Jobs", h("div.controls", unfinished, pages.element), jobList), rest);
 }
 
 /** @param {Overview} data */
 function tiles(data) {
   const history = data.history.slice(-CHART_SAMPLES);
   const now = history[history.length - 1];
-  const moved = (/** @type {Sample} */ sample) => sample.bytes_in_per_second + sample.bytes_out_per_second;
+  const moved = (/** @type {RateSample} */ sample) => sample.bytes_in_per_second + sample.bytes_out_per_second;
   /** @param {string} label @param {string} figure @param {string} aside @param {Element} graph */
   const tile = (label, figure, aside, graph) =>
     h("section.card.tile", h("h2", label), h("p", h("strong", figure), h("span.aside", aside)), graph);
@@ -76,12 +77,17 @@ function chart(values, ceiling) {
   return svg;
 }
 
-/** @param {Overview} data */
-function jobs({ jobs }) {
-  const list = table(
+/** @param {string} reason */
+function warning(reason) {
+  return reason !== "" && h("p.warning", message(reason));
+}
+
+/** @param {Job[]} jobs */
+function jobTable(jobs) {
+  return table(
     [
       ["ID", ".number", (job) => link(`#/jobs/${job.id}`, String(job.id))],
-      ["Job", ".rest", (job) => link(`#/jobs/${job.id}`, h("code", job.title), h("span.warning", job.reason))],
+      ["Job", ".rest", (job) => h("div", link(`#/jobs/${job.id}`, h("code", job.title)), warning(job.reason))],
       ["Owner", ".dim", (job) => job.owner],
       ["State", "", (job) => state(job.state)],
       ["Progress", ".meter", progress],
@@ -93,7 +99,6 @@ function jobs({ jobs }) {
     jobs,
     "No jobs yet. Start one with `cluster submit`.",
   );
-  return card("Jobs", `${jobs.filter((job) => !job.finished).length} unfinished`, h("div.short", list));
 }
 
 /** @param {Overview} data */
@@ -103,7 +108,7 @@ function nodes(data) {
     load && h(load[field] >= worrying ? "span.warning" : "span", percent(load[field]));
   const list = table(
     [
-      ["Node", ".rest", (node) => h("span", node.name, h("span.warning", node.reason))],
+      ["Node", ".rest", (node) => h("div", node.name, warning(node.reason))],
       ["State", "", (node) => state(node.state)],
       ["Slots", ".meter", (node) => bar([[node.busy_slots, "running"]], node.slots)],
       ["Busy", ".number", (node) => `${node.busy_slots} / ${node.slots}`],
@@ -127,7 +132,7 @@ function failures(data) {
   const list = table(
     [
       ["Task", "", (task) => taskLink(task, `job ${task.job}, task ${task.task}`)],
-      ["Cause", ".bad.clipped", (task) => task.failure],
+      ["Cause", ".bad.wrapped", (task) => task.failure],
       ["Command", ".rest", (task) => h("code", task.command)],
       ["Node", "", (task) => task.node],
       ["Ago", ".number.dim", (task) => time(Math.max(1, (data.now_unix_micros - task.unix_micros) / 1e6))],

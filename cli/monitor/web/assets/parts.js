@@ -1,15 +1,6 @@
 // What every view is made of. Strings only ever become text nodes, never markup.
 
-/**
- * @typedef {Node | string | null | undefined | false} Child
- * @typedef {{id: number, title: string, owner: string, state: string, finished: boolean,
- *   total: number, done: number, failed: number, cancelled: number, running: number,
- *   pending: number, seconds: number, seconds_left: ?number, reason: string, bytes_in: number,
- *   bytes_out: number}} Job
- * @typedef {{job: number, task: number, state: string, node: string, attempts: number,
- *   seconds: ?number, cpu_seconds: ?number, peak_memory_bytes: ?number, command: string,
- *   failure: string, unix_micros: number}} Task
- */
+/** @typedef {Node | string | null | undefined | false} Child */
 
 /** Makes an element from `tag.class.class`. @param {string} name @param {...Child} children */
 export function h(name, ...children) {
@@ -25,6 +16,16 @@ export function link(href, ...children) {
   return Object.assign(h("a", ...children), { href });
 }
 
+/** @param {string} label @param {() => unknown} onclick */
+export function button(label, onclick) {
+  return Object.assign(h("button", label), { onclick });
+}
+
+/** One of our own sentences, in which backticks mark what to type. Not for users' text. @param {string} text */
+export function message(text) {
+  return h("span", ...text.split(/`([^`]+)`/).map((part, index) => (index % 2 === 1 ? h("code", part) : part)));
+}
+
 /** Gives `parent` these children, changing only what differs. @param {Element} parent @param {...Child} children */
 export function show(parent, ...children) {
   patch(parent, h("div", ...children));
@@ -38,7 +39,10 @@ function patch(old, fresh) {
     const current = old.childNodes[index];
     if (!current) old.appendChild(child);
     else if (current instanceof Element && current.cloneNode().isEqualNode(child.cloneNode())) patch(current, child);
-    else if (!current.isEqualNode(child)) current.replaceWith(child);
+    else if (current.isEqualNode(child)) return;
+    else if (current instanceof Text && child instanceof Text && child.data.startsWith(current.data)) {
+      current.appendData(child.data.slice(current.length));
+    } else current.replaceWith(child);
   });
 }
 
@@ -54,9 +58,17 @@ export function card(title, aside, ...children) {
  * @param {string} empty
  */
 export function table(columns, rows, empty) {
-  if (rows.length === 0) return h("p.empty", empty);
+  if (rows.length === 0) return h("p.empty", message(empty));
   const head = h("tr", ...columns.map(([heading, classes]) => h(`th${classes}`, heading)));
-  const body = rows.map((row) => h("tr", ...columns.map(([, classes, cell]) => h(`td${classes}`, cell(row)))));
+  /** @param {Row} row */
+  const cells = (row) =>
+    columns.map(([heading, classes, content]) => {
+      const cell = h(`td${classes}`, content(row) || null);
+      // A narrow screen has no room for columns, and labels each cell instead.
+      cell.dataset.heading = heading;
+      return cell;
+    });
+  const body = rows.map((row) => h("tr", ...cells(row)));
   return h("div.scroll", h("table", h("thead", head), h("tbody", ...body)));
 }
 
@@ -75,7 +87,7 @@ export function bar(parts, whole) {
   return h("div.bar", ...pieces);
 }
 
-/** @param {Job} job */
+/** @param {import("./api.js").Job} job */
 export function progress(job) {
   return bar(
     [[job.done, "succeeded"], [job.failed, "failed"], [job.cancelled, "cancelled"], [job.running, "running"]],

@@ -1,66 +1,83 @@
-// Draws a stretch of a job's timeline: a lane for each slot, a colour for each stage, and transfers.
+// A job's timeline: which stretch of it shows, and what the pointer and the keys do with it.
 
-import { card, h, number, show, time } from "./parts.js";
+import { button, card, h, number, show, time } from "./parts.js";
+import { axisLabels, barAt, draw, layOut, Scale, STAGE_COLOURS } from "./plot.js";
 
-/**
- * @typedef {[start: number, end: number, task: number, stage: number, failed: boolean, running: boolean]} Bar
- * @typedef {{node: string, label: string, track: string, bars: Bar[]}} Lane
- * @typedef {{first: number, through: number, latest: number, stages: string[], lanes: Lane[],
- *   hidden_lanes: number}} Timeline
- * @typedef {{lane: Lane, top: number, height: number, startsNode: boolean}} Row
- * @typedef {{from: number, to: number}} Period
- */
+/** @import { Bar, Period, Timeline } from "./api.js" */
+/** @import { PlacedBar, Row } from "./plot.js" */
 
-const STAGE_COLOURS = 6;
-const LABEL_WIDTH = 168;
-const AXIS_HEIGHT = 22;
-const NODE_GAP = 12;
 const REFRESH_MS = 2000;
 /** A press that moves less than this many pixels is a click. */
 const DRAG = 4;
+const SHORTEST_ZOOM_SECONDS = 1e-4;
+const KEYS = "Arrows choose a task, Enter opens it, + and − zoom.";
 
-/** @param {import("./main.js").Poll} poll @param {string} job */
-export function timelineCard(poll, job) {
-  const canvas = Object.assign(document.createElement("canvas"), { role: "img", height: 0 });
-  const [legend, caption, tip, selection] = [h("div.legend"), h("span"), h("div.tip"), h("div.selection")];
+/**
+ * The choice `through` is the slider's. `zoom` is a period and the stretch that it lies in, which
+ * would otherwise move on as a running job's tasks end. `bar` is the one that the keys are on.
+ * @param {import("./poll.js").Poll} poll @param {string} job @param {import("./choices.js").Choices} choices
+ */
+export function timelineCard(poll, job, choices) {
+  const canvas = Object.assign(document.createElement("canvas"), {
+    role: "application",
+    ariaLabel: `Timeline. ${KEYS}`,
+    tabIndex: 0,
+    height: 0,
+  });
+  const [legend, axis, tip, selection] = [h("div.legend"), h("div.axis"), h("div.tip"), h("div.selection")];
+  const [caption, help] = [h("span"), Object.assign(h("span"), { role: "status" })];
   const slider = Object.assign(document.createElement("input"), { type: "range", ariaLabel: "Which tasks to show" });
-  const unzoom = Object.assign(h("button", "Zoom out"), { onclick: () => zoomTo(null) });
+  const unzoom = button("Zoom out", () => {
+    canvas.focus({ preventScroll: true });
+    zoomTo(null);
+  });
+  const plot = h("div.plot", canvas, selection);
+  const scroller = h("div.timeline", axis, plot);
   for (const element of [tip, selection, slider, unzoom]) element.hidden = true;
 
+  /** @type {?Timeline} */ let data = null;
   /** @type {Row[]} */ let rows = [];
-  /** @type {string[]} */ let stages = [];
-  /** @type {Period} */ let whole = { from: 0, to: 1 };
-  /** @type {?Period} */ let zoom = null;
   /** @type {?number} */ let pressedAt = null;
-  let stretch = "";
+  let chosenName = choices.get("bar");
 
-  const redraw = () => draw(canvas, rows, zoom ?? whole);
+  const whole = () => data?.period ?? { from: 0, to: 1 };
+  const scale = () => {
+    const [from, to] = choices.numbers("zoom");
+    return new Scale(from < to ? { from, to } : whole(), canvas.clientWidth);
+  };
+  const chosen = () => rows.flatMap(placedBars).find((placed) => nameOf(placed) === chosenName);
+  const redraw = () => {
+    const hasKeys = canvas.matches(":focus-visible");
+    const outlined = hasKeys ? chosen() : undefined;
+    const hint = hasKeys ? KEYS : "Drag to zoom; click a task for its output.";
+    unzoom.hidden = choices.get("zoom") === "";
+    show(help, data && outlined && `${describe(outlined, data)}. `, rows.length > 0 && hint);
+    show(axis, ...(rows.length > 0 ? axisLabels(scale()) : []));
+    draw(canvas, rows, scale(), outlined);
+  };
   /** @param {?Period} period */
   const zoomTo = (period) => {
-    zoom = period;
-    unzoom.hidden = !period;
+    if (!data || (period && period.to - period.from < SHORTEST_ZOOM_SECONDS)) return;
+    choices.set("zoom", period ? [Number(period.from.toFixed(6)), Number(period.to.toFixed(6)), data.through] : []);
     redraw();
+    refresh();
   };
-  /** @param {number} x */
-  const timeAt = (x) => {
-    const { from, to } = zoom ?? whole;
-    return from + ((to - from) * Math.max(0, x - LABEL_WIDTH)) / (canvas.clientWidth - LABEL_WIDTH);
-  };
-  /** @param {PointerEvent} event */
-  const barAt = ({ offsetX: x, offsetY: y }) => {
-    const lane = rows.find(({ top, height }) => x >= LABEL_WIDTH && y >= top && y <= top + height)?.lane;
-    const bar = lane?.bars.find(([start, end]) => start <= timeAt(x + 1) && end >= timeAt(x - 1));
-    return lane && bar && { lane, bar };
+  /** @param {PlacedBar} placed */
+  const open = (placed) => {
+    choices.set("bar", nameOf(placed));
+    location.hash = `#/jobs/${job}/tasks/${placed.bar[2]}`;
   };
 
   const refresh = poll(
-    () => `jobs/${job}/timeline${stretch}`,
-    (/** @type {Timeline} */ data) => {
-      [rows, stages, whole] = [layOut(data.lanes), data.stages, extent(data.lanes)];
-      const shown = data.through - data.first + 1;
-      Object.assign(slider, { hidden: shown >= data.latest, min: shown, max: data.latest });
-      if (!stretch) slider.value = slider.max;
-      canvas.ariaLabel = `Timeline with ${data.lanes.length} lanes`;
+    () => {
+      const through = choices.numbers("zoom").at(2) ?? choices.numbers("through").at(0);
+      return `jobs/${job}/timeline?${through === undefined ? "" : `through=${through}`}`;
+    },
+    (fetched) => {
+      [data, rows] = [fetched, layOut(fetched.lanes)];
+      const length = data.through - data.first + 1;
+      Object.assign(slider, { hidden: length >= data.latest, min: length, max: data.latest });
+      if (!slider.matches(":active")) slider.valueAsNumber = data.through;
       show(legend, ...legendOf(data));
       show(caption, captionOf(data));
       redraw();
@@ -68,41 +85,105 @@ export function timelineCard(poll, job) {
     },
   );
   slider.onchange = () => {
-    stretch = slider.value === slider.max ? "" : `?through=${slider.value}`;
+    choices.set("through", slider.value === slider.max ? "" : slider.value);
     zoomTo(null);
-    refresh();
   };
+
   canvas.onpointerdown = (event) => {
     pressedAt = event.offsetX;
     canvas.setPointerCapture(event.pointerId);
   };
   canvas.onpointermove = (event) => {
-    const found = pressedAt === null && barAt(event);
+    const found = pressedAt === null && barAt(rows, scale(), event.offsetX, event.offsetY);
     [tip.hidden, selection.hidden] = [!found, pressedAt === null];
     canvas.style.cursor = found ? "pointer" : "";
     if (pressedAt !== null) {
       selection.style.left = `${Math.min(pressedAt, event.offsetX)}px`;
       selection.style.width = `${Math.abs(pressedAt - event.offsetX)}px`;
-    } else if (found) {
-      const [start, end, task, stage, failed, running] = found.bar;
-      const what = running ? "running" : found.lane.track === "slot" ? stages[stage] : found.lane.track;
-      show(tip, h("strong", `Task ${task}`), ` ${what}, ${time(end - start)}${failed ? ", failed" : ""}`);
-      tip.style.left = `${Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 24)}px`;
+    } else if (found && data) {
+      show(tip, describe(found, data));
+      tip.style.left = `${Math.max(0, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 24))}px`;
       tip.style.top = `${event.clientY + 16}px`;
     }
   };
   canvas.onpointerup = (event) => {
-    const [from, to] = [pressedAt ?? event.offsetX, event.offsetX].sort((a, b) => a - b);
-    const found = barAt(event);
+    const [left, right] = [pressedAt ?? event.offsetX, event.offsetX].sort((a, b) => a - b);
+    const found = barAt(rows, scale(), event.offsetX, event.offsetY);
     [pressedAt, selection.hidden] = [null, true];
-    if (to - from < DRAG && found) location.hash = `#/jobs/${job}/tasks/${found.bar[2]}`;
-    else if (to - from >= DRAG && timeAt(to) - timeAt(from) > 1e-4) zoomTo({ from: timeAt(from), to: timeAt(to) });
+    if (right - left >= DRAG) zoomTo({ from: scale().seconds(left), to: scale().seconds(right) });
+    else if (found) open(found);
   };
+  canvas.onpointercancel = () => ([pressedAt, selection.hidden] = [null, true]);
   canvas.onpointerleave = () => (tip.hidden = true);
-  const plot = h("div.plot", canvas, selection);
+
+  /** Zooms about a bar, by a factor of the period's length. @param {Bar} bar @param {number} factor */
+  const zoomAbout = (bar, factor) => zoomTo(centred(bar, (scale().to - scale().from) * factor, whole()));
+  /** @param {PlacedBar} placed */
+  const choose = (placed) => {
+    const { row, bar } = placed;
+    chosenName = nameOf(placed);
+    scroller.scrollTop = Math.min(row.top - 24, Math.max(scroller.scrollTop, row.top + 48 - scroller.clientHeight));
+    if (overlaps(bar, scale())) redraw();
+    else zoomAbout(bar, 1);
+  };
+  canvas.onkeydown = (event) => {
+    const earlier = chosen();
+    const current = earlier ?? rows.flatMap(placedBars).find(({ bar }) => overlaps(bar, scale()));
+    if (!current || event.altKey || event.ctrlKey || event.metaKey) return;
+    if (event.key.startsWith("Arrow")) choose(earlier ? neighbour(rows, earlier, event.key, whole()) : current);
+    else if (event.key === "+" || event.key === "=") zoomAbout(current.bar, 0.5);
+    else if (event.key === "-") zoomAbout(current.bar, 2);
+    else if (event.key === "Escape") zoomTo(null);
+    else if (event.key === "Enter") open(current);
+    else return;
+    event.preventDefault();
+  };
+  canvas.onfocus = canvas.onblur = redraw;
   new ResizeObserver(() => requestAnimationFrame(redraw)).observe(plot);
 
-  return card("Timeline", legend, h("div.timeline", plot), h("div.caption", caption, slider, unzoom), tip);
+  return card("Timeline", legend, scroller, h("div.caption", h("p", caption, help), slider, unzoom), tip);
+}
+
+/** @param {Row} row @returns {PlacedBar[]} */
+function placedBars(row) {
+  return row.lane.bars.map((bar) => ({ row, bar }));
+}
+
+/** Finds a bar again after a refresh. @param {PlacedBar} placed */
+function nameOf({ row, bar }) {
+  return `${bar[2]}_${bar[3]}_${row.lane.track}`;
+}
+
+/** @param {Bar} bar @param {Period} period */
+function overlaps([start, end], { from, to }) {
+  return end >= from && start <= to;
+}
+
+/** A period of this length about a bar, unless that is the whole. @param {Bar} bar @param {number} length @param {Period} whole */
+function centred([start, end], length, whole) {
+  if (length >= 0.99 * (whole.to - whole.from)) return null;
+  const from = Math.max(whole.from, Math.min((start + end - length) / 2, whole.to - length));
+  return { from, to: from + length };
+}
+
+/** The bar that an arrow leads to. @param {Row[]} rows @param {PlacedBar} from @param {string} key @param {Period} whole */
+function neighbour(rows, from, key, whole) {
+  const step = key === "ArrowLeft" || key === "ArrowUp" ? -1 : 1;
+  const reachable = (/** @type {Row} */ row) => placedBars(row).filter(({ bar }) => overlaps(bar, whole));
+  if (key === "ArrowLeft" || key === "ArrowRight") {
+    const lane = reachable(from.row);
+    return lane[lane.findIndex(({ bar }) => bar === from.bar) + step] ?? from;
+  }
+  const lanes = rows.map(reachable).filter((lane) => lane.length > 0);
+  const lane = lanes[lanes.findIndex(([{ row }]) => row === from.row) + step] ?? [from];
+  const middle = (from.bar[0] + from.bar[1]) / 2;
+  return lane.find(({ bar }) => bar[1] >= middle) ?? lane[lane.length - 1];
+}
+
+/** @param {PlacedBar} placed @param {Timeline} data */
+function describe({ row: { lane }, bar: [start, end, task, stage, failed, running] }, { stages }) {
+  const what = running ? "running" : lane.track === "slot" ? stages[stage] : lane.track;
+  return `Task ${task}: ${what}, ${time(end - start)}${failed ? ", failed" : ""}`;
 }
 
 /** @param {Timeline} data */
@@ -118,87 +199,9 @@ function legendOf({ stages, lanes }) {
 }
 
 /** @param {Timeline} data */
-function captionOf({ first, through, latest, lanes, hidden_lanes }) {
-  if (lanes.length === 0) return "No task has run.";
+function captionOf({ first, through, latest, shown_tasks, total_tasks, lanes, hidden_lanes }) {
   const isPart = through - first + 1 < latest;
-  const part = isPart ? `Results ${number(first)} to ${number(through)} of ${number(latest)}. ` : "";
-  const hidden = hidden_lanes > 0 ? `${number(hidden_lanes)} more lanes are not shown. ` : "";
-  return `${part}${hidden}Drag to zoom; click a task for its output.`;
-}
-
-/** @param {Lane[]} lanes @returns {Row[]} */
-function layOut(lanes) {
-  let bottom = AXIS_HEIGHT;
-  return lanes.map((lane, index) => {
-    const startsNode = lane.node !== lanes[index - 1]?.node;
-    const height = lane.track === "download" || lane.track === "upload" ? 4 : 13;
-    const top = bottom + (startsNode ? NODE_GAP : 2);
-    bottom = top + height;
-    return { lane, top, height, startsNode };
-  });
-}
-
-/** @param {Lane[]} lanes @returns {Period} */
-function extent(lanes) {
-  const from = Math.min(...lanes.map(({ bars }) => bars[0][0]));
-  return { from, to: Math.max(from + 1e-3, ...lanes.map(({ bars }) => bars[bars.length - 1][1])) };
-}
-
-/** @param {HTMLCanvasElement} canvas @param {Row[]} rows @param {Period} period */
-function draw(canvas, rows, { from, to }) {
-  const last = rows.at(-1);
-  const [width, height] = [canvas.clientWidth, last ? last.top + last.height + 6 : 0];
-  [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
-  canvas.style.height = `${height}px`;
-  const context = canvas.getContext("2d");
-  if (!context || !last || width <= LABEL_WIDTH) return;
-  const style = getComputedStyle(canvas);
-  const paint = (/** @type {string} */ name) => (context.fillStyle = style.getPropertyValue(`--${name}`));
-  const x = (/** @type {number} */ at) => LABEL_WIDTH + ((at - from) / (to - from)) * (width - LABEL_WIDTH);
-  context.scale(devicePixelRatio, devicePixelRatio);
-  context.textBaseline = "middle";
-  context.font = `11px ${style.fontFamily}`;
-
-  const step = tickStep((to - from) / ((width - LABEL_WIDTH) / 90));
-  for (let tick = Math.ceil(from / step) * step; tick < to; tick += step) {
-    paint("line");
-    context.fillRect(Math.round(x(tick)), 4, 1, height);
-    paint("dim");
-    const digits = Math.max(0, -Math.floor(Math.log10(step)));
-    const label = step < 15 ? `${tick.toFixed(digits)} s` : time(tick);
-    if (x(tick) + 4 + context.measureText(label).width < width) context.fillText(label, x(tick) + 4, 10);
-  }
-
-  for (const { lane, top, height, startsNode } of rows) {
-    if (startsNode) {
-      paint("line");
-      context.fillRect(0, top - NODE_GAP / 2, width, 1);
-      paint("text");
-      context.font = `600 12px ${style.fontFamily}`;
-      context.fillText(lane.node, 0, top + 7, LABEL_WIDTH - 76);
-      context.font = `11px ${style.fontFamily}`;
-    }
-    paint("dim");
-    if (height > 10) context.fillText(lane.label, LABEL_WIDTH - 8 - context.measureText(lane.label).width, top + 7);
-    /** @param {Bar} bar @param {string} colour @param {number} narrowest */
-    const fill = ([start, end], colour, narrowest) => {
-      if (end < from || start > to) return;
-      const [left, right] = [x(Math.max(start, from)), x(Math.min(end, to))];
-      paint(colour);
-      context.fillRect(left, top, Math.max(narrowest, right - left - (right - left > 4 ? 1 : 0)), height);
-    };
-    for (const bar of lane.bars) {
-      const colour = lane.track === "slot" ? `stage-${bar[3] % STAGE_COLOURS}` : lane.track;
-      fill(bar, bar[5] ? "unfinished" : colour, 0.5);
-    }
-    // Last and wider, so that a quick failure shows among thousands of successes.
-    for (const bar of lane.bars) if (bar[4]) fill(bar, "failed", 2);
-  }
-}
-
-/** The smallest round number of seconds that is at least this long. @param {number} least */
-function tickStep(least) {
-  const unit = least <= 10 ? 10 ** Math.floor(Math.log10(least)) : least <= 1800 ? 15 : 3600;
-  const multiples = least <= 10 ? [1, 2, 5, 10] : [1, 2, 4, 8, 20, 40, 60, 120];
-  return unit * (multiples.find((multiple) => unit * multiple >= least) ?? Math.ceil(least / unit));
+  if (lanes.length === 0 && !isPart) return "No task has run.";
+  const part = isPart ? `Showing ${number(shown_tasks)} of ${number(total_tasks)} tasks. ` : "";
+  return `${part}${hidden_lanes > 0 ? `${number(hidden_lanes)} more lanes are not shown. ` : ""}`;
 }
