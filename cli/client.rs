@@ -7,7 +7,11 @@ use cluster_proto::pb;
 use futures_util::FutureExt;
 use tonic::{Response, Status};
 
-use crate::{error::Result, local, render};
+use crate::{
+    error::{Error, Result},
+    local,
+    render::{self, printable},
+};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -18,6 +22,17 @@ pub struct Globals {
     /// Print only errors and failures on standard error
     #[arg(long, global = true)]
     pub quiet: bool,
+}
+
+impl Globals {
+    #[allow(dead_code, reason = "its callers are moving here")]
+    pub fn refuse_local(&self) -> Result<()> {
+        if self.local {
+            return Err(Error::usage("this command is for a fleet, and cannot take --local")
+                .hint("the local cluster starts by itself when it is needed"));
+        }
+        Ok(())
+    }
 }
 
 /// Connects to the home's fleet or else to the local cluster, which it starts if need be.
@@ -47,6 +62,27 @@ fn describe(notice: Notice) -> String {
             format!("lost the coordinator at {address}; waiting for it")
         }
         Notice::CoordinatorBack => "the coordinator is back".to_owned(),
+        Notice::InputsElsewhere { job } => {
+            format!("job {job} gets its inputs only from the home that submitted it")
+        }
+        Notice::InputsDeferred { job } => format!(
+            "inputs are read once the earlier job has delivered: run `cluster wait {job}` to send them"
+        ),
+        Notice::OutputsLeft { job, owner } => format!(
+            "job {job} belongs to {}, so its outputs are left for them; \
+             an admin can take them with `cluster fetch {job}`",
+            printable(owner.as_bytes())
+        ),
+        Notice::WaitingToDeliver => {
+            "waiting for another command that is delivering this job's outputs".to_owned()
+        }
+        Notice::ResumedJobUnfinished { job } => format!(
+            "job {job} has not ended, so both may run what it has left; `cluster cancel {job}` stops it"
+        ),
+        Notice::PrintedBlocksRunAgain { blocks } => format!(
+            "--pipe keeps no copy of printed output, so {} that printed will not be skipped",
+            render::count(blocks, "block")
+        ),
     }
 }
 

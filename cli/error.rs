@@ -9,6 +9,8 @@ use std::{
 use cluster_proto::transport::DialError;
 use tonic::Code;
 
+use crate::render::{printable, size};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,15 +121,37 @@ impl From<cluster_client::Error> for Error {
             HomeUnwritable { .. } => {
                 Self::usage(error).hint("set CLUSTER_HOME to a folder that you can write to")
             }
-            NoSuchFolder { .. } | SelectorTooLong(_) | NoSuchTask(_) => Self::usage(error),
+            NoSuchFolder { .. } | SelectorTooLong(_) | NoSuchTask(_) | Template(_) => Self::usage(error),
             AgentOnly { .. } => Self::cluster(error).hint(
                 "join with a token for the role `user`, or pass --local to use this machine alone",
             ),
             LocalCluster(error) => error.downcast().map_or_else(Self::cluster, |own| *own),
             Dial(error) => error.into(),
             Call(status) => status.into(),
+            NoAnswer | BlockNotStored { .. } => Self::cluster(error),
+            NoRandomBytes(_) | SharedNotStored(_) | RecordUnwritable(_) => Self::failure(safe(error)),
+            OutputIsInput(path) => {
+                Self::usage(format!("--out {} would replace an input", safe(path.display())))
+                    .hint("add --in-place if that is what you want")
+            }
+            SharedUnreadable(cause) => Self::usage(format!("cannot read --shared {}", safe(cause))),
+            SpoolFull(_) => Self::cluster(error).hint(
+                "leave out --detach, so that input flows through as tasks end, or raise --spool-limit",
+            ),
+            SpoolTooSmall { needed, room } => {
+                let (needed, room) = (size(needed), size(room));
+                SpoolFull(format!("it needs at least {needed}, and the spool has room for {room}")).into()
+            }
+            RecordDamaged(_) => Self::failure(safe(error))
+                .hint("delete that folder, and collect the outputs with `cluster fetch --to DIR`"),
+            BadDestination { job, .. } => Self::usage(safe(error))
+                .hint(format!("choose a folder with `cluster fetch {job} --to DIR`")),
         }
     }
+}
+
+fn safe(text: impl Display) -> String {
+    printable(text.to_string().as_bytes())
 }
 
 impl Display for Error {

@@ -3,7 +3,6 @@
 mod client;
 mod commands;
 mod error;
-mod files;
 mod follow;
 mod home;
 mod input;

@@ -1,19 +1,20 @@
 //! `cluster broadcast`: runs a command once on every node.
 
-use std::{ffi::OsString, os::unix::ffi::OsStrExt, pin::pin, time::Duration};
+use std::{ffi::OsString, os::unix::ffi::OsStrExt, path::PathBuf, pin::pin, time::Duration};
 
 use bytes::Bytes;
+use cluster_client::{Batch, Client, NewJob};
 use cluster_proto::{ids::JobKey, limits::ITEM_BYTES, pb, spec::Spec};
 use cluster_task::template::quote;
 
 use super::{
     Globals,
-    submit::{SurroundingsArgs, base_spec, new_key, positive_duration, submit_job},
+    submit::{SurroundingsArgs, base_spec, positive_duration},
 };
 use crate::{
-    client::Client,
+    client,
     error::{Error, Exit, Result},
-    follow::{self, Follow, Interrupts, Tag},
+    follow::{self, Follow, Interrupts, OutputArgs, Tag},
 };
 
 const EXAMPLES: &str = "\
@@ -50,7 +51,7 @@ const ANSWER_GRACE: Duration = Duration::from_secs(4);
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let command = script(&args.command)?;
-    let client = Client::connect(globals).await?;
+    let client = client::connect(globals).await?;
     let micros = |duration: Option<Duration>| duration.unwrap_or_default().as_micros() as u64;
     let spec = Spec::new(pb::JobSpec {
         broadcast: true,
@@ -62,17 +63,22 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     .map_err(Error::usage)?;
     let item = |node| pb::Item { values: vec![command.clone()], node, ..Default::default() };
     let items = matching_nodes(&client, &args).await?.into_iter().map(item).collect();
-    let job = submit_job(&client, new_key()?, spec.wire(), items, false).await?;
-    let mut follow = Follow::default();
-    (follow.owns_job, follow.tag) = (true, Tag::Node);
-    let following = follow.run(&client, &job, Interrupts::listen()?, async { Ok(()) });
+    let mut all = Batch { items, last: true };
+    let handle = NewJob::new(spec, PathBuf::new())?.submit(&client, &mut all).await?;
+    let mut follow = Follow::new(&OutputArgs::default(), globals.quiet)?;
+    follow.tag = Tag::Node;
+    let following = follow.run(&handle, Interrupts::listen()?, async { Ok(()) });
     let patience = args.timeout.map_or(Duration::MAX, |timeout| timeout + ANSWER_GRACE);
     let mut following = pin!(following);
     if let Ok(ended) = tokio::time::timeout(patience, &mut following).await {
         return ended;
     }
     // The job itself lasts until a silent node is declared lost.
-    if name_silent_nodes(&client, &job).await? { Ok(Exit::Failure) } else { following.await }
+    if name_silent_nodes(&client, handle.job()).await? {
+        Ok(Exit::Failure)
+    } else {
+        following.await
+    }
 }
 
 /// If any node has yet to answer, says so and names all that did not succeed.

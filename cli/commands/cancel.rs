@@ -4,7 +4,7 @@ use cluster_proto::pb;
 
 use super::Globals;
 use crate::{
-    client::Client,
+    client,
     error::{Error, Exit, Result},
     render::{self, notice},
 };
@@ -31,7 +31,7 @@ Examples:
 Exit status: 0 once nothing of it runs, 3 if a node did not confirm that.";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    let client = Client::connect(globals).await?;
+    let client = client::connect(globals).await?;
     let before = client.find_job(&args.job).await?;
     let (id, whole) = (before.id, args.tasks.is_empty());
     let request = pb::CancelRequest { job: before.key, tasks: args.tasks };
@@ -47,6 +47,6 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
         (_, true) => format!("cancelled job {id}: {counts}"),
         (_, false) => format!("job {id} now has {counts}"),
     };
-    notice(client.quiet(), text);
+    notice(globals.quiet, text);
     Ok(Exit::Success)
 }

@@ -4,7 +4,7 @@ use cluster_proto::pb::{self, NodeState};
 
 use super::Globals;
 use crate::{
-    client::Client,
+    client,
     error::{Exit, Result},
     render::{self, count, notice},
 };
@@ -38,7 +38,7 @@ pub async fn undrain(args: UndrainArgs, globals: &Globals) -> Result<Exit> {
 }
 
 async fn set_drained(nodes: Vec<String>, drained: bool, globals: &Globals) -> Result<Exit> {
-    let client = Client::connect(globals).await?;
+    let client = client::connect(globals).await?;
     for node in nodes {
         let request = pb::SetDrainedRequest { node, drained };
         let node = client.nodes().set_drained(request).await?.into_inner();
@@ -50,7 +50,7 @@ async fn set_drained(nodes: Vec<String>, drained: bool, globals: &Globals) -> Re
             (NodeState::Lost, _) if drained => "lost, and will be drained if it returns".to_owned(),
             (state, _) => render::node_state(state).to_owned(),
         };
-        notice(client.quiet(), format_args!("{} is {state}", node.name));
+        notice(globals.quiet, format_args!("{} is {state}", node.name));
     }
     Ok(Exit::Success)
 }

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
+use cluster_client::Delivery;
 use cluster_proto::pb;
 
 use super::Globals;
 use crate::{
-    client::Client,
+    client,
     error::{Error, Exit, Result},
-    files::Delivery,
     render::{notice, printable},
 };
 
@@ -36,7 +36,7 @@ Examples:
 Exit status: 0 unless a task has failed, or an output could not be written.";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    let client = Client::connect(globals).await?;
+    let client = client::connect(globals).await?;
     let job = client.find_job(&args.job).await?;
     check_has_files(&job)?;
     let mut delivery = Delivery::for_any_owner(&client, &job, args.to)?;
@@ -54,11 +54,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
         (count, _) => format!("fetched the outputs of {count} tasks of job {id}"),
     };
     if undelivered.is_empty() || delivery.delivered() > 0 {
-        notice(client.quiet(), &text);
+        notice(globals.quiet, &text);
     }
     if !job.finished {
         let text = format!("job {id} has not finished: `cluster wait {id}` delivers the rest");
-        notice(client.quiet(), &text);
+        notice(globals.quiet, &text);
     }
     match tasks.failed + tasks.lost + tasks.cancelled {
         0 if undelivered.is_empty() => Ok(Exit::Success),

@@ -1,12 +1,13 @@
 //! `cluster logs`: prints what a job's tasks printed.
 
+use cluster_client::{Client, Event, JobHandle, Watch};
 use cluster_proto::pb::{self, TaskState};
 
 use super::Globals;
 use crate::{
-    client::Client,
+    client,
     error::{Exit, Result},
-    follow::{Printer, Relay, Tag, attend},
+    follow::{Printer, Tag, attend},
     render,
 };
 
@@ -36,15 +37,15 @@ Examples:
   cluster logs 7 --tag 2>&1 | grep -i warning";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    let client = Client::connect(globals).await?;
-    let job = client.find_job(&args.job).await?;
+    let client = client::connect(globals).await?;
+    let handle = JobHandle::new(&client, client.find_job(&args.job).await?);
     tokio::select! {
-        printed = print(&client, &job, &args) => printed,
-        error = attend(&client, &job, false) => Err(error),
+        printed = print(&client, handle.job(), &args, globals) => printed,
+        error = attend(&handle) => Err(error),
     }
 }
 
-async fn print(client: &Client, job: &pb::Job, args: &Args) -> Result<Exit> {
+async fn print(client: &Client, job: &pb::Job, args: &Args, globals: &Globals) -> Result<Exit> {
     let mut printer = Printer::new(client, job, if args.tag { Tag::Item } else { Tag::Nothing });
     let task = match args.task {
         Some(number) => Some(client.find_task(job.key, number, true).await?),
@@ -60,7 +61,7 @@ async fn print(client: &Client, job: &pb::Job, args: &Args) -> Result<Exit> {
     };
     if unended > 0 {
         let tasks = render::count(unended, "task");
-        render::notice(client.quiet(), format!("{tasks} yet to end; -f shows output as it comes"));
+        render::notice(globals.quiet, format!("{tasks} yet to end; -f shows output as it comes"));
     }
     Ok(Exit::Success)
 }
@@ -68,20 +69,16 @@ async fn print(client: &Client, job: &pb::Job, args: &Args) -> Result<Exit> {
 /// Returns how many tasks it left out because they had not ended.
 async fn print_all(client: &Client, job: &pb::Job, printer: &mut Printer) -> Result<u64> {
     let ended = [TaskState::Succeeded, TaskState::Failed, TaskState::Cancelled, TaskState::Lost];
-    let mut request = pb::ListTasksRequest {
+    let mut pages = client.pages(pb::ListTasksRequest {
         job: job.key,
         states: ended.map(i32::from).into(),
         with_content: true,
         ..Default::default()
-    };
-    loop {
-        let page = client.list_tasks(&request).await?;
-        printer.print_ended(&page.tasks).await?;
-        if !page.more {
-            return Ok(job.tasks.map_or(0, |tasks| tasks.pending + tasks.running));
-        }
-        request.after_task = page.after_task;
+    });
+    while let Some(tasks) = pages.next().await? {
+        printer.print_ended(&tasks).await?;
     }
+    Ok(job.tasks.map_or(0, |tasks| tasks.pending + tasks.running))
 }
 
 async fn follow(
@@ -93,14 +90,22 @@ async fn follow(
     let after_task = only.map_or(0, |task| task - 1);
     let position =
         pb::WatchRequest { job: job.key, in_task_order: true, after_task, ..Default::default() };
-    let mut relay = Relay::new(client, position, true);
+    let mut watch = Watch::new(client, position, true);
     loop {
-        let (job, mut tasks) = relay.next(printer).await?;
-        let is_over = job.finished || (only.is_some() && !tasks.is_empty());
-        tasks.retain(|task| only.is_none_or(|only| task.number == only));
-        printer.print_ended(&tasks).await?;
-        if is_over {
-            return Ok(());
+        match watch.next().await? {
+            Event::Output(piece) => {
+                if !printer.print_live(&piece).await? {
+                    watch.replay_output();
+                }
+            }
+            Event::Progress { job, mut ended } => {
+                let is_over = job.finished || (only.is_some() && !ended.is_empty());
+                ended.retain(|task| only.is_none_or(|only| task.number == only));
+                printer.print_ended(&ended).await?;
+                if is_over {
+                    return Ok(());
+                }
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use cluster_proto::pb;
 
 use super::Globals;
 use crate::{
-    client::Client,
+    client,
     error::{Exit, Result},
     render::{self, Table, notice, short_size},
 };
@@ -27,25 +27,20 @@ Examples:
   cluster nodes --json | jq -r 'select(.state != \"ready\") | .name'";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    let client = Client::connect(globals).await?;
+    let client = client::connect(globals).await?;
     let mut table = Table::new(&[
         "NODE", "STATE", "SLOTS", "IDLE", "CPU", "IOWAIT", "MEMORY", "DISK I/O", "NET", "FREE",
         "OFFERS", "NOTE",
     ]);
-    let mut request = pb::ListNodesRequest::default();
-    loop {
-        let page = client.nodes().list_nodes(request.clone()).await?.into_inner();
+    let mut pages = client.pages(pb::ListNodesRequest::default()).without_waiting();
+    while let Some(nodes) = pages.next().await? {
         match args.json {
-            true => render::print_json_lines(page.nodes.iter().map(render::node_json))?,
-            false => table.print(page.nodes.iter().map(row))?,
-        }
-        match page.nodes.last() {
-            Some(last) if page.more => request.after_name.clone_from(&last.name),
-            _ => break,
+            true => render::print_json_lines(nodes.iter().map(render::node_json))?,
+            false => table.print(nodes.iter().map(row))?,
         }
     }
     if table.is_empty() && !args.json {
-        notice(client.quiet(), "there are no nodes; `cluster agent` or `cluster deploy` adds one");
+        notice(globals.quiet, "there are no nodes; `cluster agent` or `cluster deploy` adds one");
     }
     Ok(Exit::Success)
 }

@@ -4,7 +4,7 @@ use cluster_proto::pb;
 
 use super::Globals;
 use crate::{
-    client::Client,
+    client,
     error::{Error, Exit, Result},
     render::{self, notice},
 };
@@ -34,7 +34,7 @@ pub async fn unpause(args: UnpauseArgs, globals: &Globals) -> Result<Exit> {
 }
 
 async fn set_paused(selector: &str, paused: bool, globals: &Globals) -> Result<Exit> {
-    let client = Client::connect(globals).await?;
+    let client = client::connect(globals).await?;
     let job = client.find_job(selector).await?.key;
     let job = client.jobs().set_paused(pb::SetPausedRequest { job, paused }).await?.into_inner();
     let (id, state) = (job.id, render::job_state(job.state()));
@@ -43,6 +43,6 @@ async fn set_paused(selector: &str, paused: bool, globals: &Globals) -> Result<E
     }
     let next =
         if paused { format!("; `cluster unpause {id}` lets it go on") } else { String::new() };
-    notice(client.quiet(), format_args!("job {id} is {state}{next}"));
+    notice(globals.quiet, format_args!("job {id} is {state}{next}"));
     Ok(Exit::Success)
 }

@@ -1,12 +1,11 @@
 //! `cluster remove`: deletes finished jobs.
 
-use cluster_proto::{ids::JobKey, pb};
+use cluster_client::JobHandle;
 
 use super::Globals;
 use crate::{
-    client::Client,
+    client,
     error::{Exit, Result},
-    files,
     render::{count, notice},
 };
 
@@ -23,21 +22,20 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    let client = Client::connect(globals).await?;
+    let client = client::connect(globals).await?;
     // All are found first, since each removal changes what `last` and a name mean.
     let mut found = Vec::new();
     for selector in &args.jobs {
-        let job = client.find_job(selector).await?;
-        found.push((job.id, job.key, job.uncollected));
+        found.push(client.find_job(selector).await?);
     }
-    for (id, job, uncollected) in found {
-        client.jobs().remove(pb::RemoveRequest { job }).await?;
-        files::forget_submission(&client, JobKey(job));
+    for job in found {
+        let (id, uncollected) = (job.id, job.uncollected);
+        JobHandle::new(&client, job).remove().await?;
         let also = match uncollected {
             0 => String::new(),
             tasks => format!(", with the uncollected outputs of {}", count(tasks, "task")),
         };
-        notice(client.quiet(), format_args!("removed job {id}{also}"));
+        notice(globals.quiet, format_args!("removed job {id}{also}"));
     }
     Ok(Exit::Success)
 }

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use cluster_proto::{ids::JobKey, pb};
+use cluster_client::JobHandle;
 use tokio::time::Instant;
 
 use super::Globals;
 use crate::{
-    client::Client,
+    client,
     error::{Exit, Result},
-    files::{Delivery, ProvideOptions, provide_inputs},
     follow::{Follow, Interrupts, OutputArgs},
     render,
 };
@@ -34,27 +33,22 @@ Examples:
 To change the commands first, edit the input and use `cluster submit --resume JOB`.";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    let client = Client::connect(globals).await?;
-    let mut before = client.find_job(&args.job).await?;
-    let mut follow = Follow::new(&args.output)?;
+    let client = client::connect(globals).await?;
+    let mut handle = JobHandle::new(&client, client.find_job(&args.job).await?);
+    let mut follow = Follow::new(&args.output, globals.quiet)?;
     // A task whose outputs only waited for delivery need not run again.
-    if before.finished && before.uncollected > 0 {
-        Delivery::new(&client, &before)?.deliver_rest().await?;
-        before = client.get_job(JobKey(before.key)).await?;
+    if handle.job().finished && handle.job().uncollected > 0 {
+        handle.deliver_rest().await?;
     }
     let mut interrupts = Interrupts::listen()?;
-    let request = pb::RetryRequest { job: before.key, round: before.round };
-    let call = |client: Client| async move { client.jobs().retry(request).await };
-    let job = interrupts.guard(client.persist(call)).await?;
+    interrupts.guard(async { Ok(handle.retry().await?) }).await?;
 
+    let job = handle.job();
     let (spec, tasks) = (job.spec.clone().unwrap_or_default(), job.tasks.unwrap_or_default());
     let again = render::count(tasks.total - tasks.succeeded - tasks.skipped, "task");
     render::notice(globals.quiet, format_args!("job {}: {again} to run again", job.id));
-    follow.owns_job = true;
-    // Blocks that nobody has printed yet are part of the result.
-    follow.after_sequence = if spec.pipe { 0 } else { before.sequence };
     follow.deadline = (spec.max_time_micros > 0)
         .then(|| Instant::now() + Duration::from_micros(spec.max_time_micros));
-    let feeding = provide_inputs(&client, &job, ProvideOptions::default());
-    follow.run(&client, &job, interrupts, feeding).await
+    let feeding = async { Ok(handle.provide_inputs().await?) };
+    follow.run(&handle, interrupts, feeding).await
 }

@@ -1,10 +1,11 @@
 //! `cluster status`: the list of jobs, or one job and why it waits.
 
+use cluster_client::Client;
 use cluster_proto::pb;
 
 use super::Globals;
 use crate::{
-    client::Client,
+    client,
     error::{Exit, Result},
     render::{self, Table, count, excerpt, micros, notice, printable, size},
 };
@@ -33,40 +34,39 @@ Examples:
   cluster status 7 --json | jq .tasks.failed";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    let client = Client::connect(globals).await?;
+    let client = client::connect(globals).await?;
     match &args.job {
         Some(job) if args.json => {
             render::print_json(&render::job_json(&client.find_job(job).await?))?
         }
-        Some(job) => render::print(describe(&client.find_job(job).await?, client.program()))?,
-        None => list(&client, &args).await?,
+        Some(job) => {
+            render::print(describe(&client.find_job(job).await?, client::program(&client)))?
+        }
+        None => list(&client, &args, globals).await?,
     }
     Ok(Exit::Success)
 }
 
-async fn list(client: &Client, args: &Args) -> Result<()> {
+async fn list(client: &Client, args: &Args, globals: &Globals) -> Result<()> {
     let mut table = Table::new(&[
         "JOB", "NAME", "OWNER", "STATE", "DONE", "RUNNING", "FAILED", "TIME", "COMMAND", "NOTE",
     ]);
     let abridged = !args.all && !args.json;
     let limit = if abridged { RECENT as u32 } else { 0 };
-    let mut request = pb::ListJobsRequest { limit, ..Default::default() };
-    loop {
-        let page = client.jobs().list_jobs(request).await?.into_inner();
+    let mut pages = client.pages(pb::ListJobsRequest { limit, ..<_>::default() }).without_waiting();
+    while let Some(jobs) = pages.next().await? {
         match args.json {
-            true => render::print_json_lines(page.jobs.iter().map(render::job_json))?,
-            false => table.print(page.jobs.iter().map(row))?,
+            true => render::print_json_lines(jobs.iter().map(render::job_json))?,
+            false => table.print(jobs.iter().map(row))?,
         }
-        if page.before_id == 0 {
-            break;
+        if pages.has_more() {
+            (pages.request.limit, pages.request.unfinished_only) = (0, abridged);
         }
-        request =
-            pb::ListJobsRequest { before_id: page.before_id, limit: 0, unfinished_only: abridged };
     }
-    if request.unfinished_only {
-        notice(client.quiet(), "`cluster status --all` also lists older jobs that have finished");
+    if pages.request.unfinished_only {
+        notice(globals.quiet, "`cluster status --all` also lists older jobs that have finished");
     } else if table.is_empty() && !args.json {
-        notice(client.quiet(), "there are no jobs; `cluster submit` starts one");
+        notice(globals.quiet, "there are no jobs; `cluster submit` starts one");
     }
     Ok(())
 }

@@ -3,40 +3,42 @@
 mod args;
 mod dry_run;
 mod hints;
+mod moved_paths;
 mod plan;
+mod resume;
 mod send;
 mod spec;
 mod strays;
 mod surroundings;
 mod values;
 
-use cluster_proto::pb;
+use std::{env, path::PathBuf};
+
+use cluster_client::{Batch, Client, JobHandle, NewJob};
+use cluster_proto::spec::Spec;
 use tokio::time::Instant;
 
+use self::plan::{Pace, Plan};
 pub use self::{
     args::{Args, SurroundingsArgs},
     hints::{arguments, explain_parse_error},
-    send::{new_key, submit_job},
     spec::base_spec,
     values::positive_duration,
 };
-use self::{plan::Plan, send::Sender};
 use super::Globals;
 use crate::{
-    client::Client,
+    client,
     error::{Error, Exit, Result},
     follow::{self, Follow, Interrupts},
-    input::{
-        feed::{Batch, Feed},
-        resume::Resume,
-    },
+    input::feed::Feed,
     local, render,
 };
 
 /// All that is needed to create a job.
 struct Prepared {
     client: Client,
-    sender: Sender,
+    new_job: NewJob,
+    pace: Pace,
     first: Batch,
     feed: Feed,
 }
@@ -47,38 +49,40 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     if args.dry_run {
         return dry_run::print(plan, &args, globals).await;
     }
-    let mut follow = Follow::new(&args.output)?;
-    (follow.owns_job, follow.deadline) = (true, deadline);
-    let Some(Prepared { client, sender, first, feed }) =
+    let mut follow = Follow::new(&args.output, globals.quiet)?;
+    follow.deadline = deadline;
+    let Some(Prepared { client, new_job, pace, mut first, feed }) =
         before(deadline, prepare(plan, &args, globals)).await?
     else {
         render::notice(globals.quiet, "the input has no items, so there is nothing to run");
         return Ok(Exit::Success);
     };
     let mut interrupts = Interrupts::listen()?;
-    let (job, rest) = match interrupts.guard(before(deadline, sender.submit(first, feed))).await {
+    let key = new_job.key;
+    let submitting = async { Ok(new_job.submit(&client, &mut first).await?) };
+    let handle = match interrupts.guard(before(deadline, submitting)).await {
         Err(error @ Error { exit: Exit::Signal(_), .. }) => {
             // The job may have been created all the same.
-            interrupts.guard(follow::cancel(&client, sender.key())).await.ok();
+            interrupts.guard(follow::cancel(&client, key)).await.ok();
             return Err(error);
         }
         submitted => submitted?,
     };
-    let feeding = sender.finish(&job, rest);
+    let (job, feeding) = (handle.job(), send::send_rest(&handle, first, feed, pace));
     if args.detach {
-        return detach(&client, &job, interrupts, before(deadline, feeding)).await;
+        return detach(&handle, interrupts, before(deadline, feeding), globals.quiet).await;
     }
     let tasks = render::count(job.tasks.unwrap_or_default().total, "task");
     let size = if job.open { String::new() } else { format!(" with {tasks}") };
     render::notice(globals.quiet, format_args!("job {} submitted{size}", job.id));
-    follow.run(&client, &job, interrupts, feeding).await
+    follow.run(&handle, interrupts, feeding).await
 }
 
 /// Waits for the first items. Returns `None` if there are none at all.
 async fn prepare(plan: Plan, args: &Args, globals: &Globals) -> Result<Option<Prepared>> {
     let Plan { mut spec, templates, items, pace } = plan;
     let mut feed = Feed::start(items, pace.is_stream)?;
-    let client = Client::connect(globals).await?;
+    let client = client::connect(globals).await?;
     if client.is_local() {
         local::mention_other_limits(&client.home().clone().into(), globals.quiet)?;
     }
@@ -88,33 +92,43 @@ async fn prepare(plan: Plan, args: &Args, globals: &Globals) -> Result<Option<Pr
         spec.after_job = client.find_job(selector).await?.key;
     }
     let resume = match &args.resume {
-        Some(selector) => Some(Resume::load(&client, selector, templates).await?),
+        Some(selector) => Some(resume::load(&client, selector, templates).await?),
         None => None,
     };
     let first = feed.next().await?;
     if first.items.is_empty() {
         return Ok(None);
     }
-    let sender = Sender::new(client.clone(), spec, resume, pace, args.detach)?;
-    Ok(Some(Prepared { client, sender, first, feed }))
+    let spec = Spec::new(spec).map_err(Error::usage)?;
+    moved_paths::mention(spec.wire(), globals.quiet);
+    let directory = files_directory(&spec)?;
+    let new_job = NewJob { detach: args.detach, resume, ..NewJob::new(spec, directory)? };
+    Ok(Some(Prepared { client, new_job, pace, first, feed }))
+}
+
+/// What the paths of a job's files start from.
+fn files_directory(spec: &Spec) -> Result<PathBuf> {
+    let directory = if spec.has_files() { env::current_dir() } else { Ok(PathBuf::new()) };
+    directory.map_err(|error| Error::usage(format!("cannot find the current directory: {error}")))
 }
 
 /// Stores all the input and prints the job's id. A job that is only partly stored must not run on.
 async fn detach(
-    client: &Client,
-    job: &pb::Job,
+    handle: &JobHandle,
     mut interrupts: Interrupts,
     storing: impl Future<Output = Result<()>>,
+    quiet: bool,
 ) -> Result<Exit> {
+    let job = handle.job();
     let stored = tokio::select! {
         biased;
         stored = interrupts.guard(storing) => stored,
-        error = follow::attend(client, job, true) => Err(error),
+        error = follow::attend(handle) => Err(error),
     };
     if let Err(error) = stored {
         let exit = error.report();
         // If this fails too, the job ends by itself, as cut short.
-        interrupts.guard(follow::abandon(client, job, async {})).await.ok();
+        interrupts.guard(follow::abandon(handle, async {}, quiet)).await.ok();
         return Ok(exit);
     }
     if job.stuck {

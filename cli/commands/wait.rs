@@ -1,10 +1,11 @@
 //! `cluster wait`: follows a job that was detached, or whose submitter is gone.
 
+use cluster_client::JobHandle;
+
 use super::Globals;
 use crate::{
-    client::Client,
+    client,
     error::{Exit, Result},
-    files::{ProvideOptions, provide_inputs},
     follow::{Follow, Interrupts, OutputArgs},
 };
 
@@ -28,8 +29,8 @@ Examples:
   cluster wait -k last >results.txt       In the order of the input";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    let client = Client::connect(globals).await?;
-    let job = client.find_job(&args.job).await?;
-    let feeding = provide_inputs(&client, &job, ProvideOptions::default());
-    Follow::new(&args.output)?.run(&client, &job, Interrupts::listen()?, feeding).await
+    let client = client::connect(globals).await?;
+    let handle = JobHandle::new(&client, client.find_job(&args.job).await?);
+    let feeding = async { Ok(handle.provide_inputs().await?) };
+    Follow::new(&args.output, globals.quiet)?.run(&handle, Interrupts::listen()?, feeding).await
 }

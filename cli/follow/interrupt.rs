@@ -1,23 +1,15 @@
 //! Stopping early: signals, and cancelling the job on the way out.
 
-use std::time::Duration;
-
 use anyhow::Context;
+use cluster_client::Client;
 use cluster_proto::{ids::JobKey, pb};
-use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
-    time::timeout,
-};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::job_control::{is_in_foreground, leads_session};
 use crate::{
-    client::Client,
     error::{Error, Exit, Result},
     render,
 };
-
-/// The coordinator itself waits ten seconds for its nodes.
-const CANCEL_WAIT: Duration = Duration::from_secs(15);
 
 /// Once this exists, SIGINT and SIGTERM no longer end the process by themselves.
 pub struct Interrupts {
@@ -62,10 +54,7 @@ pub fn pass_on_ctrl_c() {
 
 /// Returns once the job's processes are dead, or names the nodes that did not say so.
 pub async fn cancel(client: &Client, job: JobKey) -> Result<pb::Job> {
-    let request = &pb::CancelRequest { job: job.0, tasks: Vec::new() };
-    let call = |client: Client| async move { client.jobs().cancel(request.clone()).await };
-    let silent = |_| Error::cluster("the coordinator did not answer");
-    let reply = timeout(CANCEL_WAIT, client.persist(call)).await.map_err(silent)??;
+    let reply = client.cancel(job).await?;
     if !reply.unconfirmed_nodes.is_empty() {
         let nodes = render::printable(reply.unconfirmed_nodes.join(", ").as_bytes());
         render::notice(false, format!("warning: tasks may still be running on {nodes}"));

@@ -1,6 +1,5 @@
 //! Follows a job to its end: prints its output, delivers its files, and says how it went.
 
-mod attendance;
 mod console;
 mod interrupt;
 mod job_control;
@@ -8,17 +7,11 @@ mod joblog;
 mod lines;
 mod printer;
 mod progress;
-mod relay;
 mod summary;
 
-use std::{
-    cell::{Cell, RefCell},
-    io,
-    path::PathBuf,
-    pin::pin,
-    time::Duration,
-};
+use std::{cell::RefCell, env, io, path::PathBuf, pin::pin, time::Duration};
 
+use cluster_client::{Client, Event, EventsWanted, JobHandle, ParentTask};
 use cluster_coordinator::PAUSED_AT_START;
 use cluster_proto::{ids::JobKey, pb};
 use cluster_task::template::Templates;
@@ -26,18 +19,15 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub use self::{
-    attendance::attend,
     interrupt::{Interrupts, cancel, pass_on_ctrl_c},
     printer::{Printer, Tag},
     progress::explain_wait,
-    relay::Relay,
     summary::name_failed_nodes,
 };
 use self::{joblog::JobLog, progress::Progress};
 use crate::{
-    client::Client,
+    client,
     error::{Error, Exit, Result},
-    files::Delivery,
     render::{self, notice},
 };
 
@@ -63,84 +53,75 @@ pub struct OutputArgs {
     joblog: Option<PathBuf>,
 }
 
-#[derive(Default)]
 pub struct Follow {
-    keep_order: bool,
-    line_buffer: bool,
+    wanted: EventsWanted,
+    quiet: bool,
     joblog: Option<JobLog>,
     pub tag: Tag,
-    /// This command set the job going, so stopping the command cancels it.
-    pub owns_job: bool,
-    /// Leave out the tasks that had ended by this `Job.sequence`.
-    pub after_sequence: u64,
     /// The end of `--max-time`.
     pub deadline: Option<Instant>,
 }
 
 impl Follow {
     /// Creates the job log, so call it before anything runs.
-    pub fn new(args: &OutputArgs) -> Result<Self> {
+    pub fn new(args: &OutputArgs, quiet: bool) -> Result<Self> {
         Ok(Self {
-            keep_order: args.keep_order,
-            line_buffer: args.line_buffer,
+            wanted: EventsWanted { in_task_order: args.keep_order, live_output: args.line_buffer },
+            quiet,
             joblog: args.joblog.as_deref().map(JobLog::create).transpose()?,
             tag: if args.tag { Tag::Item } else { Tag::Nothing },
-            ..Self::default()
+            deadline: None,
         })
     }
 
-    /// `feeding` sends the job what it still needs, and is dropped if the job ends first.
+    /// `feeding` sends the job what it still needs, and is dropped if the job ends first. If the
+    /// handle set the job going, stopping the command cancels it.
     pub async fn run(
         self,
-        client: &Client,
-        job: &pb::Job,
+        handle: &JobHandle,
         mut interrupts: Interrupts,
         feeding: impl Future<Output = Result<()>>,
     ) -> Result<Exit> {
-        let (owns_job, deadline) = (self.owns_job, self.deadline);
+        let (client, job, quiet, deadline) =
+            (handle.client(), handle.job(), self.quiet, self.deadline);
         let spec = job.spec.clone().unwrap_or_default();
-        let progress = RefCell::new(Progress::new(job, client.quiet()));
-        let is_fed = Cell::new(!owns_job);
+        let progress = RefCell::new(Progress::new(job, quiet));
         let feeding = async {
             feeding.await?;
-            is_fed.set(true);
             std::future::pending::<Result<Error>>().await
         };
-        let mut relaying = pin!(self.relay(client, job, &progress, &is_fed).fuse());
+        let mut printing = pin!(self.print_events(handle, &progress).fuse());
         let (error, cancels) = tokio::select! {
             biased;
             error = interrupts.next() => (error, true),
             fed = feeding => (fed.unwrap_or_else(|error| error), true),
-            ended = &mut relaying => match ended {
+            ended = &mut printing => match ended {
                 Ok(job) => {
                     progress.borrow_mut().silence();
-                    return interrupts.guard(summary::conclude(client, &job, &spec)).await;
+                    return interrupts.guard(summary::conclude(client, &job, &spec, quiet)).await;
                 }
                 Err(error) => {
                     let reader_left = matches!(error.exit, Exit::Signal(_));
                     (error, reader_left)
                 }
             },
-            error = attend(client, job, owns_job) => (error, false),
+            error = attend(handle) => (error, false),
             error = tick(&progress) => (error, true),
             error = run_out(client, job, deadline) => return Err(error),
         };
         progress.borrow_mut().silence();
-        let (id, cluster) = (job.id, client.program());
-        if owns_job && cancels {
+        let (id, cluster) = (job.id, client::program(client));
+        if handle.started_job() && cancels {
             let exit = error.report();
             let is_interrupted = matches!(exit, Exit::Signal(libc::SIGINT | libc::SIGTERM));
             // Finished output may be waiting behind a task that is now cancelled. A block of
             // `--pipe` is better kept than printed after a gap.
             let print_rest = async {
-                if is_interrupted && !spec.pipe && timeout(OVERTIME, relaying).await.is_err() {
-                    notice(
-                        client.quiet(),
-                        format!("`{cluster} logs {id}` prints all of its output"),
-                    );
+                if is_interrupted && !spec.pipe && timeout(OVERTIME, printing).await.is_err() {
+                    notice(quiet, format!("`{cluster} logs {id}` prints all of its output"));
                 }
             };
-            let abandoned = interrupts.guard(abandon(client, job, print_rest)).await;
+            let abandoned = interrupts.guard(abandon(handle, print_rest, quiet)).await;
             let trouble = abandoned.err().map(Error::report);
             return Ok(trouble.filter(|_| !is_interrupted).unwrap_or(exit));
         }
@@ -158,54 +139,47 @@ impl Follow {
     }
 
     /// Returns the finished job, once all its output is printed and all its files are on disk.
-    async fn relay(
+    async fn print_events(
         mut self,
-        client: &Client,
-        job: &pb::Job,
+        handle: &JobHandle,
         progress: &RefCell<Progress>,
-        is_fed: &Cell<bool>,
     ) -> Result<pb::Job> {
-        let spec = job.spec.clone().unwrap_or_default();
-        let position = pb::WatchRequest {
-            job: job.key,
-            in_task_order: self.keep_order || spec.keep_order,
-            after_sequence: self.after_sequence,
-            ..Default::default()
-        };
-        let mut relay = Relay::new(client, position, self.line_buffer);
-        let mut printer = Printer::new(client, job, self.tag);
-        let mut delivery = Delivery::new(client, job)?;
+        let (client, spec) = (handle.client(), handle.job().spec.clone().unwrap_or_default());
+        let mut events = handle.events(self.wanted).await?;
+        let mut printer = Printer::new(client, handle.job(), self.tag);
         let templates = self.joblog.as_ref().map(|_| Templates::parse(&spec));
         let templates = templates.transpose().map_err(Error::cluster)?;
-        let mut asked_after_feeding = is_fed.get();
-        let ended = loop {
-            let (job, tasks) = relay.next(&mut printer).await?;
+        while let Some(event) = events.next().await? {
+            let (job, tasks) = match event {
+                Event::Progress { job, ended } => (job, ended),
+                Event::Output(piece) => {
+                    if !printer.print_live(&piece).await? {
+                        events.replay_output();
+                    }
+                    continue;
+                }
+            };
             progress.borrow_mut().update(&job);
             printer.print_ended(&tasks).await?;
             if let (Some(joblog), Some(templates)) = (&mut self.joblog, &templates) {
                 joblog.add(templates, &tasks)?;
             }
-            delivery.deliver(&tasks).await?;
             if job.reason == PAUSED_AT_START {
                 let request = pb::SetPausedRequest { job: job.key, paused: false };
                 client
                     .persist(|client| async move { client.jobs().set_paused(request).await })
                     .await?;
             }
-            if job.finished && job.cut_short && job.round == 0 && !asked_after_feeding {
-                // This submitter only slept, and reopens the job as it carries on.
-                sleep(TICK).await;
-                asked_after_feeding = is_fed.get();
-            } else if job.finished {
-                break job;
-            }
-        };
-        if ended.uncollected == 0 {
-            return Ok(ended);
         }
-        // An output that could not be put in place has failed its task.
-        client.get_job(JobKey(job.key)).await
+        Ok(events.finish().await?)
     }
+}
+
+/// Goes on until it is dropped or refused. A command that runs in a task lends that task's slots.
+pub async fn attend(handle: &JobHandle) -> Error {
+    let number = |name: &str| env::var(name).ok()?.parse().ok();
+    let parent = number("CLUSTER_JOB").zip(number("CLUSTER_TASK"));
+    handle.attend(parent.map(|(job_id, task)| ParentTask { job_id, task })).await.into()
 }
 
 async fn tick(progress: &RefCell<Progress>) -> Error {
@@ -237,20 +211,21 @@ async fn run_out(client: &Client, job: &pb::Job, deadline: Option<Instant>) -> E
 
 /// Cancels the job, and keeps the outputs of the tasks that had finished.
 pub async fn abandon(
-    client: &Client,
-    job: &pb::Job,
+    handle: &JobHandle,
     print_rest: impl Future<Output = ()>,
+    quiet: bool,
 ) -> Result<()> {
-    let (id, cluster) = (job.id, client.program());
-    notice(client.quiet(), format_args!("cancelling job {id}"));
+    let (client, job) = (handle.client(), handle.job());
+    let (id, cluster) = (job.id, client::program(client));
+    notice(quiet, format_args!("cancelling job {id}"));
     let cancelled = cancel(client, JobKey(job.key)).await.map_err(|error| {
         error.hint(format!("job {id} may still be running: `{cluster} cancel {id}` stops it"))
     })?;
     print_rest.await;
     if cancelled.uncollected > 0 {
-        Delivery::new(client, &cancelled)?.deliver_rest().await?;
+        handle.deliver_rest().await?;
     }
     let counts = render::describe_counts(&cancelled.tasks.unwrap_or_default());
-    notice(client.quiet(), format_args!("job {id}: {counts}"));
+    notice(quiet, format_args!("job {id}: {counts}"));
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
+use cluster_client::Client;
 use cluster_proto::{pb, transfer::TransferError, transport};
 use futures_util::TryStreamExt;
 use tonic::Status;
@@ -12,7 +13,6 @@ use super::{
     lines::Lines,
 };
 use crate::{
-    client::Client,
     error::{Error, Result},
     render,
 };

@@ -1,10 +1,11 @@
 //! The last words about a job: what failed, where and why, and what to do next.
 
+use cluster_client::Client;
 use cluster_proto::pb::{self, JobState, TaskState};
 use cluster_task::template::{Templates, Values};
 
 use crate::{
-    client::Client,
+    client,
     error::{Exit, Result},
     render::{self, excerpt, notice, printable},
 };
@@ -14,9 +15,14 @@ const COMMAND_CHARACTERS: usize = 100;
 const NOT_FOUND: i32 = 127;
 const BROKEN_PIPE: i32 = 141;
 
-pub async fn conclude(client: &Client, job: &pb::Job, spec: &pb::JobSpec) -> Result<Exit> {
-    let (id, counts, quiet) = (job.id, job.tasks.unwrap_or_default(), client.quiet());
-    let cluster = client.program();
+pub async fn conclude(
+    client: &Client,
+    job: &pb::Job,
+    spec: &pb::JobSpec,
+    quiet: bool,
+) -> Result<Exit> {
+    let (id, counts) = (job.id, job.tasks.unwrap_or_default());
+    let cluster = client::program(client);
     if job.discarding_tasks > 0 {
         let tasks = render::count(job.discarding_tasks, "task");
         notice(
@@ -91,16 +97,15 @@ async fn failures(
         states.extend([TaskState::Cancelled, TaskState::Running].map(i32::from));
     }
     let limit = most.try_into().unwrap_or(0);
-    let mut request = pb::ListTasksRequest { job: job.key, states, limit, ..Default::default() };
+    let mut pages =
+        client.pages(pb::ListTasksRequest { job: job.key, states, limit, ..Default::default() });
     let mut found = Vec::new();
-    loop {
-        let page = client.list_tasks(&request).await?;
-        found.extend(page.tasks.into_iter().take(most - found.len()));
-        if !page.more || found.len() == most {
-            return Ok(found);
-        }
-        request.after_task = page.after_task;
+    while found.len() < most
+        && let Some(tasks) = pages.next().await?
+    {
+        found.extend(tasks.into_iter().take(most - found.len()));
     }
+    Ok(found)
 }
 
 fn describe(task: &pb::Task, spec: &pb::JobSpec, templates: Option<&Templates>) -> String {

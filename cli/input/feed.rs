@@ -8,6 +8,7 @@ use std::{
     thread,
 };
 
+use cluster_client::Batch;
 use cluster_proto::{limits::BATCH_BYTES, pb};
 use prost::Message;
 use tokio::sync::Notify;
@@ -17,13 +18,6 @@ use crate::error::{Error, Result};
 
 /// Keeps a batch of tiny items small in memory too.
 const BATCH_ITEMS: usize = 16_384;
-
-#[derive(Default)]
-pub struct Batch {
-    pub items: Vec<pb::Item>,
-    /// No items come after these.
-    pub last: bool,
-}
 
 pub struct Feed {
     shared: Arc<Shared>,

@@ -5,7 +5,6 @@ pub mod feed;
 pub mod items;
 mod lines;
 pub mod pipeline;
-pub mod resume;
 pub mod rows;
 pub mod sources;
 pub mod table;

@@ -2,7 +2,8 @@
 
 use std::{io, path::PathBuf};
 
-use cluster_proto::transport::DialError;
+use cluster_proto::{transfer::StoreError, transport::DialError};
+use cluster_task::{layout::PathError, template::TemplateError};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -28,4 +29,31 @@ pub enum Error {
     SelectorTooLong(usize),
     #[error("the job has no task {0}")]
     NoSuchTask(u64),
+    #[error("the coordinator did not answer")]
+    NoAnswer,
+    #[error("cannot get random bytes: {0}")]
+    NoRandomBytes(String),
+    #[error(transparent)]
+    Template(#[from] TemplateError),
+
+    #[error("the output {} would replace an input", .0.display())]
+    OutputIsInput(PathBuf),
+    #[error("cannot read the shared file {0}")]
+    SharedUnreadable(PathError),
+    #[error("shared {0}")]
+    SharedNotStored(PathError),
+    #[error("cannot store block {block}: {cause}")]
+    BlockNotStored { block: u64, cause: StoreError },
+    /// With the coordinator's reason.
+    #[error("the job's input does not fit on the coordinator: {0}")]
+    SpoolFull(String),
+    #[error("the job's input needs {needed} bytes, and the spool has room for {room}")]
+    SpoolTooSmall { needed: u64, room: u64 },
+
+    #[error("cannot record the job in {0}")]
+    RecordUnwritable(PathError),
+    #[error("cannot read the job's record {0}")]
+    RecordDamaged(PathError),
+    #[error("cannot deliver outputs to {cause}")]
+    BadDestination { job: u64, cause: PathError },
 }

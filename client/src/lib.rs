@@ -3,13 +3,22 @@
 //! This crate is internal to `cluster` and may change in any release.
 
 mod connection;
+mod delivery;
 mod error;
 pub mod home;
+mod inputs;
+mod job;
 mod notice;
 mod pages;
+mod record;
+mod resume;
 
 pub use connection::{Client, LocalCluster, Options};
+pub use delivery::Delivery;
 pub use error::{Error, Result};
 pub use home::Home;
+pub use inputs::Digests;
+pub use job::{Batch, Event, Events, EventsWanted, JobHandle, NewJob, ParentTask, Watch};
 pub use notice::Notice;
 pub use pages::{Listing, Pages};
+pub use resume::Resume;

@@ -3,16 +3,15 @@
 use std::io::{self, BufWriter, Write};
 
 use bytes::Bytes;
+use cluster_client::Digests;
 use cluster_proto::spec::Spec;
 use cluster_task::{layout::place_values, template::Values};
 
 use super::{Args, plan::Plan};
 use crate::{
-    client::Client,
-    commands::Globals,
+    client::{self, Globals},
     error::{Error, Exit, Result},
-    files::Digests,
-    input::{feed::Feed, resume::Resume},
+    input::feed::Feed,
 };
 
 /// Only `--resume` makes it ask a cluster anything.
@@ -22,8 +21,8 @@ pub async fn print(plan: Plan, args: &Args, globals: &Globals) -> Result<Exit> {
     let spec = Spec::new(spec).map_err(Error::usage)?;
     let mut resume = match &args.resume {
         Some(selector) => {
-            let client = Client::connect(globals).await?;
-            Some(Resume::load(&client, selector, templates.clone()).await?)
+            let client = client::connect(globals).await?;
+            Some(super::resume::load(&client, selector, templates.clone()).await?)
         }
         None => None,
     };

@@ -1,5 +1,8 @@
 //! Brings finished tasks' outputs to disk, and only then tells the coordinator to free them.
 
+mod destination;
+mod landing;
+
 use std::{
     env,
     fs::{self, File, TryLockError},
@@ -19,18 +22,15 @@ use cluster_task::{
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{
-    claims::Claims,
+use self::{
     destination::{Authority, Destinations, Folders},
-    landing::{self, Disks, Parcel, Partial},
-    owner,
-    record::{self, Record},
+    landing::{Disks, Partial, TaskOutputs},
 };
 use crate::{
-    client::Client,
-    error::{Error, Result},
+    Client, Error, Notice, Result,
     home::create_private_dir,
-    render::{notice, printable},
+    inputs::owner,
+    record::{self, Record, claims::Claims},
 };
 
 /// A group of tasks is collected together, so this much at most waits for the slowest download.
@@ -45,11 +45,11 @@ pub struct Delivery {
     /// Whether standard output is to be collected.
     pipe: bool,
     /// Absent if there are no files to deliver.
-    site: Option<Arc<Site>>,
+    placement: Option<Arc<Placement>>,
     delivered: u64,
 }
 
-struct Site {
+struct Placement {
     destinations: Mutex<Destinations>,
     /// Locked during each group, since processes of one home use the same temporary names.
     lock_file: PathBuf,
@@ -67,29 +67,31 @@ impl Delivery {
             return Self::for_any_owner(client, job, None);
         }
         if spec_with_files_due(job).is_some_and(|spec| !spec.pipe) {
-            let (id, owner) = (job.id, printable(job.owner.as_bytes()));
-            let text = format!(
-                "job {id} belongs to {owner}, so its outputs are left for them; \
-                 an admin can take them with `cluster fetch {id}`"
-            );
-            notice(client.quiet(), &text);
+            client.notify(Notice::OutputsLeft { job: job.id, owner: job.owner.clone() });
         }
         let (client, job) = (client.clone(), JobKey(job.key));
-        Ok(Self { client, job, pipe: false, site: None, delivered: 0 })
+        Ok(Self { client, job, pipe: false, placement: None, delivered: 0 })
     }
 
     /// Outputs go under `to` if it is given, to their true paths if this home submitted the job,
     /// and otherwise under the current directory.
     pub fn for_any_owner(client: &Client, job: &pb::Job, to: Option<PathBuf>) -> Result<Self> {
         let spec = job.spec.as_ref();
-        let site = spec_with_files_due(job);
+        let placement = spec_with_files_due(job);
         Ok(Self {
             client: client.clone(),
             job: JobKey(job.key),
             pipe: spec.is_some_and(|spec| spec.pipe),
-            site: site.map(|spec| Site::open(client, job, spec, to)).transpose()?.map(Arc::new),
+            placement: placement
+                .map(|spec| Placement::open(client, job, spec, to))
+                .transpose()?
+                .map(Arc::new),
             delivered: 0,
         })
+    }
+
+    pub(crate) fn has_files(&self) -> bool {
+        self.placement.is_some()
     }
 
     /// How many tasks' outputs it has put in place.
@@ -98,45 +100,45 @@ impl Delivery {
     }
 
     /// Delivers and collects those of `tasks` that wait for it, and returns the ones that failed.
-    /// Under `--pipe` that also frees their standard output, so print it first.
-    pub async fn deliver(&mut self, tasks: &[pb::Task]) -> Result<Vec<pb::Undelivered>> {
+    /// In a job of blocks that also frees their standard output.
+    pub(crate) async fn deliver(&mut self, tasks: Vec<pb::Task>) -> Result<Vec<pb::Undelivered>> {
         let mut undelivered = Vec::new();
-        if self.site.is_none() && !self.pipe {
+        if self.placement.is_none() && !self.pipe {
             return Ok(undelivered);
         }
-        let mut waiting = tasks.iter().filter(|task| awaits_collection(task)).peekable();
+        let mut waiting = tasks.into_iter().filter(awaits_collection).peekable();
         while waiting.peek().is_some() {
             let (mut group, mut bytes) = (Vec::new(), 0_u64);
             while let Some(task) = waiting.next_if(|_| bytes < GROUP_BYTES) {
-                bytes = outputs(task).iter().map(pb::File::size).fold(bytes, u64::saturating_add);
-                group.push(task.clone());
+                bytes = outputs(&task).iter().map(pb::File::size).fold(bytes, u64::saturating_add);
+                group.push(task);
             }
             undelivered.extend(self.deliver_group(group).await?);
         }
         Ok(undelivered)
     }
 
-    /// Delivers all that the job holds now. It leaves a `--pipe` job alone.
+    /// Delivers all that the job holds now. It leaves a job of blocks alone.
     pub async fn deliver_rest(&mut self) -> Result<Vec<pb::Undelivered>> {
         let mut undelivered = Vec::new();
-        let mut request = pb::ListTasksRequest {
+        let mut pages = self.client.pages(pb::ListTasksRequest {
             job: self.job.0,
             states: vec![TaskState::Succeeded.into(), TaskState::Failed.into()],
             with_content: true,
             ..Default::default()
-        };
-        let mut more = self.site.is_some() && !self.pipe;
-        while more {
-            let page = self.client.list_tasks(&request).await?;
-            undelivered.extend(self.deliver(&page.tasks).await?);
-            (request.after_task, more) = (page.after_task, page.more);
+        });
+        while self.has_files()
+            && !self.pipe
+            && let Some(tasks) = pages.next().await?
+        {
+            undelivered.extend(self.deliver(tasks).await?);
         }
         Ok(undelivered)
     }
 
     async fn deliver_group(&mut self, tasks: Vec<pb::Task>) -> Result<Vec<pb::Undelivered>> {
-        let verdicts = match self.site.clone() {
-            Some(site) => self.land(site, tasks).await?,
+        let verdicts = match self.placement.clone() {
+            Some(placement) => self.land(placement, tasks).await?,
             None => tasks.iter().map(|task| (task.number, Ok(()))).collect(),
         };
         let mut request = pb::CollectRequest { job: self.job.0, ..Default::default() };
@@ -162,41 +164,46 @@ impl Delivery {
         Ok(now.collected && now.state().is_done())
     }
 
-    async fn land(&self, site: Arc<Site>, tasks: Vec<pb::Task>) -> Result<Vec<Progress<()>>> {
-        let (planner, quiet) = (site.clone(), self.client.quiet());
-        let (turn, parcels, disks, folders) = blocking(move || {
-            let turn = planner.take_turn(quiet);
+    async fn land(
+        &self,
+        placement: Arc<Placement>,
+        tasks: Vec<pb::Task>,
+    ) -> Result<Vec<Progress<()>>> {
+        let (planner, client) = (placement.clone(), self.client.clone());
+        let (turn, tasks, disks, folders) = blocking(move || {
+            let turn = planner.take_turn(&client);
             let mut disks = Disks::new(tasks.iter().map(|task| outputs(task).len()).sum());
             let mut folders = Folders::default();
-            let parcels = planner.begin(&tasks, &mut disks, &mut folders);
-            (turn, parcels, disks, folders)
+            let tasks = planner.begin(&tasks, &mut disks, &mut folders);
+            (turn, tasks, disks, folders)
         })
         .await;
-        let downloads = stream::iter(parcels).map(|(task, parcel)| {
-            let site = &site;
+        let downloads = stream::iter(tasks).map(|(task, outputs)| {
+            let placement = &placement;
             async move {
-                let parcel = match parcel {
-                    Ok(parcel) => self.download_all(task, parcel).await?,
+                let outputs = match outputs {
+                    Ok(outputs) => self.download_all(task, outputs).await?,
                     Err(detail) => return Ok((task, Err(detail))),
                 };
-                Ok::<_, Error>((task, parcel.map_err(|error| site.describe(error))))
+                Ok::<_, Error>((task, outputs.map_err(|error| placement.describe(error))))
             }
         });
-        let parcels: Vec<Progress<Parcel>> =
+        let tasks: Vec<Progress<TaskOutputs>> =
             downloads.buffered(DOWNLOADS_AT_ONCE).try_collect().await?;
         Ok(blocking(move || {
             let (mut verdicts, mut numbers, mut complete) = (Vec::new(), Vec::new(), Vec::new());
-            for (task, parcel) in parcels {
-                match parcel {
-                    Ok(parcel) => {
+            for (task, outputs) in tasks {
+                match outputs {
+                    Ok(outputs) => {
                         numbers.push(task);
-                        complete.push(parcel);
+                        complete.push(outputs);
                     }
                     Err(detail) => verdicts.push((task, Err(detail))),
                 }
             }
             let committed = landing::commit(complete, &disks, &folders.made).into_iter();
-            let committed = committed.map(|verdict| verdict.map_err(|error| site.describe(error)));
+            let committed =
+                committed.map(|verdict| verdict.map_err(|error| placement.describe(error)));
             verdicts.extend(numbers.into_iter().zip(committed));
             drop(turn);
             verdicts
@@ -205,8 +212,12 @@ impl Delivery {
     }
 
     /// The outer error is the cluster's; the inner, this task's.
-    async fn download_all(&self, task: u64, parcel: Parcel) -> Result<Result<Parcel, PathError>> {
-        let Parcel { files, folders } = parcel;
+    async fn download_all(
+        &self,
+        task: u64,
+        outputs: TaskOutputs,
+    ) -> Result<Result<TaskOutputs, PathError>> {
+        let TaskOutputs { files, folders } = outputs;
         let downloads = stream::iter(files).map(|partial| self.download(task, partial));
         let mut downloads = downloads.buffer_unordered(DOWNLOADS_AT_ONCE);
         let mut files = Vec::new();
@@ -216,7 +227,7 @@ impl Delivery {
                 Err(error) => return Ok(Err(error)),
             }
         }
-        Ok(Ok(Parcel { files, folders }))
+        Ok(Ok(TaskOutputs { files, folders }))
     }
 
     async fn download(
@@ -252,7 +263,7 @@ impl Delivery {
     }
 }
 
-impl Site {
+impl Placement {
     fn open(
         client: &Client,
         job: &pb::Job,
@@ -262,7 +273,7 @@ impl Site {
         let folder = record::record_folder(client, JobKey(job.key));
         let authority = match Record::load(&folder)? {
             Some(record) => Authority::Home(record),
-            None => Authority::Coordinator(Templates::parse(spec).map_err(Error::cluster)?),
+            None => Authority::Coordinator(Templates::parse(spec)?),
         };
         let (base, true_paths) = match (to, &authority) {
             (Some(to), _) => (path::absolute(&to).at(to), false),
@@ -271,22 +282,19 @@ impl Site {
             }
             (None, Authority::Coordinator(_)) => (env::current_dir().at("."), false),
         };
-        let base = base.map_err(|error| {
-            Error::usage(format!("cannot deliver outputs to {error}"))
-                .hint(format!("choose a folder with `cluster fetch {} --to DIR`", job.id))
-        })?;
+        let base = base.map_err(|cause| Error::BadDestination { job: job.id, cause })?;
         create_private_dir(&folder)?;
-        let claims = Claims::open(&folder).map_err(record::cannot_record)?;
+        let claims = Claims::open(&folder).map_err(Error::RecordUnwritable)?;
         let label = blake3::hash(folder.as_os_str().as_encoded_bytes()).to_hex()[..12].to_owned();
         let destinations = Mutex::new(Destinations { authority, base, true_paths, claims });
         Ok(Self { destinations, lock_file: folder.join("lock"), label })
     }
 
     /// Without a lock, as on a full or lockless filesystem, one process alone is still safe.
-    fn take_turn(&self, quiet: bool) -> Option<File> {
+    fn take_turn(&self, client: &Client) -> Option<File> {
         let file = File::create(&self.lock_file).ok()?;
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            notice(quiet, "waiting for another command that is delivering this job's outputs");
+            client.notify(Notice::WaitingToDeliver);
             file.lock().ok()?;
         }
         Some(file)
@@ -297,22 +305,23 @@ impl Site {
         tasks: &[pb::Task],
         disks: &mut Disks,
         folders: &mut Folders,
-    ) -> Vec<Progress<Parcel>> {
+    ) -> Vec<Progress<TaskOutputs>> {
         let mut destinations = self.destinations.lock().unwrap_or_else(PoisonError::into_inner);
         let refreshed = destinations.claims.refresh();
         let refreshed = refreshed.map_err(|error| format!("cannot read the job's record: {error}"));
         let begin = |task: &pb::Task| {
             let label = format!("{}-{}", self.label, task.number);
-            let parcel = refreshed.clone().and_then(|()| {
+            let outputs = refreshed.clone().and_then(|()| {
                 let targets = destinations.plan(task, folders)?;
-                Parcel::begin(targets, &label, disks).map_err(|error| destinations.describe(error))
+                TaskOutputs::begin(targets, &label, disks)
+                    .map_err(|error| destinations.describe(error))
             });
-            (task.number, parcel)
+            (task.number, outputs)
         };
-        let parcels = tasks.iter().map(begin).collect();
+        let tasks = tasks.iter().map(begin).collect();
         // They still hold in this process, and the next group tries again.
         let _ = destinations.claims.save();
-        parcels
+        tasks
     }
 
     fn describe(&self, error: PathError) -> String {
@@ -320,7 +329,7 @@ impl Site {
     }
 }
 
-/// The job's specification, if it has `--out` files that may yet need delivering.
+/// The job's specification, if it has files that may yet need delivering.
 fn spec_with_files_due(job: &pb::Job) -> Option<&pb::JobSpec> {
     let has_outputs =
         |spec: &&pb::JobSpec| spec.files.as_ref().is_some_and(|files| !files.outputs.is_empty());

@@ -2,24 +2,24 @@
 
 use std::sync::Arc;
 
-use cluster_proto::{ids::JobKey, pb, transfer::blocking};
+use cluster_proto::{pb, transfer::blocking};
 
-use super::{
-    list_pending,
-    record::{Record, cannot_record},
-    scan::Scanner,
-};
-use crate::{client::Client, error::Result};
+use super::{pending::PendingItems, scan::Scanner};
+use crate::{Client, Error, Result, record::Record};
 
-#[derive(Default)]
-pub(super) struct Lookahead {
+pub struct Lookahead {
     /// Tasks up to this one have their inputs claimed.
     through: u64,
+    pending: PendingItems,
 }
 
 impl Lookahead {
+    pub fn new(record: &Arc<Record>) -> Self {
+        Self { through: 0, pending: PendingItems::new(record) }
+    }
+
     /// Covers the tasks that the job has gained since the last call. It reads no file.
-    pub(super) async fn claim(
+    pub async fn claim(
         &mut self,
         client: &Client,
         job: &pb::Job,
@@ -28,18 +28,15 @@ impl Lookahead {
     ) -> Result<Scanner> {
         self.through = self.through.max(job.provided);
         let total = job.tasks.map_or(0, |tasks| tasks.total);
-        let mut more = scanner.guards_inputs() && self.through < total;
-        while more {
-            let page = list_pending(client, JobKey(job.key), self.through).await?;
-            let last = page.tasks.last().map_or(0, |task| task.number);
-            self.through = last.max(if page.more { page.after_task } else { total });
-            more = page.more;
+        while scanner.guards_inputs() && self.through < total {
+            let page = self.pending.page(client, job, self.through).await?;
+            self.through = page.through;
             let record = record.clone();
             let claim = move || {
                 let layouts = page.tasks.iter().flat_map(|task| record.layout(task));
                 scanner.claim_inputs(layouts).map(|()| scanner)
             };
-            scanner = blocking(claim).await.map_err(cannot_record)?;
+            scanner = blocking(claim).await.map_err(Error::RecordUnwritable)?;
         }
         Ok(scanner)
     }

@@ -1,34 +1,48 @@
 //! Reads a job's endings, and its live output, across any outage and with nothing repeated.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use cluster_proto::{pb, transport};
 use futures_util::{
     StreamExt, TryStreamExt,
-    stream::{self, LocalBoxStream},
+    stream::{self, BoxStream},
 };
 use tokio::time::{Instant, sleep};
 use tonic::Streaming;
 
-use super::printer::Printer;
-use crate::{
-    client::Client,
-    error::{Error, Result},
-};
+use crate::{Client, Error, Result};
 
 /// Asking again makes nodes send running tasks' output from its start.
 const BETWEEN_REPLAYS: Duration = Duration::from_secs(1);
 const AFTER_BREAK: Duration = Duration::from_millis(20);
+const UNTIL_REOPENED: Duration = Duration::from_millis(200);
 
-pub struct Relay {
+#[allow(clippy::large_enum_variant, reason = "one at a time, and mostly the large one")]
+pub enum Event {
+    /// The job as it is now, and the tasks that have ended since the last event.
+    Progress { job: pb::Job, ended: Vec<pb::Task> },
+    /// Of a running task. Pieces may repeat or go missing.
+    Output(pb::LiveOutput),
+}
+
+pub struct Watch {
     client: Client,
     position: pb::WatchRequest,
-    pages: Option<LocalBoxStream<'static, Result<pb::WatchResponse>>>,
+    pages: Option<BoxStream<'static, Result<pb::WatchResponse>>>,
     live: Option<Live>,
+    /// Whether this process has yet to close the job, now and when it last asked for pages.
+    adding: Arc<AtomicBool>,
+    asked_while_adding: bool,
 }
 
 struct Live {
-    pieces: LocalBoxStream<'static, Result<pb::LiveOutput>>,
+    pieces: BoxStream<'static, Result<pb::LiveOutput>>,
     /// The one task that it shows, or 0 for all.
     task: u64,
     /// When to ask for what went missing.
@@ -37,7 +51,7 @@ struct Live {
     ended: Vec<u64>,
 }
 
-impl Relay {
+impl Watch {
     pub fn new(client: &Client, position: pb::WatchRequest, live: bool) -> Self {
         let task = live_task(&position);
         let live = live.then(|| Live {
@@ -46,37 +60,57 @@ impl Relay {
             replay: None,
             ended: Vec::new(),
         });
-        Self { client: client.clone(), position, pages: None, live }
+        Self {
+            client: client.clone(),
+            position,
+            pages: None,
+            live,
+            adding: Arc::default(),
+            asked_while_adding: false,
+        }
     }
 
-    /// Waits for the next page, printing live output meanwhile. After a finished job's last page
-    /// it asks afresh.
-    pub async fn next(&mut self, printer: &mut Printer) -> Result<(pb::Job, Vec<pb::Task>)> {
+    /// While `adding`, a job that was cut short has not finished: its submitter only slept.
+    pub(super) fn outlasting_absence(self, adding: Arc<AtomicBool>) -> Self {
+        Self { adding, ..self }
+    }
+
+    /// Has running tasks' output sent again from its start, since a piece went missing.
+    pub fn replay_output(&mut self) {
+        if let Some(live) = &mut self.live {
+            live.replay.get_or_insert_with(|| Instant::now() + BETWEEN_REPLAYS);
+        }
+    }
+
+    /// The last event is the one whose job has finished.
+    pub async fn next(&mut self) -> Result<Event> {
         loop {
+            if self.pages.is_none() {
+                self.asked_while_adding = self.adding.load(Ordering::Relaxed);
+            }
             let pages = self.pages.get_or_insert_with(|| watch(&self.client, self.position));
             let page = match &mut self.live {
                 None => pages.try_next().await?,
                 Some(live) => tokio::select! {
                     biased;
                     page = pages.try_next() => page?,
-                    piece = live.next(&self.client, &self.position) => {
-                        if !printer.print_live(&piece?).await? {
-                            live.replay.get_or_insert_with(|| Instant::now() + BETWEEN_REPLAYS);
-                        }
-                        continue;
-                    }
+                    piece = live.next(&self.client, &self.position) => return piece.map(Event::Output),
                 },
             };
-            let Some(pb::WatchResponse { job: Some(job), tasks }) = page else {
+            let Some(pb::WatchResponse { job: Some(mut job), tasks }) = page else {
                 self.pages = None;
                 sleep(AFTER_BREAK).await;
                 continue;
             };
             if job.finished {
                 self.pages = None;
+                if job.cut_short && job.round == 0 && self.asked_while_adding {
+                    job.finished = false;
+                    sleep(UNTIL_REOPENED).await;
+                }
             }
             tasks.iter().for_each(|task| self.pass(task));
-            return Ok((job, tasks));
+            return Ok(Event::Progress { job, ended: tasks });
         }
     }
 
@@ -110,7 +144,7 @@ impl Live {
                 },
             };
             let Some(piece) = piece else {
-                self.pieces = stream::pending().boxed_local();
+                self.pieces = stream::pending().boxed();
                 self.replay = Some(Instant::now() + AFTER_BREAK);
                 continue;
             };
@@ -134,25 +168,25 @@ fn place(task: u64) -> (usize, u64) {
 fn watch(
     client: &Client,
     request: pb::WatchRequest,
-) -> LocalBoxStream<'static, Result<pb::WatchResponse>> {
+) -> BoxStream<'static, Result<pb::WatchResponse>> {
     let client = client.clone();
     let call = move |client: Client| async move { client.jobs().watch(request).await };
     until_broken(async move { client.persist(call).await })
 }
 
-fn tail(client: &Client, job: u64, task: u64) -> LocalBoxStream<'static, Result<pb::LiveOutput>> {
+fn tail(client: &Client, job: u64, task: u64) -> BoxStream<'static, Result<pb::LiveOutput>> {
     let (client, request) = (client.clone(), pb::TailRequest { job, task });
     let call = move |client: Client| async move { client.jobs().tail(request).await };
     until_broken(async move { client.persist(call).await })
 }
 
 /// A call's messages, which simply end if its connection breaks.
-pub fn until_broken<T: 'static>(
-    call: impl Future<Output = Result<Streaming<T>>> + 'static,
-) -> LocalBoxStream<'static, Result<T>> {
+pub fn until_broken<T: Send + 'static>(
+    call: impl Future<Output = Result<Streaming<T>>> + Send + 'static,
+) -> BoxStream<'static, Result<T>> {
     let messages = |messages: Streaming<T>| {
         let intact = |message: &Result<T, _>| !message.as_ref().is_err_and(transport::is_transient);
         messages.take_while(move |message| std::future::ready(intact(message))).map_err(Error::from)
     };
-    stream::once(call).map_ok(messages).try_flatten().boxed_local()
+    stream::once(call).map_ok(messages).try_flatten().boxed()
 }

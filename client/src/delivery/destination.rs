@@ -17,44 +17,40 @@ use cluster_task::{
     template::Templates,
 };
 
-use super::{claims::Claims, record::Record};
+use crate::record::{Record, claims::Claims};
 
 /// Whose account of the job's paths counts.
-pub(super) enum Authority {
+pub enum Authority {
     Home(Record),
     Coordinator(Templates),
 }
 
-pub(super) struct Destinations {
-    pub(super) authority: Authority,
+pub struct Destinations {
+    pub authority: Authority,
     /// The submitter's directory under `true_paths`, and otherwise where everything lands.
-    pub(super) base: PathBuf,
-    pub(super) true_paths: bool,
-    pub(super) claims: Claims,
+    pub base: PathBuf,
+    pub true_paths: bool,
+    pub claims: Claims,
 }
 
 /// An output and its canonical place.
-pub(super) struct Target {
-    pub(super) file: pb::File,
-    pub(super) path: PathBuf,
+pub struct Target {
+    pub file: pb::File,
+    pub path: PathBuf,
     /// The permissions of the file that it replaces.
-    pub(super) replaced_mode: Option<u32>,
+    pub replaced_mode: Option<u32>,
 }
 
 /// The folders that one batch has checked or made.
 #[derive(Default)]
-pub(super) struct Folders {
+pub struct Folders {
     canonical: HashMap<(PathBuf, PathBuf), PathBuf>,
-    pub(super) made: BTreeSet<PathBuf>,
+    pub made: BTreeSet<PathBuf>,
 }
 
 impl Destinations {
     /// Claims the places of a task's outputs, and makes the folders on the way.
-    pub(super) fn plan(
-        &mut self,
-        task: &pb::Task,
-        folders: &mut Folders,
-    ) -> Result<Vec<Target>, String> {
+    pub fn plan(&mut self, task: &pb::Task, folders: &mut Folders) -> Result<Vec<Target>, String> {
         let layout = match (&self.authority, &task.item) {
             (Authority::Home(record), _) => record.layout(task)?,
             (Authority::Coordinator(templates), item) => {
@@ -73,7 +69,7 @@ impl Destinations {
         Ok(targets)
     }
 
-    pub(super) fn describe(&self, error: PathError) -> String {
+    pub fn describe(&self, error: PathError) -> String {
         format!("cannot deliver {}", error.seen_from(&self.base))
     }
 
@@ -177,7 +173,7 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
-    use crate::files::record::recorded_for_test;
+    use crate::record::recorded_for_test;
 
     fn item(value: &str) -> pb::Item {
         pb::Item { values: vec![Bytes::copy_from_slice(value.as_bytes())], ..Default::default() }

@@ -1,13 +1,9 @@
-//! The submitter's side of `--in`, `--out` and `--shared`: reading inputs and delivering outputs.
+//! The submitter's side of inputs: reading, storing and providing them.
 
-mod claims;
-mod delivery;
-mod destination;
-mod fit;
-mod landing;
 mod lookahead;
+mod pending;
 mod provide;
-mod record;
+mod room;
 mod scan;
 
 use std::path::Path;
@@ -19,17 +15,17 @@ use cluster_proto::{
     transfer::{Blob, Source, StoreError, blocking},
 };
 use cluster_task::{layout::TaskLayout, template::Templates};
-pub use delivery::Delivery;
-pub use provide::{ProvideOptions, provide_inputs};
-pub use record::{forget_submission, record_items, record_submission};
-pub use scan::Digests;
+pub use provide::{ProvideOptions, provide};
+pub use scan::{Digests, SharedFiles};
 
-use crate::{
-    client::Client,
-    error::{Error, Result},
-};
+use crate::{Client, Error, Result};
 
-/// Stores a block of standard input for `--pipe`. With `wait`, all earlier items must be added.
+/// Whether tasks wait for their files to be provided.
+pub fn are_declared(spec: &pb::JobSpec) -> bool {
+    spec.files.as_ref().is_some_and(|files| !files.inputs.is_empty() || !files.shared.is_empty())
+}
+
+/// Stores a block of standard input. With `wait`, all earlier items must be added.
 pub async fn store_block(
     client: &Client,
     job: JobKey,
@@ -45,12 +41,12 @@ pub async fn store_block(
     let blob = Blob { hash, size, usage: pb::BlobUse::Input, source: Source::Memory(block) };
     match store(client, owner(job, task), &[blob], wait).await? {
         Ok(()) => Ok(pb::Content::from_blob(hash, size)),
-        Err(StoreError::SpoolFull(reason)) => Err(fit::refusal(reason)),
-        Err(error) => Err(Error::cluster(format!("cannot store block {task}: {error}"))),
+        Err(StoreError::SpoolFull(reason)) => Err(Error::SpoolFull(reason)),
+        Err(cause) => Err(Error::BlockNotStored { block: task, cause }),
     }
 }
 
-/// Whether everything that a task's `--out` names is there, seen from the current directory.
+/// Whether everything that a task declares as output is there, seen from the current directory.
 pub fn outputs_present(templates: &Templates, task: u64, values: &[Bytes]) -> bool {
     TaskLayout::new(templates, task, values)
         .is_ok_and(|layout| all_present(Path::new("."), &layout))
@@ -81,17 +77,6 @@ async fn store(
     }
 }
 
-fn owner(job: JobKey, task: u64) -> pb::AttemptId {
+pub fn owner(job: JobKey, task: u64) -> pb::AttemptId {
     pb::AttemptId { job: job.0, task, attempt: 0 }
-}
-
-/// A page of the tasks that have yet to run.
-async fn list_pending(
-    client: &Client,
-    job: JobKey,
-    after_task: u64,
-) -> Result<pb::ListTasksResponse> {
-    let states = vec![pb::TaskState::Pending.into()];
-    let request = pb::ListTasksRequest { job: job.0, after_task, states, ..Default::default() };
-    client.list_tasks(&request).await
 }

@@ -16,11 +16,11 @@ use super::destination::Target;
 
 /// Up to this many files or folders are synced one by one. More share one sync of their
 /// filesystem, which costs far less each, but also waits for whatever else is being written there.
-pub(super) const SYNCED_SINGLY: usize = 16;
+pub const SYNCED_SINGLY: usize = 16;
 
 /// A file on its way to its target. Dropping it deletes what has been written.
-pub(super) struct Partial {
-    pub(super) target: Target,
+pub struct Partial {
+    pub target: Target,
     path: PathBuf,
     /// Whether it counts on a sync of its whole filesystem.
     synced_together: bool,
@@ -28,13 +28,13 @@ pub(super) struct Partial {
 }
 
 /// One task's outputs.
-pub(super) struct Parcel {
-    pub(super) files: Vec<Partial>,
-    pub(super) folders: Vec<Target>,
+pub struct TaskOutputs {
+    pub files: Vec<Partial>,
+    pub folders: Vec<Target>,
 }
 
 /// The filesystems that a batch writes to.
-pub(super) struct Disks {
+pub struct Disks {
     many_files: bool,
     /// Whether each folder's files can be synced together.
     folders: HashMap<PathBuf, bool>,
@@ -43,7 +43,7 @@ pub(super) struct Disks {
 }
 
 impl Disks {
-    pub(super) fn new(files: usize) -> Self {
+    pub fn new(files: usize) -> Self {
         Self { many_files: files > SYNCED_SINGLY, folders: HashMap::new(), devices: HashMap::new() }
     }
 
@@ -78,14 +78,10 @@ fn is_local_disk(folder: &File) -> bool {
     rustix::fs::fstatfs(folder).is_ok_and(|disk| local.contains(&disk.f_type))
 }
 
-impl Parcel {
+impl TaskOutputs {
     /// Writes the files that came inline. `label` is the same after a crash, so that the next try
     /// overwrites what was left.
-    pub(super) fn begin(
-        targets: Vec<Target>,
-        label: &str,
-        disks: &mut Disks,
-    ) -> Result<Self, PathError> {
+    pub fn begin(targets: Vec<Target>, label: &str, disks: &mut Disks) -> Result<Self, PathError> {
         let (files, folders): (Vec<_>, _) =
             targets.into_iter().partition(|target| target.file.content.is_some());
         let files = files.into_iter().enumerate().map(|(index, target)| {
@@ -115,7 +111,7 @@ impl Parcel {
 }
 
 impl Partial {
-    pub(super) fn create(&self) -> io::Result<File> {
+    pub fn create(&self) -> io::Result<File> {
         let fresh = if self.target.file.executable { 0o777 } else { 0o666 };
         let mode = self.kept_mode().unwrap_or(fresh);
         let create = || OpenOptions::new().write(true).create_new(true).mode(mode).open(&self.path);
@@ -128,7 +124,7 @@ impl Partial {
     }
 
     /// Call it once `file` holds all the bytes.
-    pub(super) fn seal(&self, file: &File) -> io::Result<()> {
+    pub fn seal(&self, file: &File) -> io::Result<()> {
         if let Some(mode) = self.kept_mode() {
             file.set_permissions(Permissions::from_mode(mode))?;
         }
@@ -164,21 +160,22 @@ impl Drop for Partial {
     }
 }
 
-/// Gives complete parcels their names, durably, with a verdict for each. `made` are the new folders.
-pub(super) fn commit(
-    mut parcels: Vec<Parcel>,
+/// Gives complete tasks their names, durably, with a verdict for each. `made` are the new folders.
+pub fn commit(
+    mut tasks: Vec<TaskOutputs>,
     disks: &Disks,
     made: &BTreeSet<PathBuf>,
 ) -> Vec<Result<(), PathError>> {
     let synced_together = disks.sync_together();
-    let renamed: Vec<_> = parcels.iter_mut().map(|parcel| parcel.rename(synced_together)).collect();
-    let folders = parcels.iter().flat_map(|parcel| &parcel.folders);
+    let renamed: Vec<_> = tasks.iter_mut().map(|outputs| outputs.rename(synced_together)).collect();
+    let folders = tasks.iter().flat_map(|outputs| &outputs.folders);
     for folder in folders.filter(|folder| made.contains(&folder.path)) {
         // Only a nicety: a folder's time changes with the next file that lands in it.
         let _ = File::open(&folder.path).and_then(|dir| dir.set_modified(folder.file.modified()));
     }
 
-    let entries = parcels.iter().flat_map(Parcel::targets).map(|target| &target.path).chain(made);
+    let entries =
+        tasks.iter().flat_map(TaskOutputs::targets).map(|target| &target.path).chain(made);
     let changed: BTreeSet<&Path> = entries.filter_map(|path| path.parent()).collect();
     let synced_together = changed.len() > SYNCED_SINGLY && disks.sync_together();
     let unsynced: Vec<PathError> = changed
@@ -186,9 +183,9 @@ pub(super) fn commit(
         .filter(|folder| !(synced_together && disks.folders.get(*folder) == Some(&true)))
         .filter_map(|folder| sync_folder(folder).at(folder).err())
         .collect();
-    let verdicts = parcels.iter().zip(renamed).map(|(parcel, renamed)| {
+    let verdicts = tasks.iter().zip(renamed).map(|(outputs, renamed)| {
         let is_above =
-            |error: &&PathError| parcel.targets().any(|to| to.path.starts_with(&error.path));
+            |error: &&PathError| outputs.targets().any(|to| to.path.starts_with(&error.path));
         renamed.and(unsynced.iter().find(is_above).cloned().map_or(Ok(()), Err))
     });
     verdicts.collect()

@@ -1,15 +1,11 @@
-//! Decides what `--resume` skips: tasks whose commands and input an earlier job has done.
+//! Decides what a resumed job skips: tasks whose commands and input an earlier job has done.
 
 use std::{collections::HashMap, sync::Arc};
 
 use cluster_proto::pb::{self, TaskState};
 use cluster_task::template::{OutputPattern, Templates, Values};
 
-use crate::{
-    client::Client,
-    error::{Error, Result},
-    files, render,
-};
+use crate::{Client, Notice, Result, inputs};
 
 /// Half of a BLAKE3 hash, which is plenty, and keeps a million of them small.
 type Fingerprint = [u8; 16];
@@ -23,36 +19,22 @@ pub struct Resume {
 
 impl Resume {
     pub async fn load(client: &Client, selector: &str, templates: Arc<Templates>) -> Result<Self> {
-        let job = client.find_job(selector).await.map_err(|error| Error {
-            hint: error
-                .hint
-                .or(Some("--resume takes an earlier job: its id, its name or `last`".into())),
-            ..error
-        })?;
+        let job = client.find_job(selector).await?;
         if !job.finished {
-            let id = job.id;
-            let text = format!(
-                "job {id} has not ended, so both may run what it has left; `cluster cancel {id}` stops it"
-            );
-            render::notice(client.quiet(), text);
+            client.notify(Notice::ResumedJobUnfinished { job: job.id });
         }
         let spec = job.spec.unwrap_or_default();
-        let earlier = Templates::parse(&spec).map_err(Error::usage)?;
+        let earlier = Templates::parse(&spec)?;
         let mut resume = Self { done: HashMap::new(), templates };
-        let mut request = pb::ListTasksRequest {
+        let mut pages = client.pages(pb::ListTasksRequest {
             job: job.key,
             states: vec![TaskState::Succeeded.into(), TaskState::Skipped.into()],
             with_content: spec.pipe,
             ..Default::default()
-        };
+        });
         let mut printing_blocks = 0;
-        loop {
-            let list = |client: Client| {
-                let request = request.clone();
-                async move { client.jobs().list_tasks(request).await }
-            };
-            let page = client.persist(list).await?;
-            for task in page.tasks.iter().filter(|task| was_delivered(task)) {
+        while let Some(tasks) = pages.next().await? {
+            for task in tasks.iter().filter(|task| was_delivered(task)) {
                 // What a block printed is its result, and the new job's output would lack it.
                 if spec.pipe && printed(task) {
                     printing_blocks += 1;
@@ -63,17 +45,9 @@ impl Resume {
                     *resume.done.entry(work).or_default() += 1;
                 }
             }
-            if !page.more {
-                break;
-            }
-            request.after_task = page.after_task;
         }
         if printing_blocks > 0 {
-            let blocks = render::count(printing_blocks, "block");
-            let text = format!(
-                "--pipe keeps no copy of printed output, so {blocks} that printed will not be skipped"
-            );
-            render::notice(client.quiet(), text);
+            client.notify(Notice::PrintedBlocksRunAgain { blocks: printing_blocks });
         }
         Ok(resume)
     }
@@ -82,7 +56,7 @@ impl Resume {
     pub fn claim(&mut self, task: u64, item: &pb::Item, input_digest: &[u8]) -> bool {
         let work = fingerprint(&self.templates, task, item, input_digest);
         match work.and_then(|work| self.done.get_mut(&work)) {
-            Some(left @ 1..) if files::outputs_present(&self.templates, task, &item.values) => {
+            Some(left @ 1..) if inputs::outputs_present(&self.templates, task, &item.values) => {
                 *left -= 1;
                 true
             }

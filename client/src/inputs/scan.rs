@@ -18,33 +18,29 @@ use cluster_task::{
 };
 use prost::Message;
 
-use super::claims::Claims;
-use crate::{
-    error::{Error, Result},
-    render::printable,
-};
+use crate::{Error, Result, record::claims::Claims};
 
 /// Hashes remembered, beyond which all are forgotten: a path that many tasks use soon returns.
 const REMEMBERED: usize = 100_000;
 
 /// Files as they go to the coordinator.
 #[derive(Default)]
-pub(super) struct Manifest {
-    pub(super) files: Vec<pb::File>,
-    pub(super) digest: Bytes,
-    pub(super) blobs: Vec<Blob>,
+pub struct Manifest {
+    pub files: Vec<pb::File>,
+    pub digest: Bytes,
+    pub blobs: Vec<Blob>,
     /// Where each blob is read from, and how that file was when it was hashed.
-    pub(super) sources: Vec<(PathBuf, Stamp)>,
+    pub sources: Vec<(PathBuf, Stamp)>,
     /// Of the blobs that no earlier task had.
-    pub(super) new_bytes: u64,
+    pub new_bytes: u64,
 }
 
-pub(super) struct SharedFiles {
-    pub(super) entries: Vec<Entry>,
+pub struct SharedFiles {
+    pub entries: Vec<Entry>,
 }
 
 impl SharedFiles {
-    pub(super) fn list(directory: &Path, files: &pb::Files) -> Result<Self, PathError> {
+    pub fn list(directory: &Path, files: &pb::Files) -> Result<Self, PathError> {
         let places = files.shared.iter().map(|path| Placed::fixed(as_path(path)));
         let places = places.collect::<Result<Vec<_>, _>>()?;
         let entries = list(directory, &places, &HashMap::new());
@@ -52,7 +48,7 @@ impl SharedFiles {
     }
 }
 
-pub(super) struct Scanner {
+pub struct Scanner {
     directory: PathBuf,
     /// Whether the agent can read inputs where they are.
     by_reference: bool,
@@ -60,28 +56,28 @@ pub(super) struct Scanner {
     claims: Option<Claims>,
     /// Stamps by name in scratch, `None` for a folder.
     shared: HashMap<PathBuf, Option<Stamp>>,
-    pub(super) shared_digest: Bytes,
+    pub shared_digest: Bytes,
     hashes: HashMap<PathBuf, (Stamp, Hash)>,
 }
 
 impl Scanner {
-    pub(super) fn new(directory: PathBuf, by_reference: bool, claims: Option<Claims>) -> Self {
+    pub fn new(directory: PathBuf, by_reference: bool, claims: Option<Claims>) -> Self {
         let (shared, hashes) = (HashMap::new(), HashMap::new());
         Self { directory, by_reference, claims, shared, shared_digest: Bytes::new(), hashes }
     }
 
     /// Notes where the shared files go, without reading them.
-    pub(super) fn reserve_names(&mut self, shared: &SharedFiles) {
+    pub fn reserve_names(&mut self, shared: &SharedFiles) {
         self.shared =
             shared.entries.iter().map(|entry| (entry.name.clone(), identity(entry))).collect();
     }
 
-    pub(super) fn guards_inputs(&self) -> bool {
+    pub fn guards_inputs(&self) -> bool {
         self.claims.is_some()
     }
 
     /// Keeps outputs off the paths that these tasks declare as inputs.
-    pub(super) fn claim_inputs(
+    pub fn claim_inputs(
         &mut self,
         layouts: impl Iterator<Item = TaskLayout>,
     ) -> Result<(), PathError> {
@@ -95,14 +91,14 @@ impl Scanner {
     }
 
     /// Shared files are never inline, since every node is told of them on every connection.
-    pub(super) fn read_shared(&mut self, shared: &SharedFiles) -> Result<Manifest, PathError> {
+    pub fn read_shared(&mut self, shared: &SharedFiles) -> Result<Manifest, PathError> {
         let manifest = self.read(&shared.entries, 0);
         let manifest = manifest.map_err(|error| error.seen_from(&self.directory))?;
         self.shared_digest = manifest.digest.clone();
         Ok(manifest)
     }
 
-    pub(super) fn read_task(&mut self, layout: &TaskLayout) -> Result<Manifest, PathError> {
+    pub fn read_task(&mut self, layout: &TaskLayout) -> Result<Manifest, PathError> {
         let manifest = list(&self.directory, &layout.inputs, &self.shared).and_then(|entries| {
             self.check_not_written(layout)?;
             self.check_not_replaced(layout, &entries)?;
@@ -235,7 +231,7 @@ impl Scanner {
     }
 }
 
-/// Gives the digests that `Provide` would carry, for a dry run of `--resume`.
+/// Gives the digests that `Provide` would carry, for a dry run of resuming.
 pub struct Digests {
     scanner: Scanner,
 }
@@ -245,9 +241,10 @@ impl Digests {
     pub fn new(spec: &pb::JobSpec) -> Result<Self> {
         let mut scanner = Scanner::new(PathBuf::from("."), true, None);
         let files = spec.files.clone().unwrap_or_default();
-        let shared = SharedFiles::list(&scanner.directory, &files).map_err(bad_shared)?;
+        let shared =
+            SharedFiles::list(&scanner.directory, &files).map_err(Error::SharedUnreadable)?;
         scanner.reserve_names(&shared);
-        scanner.read_shared(&shared).map_err(bad_shared)?;
+        scanner.read_shared(&shared).map_err(Error::SharedUnreadable)?;
         Ok(Self { scanner })
     }
 
@@ -258,12 +255,8 @@ impl Digests {
     }
 }
 
-pub(super) fn bad_shared(error: PathError) -> Error {
-    Error::usage(format!("cannot read --shared {}", printable(error.to_string().as_bytes())))
-}
-
 /// Everything under `places`, each name once, and none that is `taken` by the same file.
-pub(super) fn list(
+pub fn list(
     directory: &Path,
     places: &[Placed],
     taken: &HashMap<PathBuf, Option<Stamp>>,

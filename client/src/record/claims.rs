@@ -19,7 +19,7 @@ const INPUT: u32 = 0;
 
 type Key = [u8; KEY_BYTES];
 
-pub(super) struct Claims {
+pub struct Claims {
     file: File,
     read_through: u64,
     owners: HashMap<Key, u32>,
@@ -27,14 +27,14 @@ pub(super) struct Claims {
 }
 
 impl Claims {
-    pub(super) fn open(record: &Path) -> Result<Self, PathError> {
+    pub fn open(record: &Path) -> Result<Self, PathError> {
         let path = record.join("claims");
         let file = OpenOptions::new().read(true).append(true).create(true).open(&path).at(&path)?;
         Ok(Self { file, read_through: 0, owners: HashMap::new(), unsaved: Vec::new() })
     }
 
     /// Takes in what has been saved since, by this process or another.
-    pub(super) fn refresh(&mut self) -> io::Result<()> {
+    pub fn refresh(&mut self) -> io::Result<()> {
         let mut reader = BufReader::new(&self.file);
         reader.seek(SeekFrom::Start(self.read_through))?;
         let (mut key, mut task) = ([0; KEY_BYTES], [0; 4]);
@@ -48,7 +48,7 @@ impl Claims {
         }
     }
 
-    pub(super) fn note_input(&mut self, canonical: &Path) {
+    pub fn note_input(&mut self, canonical: &Path) {
         if let Entry::Vacant(unclaimed) = self.owners.entry(key(canonical)) {
             self.unsaved.extend(unclaimed.key().iter().copied().chain(INPUT.to_le_bytes()));
             unclaimed.insert(INPUT);
@@ -56,12 +56,12 @@ impl Claims {
     }
 
     /// The task that has written to a path.
-    pub(super) fn writer(&self, canonical: &Path) -> Option<u32> {
+    pub fn writer(&self, canonical: &Path) -> Option<u32> {
         self.owners.get(&key(canonical)).copied().filter(|owner| *owner != INPUT)
     }
 
     /// Says why `task` may not write to a path, if it may not.
-    pub(super) fn objection(&self, canonical: &Path, task: u32, exists: bool) -> Option<String> {
+    pub fn objection(&self, canonical: &Path, task: u32, exists: bool) -> Option<String> {
         // An input folder is claimed long before the files in it are listed.
         let is_input = |folder: &Path| self.owners.get(&key(folder)) == Some(&INPUT);
         let inherited = || (exists && canonical.ancestors().any(is_input)).then_some(INPUT);
@@ -72,14 +72,14 @@ impl Claims {
         }
     }
 
-    pub(super) fn note_output(&mut self, canonical: &Path, task: u32) {
+    pub fn note_output(&mut self, canonical: &Path, task: u32) {
         let key = key(canonical);
         if self.owners.insert(key, task).is_none() {
             self.unsaved.extend(key.into_iter().chain(task.to_le_bytes()));
         }
     }
 
-    pub(super) fn save(&mut self) -> io::Result<()> {
+    pub fn save(&mut self) -> io::Result<()> {
         if self.unsaved.is_empty() {
             return Ok(());
         }

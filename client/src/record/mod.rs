@@ -5,13 +5,15 @@
 //!
 //! - `spec`: an encoded `JobSpec` with the templates, and the submitter's directory
 //! - `items`: a fingerprint of each item, in task order
+//! - `values`: each item after its length, in a job with inputs. `items` vouches for them
 //! - `shared`: the digest of the shared files, as they were provided
-//! - `claims`: see [`super::claims`]
+//! - `claims`: see [`claims`]
+
+pub mod claims;
 
 use std::{
-    env,
     fs::{self, File, OpenOptions},
-    io::{self, ErrorKind, Write},
+    io::{self, BufReader, ErrorKind, Write},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
@@ -19,18 +21,14 @@ use std::{
 
 use cluster_proto::{ids::JobKey, pb};
 use cluster_task::{
-    layout::{AtPath, PathError, Placed, TaskLayout, as_path, path_bytes},
+    layout::{AtPath, TaskLayout, as_path, path_bytes},
     template::Templates,
 };
-use memchr::memmem;
 use prost::Message;
 
-use super::scan::SharedFiles;
 use crate::{
-    client::Client,
-    error::{Error, Result},
+    Client, Error, Result,
     home::{create_private_dir, host_name},
-    render::{notice, printable},
 };
 
 const FINGERPRINT_BYTES: usize = 16;
@@ -40,36 +38,52 @@ const REVIEW_AFTER: Duration = Duration::from_secs(3600);
 const REVIEWED_PER_SUBMIT: usize = 4;
 
 /// A job's paths, as this home recorded them.
-pub(super) struct Record {
+pub struct Record {
     /// What relative paths start from.
-    pub(super) directory: PathBuf,
-    pub(super) files: pb::Files,
+    pub directory: PathBuf,
+    pub files: pb::Files,
     templates: Templates,
     items: File,
+    folder: PathBuf,
 }
 
 impl Record {
     /// `None` if the job was submitted from another home.
-    pub(super) fn load(folder: &Path) -> Result<Option<Self>> {
+    pub fn load(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join("spec");
         let encoded = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            encoded => encoded.at(&path).map_err(damaged)?,
+            encoded => encoded.at(&path).map_err(Error::RecordDamaged)?,
         };
-        let spec = pb::JobSpec::decode(&encoded[..]).at(&path).map_err(damaged)?;
-        let templates = Templates::parse(&spec).at(&path).map_err(damaged)?;
+        let spec = pb::JobSpec::decode(&encoded[..]).at(&path).map_err(Error::RecordDamaged)?;
+        let templates = Templates::parse(&spec).at(&path).map_err(Error::RecordDamaged)?;
         let directory = as_path(&spec.surroundings.unwrap_or_default().directory).to_owned();
         let items = folder.join("items");
-        let items = File::open(&items).at(&items).map_err(damaged)?;
-        Ok(Some(Self { directory, files: spec.files.unwrap_or_default(), templates, items }))
+        let items = File::open(&items).at(&items).map_err(Error::RecordDamaged)?;
+        Ok(Some(Self {
+            directory,
+            files: spec.files.unwrap_or_default(),
+            templates,
+            items,
+            folder: folder.to_owned(),
+        }))
+    }
+
+    /// Whether this home submitted `item` as that task.
+    pub fn has_item(&self, task: u64, item: &pb::Item) -> bool {
+        let mut recorded = [0; FINGERPRINT_BYTES];
+        let read = self.items.read_exact_at(&mut recorded, item_offset(task));
+        read.is_ok() && recorded == fingerprint(item)
+    }
+
+    pub fn item_list(&self) -> Option<BufReader<File>> {
+        File::open(self.folder.join("values")).ok().map(BufReader::new)
     }
 
     /// A task's paths, if its item is the one that this home submitted.
-    pub(super) fn layout(&self, task: &pb::Task) -> Result<TaskLayout, String> {
-        let mut recorded = [0; FINGERPRINT_BYTES];
-        let read = self.items.read_exact_at(&mut recorded, item_offset(task.number));
+    pub fn layout(&self, task: &pb::Task) -> Result<TaskLayout, String> {
         match &task.item {
-            Some(item) if read.is_ok() && recorded == fingerprint(item) => {
+            Some(item) if self.has_item(task.number, item) => {
                 TaskLayout::new(&self.templates, task.number, &item.values)
             }
             _ => Err("its item is not the one that this home submitted".to_owned()),
@@ -77,28 +91,21 @@ impl Record {
     }
 }
 
-/// Checks a job's paths and records them. Call it before `Submit`.
-pub async fn record_submission(client: &Client, job: JobKey, spec: &pb::JobSpec) -> Result<()> {
-    let Some(files) = declared(spec) else { return Ok(()) };
-    let directory = env::current_dir()
-        .map_err(|error| Error::usage(format!("cannot find the current directory: {error}")))?;
-    if let Some(path) = files.outputs.iter().find(|path| files.inputs.contains(path))
-        && !files.in_place
-    {
-        let message = format!("--out {} would replace an input", printable(path));
-        return Err(Error::usage(message).hint("add --in-place if that is what you want"));
+/// Records a job's paths, which start from `directory`. Call it before `Submit`.
+pub async fn record_submission(
+    client: &Client,
+    job: JobKey,
+    spec: &pb::JobSpec,
+    directory: &Path,
+) -> Result<()> {
+    if declared(spec).is_none() {
+        return Ok(());
     }
-    // Under --after, the earlier job may be what makes them.
-    if spec.after_job == 0 {
-        SharedFiles::list(&directory, files).map_err(super::scan::bad_shared)?;
-    }
-    warn_of_moved_paths(client, spec, files);
-
-    let surroundings = pb::Surroundings { directory: path_bytes(&directory), ..Default::default() };
+    let surroundings = pb::Surroundings { directory: path_bytes(directory), ..Default::default() };
     let recorded = pb::JobSpec { surroundings: Some(surroundings), ..spec.clone() };
     let folder = record_folder(client, job);
     create_private_dir(&folder)?;
-    write_record(&folder, &recorded).at(&folder).map_err(cannot_record)?;
+    write_record(&folder, &recorded).at(&folder).map_err(Error::RecordUnwritable)?;
     review_old_records(client).await;
     Ok(())
 }
@@ -111,8 +118,10 @@ pub fn record_items(
     first_task: u64,
     items: &[pb::Item],
 ) -> Result<()> {
-    if declared(spec).is_none() || items.is_empty() {
-        return Ok(());
+    let Some(files) = declared(spec).filter(|_| !items.is_empty()) else { return Ok(()) };
+    if !files.inputs.is_empty() || !files.shared.is_empty() {
+        let path = record_folder(client, job).join("values");
+        append_values(&path, items).at(&path).map_err(Error::RecordUnwritable)?;
     }
     let path = record_folder(client, job).join("items");
     let fingerprints: Vec<u8> = items.iter().flat_map(fingerprint).collect();
@@ -120,7 +129,22 @@ pub fn record_items(
         file.write_all_at(&fingerprints, item_offset(first_task))?;
         file.sync_data()
     });
-    written.at(&path).map_err(cannot_record)
+    written.at(&path).map_err(Error::RecordUnwritable)
+}
+
+/// Not synced: the coordinator has the items too, for a list that a crash cut short.
+fn append_values(path: &Path, items: &[pb::Item]) -> io::Result<()> {
+    let mut encoded = Vec::new();
+    for item in items {
+        let stdin = item.stdin.as_ref().map(|block| {
+            let hash = block.blob().unwrap_or_else(|| blake3::hash(&block.inline));
+            pb::Content::from_blob(hash, block.size).into()
+        });
+        let item = pb::Item { values: item.values.clone(), stdin, ..Default::default() };
+        encoded.extend((item.encoded_len() as u32).to_le_bytes());
+        item.encode(&mut encoded)?;
+    }
+    OpenOptions::new().append(true).open(path)?.write_all(&encoded)
 }
 
 /// Deletes the record of a job that will never again read or deliver a file.
@@ -130,16 +154,16 @@ pub fn forget_submission(client: &Client, job: JobKey) {
 }
 
 /// Whether a job has no more use for its record.
-pub(super) fn is_settled(job: &pb::Job) -> bool {
+pub fn is_settled(job: &pb::Job) -> bool {
     job.finished && job.state() == pb::JobState::Succeeded && job.uncollected == 0
 }
 
 /// Whether this home submitted the job. `fetch` makes a folder for any job, but no `spec`.
-pub(super) fn is_recorded(client: &Client, job: JobKey) -> bool {
+pub fn is_recorded(client: &Client, job: JobKey) -> bool {
     record_folder(client, job).join("spec").exists()
 }
 
-pub(super) fn record_folder(client: &Client, job: JobKey) -> PathBuf {
+pub fn record_folder(client: &Client, job: JobKey) -> PathBuf {
     records_folder(client).join(job.to_string())
 }
 
@@ -149,7 +173,7 @@ fn records_folder(client: &Client) -> PathBuf {
     client.home().submissions_dir().join(cluster)
 }
 
-pub(super) fn declared(spec: &pb::JobSpec) -> Option<&pb::Files> {
+pub fn declared(spec: &pb::JobSpec) -> Option<&pb::Files> {
     let has_paths = |files: &&pb::Files| {
         [&files.inputs, &files.outputs, &files.shared].iter().any(|paths| !paths.is_empty())
     };
@@ -158,6 +182,7 @@ pub(super) fn declared(spec: &pb::JobSpec) -> Option<&pb::Files> {
 
 fn write_record(folder: &Path, spec: &pb::JobSpec) -> io::Result<()> {
     File::create(folder.join("items"))?;
+    File::create(folder.join("values"))?;
     let mut file = File::create(folder.join("spec"))?;
     file.write_all(&spec.encode_to_vec())?;
     file.sync_all()?;
@@ -190,21 +215,6 @@ async fn review_old_records(client: &Client) {
     }
 }
 
-/// A command that spells out such a path would miss the copy in scratch.
-fn warn_of_moved_paths(client: &Client, spec: &pb::JobSpec, files: &pb::Files) {
-    for path in files.inputs.iter().chain(&files.outputs).chain(&files.shared) {
-        let Ok(Placed { origin, scratch }) = Placed::fixed(as_path(path)) else { continue };
-        let spelling = path_bytes(&origin);
-        let spelt =
-            spec.stages.iter().any(|stage| memmem::find(&stage.template, &spelling).is_some());
-        if origin != scratch && spelt {
-            let (path, name) = (printable(&spelling), printable(&path_bytes(&scratch)));
-            let text = format!("a command names {path}, but in a task's directory that is {name}");
-            notice(client.quiet(), &text);
-        }
-    }
-}
-
 fn item_offset(task: u64) -> u64 {
     task.wrapping_sub(1).saturating_mul(FINGERPRINT_BYTES as u64)
 }
@@ -219,17 +229,8 @@ fn fingerprint(item: &pb::Item) -> [u8; FINGERPRINT_BYTES] {
     fingerprint
 }
 
-pub(super) fn cannot_record(error: PathError) -> Error {
-    Error::failure(format!("cannot record the job in {error}"))
-}
-
-fn damaged(error: PathError) -> Error {
-    Error::failure(format!("cannot read the job's record {error}"))
-        .hint("delete that folder, and collect the outputs with `cluster fetch --to DIR`")
-}
-
 #[cfg(test)]
-pub(super) fn recorded_for_test(folder: &Path, spec: &pb::JobSpec, items: &[pb::Item]) -> Record {
+pub fn recorded_for_test(folder: &Path, spec: &pb::JobSpec, items: &[pb::Item]) -> Record {
     write_record(folder, spec).unwrap();
     fs::write(folder.join("items"), items.iter().flat_map(fingerprint).collect::<Vec<u8>>())
         .unwrap();

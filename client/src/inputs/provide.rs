@@ -3,7 +3,13 @@
 //! A thread reads ahead, uploads run ahead of that as far as the spool has room, and whatever is
 //! ready goes out in one `Provide`. Only the first task that is not yet provided may wait for room.
 
-use std::{fs, mem, path::PathBuf, pin::pin, sync::Arc, time::Duration};
+use std::{
+    fs, mem,
+    path::PathBuf,
+    pin::pin,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use cluster_proto::{
     ids::JobKey,
@@ -21,18 +27,15 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
-    claims::Claims,
-    fit::{self, Fit},
-    list_pending,
     lookahead::Lookahead,
     owner,
-    record::{self, Record},
-    scan::{Manifest, Scanner, SharedFiles, bad_shared},
+    pending::PendingItems,
+    room::{self, RoomCheck},
+    scan::{Manifest, Scanner, SharedFiles},
 };
 use crate::{
-    client::Client,
-    error::{Error, Result},
-    render::{notice, printable},
+    Client, Error, Notice, Result, Resume,
+    record::{self, Record, claims::Claims},
 };
 
 /// Tasks read, and then tasks uploaded, before their turn.
@@ -42,41 +45,24 @@ const SPOOL_SHARE: u64 = 8;
 const SHORTEST_POLL: Duration = Duration::from_millis(5);
 const LONGEST_POLL: Duration = Duration::from_millis(250);
 
-/// Given a task and the digest of its inputs, says whether an earlier job has done it.
-pub type Skip<'a> = Box<dyn FnMut(&pb::Task, &[u8]) -> bool + 'a>;
-
 #[derive(Default)]
-pub struct ProvideOptions<'a> {
+pub struct ProvideOptions {
     /// Everything must be stored now, because the caller will not stay.
     pub detach: bool,
-    /// Asked only about tasks whose outputs are all there.
-    pub skip: Option<Skip<'a>>,
+    pub resume: Option<Arc<Mutex<Resume>>>,
 }
 
-/// Returns once the job is closed and all its tasks have their inputs, or it has been stopped.
-/// A job that is cut short meanwhile may reopen, so drop this future once that is ruled out.
-pub async fn provide_inputs(
-    client: &Client,
-    job: &pb::Job,
-    options: ProvideOptions<'_>,
-) -> Result<()> {
-    let has_inputs = |files: &pb::Files| !files.inputs.is_empty() || !files.shared.is_empty();
-    let files = job.spec.as_ref().and_then(|spec| spec.files.as_ref());
-    if !files.is_some_and(has_inputs) || job.finished || is_covered(job) {
+pub async fn provide(client: &Client, job: &pb::Job, options: &ProvideOptions) -> Result<()> {
+    if !job.spec.as_ref().is_some_and(super::are_declared) || job.finished || is_covered(job) {
         return Ok(());
     }
     let folder = record::record_folder(client, JobKey(job.key));
     let Some(record) = Record::load(&folder)? else {
-        let text = format!("job {} gets its inputs only from the home that submitted it", job.id);
-        notice(client.quiet(), &text);
+        client.notify(Notice::InputsElsewhere { job: job.id });
         return Ok(());
     };
     if options.detach && job.waits_for_job {
-        let text = format!(
-            "inputs are read once the earlier job has delivered: run `cluster wait {}` to send them",
-            job.id
-        );
-        notice(client.quiet(), &text);
+        client.notify(Notice::InputsDeferred { job: job.id });
         return Ok(());
     }
     let mut provider = Provider {
@@ -85,13 +71,14 @@ pub async fn provide_inputs(
         record: Arc::new(record),
         folder,
         detach: options.detach,
+        resume: options.resume.clone(),
         began_open: job.open,
         stopped: false,
         batch: pb::ProvideRequest { job: job.key, round: job.round, ..Default::default() },
         batch_bytes: 0,
         early_bytes: u64::MAX,
     };
-    provider.run(options.skip).await
+    provider.run().await
 }
 
 fn is_covered(job: &pb::Job) -> bool {
@@ -109,6 +96,7 @@ struct Provider<'a> {
     record: Arc<Record>,
     folder: PathBuf,
     detach: bool,
+    resume: Option<Arc<Mutex<Resume>>>,
     began_open: bool,
     /// The job was cancelled or halted, and only waits for its running tasks.
     stopped: bool,
@@ -124,11 +112,10 @@ struct Scanned {
     task: pb::Task,
     manifest: Manifest,
     outcome: Option<pb::Outcome>,
-    outputs_present: bool,
 }
 
 impl Provider<'_> {
-    async fn run(&mut self, mut skip: Option<Skip<'_>>) -> Result<()> {
+    async fn run(&mut self) -> Result<()> {
         self.until(|job| !job.waits_for_job).await?;
         if self.is_over() {
             return Ok(());
@@ -136,31 +123,31 @@ impl Provider<'_> {
         let cluster = self.client.reach().await?;
         let window_kib = (cluster.spool_limit_bytes / SPOOL_SHARE / 1024).clamp(1, 1 << 20) as u32;
         if !self.detach {
-            self.early_bytes = fit::early_bytes(&cluster);
+            self.early_bytes = room::early_bytes(&cluster);
         }
         let record = self.record.clone();
         let shared = blocking(move || SharedFiles::list(&record.directory, &record.files)).await;
-        let shared = shared.map_err(bad_shared)?;
-        let mut fit = None;
+        let shared = shared.map_err(Error::SharedUnreadable)?;
+        let mut room_check = None;
         if self.detach {
-            let empty = Fit::new(&cluster, &shared.entries)?;
-            fit = Some(empty.check(self.client, &self.job, &self.record).await?);
+            let empty = RoomCheck::new(&cluster, &shared.entries, &self.record)?;
+            room_check = Some(empty.check(self.client, &self.job, &self.record).await?);
         }
         let mut scanner = self.begin(shared).await?;
-        let mut lookahead = Lookahead::default();
+        let mut lookahead = Lookahead::new(&self.record);
+        let mut pending = PendingItems::new(&self.record);
         loop {
             self.until(|job| job.provided < total(job) || !job.open).await?;
             if self.is_over() || is_covered(&self.job) {
                 return Ok(());
             }
-            if let Some(so_far) = fit.take() {
-                fit = Some(so_far.check(self.client, &self.job, &self.record).await?);
+            if let Some(so_far) = room_check.take() {
+                room_check = Some(so_far.check(self.client, &self.job, &self.record).await?);
             }
             scanner = lookahead.claim(self.client, &self.job, &self.record, scanner).await?;
-            let page = list_pending(self.client, self.key(), self.job.provided).await?;
-            let through = if page.more { page.after_task } else { total(&self.job) };
-            scanner = self.provide_page(scanner, page.tasks, window_kib, &mut skip).await?;
-            self.batch.through = self.batch.through.max(through);
+            let page = pending.page(self.client, &self.job, self.job.provided).await?;
+            scanner = self.provide_page(scanner, page.tasks, window_kib).await?;
+            self.batch.through = self.batch.through.max(page.through);
             self.flush().await?;
         }
     }
@@ -174,7 +161,7 @@ impl Provider<'_> {
         let by_reference = self.client.is_local() && !self.detach;
         let directory = self.record.directory.clone();
         let mut scanner =
-            Scanner::new(directory, by_reference, claims.map_err(record::cannot_record)?);
+            Scanner::new(directory, by_reference, claims.map_err(Error::RecordUnwritable)?);
         scanner.reserve_names(&shared);
         let digest_file = self.folder.join("shared");
         if self.job.provided > 0 {
@@ -183,12 +170,12 @@ impl Provider<'_> {
             return Ok(scanner);
         }
         let (manifest, scanner) = blocking(move || (scanner.read_shared(&shared), scanner)).await;
-        let manifest = manifest.map_err(bad_shared)?;
+        let manifest = manifest.map_err(Error::SharedUnreadable)?;
         fs::write(&digest_file, &manifest.digest)
             .at(&digest_file)
-            .map_err(record::cannot_record)?;
+            .map_err(Error::RecordUnwritable)?;
         if let Err(problem) = self.store(0, &manifest).await? {
-            return Err(Error::failure(format!("shared {}", printable(problem.as_bytes()))));
+            return Err(Error::SharedNotStored(problem));
         }
         self.batch.shared = manifest.files;
         Ok(scanner)
@@ -199,20 +186,18 @@ impl Provider<'_> {
         mut scanner: Scanner,
         tasks: Vec<pb::Task>,
         window_kib: u32,
-        skip: &mut Option<Skip<'_>>,
     ) -> Result<Scanner> {
         let (sender, receiver) = mpsc::channel(AHEAD);
-        let (record, resuming) = (self.record.clone(), skip.is_some());
+        let (record, resume) = (self.record.clone(), self.resume.clone());
         let reading = blocking(move || {
             let mut scans =
-                tasks.into_iter().map(|task| scan(&mut scanner, &record, task, resuming));
+                tasks.into_iter().map(|task| scan(&mut scanner, &record, task, resume.as_deref()));
             let _ = scans.try_for_each(|scanned| sender.blocking_send(scanned).map_err(drop));
             scanner
         });
         let (window, transfers) = (&Semaphore::new(window_kib as usize), self.client.transfers());
         let (key, mut early_bytes) = (self.key(), self.early_bytes);
         let uploads = ReceiverStream::new(receiver)
-            .map(|scanned| scanned.unless_skipped(skip))
             .then(|scanned| async move {
                 let kib = (scanned.manifest.new_bytes / 1024).min(window_kib.into());
                 let kib = if scanned.manifest.blobs.is_empty() { 0 } else { kib as u32 };
@@ -238,7 +223,7 @@ impl Provider<'_> {
     }
 
     async fn add(&mut self, scanned: Scanned, stored: bool) -> Result<()> {
-        let Scanned { task, mut manifest, mut outcome, .. } = scanned;
+        let Scanned { task, mut manifest, mut outcome } = scanned;
         if !stored {
             self.batch.through = task.number - 1;
             self.flush().await?;
@@ -256,7 +241,7 @@ impl Provider<'_> {
     }
 
     /// The inner error fails only this task, and names the path.
-    async fn store(&mut self, task: u64, manifest: &Manifest) -> Result<Result<(), String>> {
+    async fn store(&mut self, task: u64, manifest: &Manifest) -> Result<Result<(), PathError>> {
         if manifest.blobs.is_empty() {
             return Ok(Ok(()));
         }
@@ -264,7 +249,7 @@ impl Provider<'_> {
         let (index, error) =
             match super::store(self.client, owner, &manifest.blobs, !self.detach).await? {
                 Ok(()) => return Ok(Ok(())),
-                Err(StoreError::SpoolFull(reason)) => return Err(fit::refusal(reason)),
+                Err(StoreError::SpoolFull(reason)) => return Err(Error::SpoolFull(reason)),
                 Err(StoreError::Reserve(error) | StoreError::Upload { error, .. })
                     if has_ended(&error) =>
                 {
@@ -279,7 +264,7 @@ impl Provider<'_> {
             Ok(now) if Stamp::from(&now) != *stamp => "it changed while it was being read".into(),
             _ => format!("cannot upload it: {error}"),
         };
-        Ok(Err(PathError::new(path, problem).seen_from(&self.record.directory).to_string()))
+        Ok(Err(PathError::new(path, problem).seen_from(&self.record.directory)))
     }
 
     async fn flush(&mut self) -> Result<()> {
@@ -336,32 +321,28 @@ fn has_ended(error: &TransferError) -> bool {
     matches!(error, TransferError::Peer(status) if status.code() == tonic::Code::Aborted)
 }
 
-fn scan(scanner: &mut Scanner, record: &Record, task: pb::Task, resuming: bool) -> Scanned {
-    let read = record.layout(&task).and_then(|layout| {
-        let manifest = scanner.read_task(&layout).map_err(|error| format!("input {error}"))?;
-        Ok((manifest, resuming && super::all_present(&record.directory, &layout)))
-    });
-    match read {
-        Ok((manifest, outputs_present)) => {
-            Scanned { task, manifest, outcome: None, outputs_present }
+fn scan(
+    scanner: &mut Scanner,
+    record: &Record,
+    task: pb::Task,
+    resume: Option<&Mutex<Resume>>,
+) -> Scanned {
+    let read = record
+        .layout(&task)
+        .and_then(|layout| scanner.read_task(&layout).map_err(|error| format!("input {error}")));
+    let is_done = |digest: &[u8]| {
+        resume.zip(task.item.as_ref()).is_some_and(|(resume, item)| {
+            resume.lock().unwrap_or_else(PoisonError::into_inner).claim(task.number, item, digest)
+        })
+    };
+    let (manifest, outcome) = match read {
+        Ok(Manifest { digest, .. }) if is_done(&digest) => {
+            (Manifest { digest, ..Manifest::default() }, Some(pb::Outcome::new(Cause::Skipped, "")))
         }
-        Err(detail) => {
-            let outcome = Some(pb::Outcome::new(Cause::BadInput, detail));
-            Scanned { task, manifest: Manifest::default(), outcome, outputs_present: false }
-        }
-    }
-}
-
-impl Scanned {
-    fn unless_skipped(mut self, skip: &mut Option<Skip<'_>>) -> Self {
-        if self.outputs_present
-            && skip.as_mut().is_some_and(|skip| skip(&self.task, &self.manifest.digest))
-        {
-            self.manifest = Manifest { digest: self.manifest.digest, ..Manifest::default() };
-            self.outcome = Some(pb::Outcome::new(Cause::Skipped, ""));
-        }
-        self
-    }
+        Ok(manifest) => (manifest, None),
+        Err(detail) => (Manifest::default(), Some(pb::Outcome::new(Cause::BadInput, detail))),
+    };
+    Scanned { task, manifest, outcome }
 }
 
 /// Tries to store a task's blobs without waiting for room, and says whether that worked.

@@ -1,0 +1,132 @@
+//! A handle on one job: add items, close, cancel, and read its events.
+
+mod attendance;
+mod events;
+mod submit;
+mod watch;
+
+use std::{
+    sync::{Arc, Mutex, PoisonError, atomic::AtomicBool},
+    time::Duration,
+};
+
+use cluster_proto::{ids::JobKey, pb};
+use tokio::{sync::OnceCell, task::JoinSet, time::timeout};
+
+pub use self::{
+    attendance::ParentTask,
+    events::{Events, EventsWanted},
+    submit::{Batch, NewJob},
+    watch::{Event, Watch},
+};
+use crate::{
+    Client, Error, Result,
+    delivery::Delivery,
+    inputs::{self, ProvideOptions},
+    record,
+};
+
+/// The coordinator itself waits ten seconds for its nodes.
+const CANCEL_WAIT: Duration = Duration::from_secs(15);
+
+pub struct JobHandle {
+    client: Client,
+    job: pb::Job,
+    /// This handle submitted the job, or retried it.
+    started_job: bool,
+    options: ProvideOptions,
+    /// How many items the coordinator has. Held while adding, which keeps them in order.
+    added: tokio::sync::Mutex<u64>,
+    /// This handle has yet to close the job, and reopens it if it is cut short meanwhile.
+    adding: Arc<AtomicBool>,
+    delivery: OnceCell<Arc<tokio::sync::Mutex<Delivery>>>,
+    /// Delivers files, whether or not anybody reads the events.
+    delivering: Mutex<JoinSet<()>>,
+}
+
+impl JobHandle {
+    /// For a job that exists.
+    pub fn new(client: &Client, job: pb::Job) -> Self {
+        Self {
+            client: client.clone(),
+            added: job.tasks.map_or(0, |tasks| tasks.total).into(),
+            job,
+            started_job: false,
+            options: ProvideOptions::default(),
+            adding: Arc::default(),
+            delivery: OnceCell::new(),
+            delivering: Mutex::default(),
+        }
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// The job as it was when the handle was made, or retried it.
+    pub fn job(&self) -> &pb::Job {
+        &self.job
+    }
+
+    pub fn key(&self) -> JobKey {
+        JobKey(self.job.key)
+    }
+
+    /// Whether this handle set the job going.
+    pub fn started_job(&self) -> bool {
+        self.started_job
+    }
+
+    /// Returns once the job is closed and all its tasks have their inputs, or it has been stopped.
+    /// A job that is cut short meanwhile may reopen, so drop this future once that is ruled out.
+    pub async fn provide_inputs(&self) -> Result<()> {
+        inputs::provide(&self.client, &self.job, &self.options).await
+    }
+
+    pub async fn cancel(&self) -> Result<pb::CancelResponse> {
+        self.client.cancel(self.key()).await
+    }
+
+    /// Starts a new round, in which whatever did not succeed runs again.
+    pub async fn retry(&mut self) -> Result<()> {
+        let request = pb::RetryRequest { job: self.job.key, round: self.job.round };
+        let call = |client: Client| async move { client.jobs().retry(request).await };
+        (self.job, self.started_job) = (self.client.persist(call).await?, true);
+        Ok(())
+    }
+
+    /// Delivers all the files that the job holds now. Events end no later.
+    pub async fn deliver_rest(&self) -> Result<()> {
+        if self.is_pipe() {
+            return Ok(());
+        }
+        let mut delivery = self.delivery().await?.lock().await;
+        self.delivering.lock().unwrap_or_else(PoisonError::into_inner).abort_all();
+        delivery.deliver_rest().await.map(drop)
+    }
+
+    /// Deletes a finished job, and this home's record of it.
+    pub async fn remove(self) -> Result<()> {
+        self.client.jobs().remove(pb::RemoveRequest { job: self.job.key }).await?;
+        record::forget_submission(&self.client, self.key());
+        Ok(())
+    }
+
+    fn is_pipe(&self) -> bool {
+        self.job.spec.as_ref().is_some_and(|spec| spec.pipe)
+    }
+
+    async fn delivery(&self) -> Result<&Arc<tokio::sync::Mutex<Delivery>>> {
+        let open = async || Ok(Arc::new(Delivery::new(&self.client, &self.job)?.into()));
+        self.delivery.get_or_try_init(open).await
+    }
+}
+
+impl Client {
+    /// Returns once the job's processes are dead, or names the nodes that did not say so.
+    pub async fn cancel(&self, job: JobKey) -> Result<pb::CancelResponse> {
+        let request = &pb::CancelRequest { job: job.0, tasks: Vec::new() };
+        let call = |client: Client| async move { client.jobs().cancel(request.clone()).await };
+        timeout(CANCEL_WAIT, self.persist(call)).await.map_err(|_| Error::NoAnswer)?
+    }
+}

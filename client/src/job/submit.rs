@@ -1,0 +1,189 @@
+//! Sends a job and its items to the coordinator, while earlier ones already run.
+
+use std::{
+    mem,
+    path::PathBuf,
+    pin::pin,
+    sync::{Arc, Mutex, PoisonError, atomic::Ordering},
+};
+
+use cluster_proto::{
+    ids::JobKey, limits::INLINE_BYTES, paths::as_path, pb, spec::Spec, transfer::blocking,
+};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::JobHandle;
+use crate::{
+    Client, Error, Result, Resume,
+    inputs::{self, ProvideOptions, SharedFiles},
+    record,
+};
+
+/// Blocks upload side by side, up to this many and this much, so that each one's round trips and
+/// disk syncs hide behind the others' data.
+const BLOCKS_AT_ONCE: u64 = 4;
+const BLOCK_BYTES_AT_ONCE: u64 = 16 << 20;
+/// Stored blocks that may wait to be added as items.
+const STORED_BLOCKS: usize = 64;
+
+#[derive(Default)]
+pub struct Batch {
+    pub items: Vec<pb::Item>,
+    /// No items come after these.
+    pub last: bool,
+}
+
+/// A job that is yet to be submitted.
+pub struct NewJob {
+    /// It makes it safe to repeat the call when its reply is lost.
+    pub key: JobKey,
+    pub spec: Spec,
+    /// What the paths of its files start from.
+    pub directory: PathBuf,
+    /// All its input must be stored now, because the submitter will not stay.
+    pub detach: bool,
+    pub resume: Option<Resume>,
+}
+
+impl NewJob {
+    pub fn new(spec: Spec, directory: PathBuf) -> Result<Self> {
+        let key = JobKey::random().map_err(|error| Error::NoRandomBytes(error.to_string()))?;
+        Ok(Self { key, spec, directory, detach: false, resume: None })
+    }
+
+    /// Creates the job. If `first` is all the input, one call does everything. Large blocks can
+    /// be stored only for a job that exists, so they stay in `first`, for [`JobHandle::add_blocks`].
+    pub async fn submit(self, client: &Client, first: &mut Batch) -> Result<JobHandle> {
+        self.check_paths()?;
+        let has_large = first.items.iter().any(|item| block_bytes(item) > INLINE_BYTES as u64);
+        let items = if has_large { Vec::new() } else { mem::take(&mut first.items) };
+        let resume = self.resume.map(|resume| Arc::new(Mutex::new(resume)));
+        let options = ProvideOptions { detach: self.detach, resume };
+        let spec = self.spec.wire();
+        record::record_submission(client, self.key, spec, &self.directory).await?;
+        let items = mark_done(&options, spec, 1, items).await;
+        record::record_items(client, self.key, spec, 1, &items)?;
+        let open = !first.last || has_large;
+        let request = &pb::SubmitRequest { key: self.key.0, spec: Some(spec.clone()), items, open };
+        let call = |client: Client| async move { client.jobs().submit(request.clone()).await };
+        let handle = JobHandle::new(client, client.persist(call).await?);
+        Ok(JobHandle { started_job: true, options, adding: Arc::new(open.into()), ..handle })
+    }
+
+    fn check_paths(&self) -> Result<()> {
+        let Some(files) = &self.spec.wire().files else { return Ok(()) };
+        if let Some(path) = files.outputs.iter().find(|path| files.inputs.contains(path))
+            && !files.in_place
+        {
+            return Err(Error::OutputIsInput(as_path(path).to_owned()));
+        }
+        // An earlier job may be what makes them.
+        if self.spec.wire().after_job == 0 {
+            SharedFiles::list(&self.directory, files).map_err(Error::SharedUnreadable)?;
+        }
+        Ok(())
+    }
+}
+
+impl JobHandle {
+    /// Says whether the job takes more items: it may have been halted or cancelled meanwhile.
+    /// With `hold_back` it waits while very many tasks are pending, unless the job is detached.
+    pub async fn add(&self, Batch { items, last }: Batch, hold_back: bool) -> Result<bool> {
+        let mut added = self.added.lock().await;
+        let (first_task, spec) = (*added + 1, self.job.spec.as_ref());
+        let spec = spec.ok_or_else(|| tonic::Status::internal("the job came without its spec"))?;
+        let items = mark_done(&self.options, spec, first_task, items).await;
+        record::record_items(&self.client, self.key(), spec, first_task, &items)?;
+        *added += items.len() as u64;
+        let hold_back = hold_back && !self.options.detach && !last;
+        let request =
+            &pb::AddItemsRequest { job: self.job.key, first_task, items, open: !last, hold_back };
+        let call = |client: Client| async move { client.jobs().add_items(request.clone()).await };
+        let open = self.client.persist(call).await?.open && !last;
+        self.adding.store(open, Ordering::Relaxed);
+        Ok(open)
+    }
+
+    /// Says that no more items will come.
+    pub async fn close(&self) -> Result<()> {
+        self.add(Batch { items: Vec::new(), last: true }, false).await.map(drop)
+    }
+
+    /// Stores and adds all the items of a job of blocks, and closes it.
+    ///
+    /// Blocks are added in order while later ones upload. A full spool admits only the oldest
+    /// unfinished task, so adding must never wait for an upload that comes after it.
+    pub async fn add_blocks<E: From<Error>>(
+        &self,
+        first: Vec<pb::Item>,
+        later: impl Stream<Item = Result<Vec<pb::Item>, E>>,
+        hold_back: bool,
+    ) -> Result<(), E> {
+        let largest = first.iter().map(block_bytes).max().unwrap_or(0).max(1);
+        let at_once = (BLOCK_BYTES_AT_ONCE / largest).clamp(1, BLOCKS_AT_ONCE);
+        let each = |items: Vec<pb::Item>| stream::iter(items).map(Ok::<_, E>);
+        let stored = each(first)
+            .chain(later.map_ok(each).try_flatten())
+            .zip(stream::iter(*self.added.lock().await + 1..))
+            .map(|(item, task)| async move { Ok::<_, E>(self.store(task, item?).await?) })
+            .buffered(at_once as usize);
+
+        let (queue, waiting) = mpsc::channel(STORED_BLOCKS);
+        let uploading = async move {
+            let mut stored = pin!(stored);
+            while let Some(item) = stored.try_next().await? {
+                if queue.send(item).await.is_err() {
+                    break;
+                }
+            }
+            Ok::<_, E>(())
+        };
+        let adding = async {
+            let mut chunks = ReceiverStream::new(waiting).ready_chunks(STORED_BLOCKS);
+            while let Some(items) = chunks.next().await {
+                if !self.add(Batch { items, last: false }, hold_back).await? {
+                    return Ok(());
+                }
+            }
+            Ok(())
+        };
+        tokio::try_join!(uploading, adding)?;
+        Ok(self.close().await?)
+    }
+
+    async fn store(&self, task: u64, mut item: pb::Item) -> Result<pb::Item> {
+        if let Some(stdin) = &mut item.stdin {
+            let block = mem::take(&mut stdin.inline);
+            **stdin =
+                inputs::store_block(&self.client, self.key(), task, block, !self.options.detach)
+                    .await?;
+        }
+        Ok(item)
+    }
+}
+
+/// A task with input files is judged later, once they have been read.
+async fn mark_done(
+    options: &ProvideOptions,
+    spec: &pb::JobSpec,
+    first_task: u64,
+    mut items: Vec<pb::Item>,
+) -> Vec<pb::Item> {
+    let Some(resume) = options.resume.clone().filter(|_| !inputs::are_declared(spec)) else {
+        return items;
+    };
+    blocking(move || {
+        let mut resume = resume.lock().unwrap_or_else(PoisonError::into_inner);
+        for (task, item) in (first_task..).zip(&mut items) {
+            item.skip = resume.claim(task, item, &[]);
+        }
+        items
+    })
+    .await
+}
+
+fn block_bytes(item: &pb::Item) -> u64 {
+    item.stdin.as_ref().map_or(0, |block| block.size)
+}
