@@ -79,10 +79,13 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
 }
 
 /// Waits for the first items. Returns `None` if there are none at all.
-async fn prepare(plan: Plan, args: &Args, globals: &Globals) -> Result<Option<Prepared>> {
+async fn prepare(mut plan: Plan, args: &Args, globals: &Globals) -> Result<Option<Prepared>> {
+    let client = client::connect(globals).await?;
+    if !client.is_local() {
+        plan.mention_unsent_variables(&args.surroundings, globals.quiet)?;
+    }
     let Plan { mut spec, templates, items, pace } = plan;
     let mut feed = Feed::start(items, pace.is_stream)?;
-    let client = client::connect(globals).await?;
     if client.is_local() {
         local::mention_other_limits(&client.home().clone().into(), globals.quiet)?;
     }
