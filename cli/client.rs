@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use tonic::{Response, Status};
 
 use crate::{
-    error::{Error, Result},
+    error::Result,
     local,
     render::{self, printable},
 };
@@ -22,17 +22,6 @@ pub struct Globals {
     /// Print only errors and failures on standard error
     #[arg(long, global = true)]
     pub quiet: bool,
-}
-
-impl Globals {
-    #[allow(dead_code, reason = "its callers are moving here")]
-    pub fn refuse_local(&self) -> Result<()> {
-        if self.local {
-            return Err(Error::usage("this command is for a fleet, and cannot take --local")
-                .hint("the local cluster starts by itself when it is needed"));
-        }
-        Ok(())
-    }
 }
 
 /// Connects to the home's fleet or else to the local cluster, which it starts if need be.

@@ -11,7 +11,10 @@ use std::{
 use cluster_proto::{
     ids::JobKey,
     limits::{MESSAGE_BYTES, NAME_BYTES},
-    pb::{self, get_job_request, jobs_client::JobsClient, nodes_client::NodesClient},
+    pb::{
+        self, get_job_request, identities_client::IdentitiesClient, jobs_client::JobsClient,
+        nodes_client::NodesClient,
+    },
     tls::Credentials,
     transfer::Transfers,
     transport::{self, Dialer},
@@ -106,6 +109,10 @@ impl Client {
 
     pub fn nodes(&self) -> NodesClient<Channel> {
         NodesClient::new(self.channel()).max_decoding_message_size(MESSAGE_BYTES)
+    }
+
+    pub fn identities(&self) -> IdentitiesClient<Channel> {
+        IdentitiesClient::new(self.channel())
     }
 
     /// Repeats an idempotent call until the cluster answers it, however long that takes.

@@ -1,4 +1,4 @@
-//! Reads a listing of jobs, tasks or nodes, a page at a time.
+//! Reads a listing of jobs, tasks, nodes or identities, a page at a time.
 
 use cluster_proto::pb;
 use tonic::{Response, Status};
@@ -109,5 +109,19 @@ impl Listing for pb::ListNodesRequest {
             self.after_name.clone_from(&last.name);
         }
         (page.nodes, page.more)
+    }
+}
+
+impl Listing for pb::ListIdentitiesRequest {
+    type Page = pb::ListIdentitiesResponse;
+    type Entry = pb::Identity;
+
+    async fn call(self, client: Client) -> Result<Response<Self::Page>, Status> {
+        client.identities().list_identities(self).await
+    }
+
+    fn advance(&mut self, page: Self::Page) -> (Vec<pb::Identity>, bool) {
+        self.cursor = page.cursor;
+        (page.identities, page.cursor != 0)
     }
 }
