@@ -9,7 +9,7 @@ use cluster_proto::pb;
 
 use super::{
     Items, error_at,
-    sources::{Content, Origin, Sources, unreadable},
+    sources::{Content, SourcePart, Sources, unreadable},
 };
 use crate::error::{Error, Result};
 
@@ -38,7 +38,7 @@ pub struct Cutting {
 /// Each item's block is inline, whatever its size: storing large ones is the sender's job.
 pub fn blocks(sources: &Sources, cutting: Cutting) -> Result<Items> {
     let mut files = Vec::new();
-    for Origin { name, index, content } in sources.origins().cloned() {
+    for SourcePart { name, index, content } in sources.parts().cloned() {
         let Content::Data(data) = content else {
             return Err(Error::usage("--pipe cuts files or standard input, and takes no `:::`"));
         };

@@ -9,7 +9,7 @@ use cluster_task::template::{TemplateError, Templates};
 use super::{
     Items, error_at,
     rows::{Format, Rows},
-    sources::{Origin, Source, Sources},
+    sources::{Source, SourcePart, Sources},
     table::separator_hint,
 };
 use crate::{
@@ -50,8 +50,8 @@ impl Combinations {
 
     /// Reads every source that can be read twice to its end, so that nothing runs from a bad file.
     pub fn check_files(&self, templates: &Templates, per_task: Option<usize>) -> Result<()> {
-        let is_file = |origin: &Origin| !origin.is_stream();
-        if self.groups.len() == 1 && self.sources.origins().all(is_file) {
+        let is_file = |part: &SourcePart| !part.is_stream();
+        if self.groups.len() == 1 && self.sources.parts().all(is_file) {
             let again = Self::open(&self.sources, &self.format)?;
             return again
                 .into_items(Arc::new(templates.clone()), per_task)
@@ -63,8 +63,8 @@ impl Combinations {
                 Paired::open(group, &self.format)?.exhaust()?;
                 continue;
             }
-            for origin in group.iter().flatten().filter(|origin| is_file(origin)) {
-                Paired::open(&[vec![origin.clone()]], &self.format)?.exhaust()?;
+            for part in group.iter().flatten().filter(|part| is_file(part)) {
+                Paired::open(&[vec![part.clone()]], &self.format)?.exhaust()?;
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Cuts one origin into lines, as people save them, and refuses what is not a list.
+//! Cuts one part of a source into lines, as people save them, and refuses what is not a list.
 
 use std::{
     io::{self, BufRead, BufReader},
@@ -11,7 +11,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::{
     error_at,
-    sources::{Content, Data, Origin, unreadable},
+    sources::{Content, Data, SourcePart, unreadable},
 };
 use crate::error::{Error, Result};
 
@@ -19,25 +19,25 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Lines {
     name: Arc<str>,
-    supply: Supply,
+    reader: LineReader,
     /// Of the line last read, from 1.
     number: u64,
 }
 
-enum Supply {
+enum LineReader {
     Arguments(Arc<[Bytes]>),
     Text(Box<dyn BufRead + Send>),
     NulSeparated(Box<dyn BufRead + Send>),
 }
 
 impl Lines {
-    pub fn open(origin: &Origin, nul_separated: bool) -> Result<Self> {
-        let supply = match &origin.content {
-            Content::Arguments(values) => Ok(Supply::Arguments(values.clone())),
-            Content::Data(data) => Supply::open(data, nul_separated),
+    pub fn open(part: &SourcePart, nul_separated: bool) -> Result<Self> {
+        let reader = match &part.content {
+            Content::Arguments(values) => Ok(LineReader::Arguments(values.clone())),
+            Content::Data(data) => LineReader::open(data, nul_separated),
         };
-        let supply = supply.map_err(|error| unreadable(&origin.name, error))?;
-        Ok(Self { name: origin.name.clone(), supply, number: 0 })
+        let reader = reader.map_err(|error| unreadable(&part.name, error))?;
+        Ok(Self { name: part.name.clone(), reader, number: 0 })
     }
 
     pub fn number(&self) -> u64 {
@@ -46,7 +46,7 @@ impl Lines {
 
     /// Whether these are lines of text, and not values that someone has already set apart.
     pub fn is_text(&self) -> bool {
-        matches!(self.supply, Supply::Text(_))
+        matches!(self.reader, LineReader::Text(_))
     }
 
     pub fn error(&self, line: u64, problem: impl std::fmt::Display) -> Error {
@@ -61,17 +61,20 @@ impl Lines {
     /// Adds the next line to `text`, without its ending. False at the end of the input.
     pub fn append_next(&mut self, text: &mut Vec<u8>) -> Result<bool> {
         let start = text.len();
-        let ending = match &mut self.supply {
-            Supply::Arguments(values) => {
+        let ending = match &mut self.reader {
+            LineReader::Arguments(values) => {
                 let Some(value) = values.get(self.number as usize) else { return Ok(false) };
                 text.extend_from_slice(value);
                 Ok(None)
             }
-            Supply::Text(reader) => read_until(reader, b'\n', text),
-            Supply::NulSeparated(reader) => read_until(reader, 0, text),
+            LineReader::Text(reader) => read_until(reader, b'\n', text),
+            LineReader::NulSeparated(reader) => read_until(reader, 0, text),
         };
         let ending = ending.map_err(|error| unreadable(&self.name, error))?;
-        if ending.is_none() && text.len() == start && !matches!(self.supply, Supply::Arguments(_)) {
+        if ending.is_none()
+            && text.len() == start
+            && !matches!(self.reader, LineReader::Arguments(_))
+        {
             return Ok(false);
         }
         self.number += 1;
@@ -97,7 +100,7 @@ impl Lines {
     }
 }
 
-impl Supply {
+impl LineReader {
     fn open(data: &Data, nul_separated: bool) -> io::Result<Self> {
         let mut reader = BufReader::with_capacity(BUFFER_BYTES, data.open()?);
         if nul_separated {

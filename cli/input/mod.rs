@@ -5,6 +5,7 @@ pub mod feed;
 pub mod items;
 mod lines;
 pub mod pipeline;
+mod quoted_cells;
 pub mod rows;
 pub mod sources;
 pub mod table;

@@ -5,7 +5,7 @@ use cluster_proto::pb;
 
 use super::{
     lines::Lines,
-    sources::{Content, Origin, Source},
+    sources::{Content, Source, SourcePart},
     table::{Columns, Table},
 };
 use crate::{
@@ -20,7 +20,7 @@ pub struct Format {
     pub commands: bool,
     pub nul_separated: bool,
     pub columns: Option<Columns>,
-    /// Each origin's first row names its columns.
+    /// Each part's first row names its columns.
     pub header: bool,
     /// Rows are joined to those of other sources, whose columns an uneven row would shift.
     pub joined: bool,
@@ -28,9 +28,9 @@ pub struct Format {
 
 pub struct Rows {
     format: Format,
-    origins: std::vec::IntoIter<Origin>,
+    parts: std::vec::IntoIter<SourcePart>,
     current: Option<Reader>,
-    /// The first origin's header, once it has been read.
+    /// The first part's header, once it has been read.
     pub names: Vec<Bytes>,
 }
 
@@ -46,8 +46,8 @@ struct Reader {
 impl Rows {
     /// With a header, this waits until it has been read.
     pub fn open(source: &Source, format: &Format) -> Result<Self> {
-        let origins = source.clone().into_iter();
-        let mut rows = Self { format: format.clone(), origins, current: None, names: Vec::new() };
+        let parts = source.clone().into_iter();
+        let mut rows = Self { format: format.clone(), parts, current: None, names: Vec::new() };
         if format.header {
             rows.open_next()?;
         }
@@ -75,19 +75,18 @@ impl Rows {
 
     fn open_next(&mut self) -> Result<bool> {
         self.current = None;
-        let Some(origin) = self.origins.next() else { return Ok(false) };
-        let lines = Lines::open(&origin, self.format.nul_separated)?;
+        let Some(part) = self.parts.next() else { return Ok(false) };
+        let lines = Lines::open(&part, self.format.nul_separated)?;
         // As in GNU parallel, a header alone means that a file's columns are set apart by tabs.
         let implied = || (self.format.header && lines.is_text()).then(Columns::tabs);
         let table = self.format.columns.clone().or_else(implied).map(Table::new);
-        let mut reader =
-            Reader { lines, index: origin.index, table, text: Vec::new(), width: None };
+        let mut reader = Reader { lines, index: part.index, table, text: Vec::new(), width: None };
         if self.format.header
             && self.names.is_empty()
             && let Some(header) = reader.next(&self.format)?
         {
-            if let Content::Arguments(words) = &origin.content
-                && let ([only], []) = (&words[..], self.origins.as_slice())
+            if let Content::Arguments(words) = &part.content
+                && let ([only], []) = (&words[..], self.parts.as_slice())
             {
                 let problem = format!(
                     "--header takes `{}` as a name, which leaves no items",

@@ -30,11 +30,12 @@ pub struct Sources {
     pub names: Vec<Bytes>,
 }
 
-/// Origins that are read one after another.
-pub type Source = Vec<Origin>;
+/// Parts that are read one after another.
+pub type Source = Vec<SourcePart>;
 
+/// A file, standard input, or a run of arguments.
 #[derive(Clone, Debug)]
-pub struct Origin {
+pub struct SourcePart {
     /// For messages.
     pub name: Arc<str>,
     /// For `Item.source`.
@@ -100,30 +101,30 @@ impl Sources {
         self.groups.iter().map(Vec::len).sum()
     }
 
-    pub fn origins(&self) -> impl Iterator<Item = &Origin> {
+    pub fn parts(&self) -> impl Iterator<Item = &SourcePart> {
         self.groups.iter().flatten().flatten()
     }
 
     /// Copies to temporary files the streams that combining must read more than once.
     pub fn make_repeatable(&mut self) -> Result<()> {
-        for origin in self.groups.iter_mut().skip(1).flatten().flatten() {
-            if let Content::Data(data) = &origin.content
-                && origin.is_stream()
+        for part in self.groups.iter_mut().skip(1).flatten().flatten() {
+            if let Content::Data(data) = &part.content
+                && part.is_stream()
             {
                 let copy = tempfile::tempfile()
                     .and_then(|mut copy| io::copy(&mut data.open()?, &mut copy).map(|_| copy))
                     .map_err(|error| {
-                        let name = &origin.name;
+                        let name = &part.name;
                         Error::usage(format!("cannot copy {name} to a temporary file: {error}"))
                     })?;
-                origin.content = Content::Data(Data::Open(Arc::new(copy), 0));
+                part.content = Content::Data(Data::Open(Arc::new(copy), 0));
             }
         }
         Ok(())
     }
 }
 
-impl Origin {
+impl SourcePart {
     /// Whether it can be read only once, and may never end.
     pub fn is_stream(&self) -> bool {
         matches!(self.content, Content::Data(Data::Stream(_) | Data::Path { regular: false, .. }))
@@ -179,12 +180,12 @@ impl Builder {
             .collect()
     }
 
-    fn arguments(&mut self, words: &[OsString]) -> Origin {
+    fn arguments(&mut self, words: &[OsString]) -> SourcePart {
         let values = words.iter().map(|word| Bytes::copy_from_slice(word.as_bytes())).collect();
-        self.origin(b"arguments", Content::Arguments(values))
+        self.part(b"arguments", Content::Arguments(values))
     }
 
-    fn file(&mut self, word: &OsStr) -> Result<Origin> {
+    fn file(&mut self, word: &OsStr) -> Result<SourcePart> {
         if word == "-" {
             return self.stdin();
         }
@@ -195,10 +196,10 @@ impl Builder {
                 .hint("to run a command on each file in it: cluster submit -c COMMAND FOLDER/*"));
         }
         let data = Data::Path { path: Path::new(word).into(), regular: metadata.is_file() };
-        Ok(self.origin(word.as_bytes(), Content::Data(data)))
+        Ok(self.part(word.as_bytes(), Content::Data(data)))
     }
 
-    fn stdin(&mut self) -> Result<Origin> {
+    fn stdin(&mut self) -> Result<SourcePart> {
         if std::mem::replace(&mut self.stdin_taken, true) {
             return Err(Error::usage("standard input can be a source only once"));
         }
@@ -213,12 +214,12 @@ impl Builder {
             Ok(Data::Open(Arc::new(file), offset))
         };
         let data = open().map_err(|error| unreadable(STDIN, error))?;
-        Ok(self.origin(STDIN.as_bytes(), Content::Data(data)))
+        Ok(self.part(STDIN.as_bytes(), Content::Data(data)))
     }
 
-    fn origin(&mut self, name: &[u8], content: Content) -> Origin {
+    fn part(&mut self, name: &[u8], content: Content) -> SourcePart {
         let index = self.names.len() as u32;
         self.names.push(Bytes::copy_from_slice(name));
-        Origin { name: printable(name).into(), index, content }
+        SourcePart { name: printable(name).into(), index, content }
     }
 }

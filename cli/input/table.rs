@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::lines::Lines;
+use super::{lines::Lines, quoted_cells};
 use crate::{
     error::{Error, Result},
     render::{count, printable},
@@ -115,7 +115,7 @@ impl Table {
                 if separator.is_none() && !self.started {
                     check_commas(text, lines)?;
                 }
-                csv_cells(text, separator.unwrap_or(b','), lines)?
+                quoted_cells::cut(text, separator.unwrap_or(b','), lines)?
             }
         };
         if cells.iter().all(Bytes::is_empty) {
@@ -183,63 +183,5 @@ fn check_commas(text: &[u8], lines: &Lines) -> Result<()> {
             .error(lines.number(), format!("the columns seem to be separated by `{spelling}`"))
             .hint(format!("add --colsep '{spelling}', or --colsep , if commas are meant"))),
         None => Ok(()),
-    }
-}
-
-/// Unlike a lenient CSV reader, this reports a quote that is never closed: the rest of the file
-/// would otherwise become one value.
-fn csv_cells(text: &mut Vec<u8>, separator: u8, lines: &mut Lines) -> Result<Vec<Bytes>> {
-    let line = lines.number();
-    let cell_end = |text: &[u8], from: usize| {
-        memchr::memchr(separator, &text[from..]).map_or(text.len(), |length| from + length)
-    };
-    let mut cells = Vec::new();
-    let mut at = 0;
-    while at <= text.len() {
-        let mut end = cell_end(text, at);
-        let unquoted = text[at..end].trim_ascii_start();
-        if !unquoted.starts_with(b"\"") {
-            cells.push(Bytes::copy_from_slice(unquoted.trim_ascii_end()));
-        } else {
-            at = end - unquoted.len() + 1;
-            let Some(cell) = quoted_cell(text, &mut at, lines)? else {
-                return Err(lines.error(line, "a quoted cell is never closed"));
-            };
-            end = cell_end(text, at);
-            if !text[at..end].trim_ascii().is_empty() {
-                return Err(lines
-                    .error(line, "a quoted cell has text after its closing quote")
-                    .hint("inside a quoted cell, write a quote twice"));
-            }
-            cells.push(cell.into());
-        }
-        at = end + 1;
-    }
-    Ok(cells)
-}
-
-/// Reads from after an opening quote to after the closing one, if there is one.
-fn quoted_cell(text: &mut Vec<u8>, at: &mut usize, lines: &mut Lines) -> Result<Option<Vec<u8>>> {
-    let mut cell = Vec::new();
-    loop {
-        let length = memchr::memchr(b'"', &text[*at..]).unwrap_or(text.len() - *at);
-        cell.extend_from_slice(&text[*at..*at + length]);
-        *at += length;
-        match text[*at..] {
-            [b'"', b'"', ..] => {
-                cell.push(b'"');
-                *at += 2;
-            }
-            [_, ..] => {
-                *at += 1;
-                return Ok(Some(cell));
-            }
-            [] => {
-                text.push(b'\n');
-                if !lines.is_text() || !lines.append_next(text)? {
-                    return Ok(None);
-                }
-            }
-        }
     }
 }

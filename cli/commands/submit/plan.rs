@@ -16,7 +16,7 @@ use crate::{
         blocks::{self, BlockSize, Cutting, DEFAULT_BLOCK_BYTES},
         items::Combinations,
         rows::Format,
-        sources::{Origin, Sources},
+        sources::{SourcePart, Sources},
         table::Columns,
         variables,
     },
@@ -70,13 +70,13 @@ impl Plan {
                 "number the items, as in {1}.bak {2}.bak; or -n puts them all in the one place",
             ));
         }
-        if sources.origins().any(Origin::is_terminal) {
+        if sources.parts().any(SourcePart::is_terminal) {
             let what = if has_template { "items" } else { "commands" };
             render::notice(quiet, format!("reading {what} from the terminal; Ctrl-D ends them"));
         }
 
         let pace = Pace {
-            is_stream: sources.origins().any(Origin::is_stream),
+            is_stream: sources.parts().any(SourcePart::is_stream),
             is_product: sources.groups.len() > 1,
         };
         let (templates, items) = if args.input.pipe {
