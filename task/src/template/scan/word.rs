@@ -27,6 +27,8 @@ pub(super) struct Word {
     /// How many command substitutions it is in. Holes that are in more belong to other commands.
     substitutions: usize,
     by_variable: bool,
+    /// The template has a `$` or the like before a hole, for the value to make a substitution of.
+    begins_substitution: bool,
 }
 
 impl<'a> Scanner<'a> {
@@ -47,14 +49,17 @@ impl<'a> Scanner<'a> {
             self.element(Context::Bare, scope)?;
         }
         let (text, edits) = (start..self.at, first_edit..self.found.edits.len());
-        let word = Word {
+        let mut word = Word {
             text,
             edits,
             substitutions: scope.substitutions,
             by_variable: scope.by_variable,
+            begins_substitution: false,
         };
         let written = &self.text[start..self.at];
         let plain = self.without_quotes(&word);
+        word.begins_substitution =
+            plain.windows(2).any(|pair| matches!(pair, [b'$' | b'<' | b'>', HOLE]));
         self.found.last_argument_end = Some(self.at);
 
         let names_command = is_first && !is_assignment && !bare.contains(&b'/');
@@ -162,13 +167,17 @@ impl<'a> Scanner<'a> {
 
     /// Restricts a word's values, and those that reach it through variables.
     fn evaluate(&mut self, word: &Word, plain: &[u8], rule: Rule) {
-        // There, the template itself has begun a substitution for the value to complete.
-        let begins = plain.windows(2).any(|pair| matches!(pair, [b'$' | b'<' | b'>', HOLE]));
-        self.restrict(word, if begins { Rule::Callback(Context::Bare) } else { rule });
+        self.restrict(word, rule);
         self.variables.evaluate_in(&self.text[word.text.clone()], plain.contains(&b'['));
     }
 
     pub(super) fn restrict(&mut self, word: &Word, rule: Rule) {
+        let rule = match rule {
+            Rule::NoSubstitution | Rule::NoExpansion if word.begins_substitution => {
+                Rule::Callback(Context::Bare)
+            }
+            rule => rule,
+        };
         self.own_holes(word).for_each(|hole| hole.rule = hole.rule.max(rule));
     }
 
