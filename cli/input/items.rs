@@ -8,6 +8,8 @@ use cluster_task::template::{TemplateError, Templates};
 
 use super::{
     Items, error_at,
+    notices::Notices,
+    place,
     rows::{Format, Rows},
     sources::{Source, SourcePart, Sources},
     table::separator_hint,
@@ -113,19 +115,28 @@ impl Combinations {
     }
 
     fn admit(&self, item: &pb::Item, size: usize, templates: &Templates) -> Result<()> {
-        let error = |problem: &dyn std::fmt::Display| {
-            error_at(&printable(&self.sources.names[item.source as usize]), item.line, problem)
-        };
+        let source = || printable(&self.sources.names[item.source as usize]);
+        let error = |problem: &dyn std::fmt::Display| error_at(&source(), item.line, problem);
         if size > ITEM_BYTES {
             let limit = ITEM_BYTES >> 20;
             return Err(error(&format!("one task's values exceed the limit of {limit} MiB")));
         }
         templates.check(&item.values).map_err(|problem| {
-            let is_short = matches!(problem, TemplateError::ShortRow { .. });
-            let hint =
-                item.values.iter().find_map(|cell| separator_hint(cell)).filter(|_| is_short);
+            let hint = match problem {
+                TemplateError::ShortRow { .. } => {
+                    item.values.iter().find_map(|cell| separator_hint(cell))
+                }
+                _ => problem.hint().map(str::to_owned),
+            };
             Error { hint, ..error(&problem) }
-        })
+        })?;
+        if templates.reinterprets(&item.values) {
+            let problem = "the template hands this item to a second shell, which will read it as \
+                           code; to keep it text, pass it as in sh -c 'x \"$1\"' sh {}";
+            let notice = || format!("{}: {problem}", place(&source(), item.line));
+            self.format.notices.once(problem, notice);
+        }
+        Ok(())
     }
 }
 
@@ -139,12 +150,13 @@ fn size_of_values(item: &pb::Item) -> usize {
 struct Paired {
     rows: Vec<Rows>,
     count: u64,
+    notices: Notices,
 }
 
 impl Paired {
     fn open(group: &[Source], format: &Format) -> Result<Self> {
         let rows = group.iter().map(|source| Rows::open(source, format)).collect::<Result<_>>()?;
-        Ok(Self { rows, count: 0 })
+        Ok(Self { rows, count: 0, notices: format.notices.clone() })
     }
 
     fn next(&mut self) -> Result<Option<pb::Item>> {
@@ -152,7 +164,16 @@ impl Paired {
         let mut item = first.next()?;
         for rows in others {
             match (&mut item, rows.next()?) {
-                (Some(item), Some(row)) => item.values.extend(row.values),
+                (Some(item), Some(row)) => {
+                    if rows.empty_lines() != first.empty_lines() {
+                        self.notices.once("paired empty lines", || format!(
+                            "empty lines are skipped, and the paired sources have them in different \
+                             places: line {} of one is paired with line {} of another",
+                            item.line, row.line
+                        ));
+                    }
+                    item.values.extend(row.values);
+                }
                 (None, None) => {}
                 _ => {
                     return Err(Error::usage(format!(

@@ -1,7 +1,8 @@
 //! Cuts one part of a source into lines, as people save them, and refuses what is not a list.
 
 use std::{
-    io::{self, BufRead, BufReader},
+    collections::VecDeque,
+    io::{self, BufRead, BufReader, Read},
     sync::Arc,
 };
 
@@ -10,7 +11,7 @@ use cluster_proto::limits::ITEM_BYTES;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::{
-    error_at,
+    error_at, place,
     sources::{Content, Data, SourcePart, unreadable},
 };
 use crate::error::{Error, Result};
@@ -22,6 +23,14 @@ pub struct Lines {
     reader: LineReader,
     /// Of the line last read, from 1.
     number: u64,
+    /// Peeked at, and not yet read.
+    ahead: VecDeque<Vec<u8>>,
+    /// A carriage return in a table's first line cannot be part of a name.
+    is_table: bool,
+    /// Lines end with a bare carriage return too.
+    returns_end_lines: bool,
+    /// The last line ended with one, so a line feed would belong to it.
+    after_return: bool,
 }
 
 enum LineReader {
@@ -31,13 +40,21 @@ enum LineReader {
 }
 
 impl Lines {
-    pub fn open(part: &SourcePart, nul_separated: bool) -> Result<Self> {
+    pub fn open(part: &SourcePart, nul_separated: bool, is_table: bool) -> Result<Self> {
         let reader = match &part.content {
             Content::Arguments(values) => Ok(LineReader::Arguments(values.clone())),
             Content::Data(data) => LineReader::open(data, nul_separated),
         };
         let reader = reader.map_err(|error| unreadable(&part.name, error))?;
-        Ok(Self { name: part.name.clone(), reader, number: 0 })
+        Ok(Self {
+            name: part.name.clone(),
+            reader,
+            number: 0,
+            ahead: VecDeque::new(),
+            is_table,
+            returns_end_lines: false,
+            after_return: false,
+        })
     }
 
     pub fn number(&self) -> u64 {
@@ -53,50 +70,81 @@ impl Lines {
         error_at(&self.name, line, problem)
     }
 
-    pub fn bare_returns(&self, line: u64) -> Error {
-        self.error(line, "its lines end with a bare carriage return")
-            .hint("save it with LF or CRLF line ends, or pass it through tr '\\r' '\\n'")
+    pub fn place(&self, line: u64) -> String {
+        place(&self.name, line)
+    }
+
+    /// The line that is this many after the next one. Only for text.
+    pub fn peek(&mut self, index: usize) -> Result<Option<&[u8]>> {
+        while self.ahead.len() <= index {
+            let mut text = Vec::new();
+            if !self.read(&mut text, self.number + self.ahead.len() as u64 + 1)? {
+                return Ok(None);
+            }
+            self.ahead.push_back(text);
+        }
+        Ok(Some(&self.ahead[index]))
     }
 
     /// Adds the next line to `text`, without its ending. False at the end of the input.
     pub fn append_next(&mut self, text: &mut Vec<u8>) -> Result<bool> {
+        match self.ahead.pop_front() {
+            Some(line) => text.extend(line),
+            None if self.read(text, self.number + 1)? => {}
+            None => return Ok(false),
+        }
+        self.number += 1;
+        self.check_length(text, self.number).map(|()| true)
+    }
+
+    fn read(&mut self, text: &mut Vec<u8>, number: u64) -> Result<bool> {
         let start = text.len();
         let ending = match &mut self.reader {
             LineReader::Arguments(values) => {
-                let Some(value) = values.get(self.number as usize) else { return Ok(false) };
-                text.extend_from_slice(value);
-                Ok(None)
+                let value = values.get(number as usize - 1);
+                return Ok(value.map(|value| text.extend_from_slice(value)).is_some());
             }
-            LineReader::Text(reader) => read_until(reader, b'\n', text),
-            LineReader::NulSeparated(reader) => read_until(reader, 0, text),
+            LineReader::Text(reader) if self.returns_end_lines => {
+                skip_line_feed(reader, self.after_return)
+                    .and_then(|()| read_until(reader, *b"\n\r", text))
+            }
+            LineReader::Text(reader) => read_until(reader, *b"\n\n", text),
+            LineReader::NulSeparated(reader) => read_until(reader, [0, 0], text),
         };
         let ending = ending.map_err(|error| unreadable(&self.name, error))?;
-        if ending.is_none()
-            && text.len() == start
-            && !matches!(self.reader, LineReader::Arguments(_))
-        {
+        self.after_return = ending == Some(b'\r');
+        if ending.is_none() && text.len() == start {
             return Ok(false);
         }
-        self.number += 1;
-        if self.is_text() {
+        if let LineReader::Text(reader) = &mut self.reader {
             if ending == Some(0) {
-                return Err(self.error(self.number, "a NUL byte: this is binary, not text").hint(
+                return Err(self.error(number, "a NUL byte: this is binary, not text").hint(
                     "use -0 for items separated by NUL, or --pipe to give data to a command; \
                      UTF-16 needs its byte-order mark",
                 ));
             }
-            if text[start..].ends_with(b"\r") {
-                text.pop();
+            let length = text.len() - usize::from(text[start..].ends_with(b"\r"));
+            // In a list that has line feeds, a carriage return may be part of a command.
+            if number == 1 && (ending.is_none() || self.is_table) && text[..length].contains(&b'\r')
+            {
+                let mut again = std::mem::take(text);
+                again.extend(ending);
+                let rest = std::mem::replace(reader, Box::new(io::empty()));
+                *reader = Box::new(io::Cursor::new(again).chain(rest));
+                self.returns_end_lines = true;
+                return self.read(text, number);
             }
-            if self.number == 1 && ending.is_none() && text.contains(&b'\r') {
-                return Err(self.bare_returns(1));
-            }
+            text.truncate(length);
         }
+        self.check_length(text, number).map(|()| true)
+    }
+
+    fn check_length(&self, text: &[u8], number: u64) -> Result<()> {
         if text.len() > ITEM_BYTES {
             let problem = format!("the line is longer than the limit of {} MiB", ITEM_BYTES >> 20);
-            return Err(self.error(self.number, problem));
+            return Err(self.error(number, problem));
         }
-        Ok(true)
+        Ok(())
     }
 }
 
@@ -116,10 +164,17 @@ impl LineReader {
     }
 }
 
-/// Reads up to `separator` or a NUL, and says which it was. It gives up soon after the limit.
+fn skip_line_feed(reader: &mut dyn BufRead, after_return: bool) -> io::Result<()> {
+    if after_return && reader.fill_buf()?.starts_with(b"\n") {
+        reader.consume(1);
+    }
+    Ok(())
+}
+
+/// Reads up to either separator or a NUL, and says which it was. It gives up soon after the limit.
 fn read_until(
     reader: &mut dyn BufRead,
-    separator: u8,
+    [one, other]: [u8; 2],
     text: &mut Vec<u8>,
 ) -> io::Result<Option<u8>> {
     // One byte more may be the CR of a line that just fits.
@@ -130,7 +185,7 @@ fn read_until(
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             Err(error) => return Err(error),
         };
-        let end = memchr::memchr2(separator, 0, buffer);
+        let end = memchr::memchr3(one, other, 0, buffer);
         let (length, ending) = (end.unwrap_or(buffer.len()), end.map(|end| buffer[end]));
         text.extend_from_slice(&buffer[..length]);
         reader.consume(length + usize::from(ending.is_some()));

@@ -2,8 +2,12 @@
 
 pub mod blocks;
 pub mod feed;
+pub mod header;
 pub mod items;
+mod job_list;
 mod lines;
+pub mod notices;
+pub mod other_runners;
 pub mod pipeline;
 mod quoted_cells;
 pub mod rows;
@@ -20,5 +24,9 @@ pub type Items = Box<dyn Iterator<Item = Result<pb::Item>> + Send>;
 
 /// An error in the input that names its place.
 fn error_at(source: &str, line: u64, problem: impl std::fmt::Display) -> Error {
-    Error::usage(format!("{source}, line {line}: {problem}"))
+    Error::usage(format!("{}: {problem}", place(source, line)))
+}
+
+fn place(source: &str, line: u64) -> String {
+    format!("{source}, line {line}")
 }

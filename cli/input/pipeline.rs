@@ -18,7 +18,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::{error_at, sources::unreadable};
+use super::{error_at, place, sources::unreadable};
 use crate::{
     error::{Error, Result},
     render::printable,
@@ -32,6 +32,43 @@ const STAGE_KEYS: &str = "name, run, jobs, cpus, mem, gpus, resources, timeout";
 pub struct Pipeline {
     pub stages: Vec<pb::Stage>,
     pub files: pb::Files,
+    pub places: Places,
+}
+
+/// Each template and path of a pipeline file, with where it is, for mistakes that show later.
+#[derive(Debug, Default)]
+pub struct Places(Vec<(&'static str, Bytes, String)>);
+
+impl Places {
+    /// Adds the place of the first template that holds `text`, if any does.
+    pub fn locate(&self, text: &str, error: Error) -> Error {
+        let holds = |template: &[u8]| memchr::memmem::find(template, text.as_bytes()).is_some();
+        match self.0.iter().find(|(_, template, _)| holds(template)) {
+            Some((key, _, place)) => {
+                Error { message: format!("{place}: `{key}`: {}", error.message), ..error }
+            }
+            None => error,
+        }
+    }
+
+    /// Refuses a path that is both among `files`' inputs and outputs, if the file names it.
+    pub fn check_not_replaced(&self, files: &pb::Files) -> Result<()> {
+        let is_both = |path| files.inputs.contains(path) && files.outputs.contains(path);
+        let mut paths = self.0.iter().filter(|(key, path, _)| *key != "run" && is_both(path));
+        match paths.next_back().filter(|_| !files.in_place) {
+            Some((key, path, place)) => {
+                let problem = format!("the output {} would replace an input", printable(path));
+                Err(Error::usage(format!("{place}: `{key}`: {problem}"))
+                    .hint("add --in-place if that is what you want"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn add(&mut self, key: &'static str, templates: &[Bytes], entry: &Entry) {
+        let place = place(entry.file.name, entry.file.line(&entry.span));
+        self.0.extend(templates.iter().map(|template| (key, template.clone(), place.clone())));
+    }
 }
 
 pub fn read(path: &Path) -> Result<Pipeline> {
@@ -58,10 +95,16 @@ fn parse(name: &str, text: &str) -> Result<Pipeline> {
     let mut pipeline = Pipeline::default();
     for entry in file.entries(table.get_ref()) {
         match entry.key {
-            "in" => pipeline.files.inputs = entry.paths()?,
-            "out" => pipeline.files.outputs = entry.paths()?,
+            "in" => {
+                pipeline.files.inputs = entry.paths()?;
+                pipeline.places.add("in", &pipeline.files.inputs, &entry);
+            }
+            "out" => {
+                pipeline.files.outputs = entry.paths()?;
+                pipeline.places.add("out", &pipeline.files.outputs, &entry);
+            }
             "shared" => pipeline.files.shared = entry.fixed_paths()?,
-            "stage" => pipeline.stages = entry.stages()?,
+            "stage" => pipeline.stages = entry.stages(&mut pipeline.places)?,
             _ => return Err(entry.unknown(FILE_KEYS)),
         }
     }
@@ -114,13 +157,16 @@ impl<'a> Entry<'a> {
         self.error("there is no such key").hint(format!("the keys here are {known}"))
     }
 
-    fn stages(&self) -> Result<Vec<pb::Stage>> {
+    fn stages(&self, places: &mut Places) -> Result<Vec<pb::Stage>> {
         let misshapen = || self.error("expected a [[stage]] table for each stage");
         let mut names = HashSet::new();
         let stage = |table: &'a Spanned<DeValue<'a>>| {
             let mut stage = pb::Stage::default();
             for entry in self.file.entries(table.get_ref().as_table().ok_or_else(misshapen)?) {
                 entry.apply_to(&mut stage)?;
+                if entry.key == "run" {
+                    places.add("run", std::slice::from_ref(&stage.template), &entry);
+                }
                 if entry.key == "name" && !names.insert(stage.name.clone()) {
                     return Err(entry.error(format!("an earlier stage is also `{}`", stage.name)));
                 }

@@ -2,13 +2,23 @@
 
 use bytes::Bytes;
 
-use super::lines::Lines;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
+pub enum Malformed {
+    NeverClosed,
+    TextAfterQuote,
+    Unreadable(Error),
+}
+
+/// A quoted cell may go on in the lines that `append_line` adds, for as long as it gives true.
+///
 /// Unlike a lenient CSV reader, this reports a quote that is never closed: the rest of the file
 /// would otherwise become one value.
-pub fn cut(text: &mut Vec<u8>, separator: u8, lines: &mut Lines) -> Result<Vec<Bytes>> {
-    let line = lines.number();
+pub fn cut(
+    text: &mut Vec<u8>,
+    separator: u8,
+    mut append_line: impl FnMut(&mut Vec<u8>) -> Result<bool>,
+) -> Result<Vec<Bytes>, Malformed> {
     let cell_end = |text: &[u8], from: usize| {
         memchr::memchr(separator, &text[from..]).map_or(text.len(), |length| from + length)
     };
@@ -21,24 +31,23 @@ pub fn cut(text: &mut Vec<u8>, separator: u8, lines: &mut Lines) -> Result<Vec<B
             cells.push(Bytes::copy_from_slice(unquoted.trim_ascii_end()));
         } else {
             at = end - unquoted.len() + 1;
-            let Some(cell) = quoted_cell(text, &mut at, lines)? else {
-                return Err(lines.error(line, "a quoted cell is never closed"));
-            };
+            cells.push(quoted_cell(text, &mut at, &mut append_line)?.into());
             end = cell_end(text, at);
             if !text[at..end].trim_ascii().is_empty() {
-                return Err(lines
-                    .error(line, "a quoted cell has text after its closing quote")
-                    .hint("inside a quoted cell, write a quote twice"));
+                return Err(Malformed::TextAfterQuote);
             }
-            cells.push(cell.into());
         }
         at = end + 1;
     }
     Ok(cells)
 }
 
-/// Reads from after an opening quote to after the closing one, if there is one.
-fn quoted_cell(text: &mut Vec<u8>, at: &mut usize, lines: &mut Lines) -> Result<Option<Vec<u8>>> {
+/// Reads from after an opening quote to after the closing one.
+fn quoted_cell(
+    text: &mut Vec<u8>,
+    at: &mut usize,
+    mut append_line: impl FnMut(&mut Vec<u8>) -> Result<bool>,
+) -> Result<Vec<u8>, Malformed> {
     let mut cell = Vec::new();
     loop {
         let length = memchr::memchr(b'"', &text[*at..]).unwrap_or(text.len() - *at);
@@ -51,12 +60,12 @@ fn quoted_cell(text: &mut Vec<u8>, at: &mut usize, lines: &mut Lines) -> Result<
             }
             [_, ..] => {
                 *at += 1;
-                return Ok(Some(cell));
+                return Ok(cell);
             }
             [] => {
                 text.push(b'\n');
-                if !lines.is_text() || !lines.append_next(text)? {
-                    return Ok(None);
+                if !append_line(text).map_err(Malformed::Unreadable)? {
+                    return Err(Malformed::NeverClosed);
                 }
             }
         }

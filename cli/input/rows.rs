@@ -1,10 +1,16 @@
 //! Reads one source as rows: commands, single values, or a table's cells.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use cluster_proto::pb;
 
 use super::{
+    header::{self, Header, Wanted},
+    job_list::JobList,
     lines::Lines,
+    notices::Notices,
+    other_runners::OtherRunners,
     sources::{Content, Source, SourcePart},
     table::{Columns, Table},
 };
@@ -14,16 +20,21 @@ use crate::{
 };
 
 /// How the bytes of a source become rows.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Format {
     /// Each row is a command, and not values for a template.
     pub commands: bool,
     pub nul_separated: bool,
     pub columns: Option<Columns>,
+    /// The user gave the separator, so no other is tried.
+    pub is_separator_chosen: bool,
     /// Each part's first row names its columns.
     pub header: bool,
     /// Rows are joined to those of other sources, whose columns an uneven row would shift.
     pub joined: bool,
+    pub wanted: Arc<Wanted>,
+    pub notices: Notices,
+    pub other_runners: OtherRunners,
 }
 
 pub struct Rows {
@@ -38,7 +49,10 @@ struct Reader {
     lines: Lines,
     index: u32,
     table: Option<Table>,
+    job_list: JobList,
     text: Vec<u8>,
+    /// How many lines since the header have had no row.
+    empty_lines: u64,
     /// Of the first row, if rows are joined.
     width: Option<usize>,
 }
@@ -59,6 +73,11 @@ impl Rows {
             if let Some(reader) = &mut self.current
                 && let Some(mut row) = reader.next(&self.format)?
             {
+                if self.format.header && reader.table.is_some() && row.values == self.names {
+                    let place = reader.lines.place(row.line);
+                    let problem = "the header is repeated, and runs as a row like any other";
+                    self.format.notices.once(problem, || format!("{place}: {problem}"));
+                }
                 if self.format.joined && self.format.header {
                     // The header has vouched for all but the empty cells that pad either.
                     row.values.resize(self.names.len(), Bytes::new());
@@ -73,18 +92,34 @@ impl Rows {
         }
     }
 
+    /// How many empty lines were skipped on the way to the latest row.
+    pub fn empty_lines(&self) -> u64 {
+        self.current.as_ref().map_or(0, |reader| reader.empty_lines)
+    }
+
     fn open_next(&mut self) -> Result<bool> {
         self.current = None;
         let Some(part) = self.parts.next() else { return Ok(false) };
-        let lines = Lines::open(&part, self.format.nul_separated)?;
+        let is_table = self.format.header || self.format.columns.is_some();
+        let lines = Lines::open(&part, self.format.nul_separated, is_table)?;
         // As in GNU parallel, a header alone means that a file's columns are set apart by tabs.
         let implied = || (self.format.header && lines.is_text()).then(Columns::tabs);
-        let table = self.format.columns.clone().or_else(implied).map(Table::new);
-        let mut reader = Reader { lines, index: part.index, table, text: Vec::new(), width: None };
-        if self.format.header
-            && self.names.is_empty()
-            && let Some(header) = reader.next(&self.format)?
-        {
+        let columns = self.format.columns.clone().or_else(implied);
+        let mut reader = Reader {
+            lines,
+            index: part.index,
+            table: columns.clone().map(Table::new),
+            job_list: JobList::default(),
+            text: Vec::new(),
+            empty_lines: 0,
+            width: None,
+        };
+        let wants_header = self.format.header && self.names.is_empty();
+        let found = match columns.filter(|_| wants_header && reader.lines.is_text()) {
+            Some(columns) => reader.seek_header(&columns, &self.format)?,
+            None => None,
+        };
+        if wants_header && let Some(header) = reader.next(&self.format)? {
             if let Content::Arguments(words) = &part.content
                 && let ([only], []) = (&words[..], self.parts.as_slice())
             {
@@ -97,6 +132,10 @@ impl Rows {
                 ));
             }
             self.names = header.values;
+            if found.is_some_and(|found| found.is_commented) {
+                self.names[0] = header::uncommented(&self.names[0]);
+            }
+            reader.empty_lines = 0;
             if let Some(table) = &mut reader.table {
                 table.set_header(&self.names, &reader.text, &reader.lines)?;
             }
@@ -107,6 +146,24 @@ impl Rows {
 }
 
 impl Reader {
+    /// Goes to the line that has the names which the templates use, if there is one.
+    fn seek_header(&mut self, columns: &Columns, format: &Format) -> Result<Option<Header>> {
+        let found =
+            header::find(&mut self.lines, columns, format.is_separator_chosen, &format.wanted)?;
+        let Some(header) = found else { return Ok(None) };
+        for _ in 0..header.index {
+            self.lines.append_next(&mut Vec::new())?;
+        }
+        if header.is_under_text {
+            let place = self.lines.place(self.lines.number() + 1);
+            format
+                .notices
+                .once(&place, || format!("{place} is the header; the lines above it are skipped"));
+        }
+        self.table = Some(Table::under(&header));
+        Ok(Some(header))
+    }
+
     fn next(&mut self, format: &Format) -> Result<Option<pb::Item>> {
         loop {
             self.text.clear();
@@ -114,9 +171,17 @@ impl Reader {
                 return Ok(None);
             }
             let line = self.lines.number();
+            if self.table.is_none() && self.lines.is_text() && self.text.contains(&b'\r') {
+                let problem = "a carriage return is kept as part of the line; if it should end one, \
+                               pass the input through tr '\\r' '\\n'";
+                format.notices.once(problem, || format!("{}: {problem}", self.lines.place(line)));
+            }
             let values = match &mut self.table {
                 Some(table) => table.row(&mut self.text, &mut self.lines)?,
-                None if format.commands => self.command()?.map(|command| vec![command]),
+                None if format.commands => self
+                    .job_list
+                    .command(&mut self.text, &mut self.lines, format)?
+                    .map(|command| vec![command]),
                 None if self.text.is_empty() && self.lines.is_text() => None,
                 None => Some(vec![Bytes::copy_from_slice(&self.text)]),
             };
@@ -128,6 +193,7 @@ impl Reader {
                     ..Default::default()
                 }));
             }
+            self.empty_lines += 1;
         }
     }
 
@@ -143,28 +209,5 @@ impl Reader {
             .hint(
                 "columns are numbered across the sources, so a source's rows must be equally wide",
             ))
-    }
-
-    /// Completes the command whose first line has been read, unless that line is to be skipped.
-    fn command(&mut self) -> Result<Option<Bytes>> {
-        let is_text = self.lines.is_text();
-        if is_text && self.lines.number() == 1 && self.text.starts_with(b"#!") {
-            let problem = "`#!` marks a script, whose lines must not run side by side";
-            return Err(self.lines.error(1, problem).hint(
-                "to run the script once for each item: cluster submit -c ./SCRIPT ITEM...; \
-                 if its lines are independent commands, delete the first",
-            ));
-        }
-        let words = self.text.trim_ascii_start();
-        if words.is_empty() || (words.starts_with(b"#") && !words.contains(&b'\n')) {
-            return Ok(None);
-        }
-        // The shell gets the lines as they were written, and joins them by its own rules.
-        while is_text && self.text.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1
-        {
-            self.text.push(b'\n');
-            self.lines.append_next(&mut self.text)?;
-        }
-        Ok(Some(Bytes::copy_from_slice(&self.text)))
     }
 }

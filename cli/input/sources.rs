@@ -105,6 +105,15 @@ impl Sources {
         self.groups.iter().flatten().flatten()
     }
 
+    /// The first argument of each source that starts with one, which `--header` makes its name.
+    pub fn first_arguments(&self) -> Vec<Bytes> {
+        let first = |source: &Source| match &source.first()?.content {
+            Content::Arguments(values) => values.first().cloned(),
+            Content::Data(_) => None,
+        };
+        self.groups.iter().flatten().filter_map(first).collect()
+    }
+
     /// Copies to temporary files the streams that combining must read more than once.
     pub fn make_repeatable(&mut self) -> Result<()> {
         for part in self.groups.iter_mut().skip(1).flatten().flatten() {

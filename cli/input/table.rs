@@ -3,14 +3,19 @@
 use bytes::Bytes;
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::{lines::Lines, quoted_cells};
+use super::{
+    header::Header,
+    lines::Lines,
+    quoted_cells::{self, Malformed},
+};
 use crate::{
     error::{Error, Result},
     render::{count, printable},
 };
 
 /// What spreadsheets put between cells, and how `--colsep` spells each.
-const USUAL_SEPARATORS: [(u8, &str); 4] = [(b',', ","), (b';', ";"), (b'\t', r"\t"), (b'|', "|")];
+pub const USUAL_SEPARATORS: [(u8, &str); 4] =
+    [(b',', ","), (b';', ";"), (b'\t', r"\t"), (b'|', "|")];
 
 #[derive(Clone, Debug)]
 pub enum Columns {
@@ -40,6 +45,26 @@ impl Columns {
     pub fn tabs() -> Self {
         Self::Byte(b'\t')
     }
+
+    /// The cells of a line, if it is a whole row.
+    pub fn cut_line(&self, text: &[u8]) -> Option<Vec<Bytes>> {
+        self.cut(&mut text.to_vec(), |_| Ok(false)).ok()
+    }
+
+    fn cut(
+        &self,
+        text: &mut Vec<u8>,
+        append_line: impl FnMut(&mut Vec<u8>) -> Result<bool>,
+    ) -> Result<Vec<Bytes>, Malformed> {
+        let trimmed = |cell: &[u8]| Bytes::copy_from_slice(cell.trim_ascii());
+        match self {
+            Self::Byte(separator) => {
+                Ok(text.split(|byte| byte == separator).map(trimmed).collect())
+            }
+            Self::Pattern(pattern) => Ok(pattern.split(text).map(trimmed).collect()),
+            Self::Csv(separator) => quoted_cells::cut(text, separator.unwrap_or(b','), append_line),
+        }
+    }
 }
 
 fn compile(pattern: &str) -> Result<Regex> {
@@ -68,11 +93,26 @@ pub struct Table {
     /// The number of columns that the header names.
     width: Option<usize>,
     started: bool,
+    /// Whether rows start with a name of their own that the header has no cell for, as R writes
+    /// them. Unknown until the first row, if the header could be R's.
+    has_row_names: Option<bool>,
+    /// The header is under a heading such as `[Data]`, so another heading would end the table.
+    is_in_section: bool,
 }
 
 impl Table {
     pub fn new(columns: Columns) -> Self {
-        Self { columns, width: None, started: false }
+        Self {
+            columns,
+            width: None,
+            started: false,
+            has_row_names: Some(false),
+            is_in_section: false,
+        }
+    }
+
+    pub fn under(header: &Header) -> Self {
+        Self { is_in_section: header.is_in_section, ..Self::new(header.columns.clone()) }
     }
 
     /// `names` are the cells of `text`.
@@ -92,6 +132,10 @@ impl Table {
             return Err(lines.error(lines.number(), problem));
         }
         self.width = Some(used_width(names));
+        // With commas or semicolons, one cell more may as well be a number that was cut in two.
+        if is_quoted && matches!(self.columns, Columns::Csv(Some(b'\t' | b' '))) {
+            self.has_row_names = None;
+        }
         Ok(())
     }
 
@@ -107,23 +151,25 @@ impl Table {
             separator.get_or_insert(*declared);
             return Ok(None);
         }
-        let trimmed = |cell: &[u8]| Bytes::copy_from_slice(cell.trim_ascii());
-        let cells: Vec<Bytes> = match &self.columns {
-            Columns::Byte(separator) => text.split(|byte| byte == separator).map(trimmed).collect(),
-            Columns::Pattern(pattern) => pattern.split(text).map(trimmed).collect(),
-            Columns::Csv(separator) => {
-                if separator.is_none() && !self.started {
-                    check_commas(text, lines)?;
-                }
-                quoted_cells::cut(text, separator.unwrap_or(b','), lines)?
-            }
-        };
+        if !self.started && matches!(self.columns, Columns::Csv(None)) {
+            check_commas(text, lines)?;
+        }
+        let cut = self.columns.cut(text, |text| Ok(lines.is_text() && lines.append_next(text)?));
+        let mut cells = cut.map_err(|malformed| match malformed {
+            Malformed::NeverClosed => lines.error(line, "a quoted cell is never closed"),
+            Malformed::TextAfterQuote => lines
+                .error(line, "a quoted cell has text after its closing quote")
+                .hint("inside a quoted cell, write a quote twice"),
+            Malformed::Unreadable(error) => error,
+        })?;
         if cells.iter().all(Bytes::is_empty) {
             return Ok(None);
         }
         if !std::mem::replace(&mut self.started, true) && lines.is_text() {
             if text.contains(&b'\r') {
-                return Err(lines.bare_returns(line));
+                return Err(lines
+                    .error(line, "its lines end with a bare carriage return")
+                    .hint("save it with one kind of line end, or pass it through tr '\\r' '\\n'"));
             }
             // Without --csv, Excel's line can only agree with the separator, by being cut at it.
             if let [b's', b'e', b'p', b'=', declared] = text[..]
@@ -134,6 +180,14 @@ impl Table {
                 }
                 return Err(lines.error(line, "the table names another separator").hint(hint));
             }
+        }
+        if self.is_in_section && is_section(text) {
+            let problem = format!("another section, {}, follows the table", printable(&cells[0]));
+            return Err(lines.error(line, problem).hint("give only the table's own section"));
+        }
+        let is_named = || text.starts_with(b"\"") && self.width == Some(used_width(&cells) - 1);
+        if *self.has_row_names.get_or_insert_with(is_named) {
+            cells.remove(0);
         }
         self.check_cells(&cells, line, lines)?;
         Ok(Some(cells))
@@ -156,11 +210,18 @@ impl Table {
                 let cells = count(cells.len() as u64, "cell");
                 Err(lines
                     .error(line, format!("the row has {cells}, but the header has {width}"))
-                    .hint("the header must be the first row, and a cell with a separator quoted"))
+                    .hint("each row needs a cell for each column, and a cell with a separator needs quotes"))
             }
             _ => Ok(()),
         }
     }
+}
+
+/// Whether the line is a heading such as `[Data]`, which a spreadsheet may have padded or quoted.
+pub fn is_section(text: &[u8]) -> bool {
+    let is_padding = |byte: &u8| b" \t,;\"".contains(byte);
+    let mut words = text.split(is_padding).filter(|word| !word.is_empty());
+    matches!((words.next(), words.next()), (Some([b'[', .., b']']), None))
 }
 
 /// Spreadsheets pad rows with empty cells.
@@ -169,7 +230,7 @@ fn used_width(cells: &[Bytes]) -> usize {
 }
 
 /// Whether it is a whole quoted cell, or the start of one that a separator has cut.
-fn looks_quoted(cell: &[u8]) -> bool {
+pub fn looks_quoted(cell: &[u8]) -> bool {
     cell.strip_prefix(b"\"").is_some_and(|rest| rest.ends_with(b"\"") || !rest.contains(&b'"'))
 }
 

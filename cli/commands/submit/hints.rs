@@ -7,6 +7,7 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
+    path::Path,
 };
 
 use clap::CommandFactory;
@@ -16,6 +17,7 @@ use crate::{
     commands::Cli,
     error::{Error, Exit, Result},
     input::sources::is_separator,
+    render::printable,
 };
 
 /// The process's arguments, with two of GNU parallel's forms put as the parser needs them: all
@@ -41,7 +43,25 @@ pub fn arguments() -> Result<Vec<OsString>> {
                 .hint("write --header alone; `tail -n +N` drops the lines before it"));
         }
     }
+    refuse_header_pattern(&words)?;
     Ok(words)
+}
+
+/// GNU parallel's `--header PATTERN` would be taken for a file, or for an item.
+fn refuse_header_pattern(words: &[OsString]) -> Result<()> {
+    let mut options = words.iter().take_while(|word| *word != "--");
+    let Some(next) = options.find(|word| *word == "--header").and_then(|_| options.next()) else {
+        return Ok(());
+    };
+    let text = next.to_string_lossy();
+    let is_pattern = ["^", ".*", ".+", "\\n"].iter().any(|mark| text.contains(mark));
+    let takes_no_items = words.iter().any(|word| word == "--pipe" || is_separator(word));
+    if text.starts_with('-') || Path::new(next).exists() || !(is_pattern || takes_no_items) {
+        return Ok(());
+    }
+    let shown = printable(next.as_bytes());
+    Err(Error::usage(format!("--header takes no pattern, and there is no file `{shown}`"))
+        .hint("write --header alone, for a header of one line; grep -v drops any others"))
 }
 
 /// Prints help, the version or a mistake in the arguments of any command.

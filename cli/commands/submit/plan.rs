@@ -1,9 +1,13 @@
 //! Everything about a submission that can be settled, and checked, before reaching a cluster.
 
+mod options;
+mod scripts;
+
 use std::sync::Arc;
 
+use bytes::Bytes;
 use cluster_proto::{pb, resources::GPUS, spec::Spec};
-use cluster_task::template::Templates;
+use cluster_task::template::{TemplateError, Templates, respell_template};
 
 use super::{
     args::{Args, InputArgs, PlacementArgs, SurroundingsArgs},
@@ -15,6 +19,8 @@ use crate::{
         Items,
         blocks::{self, BlockSize, Cutting, DEFAULT_BLOCK_BYTES},
         items::Combinations,
+        notices::Notices,
+        other_runners::OtherRunners,
         rows::Format,
         sources::{SourcePart, Sources},
         table::Columns,
@@ -42,7 +48,7 @@ pub struct Pace {
 
 impl Plan {
     pub fn new(args: &Args, quiet: bool) -> Result<Self> {
-        let mut spec = spec::from_flags(args)?;
+        let (mut spec, places) = spec::from_flags(args)?;
         check_gpus(&args.placement)?;
         let has_template = !spec.stages.is_empty();
         hints::check_sources(&args.sources, has_template, args.input.pipe)?;
@@ -79,11 +85,32 @@ impl Plan {
             is_stream: sources.parts().any(SourcePart::is_stream),
             is_product: sources.groups.len() > 1,
         };
-        let (templates, items) = if args.input.pipe {
-            read_blocks(&spec, &args.input, &sources)?
+        let notices = Notices::new(quiet);
+        let other_runners = OtherRunners::new(&notices, args.surroundings.explicit_environment()?);
+        scripts::check(&spec.stages, &other_runners);
+        let combinations = if args.input.pipe {
+            None
         } else {
             sources.make_repeatable()?;
-            read_rows(&mut spec, &args.input, &sources, quiet)?
+            let format = format(&spec, &args.input, &sources, notices.clone(), other_runners)?;
+            Some(Combinations::open(&sources, &format)?)
+        };
+        let names = combinations.as_ref().map(Combinations::column_names).unwrap_or_default();
+        let options = spec.template_options.get_or_insert_default();
+        options.column_names = names.clone();
+        for stage in &mut spec.stages {
+            stage.template = respell_template(&stage.template, options).map_err(template_error)?;
+        }
+        let templates = parse_templates(&spec)?;
+        strays::check(&templates, &names, &args.input, &places, &notices)?;
+        options::check(args, &spec, &templates, quiet)?;
+        let items = match combinations {
+            Some(combinations) => {
+                let per_task = args.input.per_task().map(|count| count as usize);
+                combinations.check_files(&templates, per_task)?;
+                combinations.into_items(templates.clone(), per_task)
+            }
+            None => read_blocks(&templates, &args.input, &sources)?,
         };
         Ok(Self { spec, templates, items, pace })
     }
@@ -117,35 +144,33 @@ fn check_gpus(args: &PlacementArgs) -> Result<()> {
     Ok(())
 }
 
-fn read_rows(
-    spec: &mut pb::JobSpec,
-    args: &InputArgs,
-    sources: &Sources,
-    quiet: bool,
-) -> Result<(Arc<Templates>, Items)> {
-    let format = Format {
-        commands: spec.stages.is_empty(),
-        nul_separated: args.nul_separated,
-        columns: Columns::new(args.colsep.as_deref(), args.csv)?,
-        header: args.header,
-        joined: sources.count() > 1,
-    };
-    let combinations = Combinations::open(sources, &format)?;
-    let names = combinations.column_names();
-    spec.template_options.get_or_insert_default().column_names = names.clone();
-    let templates = parse_templates(spec)?;
-    strays::check(&templates, &names, args.cuts_columns() && !args.header, quiet)?;
-    let per_task = args.per_task().map(|count| count as usize);
-    combinations.check_files(&templates, per_task)?;
-    Ok((templates.clone(), combinations.into_items(templates, per_task)))
-}
-
-fn read_blocks(
+fn format(
     spec: &pb::JobSpec,
     args: &InputArgs,
     sources: &Sources,
-) -> Result<(Arc<Templates>, Items)> {
-    let templates = parse_templates(spec)?;
+    notices: Notices,
+    other_runners: OtherRunners,
+) -> Result<Format> {
+    let columns = Columns::new(args.colsep.as_deref(), args.csv)?;
+    let first_arguments = sources.first_arguments();
+    let tables = sources.count() - first_arguments.len();
+    let cut = |text: &Bytes| columns.as_ref().and_then(|columns| columns.cut_line(text));
+    let named: Vec<Bytes> =
+        first_arguments.into_iter().flat_map(|text| cut(&text).unwrap_or(vec![text])).collect();
+    Ok(Format {
+        commands: spec.stages.is_empty(),
+        nul_separated: args.nul_separated,
+        is_separator_chosen: args.colsep.is_some(),
+        columns,
+        header: args.header,
+        joined: sources.count() > 1,
+        wanted: strays::wanted_columns(&*parse_templates(spec)?, &named, tables).into(),
+        notices,
+        other_runners,
+    })
+}
+
+fn read_blocks(templates: &Templates, args: &InputArgs, sources: &Sources) -> Result<Items> {
     if templates.uses_values() {
         return Err(Error::usage("with --pipe there is no item for a placeholder to stand for")
             .hint(
@@ -158,7 +183,7 @@ fn read_blocks(
         None => BlockSize::Bytes(args.block.unwrap_or(DEFAULT_BLOCK_BYTES)),
     };
     let separator = if args.nul_separated { 0 } else { b'\n' };
-    Ok((templates, blocks::blocks(sources, Cutting { size, separator, header: args.header })?))
+    blocks::blocks(sources, Cutting { size, separator, header: args.header })
 }
 
 fn template_options(args: &Args, sources: &Sources) -> Result<pb::TemplateOptions> {
@@ -185,7 +210,9 @@ fn template_options(args: &Args, sources: &Sources) -> Result<pb::TemplateOption
 }
 
 fn parse_templates(spec: &pb::JobSpec) -> Result<Arc<Templates>> {
-    Templates::parse(spec)
-        .map(Arc::new)
-        .map_err(|error| Error { hint: error.hint().map(str::to_owned), ..Error::usage(&error) })
+    Templates::parse(spec).map(Arc::new).map_err(template_error)
+}
+
+fn template_error(error: TemplateError) -> Error {
+    Error { hint: error.hint().map(str::to_owned), ..Error::usage(&error) }
 }

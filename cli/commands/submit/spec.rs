@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    input::pipeline::{self, Pipeline},
+    input::pipeline::{self, Pipeline, Places},
 };
 
 /// What every job starts from.
@@ -19,13 +19,14 @@ pub fn base_spec() -> pb::JobSpec {
     pb::JobSpec { capabilities: vec!["base".into()], ..Default::default() }
 }
 
-pub fn from_flags(args: &Args) -> Result<pb::JobSpec> {
-    let Pipeline { stages, files } = work(args)?;
+pub fn from_flags(args: &Args) -> Result<(pb::JobSpec, Places)> {
+    let Pipeline { stages, files, places } = work(args)?;
     if args.name.as_ref().is_some_and(String::is_empty) {
         return Err(Error::usage("--name is empty"));
     }
     let micros = |duration: Option<Duration>| duration.unwrap_or_default().as_micros() as u64;
-    Ok(pb::JobSpec {
+    places.check_not_replaced(&files)?;
+    let spec = pb::JobSpec {
         name: args.name.clone().unwrap_or_default(),
         stages,
         files: (files != pb::Files::default()).then_some(files),
@@ -44,7 +45,8 @@ pub fn from_flags(args: &Args) -> Result<pb::JobSpec> {
         nodes: args.placement.on.clone(),
         priority: args.priority.unwrap_or(0),
         ..base_spec()
-    })
+    };
+    Ok((spec, places))
 }
 
 pub fn bytes(text: &OsString) -> Bytes {

@@ -1,33 +1,92 @@
-//! Speaks up about braces in a template that were probably meant as placeholders, and are not.
+//! Deals with braces in a template that were probably meant as placeholders, and are not.
 
 use bytes::Bytes;
 use cluster_task::template::{Stray, Templates};
 
+use super::args::InputArgs;
 use crate::{
     error::{Error, Result},
-    input::table::separator_hint,
-    render::{self, printable},
+    input::{header::Wanted, notices::Notices, pipeline::Places, table::separator_hint},
+    render::printable,
 };
 
-/// Those of GNU parallel's `--plus`.
+/// Those of GNU parallel's `--plus` that could be nothing else.
 const FOREIGN: &[&str] = &["+/", "+.", "+..", "+...", "..", "...", "/..", "/...", "##", "0#", "0%"];
+/// Others of GNU parallel's and rush's.
+#[rustfmt::skip]
+const FOREIGN_WORDS: &[&str] = &[
+    "agrp", "choose_k", "hgrp", "host", "seq", "seq-1", "slot", "slot-1", "sshlogin", "uniq", "0",
+    "?", ":",
+];
+const USE_THE_SHELL: &str = "let the shell work it out, as in `f={}; echo \"${f%_1.fq}\"`";
 
-/// With `unnamed`, the input has columns but no header.
-pub fn check(templates: &Templates, names: &[Bytes], unnamed: bool, quiet: bool) -> Result<()> {
+/// The names that the tables are expected to have, from templates that were given none.
+pub fn wanted_columns(templates: &Templates, named_elsewhere: &[Bytes], tables: usize) -> Wanted {
+    let elsewhere: Vec<_> =
+        named_elsewhere.iter().map(|name| Wanted::key(&String::from_utf8_lossy(name))).collect();
+    let mut wanted = Wanted::default();
     for stray in templates.strays() {
-        let Some(doubt) = doubt(stray, names, unnamed) else { continue };
+        let name = Wanted::key(&stray.inside);
+        let is_code = name == "print" || name.contains([',', '$', ';', '=']);
+        if is_code || !name.contains(char::is_alphabetic) || elsewhere.contains(&name) {
+            continue;
+        }
+        let is_required = is_word(&name) && !stray.embedded && tables == 1;
+        if is_required { &mut wanted.required } else { &mut wanted.possible }.push(name);
+    }
+    wanted.possible.sort();
+    wanted.possible.dedup();
+    wanted
+}
+
+pub fn check(
+    templates: &Templates,
+    names: &[Bytes],
+    input: &InputArgs,
+    places: &Places,
+    notices: &Notices,
+) -> Result<()> {
+    for stray in templates.strays() {
+        let written = format!("{{{}}}", stray.inside);
+        let Some(doubt) = doubt(stray, names, input.cuts_columns() && !input.header) else {
+            if is_another_tools(stray) {
+                let spelt = printable(written.as_bytes());
+                let problem = "looks like GNU parallel's or rush's, and stays as it is";
+                notices.once(&written, || format!("`{spelt}` {problem}; {USE_THE_SHELL}"));
+            }
+            continue;
+        };
+        let doubt = places.locate(&written, doubt);
         // In single quotes it may as well be part of an awk or Python program.
         let is_in_header = names.iter().any(|name| mentions(name, &stray.inside));
-        if !stray.embedded || is_in_header || stray.inside.starts_with('=') {
+        if !input.pipe && (!stray.embedded || is_in_header || stray.inside.starts_with('=')) {
             return Err(doubt);
         }
         if stray.inside != "print" {
-            render::notice(quiet, format!("{}, so it stays as it is", doubt.message));
+            notices.once(&written, || format!("{}, so it stays as it is", doubt.message));
         }
     }
     Ok(())
 }
 
+/// Whether it edits a value as `--plus` and rush do: `{%.gz}`, `{#a}`, `{/a/b}`, `{2:}`, `{^.fq}`.
+fn is_another_tools(stray: &Stray) -> bool {
+    let edit = stray.inside.trim_start_matches(|c: char| c.is_ascii_digit());
+    // Inside a quoted program the others are a format, a regular expression or a sed command.
+    let marks: &[char] =
+        if stray.embedded { &['%', '#', '^'] } else { &['%', '#', '^', '@', ':', '/', '+'] };
+    // With a comma it is the shell's own list, and with a space a template of another language.
+    let is_other_syntax = edit.contains(' ') || (edit.contains(',') && !stray.embedded);
+    (edit.starts_with(marks) && !is_other_syntax)
+        || (!stray.embedded && FOREIGN_WORDS.contains(&stray.inside.as_str()))
+}
+
+fn is_word(name: &str) -> bool {
+    name.starts_with(char::is_alphabetic)
+        && name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-' | ' '))
+}
+
+/// With `unnamed`, the input has columns but no header.
 fn doubt(stray: &Stray, names: &[Bytes], unnamed: bool) -> Option<Error> {
     let inside = stray.inside.as_str();
     let spelt = printable(format!("{{{inside}}}").as_bytes());
@@ -38,12 +97,10 @@ fn doubt(stray: &Stray, names: &[Bytes], unnamed: bool) -> Option<Error> {
     if is_perl || FOREIGN.contains(&inside) || number.is_some_and(i32::is_negative) {
         return Some(
             Error::usage(format!("`{spelt}` is GNU parallel's, and not a placeholder here"))
-                .hint("let the shell work it out, as in `f={}; echo \"${f##*.}\"`"),
+                .hint(USE_THE_SHELL),
         );
     }
-    let is_word = name.starts_with(char::is_alphabetic)
-        && name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-' | ' '));
-    if number.is_none() && !(is_word && (unnamed || !names.is_empty())) {
+    if number.is_none() && !(is_word(name) && (unnamed || !names.is_empty())) {
         return None;
     }
     let listed: Vec<String> = names.iter().map(|name| format!("`{}`", printable(name))).collect();
@@ -55,7 +112,7 @@ fn doubt(stray: &Stray, names: &[Bytes], unnamed: bool) -> Option<Error> {
             "--colsep or --csv cuts lines into columns; for the braces themselves, write \\{spelt}"
         ),
         [only] if let Some(hint) = separator_hint(only) => hint,
-        _ => format!("the header, which must be the first row, has {}", listed.join(", ")),
+        _ => format!("no row has every name in the template; the first has {}", listed.join(", ")),
     };
     Some(Error::usage(format!("`{spelt}` names no column or source")).hint(hint))
 }

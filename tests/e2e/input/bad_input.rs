@@ -21,13 +21,6 @@ fn nothing_runs_from_a_file_with_a_bad_line() {
 }
 
 #[test]
-fn a_list_with_bare_carriage_returns_is_not_one_item() {
-    let sandbox = Sandbox::new();
-    assert_refused(submit(&sandbox, "-c echo", "a\rb\r"), "bare carriage return");
-    assert_refused(submit(&sandbox, "", "echo a\recho b"), "bare carriage return");
-}
-
-#[test]
 fn a_line_may_hold_exactly_the_limit() {
     let sandbox = Sandbox::new();
     let line = "x".repeat(1 << 20);
@@ -91,6 +84,19 @@ fn mistakes_and_foreign_habits_get_our_spelling() {
         ("--env NO_SUCH_VARIABLE -c x a", "export NO_SUCH_VARIABLE"),
         ("--shell fish -c x a", "POSIX"),
         ("--workdir nowhere -c x a", "is not a folder"),
+        ("--roundrobin -c x a", "a task for each block"),
+        ("--dirnamereplace , -c x a", "write {//}"),
+        ("--use-cores-instead-of-threads -c x a", "go inside the quotes"),
+        ("--tiemout 1 -c x a", "is --timeout"),
+        ("--array=1-9 -c x", "seq 1 100"),
+        ("--pipe -L 75 -c x", "a large multiple"),
+        ("--pipe --header '%%' -c x", "takes no pattern"),
+        ("--header '^#.*' -c x a", "takes no pattern"),
+        ("--workdir {//} -c x d/a", "`cd {//} &&`"),
+        ("--shared {}.idx -c x a", "--in {}.idx"),
+        ("-c 'x {=s/1/2/ and do { 1 }=}' a", "GNU parallel's"),
+        ("-c 'let n={}' ::: 'x[$(touch ran)]'", "line 1: the template has the shell read"),
+        ("--csv -c 'f={}; x' a,b", "write {1} for the first"),
         ("--after 99 -c x a", "99"),
     ] {
         assert_refused(submit(&sandbox, arguments, ""), expected);
@@ -108,10 +114,17 @@ fn a_mistake_in_a_pipeline_file_names_its_line_and_key() {
         ("run = 'x `{}`'", "line 4: `run`: `{}` is inside backticks"),
         ("run = x y", "line 4: "),
         ("name = 'a'", "line 3: `run` is missing"),
+        ("name = 'a'\nrun = 'x {2}'", "p.toml, line 5: `run`: `{2}` names no column"),
     ] {
         sandbox.save("p.toml", format!("in = ['{{}}']\n\n[[stage]]\n{stage}\n"));
         assert_refused(submit(&sandbox, "--pipeline p.toml a", ""), expected);
     }
+    sandbox.save("p.toml", "in = '{}'\nout = ['b', '{}']\n[[stage]]\nrun = 'x'");
+    assert_refused(
+        submit(&sandbox, "--pipeline p.toml a", ""),
+        "p.toml, line 2: `out`: the output",
+    );
+    printed(submit(&sandbox, "--dry-run --in-place --pipeline p.toml a", ""));
     let good =
         "[[stage]]\r\nrun = 'x {}'\r\ntimeout = 1.5\r\n[[stage]]\r\nrun = 'y'\r\ncpus = 'all'";
     sandbox.save("p.toml", utf16(good, u16::to_le_bytes));

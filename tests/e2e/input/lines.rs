@@ -13,6 +13,7 @@ fn a_list_means_the_same_however_it_was_saved() {
         utf16("touch a\r\n", u16::to_le_bytes),
         utf16("touch a\n", u16::to_be_bytes),
         b"touch a".to_vec(),
+        b"# b\rtouch \\\ra\r".to_vec(),
     ] {
         sandbox.save("jobs.txt", &saved);
         printed(submit(&sandbox, "jobs.txt", ""));
@@ -122,4 +123,26 @@ fn the_example_list_runs_and_leaves_nothing_behind() {
     assert_eq!(output.lines().count(), 300);
     assert!(output.ends_with(&printed(last)));
     assert_eq!(fs::read_dir(sandbox.path("")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_line_or_template_that_ends_in_an_ampersand_runs_to_its_end() {
+    let sandbox = Sandbox::new();
+    let list = "(sleep 0.3; echo 1) &\nnohup sh -c 'sleep 0.3; echo 2' 2>/dev/null & # c\nwait\n";
+    assert_eq!(printed(submit(&sandbox, "-k", list)), "1\n2\n");
+    checked(&submit(&sandbox, "", "false &"), 1);
+    checked(&submit(&sandbox, "-c 'false {} &' a", ""), 1);
+}
+
+#[test]
+fn a_barrier_with_work_after_it_is_refused() {
+    let sandbox = Sandbox::new();
+    for barrier in ["wait\nb", "wait # all\n\nwait\nb &", "wait; b", "#DISBATCH BARRIER\nb"] {
+        sandbox.save("jobs", format!("touch ran &\n{barrier}\n"));
+        checked(&submit(&sandbox, "jobs", ""), 2).says("jobs, line 2: ").says("--after");
+    }
+    assert!(!sandbox.path("ran").exists());
+    for list in ["a & b & wait\nc & wait\n", "a\nwaiter\nb\n", "a\nwait;\n#DISBATCH BARRIER\n"] {
+        assert_eq!(checked(&submit(&sandbox, "--dry-run", list), 0).stderr, "", "{list}");
+    }
 }

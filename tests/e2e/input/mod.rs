@@ -3,6 +3,7 @@
 mod bad_input;
 mod broadcast;
 mod downloads;
+mod dropped;
 mod gnu_parallel;
 mod lines;
 mod resume;

@@ -63,3 +63,17 @@ fn combinations_are_made_one_at_a_time() {
     assert_eq!(text(&start), "x 1 1 1 1 1\nx 1 1 1 1 2\n");
     assert_eq!(child.wait().unwrap().code(), Some(128 + libc::SIGPIPE));
 }
+
+#[test]
+fn an_item_names_the_file_for_both_outputs_as_it_is() {
+    let sandbox = Sandbox::new();
+    printed(submit(&sandbox, "-c '{ echo a; echo b >&2; } >& {}.log' ::: '$(touch ran)'", ""));
+    assert_eq!(sandbox.contents("$(touch ran).log"), "a\nb\n");
+    assert!(!sandbox.path("ran").exists());
+}
+
+#[test]
+fn a_command_that_would_expand_to_gigabytes_is_refused() {
+    let arguments = format!("-c 'true {}'", "{}".repeat(5_000));
+    assert_refused(submit(&Sandbox::new(), &arguments, "a".repeat(900_000)), "limit of 16 MiB");
+}
