@@ -22,8 +22,8 @@ pub struct Settings {
     pub idle_timeout: Option<Duration>,
 }
 
-/// One attempt's stay on this node. Unlike an [`AttemptId`] it is never used again, so news of a
-/// discarded attempt cannot be mistaken for news of a later grant.
+/// One attempt's stay on this node. Unlike an [`AttemptId`] it is never used again, so an event of a
+/// discarded attempt cannot be mistaken for one of a later grant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunId(pub u64);
 
@@ -134,7 +134,7 @@ pub struct Launch {
     pub values: Vec<Bytes>,
     /// From 1.
     pub slot: u32,
-    /// The slots that it holds, rounded up to 1.
+    /// The slots that it occupies, rounded up to 1.
     pub cpus: u32,
     /// Indexes into the node's GPUs.
     pub gpus: Vec<usize>,

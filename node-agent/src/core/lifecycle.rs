@@ -21,8 +21,8 @@ impl Core {
         let entry = (task.attempt.task, run);
         if !task.has_started() && !matches!(phase, Phase::Queued(_)) {
             job.in_flight.insert(entry);
-            self.news.started.push(run);
-            self.news.urgent |= job.spec.delay().is_some();
+            self.unreported.started.push(run);
+            self.unreported.urgent |= job.spec.delay().is_some();
         }
         match &phase {
             Phase::Queued(_) => {
@@ -38,7 +38,7 @@ impl Core {
                 let stage = &mut job.stages[running.stage];
                 stage.running += 1;
                 job.used_microslots += stage.need.microslots;
-                self.slots.hold(&stage.need, &running.gpus);
+                self.slots.occupy(&stage.need, &running.gpus);
             }
             Phase::Finishing => {}
         }
@@ -81,7 +81,7 @@ impl Core {
             self.slots.release(&cpus, &[]);
         } else {
             job.used_microslots += cpus.microslots;
-            self.slots.hold(&cpus, &[]);
+            self.slots.occupy(&cpus, &[]);
         }
     }
 
@@ -206,7 +206,7 @@ impl Core {
             self.window.count_success(self.now, Duration::from_micros(result.wall_micros()));
         } else {
             // A halt, a retry or a cluster-wide limit may be waiting for this.
-            self.news.urgent = true;
+            self.unreported.urgent = true;
         }
         self.remove(run, effects);
         self.outbox.push(attempt, result, self.now);
@@ -237,13 +237,13 @@ impl Core {
         let Some(task) = self.remove(run, effects) else { return };
         let result = pb::TaskResult { outcome: Some(outcome), ..task.result };
         self.outbox.push(task.attempt, result, self.now);
-        self.news.urgent = true;
+        self.unreported.urgent = true;
     }
 
     /// Hands a task back to the coordinator, unless it has started.
     pub(super) fn give_back(&mut self, run: RunId, effects: &mut Vec<Effect>) {
         if let Some(task) = self.tasks.get(&run).filter(|task| !task.has_started()) {
-            self.news.returned.insert(task.attempt);
+            self.unreported.returned.insert(task.attempt);
             self.release(run, effects);
         }
     }

@@ -35,8 +35,8 @@ use rustc_hash::FxHashMap;
 
 pub use self::interface::{Effect, Event, Launch, RunId, Settings};
 use self::{
-    job::Job, outbox::Outbox, report::News, session::Session, slots::Slots, stop::Life, task::Task,
-    window::Window,
+    job::Job, outbox::Outbox, report::Unreported, session::Session, slots::Slots, stop::Life,
+    task::Task, window::Window,
 };
 
 const BUSY_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
@@ -61,7 +61,7 @@ pub struct Core {
     idle: Resources,
     window: Window,
     outbox: Outbox,
-    news: News,
+    unreported: Unreported,
     shortage: Option<String>,
     sampled_at: Option<Duration>,
     sampling: bool,
@@ -82,7 +82,7 @@ impl Core {
             idle: Resources::default(),
             window: Window::default(),
             outbox: Outbox::default(),
-            news: News::default(),
+            unreported: Unreported::default(),
             shortage: None,
             sampled_at: None,
             sampling: false,
@@ -106,7 +106,7 @@ impl Core {
             }
             Event::Finished { run, result } => self.on_finished(run, result, effects),
             Event::OutputRead { run, pieces } => self.on_output_read(run, pieces),
-            Event::Noticed(notice) => self.news.add_notice(notice),
+            Event::Noticed(notice) => self.unreported.add_notice(notice),
             Event::LoadSampled { load, shortage } => self.on_load_sampled(load, shortage),
             Event::StopRequested => self.begin_stopping(effects),
         }
@@ -154,7 +154,7 @@ impl Core {
         deadlines.into_iter().flatten().min()
     }
 
-    /// Whether it holds no task and no unacknowledged result.
+    /// Whether it has no task and no unacknowledged result.
     pub fn is_empty(&self) -> bool {
         self.tasks.is_empty() && self.outbox.is_empty()
     }
@@ -162,9 +162,9 @@ impl Core {
     fn on_connected(&mut self, kept_jobs: &[JobKey], effects: &mut Vec<Effect>) {
         let Some(connection) = self.session.begin_greeting(self.now) else { return };
         // Leaving an attempt out of the inventory returns it.
-        self.news.returned.clear();
-        let held = self.runs.keys().copied().chain(self.outbox.attempts());
-        let mut inventory: Vec<pb::AttemptId> = held.map(Into::into).collect();
+        self.unreported.returned.clear();
+        let known = self.runs.keys().copied().chain(self.outbox.attempts());
+        let mut inventory: Vec<pb::AttemptId> = known.map(Into::into).collect();
         inventory.sort_unstable();
         let hello = pb::Hello {
             name: self.settings.name.clone(),
@@ -191,7 +191,7 @@ impl Core {
     fn on_load_sampled(&mut self, load: pb::HostLoad, shortage: Option<String>) {
         (self.sampling, self.sampled_at) = (false, Some(self.now));
         self.shortage = shortage;
-        self.news.load = Some(load);
+        self.unreported.load = Some(load);
     }
 
     fn sample_deadline(&self) -> Option<Duration> {
@@ -211,7 +211,7 @@ impl Core {
     fn withheld_from_broadcasts(&self) -> Option<&str> {
         if !matches!(self.life, Life::Working { .. }) {
             Some("the agent is stopping")
-        } else if !self.session.holds_lease(self.now) {
+        } else if !self.session.has_lease(self.now) {
             Some("the coordinator has been slow to answer")
         } else if self.outbox.is_full() {
             Some("its results wait for the coordinator")

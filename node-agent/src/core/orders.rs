@@ -39,7 +39,7 @@ impl Core {
         for run in self.runs_of(orders.recall) {
             self.give_back(run, effects);
             // The coordinator waits for one answer or the other.
-            self.news.urgent = true;
+            self.unreported.urgent = true;
         }
         for key in orders.forget_jobs {
             self.forget_job(JobKey(key), effects);
@@ -63,7 +63,7 @@ impl Core {
         if let Some(round_trip) = self.session.take_pong(orders.pong, self.now) {
             self.window.time_round_trip(round_trip);
         }
-        self.news.probed |= orders.probe;
+        self.unreported.probed |= orders.probe;
     }
 
     fn runs_of(&self, attempts: Vec<pb::AttemptId>) -> Vec<RunId> {
@@ -79,13 +79,13 @@ impl Core {
             self.forget_job(key, effects);
         }
         let started = self.jobs.values().flat_map(|job| &job.in_flight);
-        self.news.begin_connection(started.map(|&(_, run)| run).collect());
+        self.unreported.begin_connection(started.map(|&(_, run)| run).collect());
         self.outbox.send_again();
     }
 
     fn discard(&mut self, attempt: AttemptId, effects: &mut Vec<Effect>) {
         self.outbox.remove(attempt);
-        self.news.returned.remove(&attempt);
+        self.unreported.returned.remove(&attempt);
         if let Some(run) = self.runs.remove(&attempt) {
             self.cut_short(run, Ending::Discarded, effects);
         }
@@ -105,7 +105,7 @@ impl Core {
             Ok(spec) => Arc::new(spec),
             Err(error) => {
                 let text = format!("{} cannot run this job: {error}", self.settings.name);
-                return self.news.add_notice(pb::Notice { job: key.0, text });
+                return self.unreported.add_notice(pb::Notice { job: key.0, text });
             }
         };
         let job = self.jobs.entry(key).or_insert_with(|| Job::new(spec, slots));
@@ -114,13 +114,13 @@ impl Core {
     }
 
     fn accept(&mut self, grant: pb::Grant) {
-        self.news.grants_seen += 1;
+        self.unreported.grants_seen += 1;
         let Some(attempt) = grant.attempt.map(AttemptId::from) else { return };
         if self.runs.contains_key(&attempt) || self.outbox.contains(attempt) {
             return;
         }
         if self.queued >= MOST_QUEUED || !matches!(self.life, Life::Working { .. }) {
-            self.news.returned.insert(attempt);
+            self.unreported.returned.insert(attempt);
             return;
         }
         let Some(job) = self.jobs.get_mut(&attempt.job) else {
@@ -134,7 +134,7 @@ impl Core {
         job.enqueue((attempt.task, run));
         self.last_run = run;
         self.queued += 1;
-        self.news.returned.remove(&attempt);
+        self.unreported.returned.remove(&attempt);
         self.runs.insert(attempt, run);
         self.tasks.insert(run, Task::new(attempt, grant, inputs, self.now));
     }
@@ -142,7 +142,7 @@ impl Core {
     fn refuse(&mut self, attempt: AttemptId, reason: &str) {
         let result = pb::TaskResult::bare(pb::Outcome::new(Cause::NodeFault, reason));
         self.outbox.push(attempt, result, self.now);
-        self.news.urgent = true;
+        self.unreported.urgent = true;
     }
 
     fn follow(&mut self, run: RunId, effects: &mut Vec<Effect>) {

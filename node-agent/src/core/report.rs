@@ -1,4 +1,4 @@
-//! When to report, and what. While there is work in hand, news is held briefly so that it travels,
+//! When to report, and what. While there is work in hand, reports wait briefly so that each travels,
 //! and is committed, in batches.
 
 use std::{
@@ -12,29 +12,29 @@ use prost::Message;
 
 use super::{Core, Effect, RunId, task::Phase};
 
-const HOLD: Duration = Duration::from_millis(15);
+const REPORT_DELAY: Duration = Duration::from_millis(15);
 const MOST_NOTICES: usize = 256;
 
 /// What the coordinator has yet to be told, apart from results.
 #[derive(Default)]
-pub struct News {
+pub struct Unreported {
     pub returned: BTreeSet<AttemptId>,
     pub started: Vec<RunId>,
     pub load: Option<pb::HostLoad>,
     pub grants_seen: u64,
-    /// Somebody waits for this news, so it is not held.
+    /// Somebody waits for this, so it is not delayed.
     pub urgent: bool,
     pub probed: bool,
     output: VecDeque<(RunId, Vec<pb::LiveOutput>)>,
     notices: Vec<pb::Notice>,
-    held_since: Option<Duration>,
+    delayed_since: Option<Duration>,
     /// The last demand sent on this connection.
     demand: Option<pb::Demand>,
     /// The least idle CPU and prefetch since then, which is all that the coordinator can assume.
     least_room: (u64, u32),
 }
 
-impl News {
+impl Unreported {
     pub fn begin_connection(&mut self, started: Vec<RunId>) {
         (self.started, self.grants_seen, self.demand) = (started, 0, None);
         self.probed = true;
@@ -72,23 +72,27 @@ impl Core {
 
     pub(super) fn report_deadline(&self) -> Option<Duration> {
         let ping = self.session.ping_due_at();
-        let held = self.news.held_since.map_or(ping, |since| ping.min(since + HOLD));
-        self.session.can_send().then_some(held)
+        let due =
+            self.unreported.delayed_since.map_or(ping, |since| ping.min(since + REPORT_DELAY));
+        self.session.can_send().then_some(due)
     }
 
     fn report_is_due(&mut self, demand: &pb::Demand) -> bool {
         let results = self.outbox.unsent();
-        if results > 0 || !self.news.is_empty() || self.news.demand.as_ref() != Some(demand) {
-            self.news.held_since.get_or_insert(self.now);
+        if results > 0
+            || !self.unreported.is_empty()
+            || self.unreported.demand.as_ref() != Some(demand)
+        {
+            self.unreported.delayed_since.get_or_insert(self.now);
         }
         // As many results as queued tasks: half of what was in hand has been used.
         let running_low = results > 0 && results >= self.queued;
-        self.news.room_grew(demand)
+        self.unreported.room_grew(demand)
             || running_low
-            || self.news.urgent
-            || self.news.probed
-            || self.news.load.is_some()
-            || !self.news.returned.is_empty()
+            || self.unreported.urgent
+            || self.unreported.probed
+            || self.unreported.load.is_some()
+            || !self.unreported.returned.is_empty()
             || self.outbox.has_full_batch()
             || self.goodbye().is_some()
             || self.report_deadline().is_some_and(|deadline| deadline <= self.now)
@@ -96,31 +100,34 @@ impl Core {
 
     fn send_report(&mut self, demand: pb::Demand, effects: &mut Vec<Effect>) {
         let finished = self.outbox.next_batch(self.now);
-        let started = mem::take(&mut self.news.started);
+        let started = mem::take(&mut self.unreported.started);
         let mut report = pb::Report {
-            returned: mem::take(&mut self.news.returned).into_iter().map(Into::into).collect(),
+            returned: mem::take(&mut self.unreported.returned)
+                .into_iter()
+                .map(Into::into)
+                .collect(),
             started: started.into_iter().filter_map(|run| self.known_attempt(run)).collect(),
             finished,
             output: self.next_output(effects),
-            notices: mem::take(&mut self.news.notices),
+            notices: mem::take(&mut self.unreported.notices),
             demand: Some(demand.clone()),
-            load: self.news.load.take(),
+            load: self.unreported.load.take(),
             ping: 0,
             goodbye: self.goodbye(),
         };
         // Results are answered anyway, so their pings cost nothing; they also meter the stream.
         let has_bulk = !report.finished.is_empty() || !report.output.is_empty();
         let is_heartbeat = report.load.is_some() || self.session.ping_due_at() <= self.now;
-        if mem::take(&mut self.news.probed) || has_bulk || is_heartbeat {
+        if mem::take(&mut self.unreported.probed) || has_bulk || is_heartbeat {
             report.ping = self.session.ping(report.encoded_len(), self.now);
         }
         if report.goodbye.is_some() {
             self.session.leave();
         }
-        self.news.urgent = self.outbox.unsent() > 0;
-        self.news.held_since = None;
-        self.news.least_room = room(&demand);
-        self.news.demand = Some(demand);
+        self.unreported.urgent = self.outbox.unsent() > 0;
+        self.unreported.delayed_since = None;
+        self.unreported.least_room = room(&demand);
+        self.unreported.demand = Some(demand);
         let message = Some(pb::agent_message::Message::Report(report));
         effects.push(Effect::Send(pb::AgentMessage { message }));
     }
@@ -135,7 +142,7 @@ impl Core {
     fn next_output(&mut self, effects: &mut Vec<Effect>) -> Vec<pb::LiveOutput> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while bytes < limits::BATCH_BYTES
-            && let Some((run, pieces)) = self.news.output.pop_front()
+            && let Some((run, pieces)) = self.unreported.output.pop_front()
         {
             let Some(attempt) = self.known_attempt(run) else { continue };
             for piece in pieces {
@@ -174,6 +181,6 @@ impl Core {
                 *offset += piece.data.len() as u64;
             }
         }
-        self.news.output.push_back((run, pieces));
+        self.unreported.output.push_back((run, pieces));
     }
 }

@@ -125,7 +125,7 @@ impl Session {
         self.state == State::Closed
     }
 
-    pub fn holds_lease(&self, now: Duration) -> bool {
+    pub fn has_lease(&self, now: Duration) -> bool {
         now < self.lease_ends
     }
 

@@ -1,4 +1,4 @@
-//! What running stages hold of the node: resources, slot numbers and GPUs.
+//! What running stages occupy of the node: resources, slot numbers and GPUs.
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
@@ -38,7 +38,7 @@ impl Slots {
         free.take(need.amount(GPUS) as usize).collect()
     }
 
-    pub fn hold(&mut self, need: &Resources, gpus: &[usize]) {
+    pub fn occupy(&mut self, need: &Resources, gpus: &[usize]) {
         self.used.add(need);
         gpus.iter().for_each(|&gpu| self.gpu_in_use[gpu] = true);
     }

@@ -47,7 +47,7 @@ pub struct Running {
     pub slot: u32,
     pub gpus: Vec<usize>,
     pub wait_micros: u64,
-    /// It waits for a job of its own, and holds nothing meanwhile.
+    /// It waits for a job of its own, and occupies no slot meanwhile.
     pub lending: bool,
 }
 

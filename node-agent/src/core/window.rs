@@ -1,4 +1,4 @@
-//! How many tasks the node wants to hold beyond those it runs, and the return of any excess.
+//! How many tasks the node wants to queue beyond those it runs, and the return of any excess.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -6,7 +6,7 @@ use cluster_proto::{limits, pb};
 
 use super::{Core, Effect, job::Job};
 
-/// Covers the time for which results are held, and a slow commit.
+/// Covers the time for which results are delayed, and a slow commit.
 const BASE_HORIZON: Duration = Duration::from_millis(50);
 /// A longer one is a stall, which a deeper backlog would not hide.
 const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(300);
@@ -57,7 +57,7 @@ impl Window {
 
 impl Core {
     pub(super) fn demand(&self) -> pb::Demand {
-        let grants_seen = self.news.grants_seen;
+        let grants_seen = self.unreported.grants_seen;
         if let Some(reason) = self.withheld() {
             let idle = Some(pb::Resources::default());
             return pb::Demand { grants_seen, idle, withheld: reason.into(), ..Default::default() };

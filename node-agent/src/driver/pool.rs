@@ -67,7 +67,7 @@ struct Sweep {
 }
 
 #[allow(clippy::large_enum_variant, reason = "the large one is the common one")]
-pub enum News {
+pub enum WorkerEvent {
     Replied(RunId, Reply),
     /// The run's worker died, and its processes have been killed.
     Lost(RunId),
@@ -144,7 +144,7 @@ impl Pool {
     }
 
     /// Writes pending orders, and passes on whatever has happened.
-    pub fn poll(&mut self, context: &mut Context, mut tell: impl FnMut(News)) {
+    pub fn poll(&mut self, context: &mut Context, mut tell: impl FnMut(WorkerEvent)) {
         let workers = &mut self.workers;
         self.unflushed.retain(|pid| workers.get_mut(pid).is_some_and(|to| !to.flush(context)));
         while let Poll::Ready(Some((pid, reply))) = self.replies.poll_next_unpin(context) {
@@ -160,7 +160,7 @@ impl Pool {
         }
     }
 
-    fn on_reply(&mut self, pid: Pid, reply: Reply, tell: &mut impl FnMut(News)) {
+    fn on_reply(&mut self, pid: Pid, reply: Reply, tell: &mut impl FnMut(WorkerEvent)) {
         let Some(worker) = self.workers.get_mut(&pid) else { return };
         let Some(run) = worker.run else { return };
         if let Some(ended) = &reply.ended {
@@ -171,7 +171,7 @@ impl Pool {
                 self.alarm.set(Some(now + SURPLUS_IDLE_TIME), now);
             }
         }
-        tell(News::Replied(run, reply));
+        tell(WorkerEvent::Replied(run, reply));
     }
 
     fn on_death(&mut self, pid: Pid) {
@@ -186,14 +186,14 @@ impl Pool {
         self.alarm.set(Some(now), now);
     }
 
-    fn sweep_up(&mut self, now: Duration, tell: &mut impl FnMut(News)) {
+    fn sweep_up(&mut self, now: Duration, tell: &mut impl FnMut(WorkerEvent)) {
         let Some(sweep) = self.sweep.take() else { return };
         let found = strays::sweep(|pid| self.workers.contains_key(&pid));
         if found && now < sweep.began + SWEEP_PATIENCE {
             self.sweep = Some(sweep);
             self.alarm.set(Some(now + SWEEP_INTERVAL), now);
         } else {
-            sweep.lost.into_iter().for_each(|run| tell(News::Lost(run)));
+            sweep.lost.into_iter().for_each(|run| tell(WorkerEvent::Lost(run)));
         }
     }
 

@@ -23,7 +23,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::{
     Node,
-    pool::{News, Pool},
+    pool::{Pool, WorkerEvent},
 };
 use crate::{
     core::{Event, Launch, RunId},
@@ -256,15 +256,15 @@ impl Runs {
 
     pub fn poll(&mut self, context: &mut Context, events: &mut Events) {
         let Self { pool, runs, jobs, node, .. } = self;
-        pool.poll(context, |news| {
-            let (News::Replied(id, _) | News::Lost(id)) = news;
+        pool.poll(context, |event| {
+            let (WorkerEvent::Replied(id, _) | WorkerEvent::Lost(id)) = event;
             let Some(run) = runs.get_mut(&id) else { return };
-            let ended = match news {
-                News::Replied(_, wire::Reply { ended: Some(ended), .. }) => ended,
-                News::Replied(_, wire::Reply { pieces, .. }) => {
+            let ended = match event {
+                WorkerEvent::Replied(_, wire::Reply { ended: Some(ended), .. }) => ended,
+                WorkerEvent::Replied(_, wire::Reply { pieces, .. }) => {
                     return events.push_back(Event::OutputRead { run: id, pieces });
                 }
-                News::Lost(_) => {
+                WorkerEvent::Lost(_) => {
                     let outcome = pb::Outcome::new(Cause::NodeFault, "its worker process died");
                     wire::Ended { outcome, ..Default::default() }
                 }

@@ -19,17 +19,17 @@ use cluster_proto::{
 use cluster_task::layout::{AtPath, Stamp};
 use tempfile::TempPath;
 
-use super::{in_background, ledger::Ledger, lock, node_fault, place};
+use super::{eviction::Eviction, in_background, lock, node_fault, place};
 
 /// What even the smallest file takes of a disk, so that the limit also bounds their number.
 const LEAST_BYTES: u64 = 4096;
 
 pub(super) struct Cache {
     folder: PathBuf,
-    ledger: Mutex<Ledger<Arc<Slot>>>,
+    eviction: Mutex<Eviction<Arc<CachedFile>>>,
 }
 
-struct Slot {
+struct CachedFile {
     /// `HASH.RANDOM`, so that deleting an evicted file cannot hit the same blob fetched anew.
     path: PathBuf,
     state: Mutex<State>,
@@ -48,7 +48,7 @@ enum State {
 /// Keeps a blob in the cache.
 pub(super) struct Pin {
     cache: Arc<Cache>,
-    slot: Arc<Slot>,
+    cached: Arc<CachedFile>,
     pub(super) hash: Hash,
     pub(super) size: u64,
 }
@@ -67,36 +67,36 @@ impl Cache {
             }
         }
         found.sort_by_key(|(last_use, ..)| *last_use);
-        let mut ledger = Ledger::new(limit);
+        let mut eviction = Eviction::new(limit);
         for (_, hash, metadata, path) in found {
-            let slot = Slot::new(path, State::Unverified);
+            let cached = CachedFile::new(path, State::Unverified);
             let (kept, mut evicted) =
-                ledger.pin(hash, metadata.len().max(LEAST_BYTES), || slot.clone());
-            evicted.extend(ledger.unpin(hash, true));
-            evicted.extend((!Arc::ptr_eq(&kept, &slot)).then_some(slot));
+                eviction.pin(hash, metadata.len().max(LEAST_BYTES), || cached.clone());
+            evicted.extend(eviction.unpin(hash, true));
+            evicted.extend((!Arc::ptr_eq(&kept, &cached)).then_some(cached));
             delete(evicted);
         }
-        Ok(Self { folder, ledger: Mutex::new(ledger) })
+        Ok(Self { folder, eviction: Mutex::new(eviction) })
     }
 
     pub(super) fn pin(self: &Arc<Self>, hash: Hash, size: u64) -> Pin {
         let path = || self.folder.join(format!("{hash}.{:x}", fastrand::u64(..)));
-        let new = || Slot::new(path(), State::Absent);
-        let (slot, evicted) = lock(&self.ledger).pin(hash, size.max(LEAST_BYTES), new);
+        let new = || CachedFile::new(path(), State::Absent);
+        let (cached, evicted) = lock(&self.eviction).pin(hash, size.max(LEAST_BYTES), new);
         delete_later(evicted);
-        Pin { cache: self.clone(), slot, hash, size }
+        Pin { cache: self.clone(), cached, hash, size }
     }
 
     /// Deletes up to `bytes` of files that no task needs, and says whether there were any.
     pub(super) fn release(&self, bytes: u64) -> bool {
-        let evicted = lock(&self.ledger).release(bytes);
+        let evicted = lock(&self.eviction).release(bytes);
         let any = !evicted.is_empty();
         delete(evicted);
         any
     }
 }
 
-impl Slot {
+impl CachedFile {
     fn new(path: PathBuf, state: State) -> Arc<Self> {
         Arc::new(Self { path, state: Mutex::new(state), filling: tokio::sync::Mutex::new(()) })
     }
@@ -104,12 +104,12 @@ impl Slot {
 
 impl Pin {
     pub(super) fn path(&self) -> &Path {
-        &self.slot.path
+        &self.cached.path
     }
 
     /// Whether the blob still needs room on the disk: nobody has it or is fetching it.
     pub(super) fn is_wanting(&self) -> bool {
-        self.state() == State::Absent && self.slot.filling.try_lock().is_ok()
+        self.state() == State::Absent && self.cached.filling.try_lock().is_ok()
     }
 
     pub(super) fn is_ready(&self) -> bool {
@@ -121,12 +121,12 @@ impl Pin {
     where
         F: Future<Output = Result<(), pb::Outcome>>,
     {
-        let _filling = self.slot.filling.lock().await;
-        let (path, hash, size) = (self.slot.path.clone(), self.hash, self.size);
+        let _filling = self.cached.filling.lock().await;
+        let (path, hash, size) = (self.cached.path.clone(), self.hash, self.size);
         if self.state() == State::Unverified {
             let path = path.clone();
             let stamp = blocking(move || verify(&path, hash, size)).await;
-            *lock(&self.slot.state) = stamp.map_or(State::Absent, State::Good);
+            *lock(&self.cached.state) = stamp.map_or(State::Absent, State::Good);
         }
         if self.is_ready() {
             return Ok(false);
@@ -136,20 +136,20 @@ impl Pin {
         let (file, partial) = blocking(move || begin(&folder).at(folder)).await.map_err(fault)?;
         fetch(file).await?;
         let stamp = blocking(move || complete(partial, &path).at(path)).await.map_err(fault)?;
-        *lock(&self.slot.state) = State::Good(stamp);
+        *lock(&self.cached.state) = State::Good(stamp);
         Ok(true)
     }
 
     /// Opens the blob, unless it is gone or was changed: then it must be filled again.
     pub(super) fn open(&self) -> Option<File> {
-        self.open_locked(&mut lock(&self.slot.state))
+        self.open_locked(&mut lock(&self.cached.state))
     }
 
     /// Makes a read-only link at `path` that looks like `file`. False if a link cannot serve.
     ///
     /// All links share one mode and time, which can change only while there are no others.
     pub(super) fn link(&self, path: &Path, file: &pb::File) -> io::Result<bool> {
-        let mut state = lock(&self.slot.state);
+        let mut state = lock(&self.cached.state);
         let Some(blob) = self.open_locked(&mut state) else { return Ok(false) };
         let metadata = blob.metadata()?;
         let mode = place::mode(file, true);
@@ -161,11 +161,11 @@ impl Pin {
             blob.set_modified(file.modified())?;
             *state = State::Good(Stamp::from(&blob.metadata()?));
         }
-        Ok(fs::hard_link(&self.slot.path, path).is_ok())
+        Ok(fs::hard_link(&self.cached.path, path).is_ok())
     }
 
     fn open_locked(&self, state: &mut State) -> Option<File> {
-        let file = File::open(&self.slot.path).ok().filter(|file| {
+        let file = File::open(&self.cached.path).ok().filter(|file| {
             file.metadata().is_ok_and(|metadata| *state == State::Good(Stamp::from(&metadata)))
         });
         if file.is_none() {
@@ -175,14 +175,14 @@ impl Pin {
     }
 
     fn state(&self) -> State {
-        *lock(&self.slot.state)
+        *lock(&self.cached.state)
     }
 }
 
 impl Drop for Pin {
     fn drop(&mut self) {
         let arrived = self.state() != State::Absent;
-        delete_later(lock(&self.cache.ledger).unpin(self.hash, arrived));
+        delete_later(lock(&self.cache.eviction).unpin(self.hash, arrived));
     }
 }
 
@@ -204,16 +204,16 @@ fn complete(partial: TempPath, path: &Path) -> io::Result<Stamp> {
     Ok(Stamp::from(&fs::metadata(path)?))
 }
 
-fn delete(slots: Vec<Arc<Slot>>) {
-    for slot in slots {
+fn delete(files: Vec<Arc<CachedFile>>) {
+    for cached in files {
         // One that never arrived has no file.
-        let _ = fs::remove_file(&slot.path);
+        let _ = fs::remove_file(&cached.path);
     }
 }
 
-fn delete_later(slots: Vec<Arc<Slot>>) {
-    if !slots.is_empty() {
-        in_background(move || delete(slots));
+fn delete_later(files: Vec<Arc<CachedFile>>) {
+    if !files.is_empty() {
+        in_background(move || delete(files));
     }
 }
 

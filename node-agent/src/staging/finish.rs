@@ -18,17 +18,17 @@ use super::{
     StagedJob, Staging, Workspace,
     gather::{self, Packer},
     micros, node_fault, space,
-    workspace::{Remains, remove_tree},
+    workspace::{TemporaryPaths, remove_tree},
 };
 
 /// An attempt between the end of its last stage and its report.
-struct Ending {
+struct Completion {
     result: pb::TaskResult,
     workspace: Option<Workspace>,
     stdout_file: Option<PathBuf>,
     stderr_file: Option<PathBuf>,
     /// Deletes those two.
-    _spilled: Remains,
+    _spilled: TemporaryPaths,
     packer: Packer,
     pipe: bool,
     runs_in_scratch: bool,
@@ -54,32 +54,36 @@ impl Staging {
         let keep_failed = job.spec.wire().files.as_ref().is_some_and(|files| files.keep_failed);
         let kept = || format!("{}/task-{}-attempt-{}", job.key, attempt.task, attempt.attempt);
         let spilled = stdout_file.iter().chain(&stderr_file).cloned().collect();
-        let mut ending = Ending {
+        let mut completion = Completion {
             result,
             workspace,
             stdout_file,
             stderr_file,
-            _spilled: Remains { paths: spilled, tenancy: None },
+            _spilled: TemporaryPaths { paths: spilled, reservation: None },
             packer: Packer::new(),
             pipe: job.spec.wire().pipe,
             runs_in_scratch: job.spec.has_files(),
             keep_at: keep_failed.then(|| self.0.failed.join(kept())),
         };
         let gathered = blocking(move || {
-            ending.gather();
-            if ending.packer.blobs.is_empty() { Ok(ending.close()) } else { Err(Box::new(ending)) }
+            completion.gather();
+            if completion.packer.blobs.is_empty() {
+                Ok(completion.close())
+            } else {
+                Err(Box::new(completion))
+            }
         });
         let mut result = match gathered.await {
             Ok(result) => result,
-            Err(mut ending) => {
-                match self.0.transfers.store(attempt.into(), &ending.packer.blobs, true).await {
+            Err(mut completion) => {
+                match self.0.transfers.store(attempt.into(), &completion.packer.blobs, true).await {
                     Ok(stored) => {
-                        ending.result.spool_wait_micros = micros(stored.reserving);
-                        ending.result.bytes_out = stored.new_bytes;
+                        completion.result.spool_wait_micros = micros(stored.reserving);
+                        completion.result.bytes_out = stored.new_bytes;
                     }
-                    Err(error) => ending.fail_upload(error),
+                    Err(error) => completion.fail_upload(error),
                 }
-                blocking(move || ending.close()).await
+                blocking(move || completion.close()).await
             }
         };
         result.upload_micros = micros(started.elapsed());
@@ -87,7 +91,7 @@ impl Staging {
     }
 }
 
-impl Ending {
+impl Completion {
     fn gather(&mut self) {
         if let Some(workspace) = &self.workspace {
             self.result.bytes_in = workspace.bytes_in;

@@ -79,7 +79,7 @@ fn find(workspace: &Workspace, output: &Output) -> Result<Vec<Entry>, PathError>
     let declared = &output.place.scratch;
     let Some(glob) = &output.glob else {
         let mut entries = list(workspace, declared)?;
-        // An input in an output folder is not news.
+        // An input in an output folder is not an output.
         entries.retain(|entry| entry.name == *declared || !is_untouched(workspace, entry));
         return Ok(entries);
     };

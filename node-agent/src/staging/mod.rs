@@ -4,9 +4,9 @@
 //! scratch directory, and one to gather its outputs and remove it.
 
 mod cache;
+mod eviction;
 mod finish;
 mod gather;
-mod ledger;
 mod place;
 mod prepare;
 mod space;

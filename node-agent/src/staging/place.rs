@@ -20,11 +20,11 @@ use super::{Workspace, bad_input, cache::Pin, node_fault};
 pub(super) struct Input {
     pub(super) file: pb::File,
     pub(super) shared: bool,
-    pub(super) origin: Origin,
+    pub(super) source: InputSource,
 }
 
 #[derive(Clone)]
-pub(super) enum Origin {
+pub(super) enum InputSource {
     Folder,
     Inline(Bytes),
     Cache(Arc<Pin>),
@@ -51,7 +51,7 @@ pub(super) fn build(workspace: &mut Workspace, inputs: &[Input]) -> Result<Place
     };
     for input in inputs {
         let name = as_path(&input.file.path);
-        if matches!(input.origin, Origin::Folder) {
+        if matches!(input.source, InputSource::Folder) {
             make_folder(name)?;
             continue;
         }
@@ -60,7 +60,7 @@ pub(super) fn build(workspace: &mut Workspace, inputs: &[Input]) -> Result<Place
         workspace.inputs.insert(name.to_owned(), stamp);
     }
     workspace.layout.outputs.iter().try_for_each(|output| make_folder(output.folder()))?;
-    for input in inputs.iter().filter(|input| matches!(input.origin, Origin::Folder)) {
+    for input in inputs.iter().filter(|input| matches!(input.source, InputSource::Folder)) {
         let name = as_path(&input.file.path);
         let dated =
             File::open(root.join(name)).and_then(|dir| dir.set_modified(input.file.modified()));
@@ -71,11 +71,11 @@ pub(super) fn build(workspace: &mut Workspace, inputs: &[Input]) -> Result<Place
 
 /// `None` if the cache no longer has the file.
 fn place_file(root: &Path, input: &Input) -> Result<Option<Stamp>, pb::Outcome> {
-    let Input { file, shared, origin } = input;
+    let Input { file, shared, source } = input;
     let name = as_path(&file.path);
     let path = root.join(name);
     let failed = |error| blame(root, name, error);
-    if let (Origin::Cache(pin), true) = (origin, shared)
+    if let (InputSource::Cache(pin), true) = (source, shared)
         && pin.link(&path, file).map_err(failed)?
     {
         return Ok(Some(Stamp::from(&fs::metadata(&path).map_err(failed)?)));
@@ -86,14 +86,14 @@ fn place_file(root: &Path, input: &Input) -> Result<Option<Stamp>, pb::Outcome> 
     if file.executable {
         mark_writer(&into);
     }
-    let written = match origin {
-        Origin::Folder => Ok(()),
-        Origin::Inline(data) => into.write_all(data),
-        Origin::Submitter => read_source(file, |from| copy(from, &into, file.size(), false))?,
-        Origin::Spool(blob) => {
+    let written = match source {
+        InputSource::Folder => Ok(()),
+        InputSource::Inline(data) => into.write_all(data),
+        InputSource::Submitter => read_source(file, |from| copy(from, &into, file.size(), false))?,
+        InputSource::Spool(blob) => {
             File::open(blob).and_then(|from| copy(&from, &into, file.size(), false))
         }
-        Origin::Cache(pin) => match pin.open() {
+        InputSource::Cache(pin) => match pin.open() {
             Some(from) => copy(&from, &into, file.size(), false),
             None => return Ok(None),
         },

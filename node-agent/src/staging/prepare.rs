@@ -21,8 +21,8 @@ use super::{
     StagedJob, Staging, Workspace, bad_input,
     cache::Pin,
     lock, node_fault,
-    place::{self, Input, Origin, Placement},
-    workspace::Remains,
+    place::{self, Input, InputSource, Placement},
+    workspace::TemporaryPaths,
 };
 
 /// One task's blobs that are asked for at once.
@@ -69,8 +69,8 @@ impl Staging {
         for (files, shared) in [(&job.shared[..], true), (own, false)] {
             for file in files {
                 checked_name(&file.path).map_err(bad_input)?;
-                let origin = self.locate(attempt, file, shared).await?;
-                inputs.push(Input { file: file.clone(), shared, origin });
+                let source = self.locate(attempt, file, shared).await?;
+                inputs.push(Input { file: file.clone(), shared, source });
             }
         }
         job.shared_pins.get_or_init(|| {
@@ -85,20 +85,22 @@ impl Staging {
         attempt: AttemptId,
         file: &pb::File,
         shared: bool,
-    ) -> Result<Origin, pb::Outcome> {
-        let Some(content) = &file.content else { return Ok(Origin::Folder) };
-        let Some(hash) = content.blob() else { return Ok(Origin::Inline(content.inline.clone())) };
+    ) -> Result<InputSource, pb::Outcome> {
+        let Some(content) = &file.content else { return Ok(InputSource::Folder) };
+        let Some(hash) = content.blob() else {
+            return Ok(InputSource::Inline(content.inline.clone()));
+        };
         if !shared {
             if self.has_source(file) {
-                return Ok(Origin::Submitter);
+                return Ok(InputSource::Submitter);
             }
             let spooled = self.0.transfers.local_path(attempt.into(), hash).await;
             let name = as_path(&file.path);
             if let Some(path) = spooled.map_err(|error| fetch_fault(name, name, error))? {
-                return Ok(Origin::Spool(path));
+                return Ok(InputSource::Spool(path));
             }
         }
-        Ok(Origin::Cache(Arc::new(self.0.cache.pin(hash, content.size))))
+        Ok(InputSource::Cache(Arc::new(self.0.cache.pin(hash, content.size))))
     }
 
     /// A fleet's agent never reads a path because a peer named it.
@@ -116,9 +118,9 @@ impl Staging {
     ) -> Result<Option<Workspace>, pb::Outcome> {
         let stdin_bytes = stdin.map_or(0, |block| block.size);
         let needed = space_needed(&inputs).saturating_add(stdin_bytes);
-        let tenancy = self.0.space.admit(needed, &self.0.cache).await;
-        let tenancy = tenancy.map_err(|error| node_fault("use", error))?;
-        let uncached = inputs.iter().filter(|input| !matches!(input.origin, Origin::Cache(_)));
+        let reservation = self.0.space.admit(needed, &self.0.cache).await;
+        let reservation = reservation.map_err(|error| node_fault("use", error))?;
+        let uncached = inputs.iter().filter(|input| !matches!(input.source, InputSource::Cache(_)));
         let bytes_in = uncached
             .map(|input| input.file.size())
             .chain([stdin_bytes, self.fill_cache(attempt, &inputs).await?])
@@ -136,7 +138,7 @@ impl Staging {
                 inputs: HashMap::new(),
                 bytes_in,
                 download_time: Duration::ZERO,
-                remains: Some(Remains { paths, tenancy: Some(tenancy) }),
+                temporary: Some(TemporaryPaths { paths, reservation: Some(reservation) }),
             };
             let placed = place::build(&mut workspace, &inputs).and_then(|placement| {
                 let stdin = workspace.stdin().zip(block);
@@ -153,8 +155,10 @@ impl Staging {
             let fetched = self.0.transfers.download(attempt.into(), hash, stdin_bytes, into, false);
             fetched.await.map_err(|error| fetch_fault(Path::new("standard input"), path, error))?;
         }
-        if let Some(Remains { tenancy: Some(tenancy), .. }) = &mut workspace.remains {
-            tenancy.settle();
+        if let Some(TemporaryPaths { reservation: Some(reservation), .. }) =
+            &mut workspace.temporary
+        {
+            reservation.settle();
         }
         Ok(Some(workspace))
     }
@@ -212,8 +216,8 @@ fn pin_common(job: &StagedJob, layout: &TaskLayout, own: &[Input]) {
 }
 
 fn cached(inputs: &[Input]) -> impl Iterator<Item = (&pb::File, &Arc<Pin>)> {
-    inputs.iter().filter_map(|input| match &input.origin {
-        Origin::Cache(pin) => Some((&input.file, pin)),
+    inputs.iter().filter_map(|input| match &input.source {
+        InputSource::Cache(pin) => Some((&input.file, pin)),
         _ => None,
     })
 }

@@ -22,32 +22,32 @@ const PATIENCE: Duration = Duration::from_secs(600);
 
 pub(super) struct Space {
     folder: PathBuf,
-    tenants: Mutex<Tenants>,
+    reservations: Mutex<Reservations>,
     freed: Notify,
 }
 
 #[derive(Default)]
-struct Tenants {
+struct Reservations {
     count: usize,
     /// Bytes that tasks are about to write, which the filesystem may still count as free.
     promised: u64,
 }
 
 /// A task's claim on the disk, from before its inputs arrive until its scratch is gone.
-pub(super) struct Tenancy {
+pub(super) struct Reservation {
     space: Arc<Space>,
     promised: u64,
 }
 
 enum Answer {
-    Admitted(Tenancy),
+    Admitted(Reservation),
     /// There may be room once another task has ended.
     Later(PathError),
 }
 
 impl Space {
     pub(super) fn new(folder: PathBuf) -> Self {
-        Self { folder, tenants: Mutex::default(), freed: Notify::new() }
+        Self { folder, reservations: Mutex::default(), freed: Notify::new() }
     }
 
     /// Sets `bytes` aside, emptying the cache and waiting for other tasks as far as that helps.
@@ -55,15 +55,15 @@ impl Space {
         self: &Arc<Self>,
         bytes: u64,
         cache: &Arc<Cache>,
-    ) -> Result<Tenancy, PathError> {
+    ) -> Result<Reservation, PathError> {
         if bytes < UNCHECKED_BYTES {
-            return Ok(self.enter(&mut lock(&self.tenants), 0));
+            return Ok(self.enter(&mut lock(&self.reservations), 0));
         }
         loop {
             let freed = self.freed.notified();
             let (space, cache) = (self.clone(), cache.clone());
             match blocking(move || space.try_admit(bytes, &cache)).await? {
-                Answer::Admitted(tenancy) => return Ok(tenancy),
+                Answer::Admitted(reservation) => return Ok(reservation),
                 Answer::Later(shortage) => timeout(PATIENCE, freed).await.map_err(|_| shortage)?,
             }
         }
@@ -72,15 +72,15 @@ impl Space {
     fn try_admit(self: &Arc<Self>, bytes: u64, cache: &Cache) -> Result<Answer, PathError> {
         loop {
             // Read before the disk is measured, so that a task that ends in between is waited for.
-            let had_others = lock(&self.tenants).count > 0;
+            let had_others = lock(&self.reservations).count > 0;
             let (free, total) = disk_space(&self.folder).at(&self.folder)?;
-            let mut tenants = lock(&self.tenants);
-            let free = free.saturating_sub(tenants.promised);
+            let mut reservations = lock(&self.reservations);
+            let free = free.saturating_sub(reservations.promised);
             if bytes <= free {
-                return Ok(Answer::Admitted(self.enter(&mut tenants, bytes)));
+                return Ok(Answer::Admitted(self.enter(&mut reservations, bytes)));
             }
-            let has_others = had_others || tenants.count > 0;
-            drop(tenants);
+            let has_others = had_others || reservations.count > 0;
+            drop(reservations);
             let could_fit = bytes <= total;
             if could_fit && cache.release(bytes - free) {
                 continue;
@@ -99,28 +99,28 @@ impl Space {
         }
     }
 
-    fn enter(self: &Arc<Self>, tenants: &mut Tenants, promised: u64) -> Tenancy {
-        tenants.count += 1;
-        tenants.promised += promised;
-        Tenancy { space: self.clone(), promised }
+    fn enter(self: &Arc<Self>, reservations: &mut Reservations, promised: u64) -> Reservation {
+        reservations.count += 1;
+        reservations.promised += promised;
+        Reservation { space: self.clone(), promised }
     }
 }
 
-impl Tenancy {
+impl Reservation {
     /// The promised bytes are on the disk, which now counts them itself.
     pub(super) fn settle(&mut self) {
         let promised = std::mem::take(&mut self.promised);
         if promised > 0 {
-            lock(&self.space.tenants).promised -= promised;
+            lock(&self.space.reservations).promised -= promised;
             self.space.freed.notify_waiters();
         }
     }
 }
 
-impl Drop for Tenancy {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.settle();
-        lock(&self.space.tenants).count -= 1;
+        lock(&self.space.reservations).count -= 1;
         self.space.freed.notify_waiters();
     }
 }

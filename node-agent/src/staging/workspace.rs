@@ -12,7 +12,7 @@ use std::{
 use bytes::Bytes;
 use cluster_task::layout::{Stamp, TaskLayout};
 
-use super::{in_background, space::Tenancy};
+use super::{in_background, space::Reservation};
 
 /// Dropping it removes the directory, in the background.
 pub struct Workspace {
@@ -24,13 +24,13 @@ pub struct Workspace {
     pub(super) bytes_in: u64,
     pub(super) download_time: Duration,
     /// Gone once the directory is.
-    pub(super) remains: Option<Remains>,
+    pub(super) temporary: Option<TemporaryPaths>,
 }
 
 /// Dropping it removes the files at once.
-pub(super) struct Remains {
+pub(super) struct TemporaryPaths {
     pub(super) paths: Vec<PathBuf>,
-    pub(super) tenancy: Option<Tenancy>,
+    pub(super) reservation: Option<Reservation>,
 }
 
 impl Workspace {
@@ -51,19 +51,19 @@ impl Workspace {
 
     /// Removes the directory on this thread.
     pub(super) fn remove(mut self) {
-        self.remains = None;
+        self.temporary = None;
     }
 }
 
 impl Drop for Workspace {
     fn drop(&mut self) {
-        if let Some(remains) = self.remains.take() {
-            in_background(move || drop(remains));
+        if let Some(temporary) = self.temporary.take() {
+            in_background(move || drop(temporary));
         }
     }
 }
 
-impl Drop for Remains {
+impl Drop for TemporaryPaths {
     fn drop(&mut self) {
         self.paths.iter().for_each(|path| remove_tree(path));
     }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use tonic::{Status, Streaming};
 
-use super::{TransferError, Transfers, blocking, copy, lane::Progress, receive};
+use super::{TransferError, Transfers, blocking, copy, queue::Progress, receive};
 use crate::{paths::as_path, pb};
 
 impl Transfers {

@@ -23,7 +23,7 @@ pub(super) struct Link {
 #[derive(Default)]
 struct Current {
     client: Option<BlobsClient<Channel>>,
-    /// Counts connections, so that news of an old one's end does not close its successor.
+    /// Counts connections, so that the end of an old one does not close its successor.
     generation: u64,
 }
 

@@ -2,8 +2,8 @@
 
 mod disk;
 mod download;
-mod lane;
 mod link;
+mod queue;
 mod upload;
 
 use std::{io, sync::Arc};
@@ -54,7 +54,7 @@ pub struct Transfers {
     uplink: Arc<link::Link>,
     downlink: Arc<link::Link>,
     uploads: Arc<upload::Uploads>,
-    downloads: Arc<lane::Lane>,
+    downloads: Arc<queue::TransferQueue>,
     patient: bool,
 }
 

@@ -19,11 +19,11 @@ use tonic::Code;
 use super::{
     TransferError, Transfers, blocking, chunks,
     disk::CHUNK_BYTES,
-    lane::{Lane, Progress},
+    queue::{Progress, TransferQueue},
 };
 use crate::{paths::path_bytes, pb};
 
-/// One task's blobs that are offered to the lane at once.
+/// One task's blobs that are offered to the queue at once.
 const AT_ONCE: usize = 16;
 
 #[derive(Clone, Debug)]
@@ -76,7 +76,7 @@ type Uploaded = tokio::sync::Mutex<Option<Instant>>;
 
 #[derive(Default)]
 pub(super) struct Uploads {
-    lane: Lane,
+    queue: TransferQueue,
     /// Tasks that share a blob are all told that it is missing, and only one should send it.
     wanted: Mutex<HashMap<blake3::Hash, Weak<Uploaded>>>,
 }
@@ -199,7 +199,7 @@ impl Transfers {
         let sending = |progress: Progress| async move {
             self.send(header, progress.follow(blob.source.read().await?)).await
         };
-        self.uploads.lane.run(blob.size, sending).await
+        self.uploads.queue.run(blob.size, sending).await
     }
 
     async fn send(

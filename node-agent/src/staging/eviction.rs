@@ -8,7 +8,7 @@ use blake3::Hash;
 ///
 /// A pinned blob counts in full, even before it has arrived, and is never evicted. So the cache
 /// exceeds its limit only by what tasks need right now.
-pub(super) struct Ledger<T> {
+pub(super) struct Eviction<T> {
     limit: u64,
     used: u64,
     entries: HashMap<Hash, Entry<T>>,
@@ -24,12 +24,12 @@ struct Entry<T> {
     last_use: u64,
 }
 
-impl<T: Clone> Ledger<T> {
+impl<T: Clone> Eviction<T> {
     pub(super) fn new(limit: u64) -> Self {
         Self { limit, used: 0, entries: HashMap::new(), idle: BTreeMap::new(), turn: 0 }
     }
 
-    /// Holds a blob, first reserving room for it if it is new.
+    /// Pins a blob, first reserving room for it if it is new.
     pub(super) fn pin(&mut self, hash: Hash, size: u64, new: impl FnOnce() -> T) -> (T, Vec<T>) {
         let entry = self.entries.entry(hash).or_insert_with(|| {
             self.used = self.used.saturating_add(size);
@@ -82,62 +82,62 @@ impl<T: Clone> Ledger<T> {
 mod tests {
     use super::*;
 
-    type Names = Ledger<&'static str>;
+    type Names = Eviction<&'static str>;
 
-    fn pin(ledger: &mut Names, name: &'static str, size: u64) -> Vec<&'static str> {
-        ledger.pin(blake3::hash(name.as_bytes()), size, || name).1
+    fn pin(eviction: &mut Names, name: &'static str, size: u64) -> Vec<&'static str> {
+        eviction.pin(blake3::hash(name.as_bytes()), size, || name).1
     }
 
-    fn unpin(ledger: &mut Names, name: &str) -> Vec<&'static str> {
-        ledger.unpin(blake3::hash(name.as_bytes()), true)
+    fn unpin(eviction: &mut Names, name: &str) -> Vec<&'static str> {
+        eviction.unpin(blake3::hash(name.as_bytes()), true)
     }
 
     fn having_used(limit: u64, names: &[&'static str]) -> Names {
-        let mut ledger = Ledger::new(limit);
+        let mut eviction = Eviction::new(limit);
         for name in names {
-            assert!(pin(&mut ledger, name, 10).is_empty());
-            assert!(unpin(&mut ledger, name).is_empty());
+            assert!(pin(&mut eviction, name, 10).is_empty());
+            assert!(unpin(&mut eviction, name).is_empty());
         }
-        ledger
+        eviction
     }
 
     #[test]
     fn the_least_recently_used_goes_first_and_before_the_download() {
-        let mut ledger = having_used(30, &["a", "b", "c", "a"]);
-        assert_eq!(pin(&mut ledger, "d", 15), ["b", "c"]);
+        let mut eviction = having_used(30, &["a", "b", "c", "a"]);
+        assert_eq!(pin(&mut eviction, "d", 15), ["b", "c"]);
     }
 
     #[test]
     fn a_blob_stays_until_its_last_pin_is_gone() {
-        let mut ledger = having_used(10, &["a"]);
-        pin(&mut ledger, "a", 10);
-        pin(&mut ledger, "a", 10);
-        assert!(pin(&mut ledger, "b", 10).is_empty());
-        assert!(unpin(&mut ledger, "a").is_empty());
-        assert_eq!(unpin(&mut ledger, "a"), ["a"]);
+        let mut eviction = having_used(10, &["a"]);
+        pin(&mut eviction, "a", 10);
+        pin(&mut eviction, "a", 10);
+        assert!(pin(&mut eviction, "b", 10).is_empty());
+        assert!(unpin(&mut eviction, "a").is_empty());
+        assert_eq!(unpin(&mut eviction, "a"), ["a"]);
     }
 
     #[test]
     fn a_blob_larger_than_the_limit_lasts_as_long_as_it_is_pinned() {
-        let mut ledger = Ledger::new(10);
-        assert!(pin(&mut ledger, "huge", 100).is_empty());
-        assert_eq!(unpin(&mut ledger, "huge"), ["huge"]);
-        assert_eq!(ledger.used, 0);
+        let mut eviction = Eviction::new(10);
+        assert!(pin(&mut eviction, "huge", 100).is_empty());
+        assert_eq!(unpin(&mut eviction, "huge"), ["huge"]);
+        assert_eq!(eviction.used, 0);
     }
 
     #[test]
     fn a_failed_download_gives_its_room_back() {
-        let mut ledger = having_used(20, &["a"]);
-        pin(&mut ledger, "b", 10);
-        assert_eq!(ledger.unpin(blake3::hash(b"b"), false), ["b"]);
-        assert!(pin(&mut ledger, "c", 10).is_empty());
+        let mut eviction = having_used(20, &["a"]);
+        pin(&mut eviction, "b", 10);
+        assert_eq!(eviction.unpin(blake3::hash(b"b"), false), ["b"]);
+        assert!(pin(&mut eviction, "c", 10).is_empty());
     }
 
     #[test]
     fn a_full_disk_takes_only_what_no_task_needs() {
-        let mut ledger = having_used(100, &["a", "b", "c"]);
-        pin(&mut ledger, "a", 10);
-        assert_eq!(ledger.release(1), ["b"]);
-        assert_eq!(ledger.release(1000), ["c"]);
+        let mut eviction = having_used(100, &["a", "b", "c"]);
+        pin(&mut eviction, "a", 10);
+        assert_eq!(eviction.release(1), ["b"]);
+        assert_eq!(eviction.release(1000), ["c"]);
     }
 }

@@ -19,17 +19,17 @@ const TAIL_BYTES: u64 = 512 << 10;
 /// After this long a transfer goes on beside the next, so that a huge one holds up no others.
 const TURN: Duration = Duration::from_secs(10);
 
-pub(super) struct Lane {
+pub(super) struct TransferQueue {
     window: Semaphore,
 }
 
-impl Default for Lane {
+impl Default for TransferQueue {
     fn default() -> Self {
         Self { window: Semaphore::new(WINDOW_BYTES as usize) }
     }
 }
 
-impl Lane {
+impl TransferQueue {
     pub(super) async fn run<F: Future>(
         &self,
         size: u64,
@@ -56,7 +56,7 @@ impl Lane {
     }
 }
 
-/// Tells the lane when a transfer is nearly over.
+/// Tells the queue when a transfer is nearly over.
 pub(super) struct Progress {
     left: u64,
     in_tail: CancellationToken,
