@@ -16,7 +16,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tempfile::NamedTempFile;
 
 use super::{Address, Certificate, Fingerprint};
-use crate::{identity::Role, pb};
+use crate::{identity::Role, pb, transport};
 
 const IDENTITY_FILE: &str = "identity.pem";
 const AUTHORITY_FILE: &str = "authority.pem";
@@ -27,11 +27,21 @@ const ADDRESS_FILE: &str = "address";
 pub struct CredentialsError {
     path: PathBuf,
     cause: String,
+    may_pass: bool,
 }
 
 impl CredentialsError {
     pub fn new(path: &Path, cause: impl Display) -> Self {
-        Self { path: path.to_owned(), cause: cause.to_string() }
+        Self { path: path.to_owned(), cause: cause.to_string(), may_pass: false }
+    }
+
+    fn of_disk(path: &Path, error: io::Error) -> Self {
+        Self { may_pass: transport::may_pass(&error), ..Self::new(path, error) }
+    }
+
+    /// Whether the disk, and not the identity, is at fault.
+    pub fn may_pass(&self) -> bool {
+        self.may_pass
     }
 }
 
@@ -51,6 +61,7 @@ impl Credentials {
     pub fn exists(dir: &Path) -> bool {
         match fs::symlink_metadata(Self::key_file(dir)) {
             Ok(_) => true,
+            Err(error) if transport::may_pass(&error) => true,
             Err(_) => dir.join(ADDRESS_FILE).exists() || fs::read_dir(dir).is_err() && dir.is_dir(),
         }
     }
@@ -132,7 +143,7 @@ pub(super) fn read<T, E: Display>(
     path: &Path,
     parse: impl FnOnce(&str) -> Result<T, E>,
 ) -> Result<T, CredentialsError> {
-    let text = fs::read_to_string(path).map_err(|error| CredentialsError::new(path, error))?;
+    let text = fs::read_to_string(path).map_err(|error| CredentialsError::of_disk(path, error))?;
     parse(&text).map_err(|error| CredentialsError::new(path, error))
 }
 

@@ -72,7 +72,11 @@ pub async fn ensure_enrolled(
     naming: &Naming,
     dir: &Path,
 ) -> Result<Credentials, DialError> {
-    let Ok(current) = Credentials::load(dir) else { return enrol(token, naming, dir).await };
+    let current = match Credentials::load(dir) {
+        Ok(current) => current,
+        Err(error) if error.may_pass() => return Err(error.into()),
+        Err(_) => return enrol(token, naming, dir).await,
+    };
     if current.authority() != token.authority() {
         let address = current.address().to_string();
         return Err(DialError::EnrolledElsewhere { dir: dir.to_owned(), address });

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::sync::Mutex;
-use tonic::{Status, transport::Channel};
+use tonic::{Code, Status, transport::Channel};
 
 use super::TransferError;
 use crate::{
@@ -16,7 +16,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub(super) struct Link {
-    dialer: Dialer,
+    pub(super) dialer: Dialer,
+    pub(super) patient: bool,
     current: Mutex<Current>,
 }
 
@@ -28,12 +29,8 @@ struct Current {
 }
 
 impl Link {
-    pub(super) fn new(dialer: Dialer) -> Self {
-        Self { dialer, current: Mutex::default() }
-    }
-
-    pub(super) fn is_local(&self) -> bool {
-        self.dialer.is_local()
+    pub(super) fn new(dialer: Dialer, patient: bool) -> Self {
+        Self { dialer, patient, current: Mutex::default() }
     }
 
     /// Makes one call. If the connection breaks, the next call gets a new one.
@@ -60,9 +57,12 @@ impl Link {
         if let Some(client) = &current.client {
             return Ok((client.clone(), current.generation));
         }
-        let channel = self.dialer.connect().await.map_err(|error| match error.is_transient() {
-            true => Status::unavailable(error.to_string()),
-            false => Status::unauthenticated(error.to_string()),
+        let channel = self.dialer.connect().await.map_err(|error| {
+            let is_final = if self.patient { error.ends_an_agent() } else { !error.is_transient() };
+            Status::new(
+                if is_final { Code::Unauthenticated } else { Code::Unavailable },
+                error.to_string(),
+            )
         })?;
         let client = BlobsClient::new(channel).max_decoding_message_size(limits::MESSAGE_BYTES);
         *current = Current { client: Some(client.clone()), generation: current.generation + 1 };

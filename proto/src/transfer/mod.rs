@@ -55,33 +55,35 @@ pub struct Transfers {
     downlink: Arc<link::Link>,
     uploads: Arc<upload::Uploads>,
     downloads: Arc<queue::TransferQueue>,
-    patient: bool,
 }
 
 impl Transfers {
     /// Dials when first needed. A transfer survives a short break; in a longer outage it fails
     /// with an error that `is_transient`.
     pub fn new(dialer: Dialer) -> Self {
+        Self::with_patience(dialer, false)
+    }
+
+    fn with_patience(dialer: Dialer, patient: bool) -> Self {
         Self {
-            uplink: Arc::new(link::Link::new(dialer.clone())),
-            downlink: Arc::new(link::Link::new(dialer)),
+            uplink: Arc::new(link::Link::new(dialer.clone(), patient)),
+            downlink: Arc::new(link::Link::new(dialer, patient)),
             uploads: Arc::default(),
             downloads: Arc::default(),
-            patient: false,
         }
     }
 
     /// Makes transfers wait out an outage of any length.
     pub fn patient(self) -> Self {
-        Self { patient: true, ..self }
+        Self::with_patience(self.uplink.dialer.clone(), true)
     }
 
     /// Whether the coordinator shares this host's files.
     pub fn is_local(&self) -> bool {
-        self.uplink.is_local()
+        self.uplink.dialer.is_local()
     }
 
     fn retries(&self) -> link::Retries {
-        link::Retries::new(self.patient)
+        link::Retries::new(self.uplink.patient)
     }
 }

@@ -48,12 +48,24 @@ impl DialError {
             Self::Local { cause, .. } => cause.kind() != io::ErrorKind::PermissionDenied,
             Self::Unreachable { .. } | Self::NotCoordinator { .. } | Self::ClockSkew { .. } => true,
             Self::Call(status) => super::is_transient(status),
-            Self::Credentials(_)
-            | Self::WrongCluster { .. }
+            Self::Credentials(error) => error.may_pass(),
+            Self::WrongCluster { .. }
             | Self::Lapsed { .. }
             | Self::Revoked { .. }
             | Self::Rejected { .. }
             | Self::EnrolledElsewhere { .. } => false,
+        }
+    }
+
+    /// Whether an agent that has been at work should stop. Nobody is there to start it again, so
+    /// it waits out all but a refusal of its identity by its own coordinator.
+    pub fn ends_an_agent(&self) -> bool {
+        match self {
+            Self::Lapsed { .. } | Self::Revoked { .. } | Self::Rejected { .. } => true,
+            Self::Call(status) => {
+                matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied)
+            }
+            _ => false,
         }
     }
 

@@ -1,10 +1,12 @@
 //! Connections to the coordinator: a Unix socket on the local cluster, mutual TLS on a fleet.
 
+mod addresses;
 mod error;
 
 use std::{
     error::Error as _,
     io,
+    net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -16,7 +18,7 @@ use rustls::pki_types::ServerName;
 use socket2::SockRef;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncWrite},
-    net::{TcpStream, UnixStream},
+    net::{TcpStream, UnixStream, lookup_host},
     time::timeout,
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
@@ -40,8 +42,10 @@ pub const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(45);
 /// What a socket may hold unsent. Left alone it takes megabytes of an upload, behind which the
 /// call that prepares the next one would wait until the link ran dry.
 const UNSENT_BYTES: u32 = 256 << 10;
-/// For the TCP connection, and again for the handshake.
+/// For the TCP connection to one address, and again for the handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The resolver gives each of three name servers 5 s, and tries them twice.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(35);
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Knows how to reach one coordinator.
@@ -155,11 +159,10 @@ async fn open_tls(
     authority: Fingerprint,
     own: Option<&Credentials>,
 ) -> Result<TlsStream<TcpStream>, DialError> {
-    let open = async {
+    let open = |socket: SocketAddr| async move {
         let config = tls::client_config(authority, own).map_err(io::Error::other)?;
         let name = ServerName::try_from(tls::COORDINATOR_NAME).map_err(io::Error::other)?;
-        let tcp = TcpStream::connect((address.host(), address.port()));
-        let tcp = timeout(CONNECT_TIMEOUT, tcp).await??;
+        let tcp = timeout(CONNECT_TIMEOUT, TcpStream::connect(socket)).await??;
         tcp.set_nodelay(true)?;
         // Some sandboxes lack the option, and lose only speed.
         SockRef::from(&tcp).set_tcp_notsent_lowat(UNSENT_BYTES).ok();
@@ -174,7 +177,12 @@ async fn open_tls(
         };
         timeout(CONNECT_TIMEOUT, handshake).await?
     };
-    open.await.map_err(|cause| DialError::explain(cause, address, own))
+    let open_any = async {
+        let found =
+            timeout(LOOKUP_TIMEOUT, lookup_host((address.host(), address.port()))).await??;
+        addresses::first_to_open(found.collect(), open).await
+    };
+    open_any.await.map_err(|cause| DialError::explain(cause, address, own))
 }
 
 /// Awaits a call that a healthy coordinator answers at once.
@@ -183,6 +191,25 @@ pub(crate) async fn in_time<T>(
 ) -> Result<T, DialError> {
     let silent = |_| Status::unavailable("the coordinator did not answer");
     Ok(timeout(CALL_TIMEOUT, call).await.map_err(silent)??.into_inner())
+}
+
+/// Whether a failure to use a file says nothing against its path or its contents, as when a file
+/// server is away for a moment.
+pub fn may_pass(error: &io::Error) -> bool {
+    use rustix::io::Errno as E;
+    let passing = [
+        E::STALE,
+        E::IO,
+        E::TIMEDOUT,
+        E::NOTCONN,
+        E::HOSTDOWN,
+        E::NOSPC,
+        E::DQUOT,
+        E::MFILE,
+        E::NFILE,
+        E::NOMEM,
+    ];
+    E::from_io_error(error).is_some_and(|error| passing.contains(&error))
 }
 
 /// Whether the connection broke or the coordinator is away, so that the call is worth repeating
