@@ -1,14 +1,14 @@
 //! `cluster agent`: runs this host's agent in the foreground.
 
-use std::{fs::File, path::PathBuf, time::Duration};
+use std::{fs::File, io, path::PathBuf, time::Duration};
 
 use cluster_client::Home;
 use cluster_coordinator::authority::Authority;
 use cluster_deploy::identity::{self, AgentIdentity};
-use cluster_node_agent::{Agent, AgentError};
+use cluster_node_agent::{Agent, AgentError, host};
 use cluster_proto::{
     tls::{self, Credentials},
-    transport::Dialer,
+    transport::{self, Dialer},
 };
 
 use super::{Globals, block_on, join};
@@ -64,11 +64,10 @@ async fn serve(args: Args) -> Result<Exit> {
 
     let stop = daemon::stop_on_signal()?;
     let prepare = |name: &str| {
-        Agent::new(settings.config(name.to_owned(), identity.work_dir())).map_err(|error| {
-            Error::usage(error).hint("each agent on a host needs a --name of its own")
-        })
+        Agent::new(settings.config(name.to_owned(), identity.work_dir()))
+            .map_err(explain_start_failure)
     };
-    // This holds the folder, and shows its faults, before the wait for the coordinator.
+    // This locks the folder, and shows its faults, before the wait for the coordinator.
     let provisional = prepare(identity.requested_name())?;
     warn_of_readable_keys(&home);
 
@@ -82,6 +81,11 @@ async fn serve(args: Args) -> Result<Exit> {
         let (name, address) = (credentials.name(), credentials.address());
         tracing::info!("agent {name} {} works for {address}", cluster_proto::VERSION);
         tokio::spawn(tls::keep_renewed(identity.dir()));
+        let accepted = agent.accepted();
+        tokio::spawn(async {
+            accepted.await;
+            daemon::notify_accepted();
+        });
         match agent.run(Dialer::tls(identity.dir()), stop.clone()).await {
             Ok(()) => Ok(Exit::Success),
             Err(AgentError::Refused { reason, remedy }) => {
@@ -95,6 +99,17 @@ async fn serve(args: Args) -> Result<Exit> {
         biased;
         never = daemon::supervise(async || true) => never,
         result = work => result,
+    }
+}
+
+/// A supervisor starts the agent again after a failure, but not after bad usage.
+fn explain_start_failure(error: anyhow::Error) -> Error {
+    match error.downcast_ref::<io::Error>() {
+        Some(cause) if transport::may_pass(cause) => Error::failure(error),
+        Some(cause) => {
+            Error { hint: host::remedy_for_lock(cause).map(String::from), ..Error::usage(&error) }
+        }
+        None => Error::usage(error).hint("each agent on a host needs a --name of its own"),
     }
 }
 

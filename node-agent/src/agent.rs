@@ -3,9 +3,11 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File, TryLockError},
+    io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    time::Duration,
+    thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, bail, ensure};
@@ -13,6 +15,7 @@ use cluster_proto::{
     limits,
     resources::{GPUS, Resources, SLOT},
     spec::check_name,
+    transfer::blocking,
     transport::Dialer,
 };
 use tokio_util::sync::CancellationToken;
@@ -21,10 +24,14 @@ use crate::{
     core::Settings,
     driver::{Driver, Node},
     host,
-    staging::Staging,
+    staging::{Staging, make_empty},
 };
 
+const OUTPUT_FOLDER: &str = "output";
 const MOST_GPUS: u64 = 1024;
+/// Longer than a worker tries to kill a task.
+const OLD_WORKERS_PATIENCE: Duration = Duration::from_secs(15);
+const OLD_WORKERS_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -75,6 +82,7 @@ pub struct Agent {
     node: Node,
     cache_limit: u64,
     lock: File,
+    accepted: CancellationToken,
 }
 
 impl Agent {
@@ -99,30 +107,72 @@ impl Agent {
         let process =
             getrandom::u64().map_err(|error| anyhow::anyhow!("no randomness: {error}"))?;
         // A worker of an agent that was just killed may still write under the old prefix.
-        let spill_prefix = empty_directory(dir.join("output"))?.join(format!("{process:016x}"));
-        let node = Node { name: name.clone(), dir, spill_prefix, gpus, nice, slots };
+        let spill_prefix = dir.join(OUTPUT_FOLDER).join(format!("{process:016x}"));
+        let (workers_lock, gpus_are_declared) = (dir.join("workers"), declared_gpus.is_some());
+        let node = Node {
+            name: name.clone(),
+            dir,
+            workers_lock,
+            gpus_are_declared,
+            spill_prefix,
+            gpus,
+            nice,
+            slots,
+        };
         let settings = Settings { name, process, capacity, labels, idle_timeout };
-        Ok(Self { settings, node, cache_limit, lock })
+        Ok(Self { settings, node, cache_limit, lock, accepted: CancellationToken::new() })
     }
 
-    /// Works until `stop` or the idle timeout, reconnecting as often as it takes. Then it hands
-    /// its tasks back and says goodbye.
+    /// The file that an agent keeps locked for as long as it has `dir`.
+    pub fn lock_file(dir: &Path) -> PathBuf {
+        dir.join("lock")
+    }
+
+    /// Completes when the coordinator first welcomes the agent.
+    pub fn accepted(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.accepted.clone().cancelled_owned()
+    }
+
+    /// Works until `stop`, SIGTERM, SIGINT or the idle timeout, reconnecting as often as it takes.
+    /// Then it hands its tasks back and says goodbye.
     ///
     /// The process becomes a child subreaper, and any child outside its own process group counts
     /// as left behind by a dead worker, and is killed.
     pub async fn run(self, dialer: Dialer, stop: CancellationToken) -> Result<(), AgentError> {
-        let Self { settings, node, cache_limit, lock: _lock } = self;
+        let Self { settings, node, cache_limit, lock: _lock, accepted } = self;
         crate::sys::prefer_short_turns();
-        let staging = Staging::open(&node.dir, cache_limit, dialer.clone())
-            .with_context(|| format!("cannot prepare {}", node.dir.display()))?;
-        Driver::new(settings, node, staging, dialer)?.run(stop).await
+        let (dir, workers_lock, for_staging) =
+            (node.dir.clone(), node.workers_lock.clone(), dialer.clone());
+        // This can take minutes, in which the runtime's thread must go on answering a watchdog.
+        let taking_over = blocking(move || {
+            await_old_workers(&workers_lock)?;
+            make_empty(&dir.join(OUTPUT_FOLDER))?;
+            Staging::open(&dir, cache_limit, for_staging)
+        });
+        let Some(staging) = stop.run_until_cancelled(taking_over).await else { return Ok(()) };
+        let staging = staging.with_context(|| format!("cannot prepare {}", node.dir.display()))?;
+        Driver::new(settings, node, staging, dialer, accepted)?.run(stop).await
     }
+}
+
+/// The workers of an agent that was killed are still ending its tasks. The coordinator runs those
+/// again as soon as it hears from this one.
+fn await_old_workers(lock: &Path) -> io::Result<()> {
+    let (lock, began) = (File::create(lock)?, Instant::now());
+    while let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        if began.elapsed() > OLD_WORKERS_PATIENCE {
+            tracing::warn!("some processes of the last agent's tasks have not died yet");
+            break;
+        }
+        thread::sleep(OLD_WORKERS_INTERVAL);
+    }
+    Ok(())
 }
 
 fn lock_directory(dir: &Path) -> anyhow::Result<File> {
     let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir);
     created.with_context(|| format!("cannot create {}", dir.display()))?;
-    let path = dir.join("lock");
+    let path = Agent::lock_file(dir);
     let lock = File::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
     match lock.try_lock() {
         Ok(()) => Ok(lock),
@@ -133,11 +183,4 @@ fn lock_directory(dir: &Path) -> anyhow::Result<File> {
             Err(error).with_context(|| format!("cannot lock {}", path.display()))
         }
     }
-}
-
-fn empty_directory(path: PathBuf) -> anyhow::Result<PathBuf> {
-    // What cannot be deleted only wastes space, and is tried again at the next start.
-    let _ = fs::remove_dir_all(&path);
-    fs::create_dir_all(&path).with_context(|| format!("cannot create {}", path.display()))?;
-    Ok(path)
 }

@@ -1,36 +1,62 @@
 //! Reads the process tree from `/proc`. Nothing here is on the path of an ordinary task.
 
-use std::{fs, path::Path};
-
+use procfs::process::{self, FDTarget, MMapPath, MemoryMap, Stat};
 use rustix::process::{Pid, Signal};
 
-/// A process as `/proc/PID/stat` showed it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A process as it was when it was listed. It keeps no descriptor, since there may be thousands.
+#[derive(Clone, Debug)]
 pub struct Process {
     pub pid: Pid,
-    pub group: i32,
-    /// Running, or waiting for a disk.
-    pub active: bool,
-    pub resident_pages: u64,
-    parent: i32,
+    stat: Stat,
 }
 
 impl Process {
-    fn read(pid: &str) -> Option<Self> {
-        Self::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
+    fn read(pid: i32) -> Option<Self> {
+        Self::from_stat(process::Process::new(pid).ok()?.stat().ok()?)
     }
 
-    fn parse(stat: &[u8]) -> Option<Self> {
-        let stat = String::from_utf8_lossy(stat);
-        // The name between the brackets may hold anything, brackets and spaces included.
-        let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_ascii_whitespace().collect();
-        Some(Self {
-            pid: Pid::from_raw(stat.split_once(' ')?.0.parse().ok()?)?,
-            active: matches!(*fields.first()?, "R" | "D"),
-            parent: fields.get(1)?.parse().ok()?,
-            group: fields.get(2)?.parse().ok()?,
-            resident_pages: fields.get(21)?.parse().ok()?,
-        })
+    fn from_stat(stat: Stat) -> Option<Self> {
+        Some(Self { pid: Pid::from_raw(stat.pid)?, stat })
+    }
+
+    fn open(&self) -> Option<process::Process> {
+        process::Process::new(self.stat.pid).ok()
+    }
+
+    pub fn name(&self) -> &str {
+        &self.stat.comm
+    }
+
+    pub fn parent(&self) -> Option<Pid> {
+        Pid::from_raw(self.stat.ppid)
+    }
+
+    pub fn group(&self) -> i32 {
+        self.stat.pgrp
+    }
+
+    pub fn cpu_ticks(&self) -> u64 {
+        self.stat.utime + self.stat.stime
+    }
+
+    /// A process whose first thread alone has ended also shows as a zombie.
+    pub fn has_ended(&self) -> bool {
+        self.stat.state == 'Z' && self.stat.num_threads <= 1
+    }
+
+    /// Whether any of its threads runs, or waits for a disk.
+    pub fn is_active(&self) -> bool {
+        let is_active = |stat: &Stat| matches!(stat.state, 'R' | 'D');
+        let in_any_thread = || {
+            let threads = self.open().and_then(|process| process.tasks().ok());
+            threads.into_iter().flatten().flatten().flat_map(|t| t.stat()).any(|t| is_active(&t))
+        };
+        is_active(&self.stat) || (self.stat.num_threads > 1 && in_any_thread())
+    }
+
+    pub fn reads_from_pipe(&self) -> bool {
+        let stdin = self.open().and_then(|process| process.fd_from_fd(0).ok());
+        stdin.is_some_and(|stdin| matches!(stdin.target, FDTarget::Pipe(_)))
     }
 
     /// Does nothing if the process has gone.
@@ -38,21 +64,50 @@ impl Process {
         let _ = rustix::process::kill_process(self.pid, signal);
     }
 
+    /// Quick to know, but it counts mapped files, and shared pages in full.
+    pub fn resident_bytes(&self) -> u64 {
+        self.stat.rss * procfs::page_size()
+    }
+
     /// Its share of the memory that the kernel cannot simply drop: not that of mapped files, and
     /// only a part of what it shares with others.
-    pub fn own_memory_bytes(&self) -> Option<u64> {
-        let rollup = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.pid)).ok()?;
-        let kibibytes = |name: &str| -> Option<u64> {
-            let line = rollup.lines().find_map(|line| line.strip_prefix(name))?;
-            line.split_ascii_whitespace().next()?.parse().ok()
-        };
-        Some(1024 * kibibytes("Pss:")?.saturating_sub(kibibytes("Pss_File:").unwrap_or(0)))
+    pub fn own_memory_bytes(&self) -> u64 {
+        self.open().and_then(|process| own_memory_bytes(&process)).unwrap_or(0)
     }
+}
+
+fn own_memory_bytes(process: &process::Process) -> Option<u64> {
+    let field = |map: &MemoryMap, name: &str| map.extension.map.get(name).copied();
+    // Linux has `Pss_File` since 5.3.
+    let from_rollup = || {
+        let all = process.smaps_rollup().ok()?.memory_map_rollup.into_iter().next()?;
+        Some(field(&all, "Pss")?.saturating_sub(field(&all, "Pss_File")?))
+    };
+    let from_each_mapping = || {
+        let own = |map: &MemoryMap| match maps_a_file(map) {
+            true => field(map, "Pss").min(field(map, "Anonymous")),
+            false => field(map, "Pss"),
+        };
+        process.smaps().ok()?.iter().map(own).sum()
+    };
+    // Only this can be read of a process that forbids tracing, or that has become another user.
+    let from_totals = || {
+        let pages = process.statm().ok()?;
+        Some(pages.resident.saturating_sub(pages.shared) * procfs::page_size())
+    };
+    from_rollup().or_else(from_each_mapping).or_else(from_totals)
+}
+
+/// Shared memory is listed under a path too.
+fn maps_a_file(map: &MemoryMap) -> bool {
+    let MMapPath::Path(path) = &map.pathname else { return false };
+    let path = path.to_string_lossy();
+    !["/dev/shm/", "/dev/zero", "/memfd:"].iter().any(|memory| path.starts_with(memory))
 }
 
 /// It is 0 if the group's leader is outside this process's namespace, which `Pid` cannot hold.
 pub fn own_group() -> Option<i32> {
-    Process::read("self").map(|own| own.group)
+    Some(process::Process::myself().ok()?.stat().ok()?.pgrp)
 }
 
 /// The children of this process.
@@ -81,41 +136,37 @@ enum Tree {
 
 impl Tree {
     fn open() -> Self {
-        if Path::new("/proc/thread-self/children").exists() { Self::Listed } else { Self::scan() }
+        let listed = process::Process::myself().and_then(|own| own.task_main_thread()?.children());
+        if listed.is_ok() { Self::Listed } else { Self::scan() }
     }
 
     fn scan() -> Self {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-        let pids = names.filter(|name| name.bytes().all(|byte| byte.is_ascii_digit()));
-        Self::Scanned(pids.filter_map(|pid| Process::read(&pid)).collect())
+        let all = process::all_processes().into_iter().flatten().flatten();
+        Self::Scanned(all.filter_map(|process| Process::from_stat(process.stat().ok()?)).collect())
     }
 
     fn children_of(&self, parent: Pid) -> Vec<Process> {
         if let Self::Scanned(all) = self {
-            let is_child = |process: &&Process| process.parent == parent.as_raw_pid();
-            return all.iter().filter(is_child).copied().collect();
+            return all
+                .iter()
+                .filter(|process| process.parent() == Some(parent))
+                .cloned()
+                .collect();
         }
-        let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
-        let lists: String =
-            threads.flat_map(|thread| fs::read_to_string(thread.path().join("children"))).collect();
-        lists.split_ascii_whitespace().filter_map(Process::read).collect()
+        let threads = process::Process::new(parent.as_raw_pid()).and_then(|parent| parent.tasks());
+        let lists = threads.into_iter().flatten().flatten().flat_map(|thread| thread.children());
+        lists.flatten().filter_map(|pid| Process::read(pid as i32)).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::process::{Command, Stdio};
+    use std::{
+        fs,
+        process::{Command, Stdio},
+    };
 
     use super::*;
-
-    #[test]
-    fn a_process_name_cannot_pose_as_other_fields() {
-        let stat = b"42 (a) R 1 \xff) S 7 8 9 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 5 1000 33 0";
-        let process = Process::parse(stat).unwrap();
-        assert_eq!((process.pid.as_raw_pid(), process.parent, process.group), (42, 7, 8));
-        assert_eq!((process.active, process.resident_pages), (false, 33));
-    }
 
     #[test]
     fn a_child_is_found_with_and_without_the_kernels_lists() {
@@ -125,5 +176,30 @@ mod tests {
             assert!(children.iter().any(|found| found.pid == Pid::from_child(&child)));
         }
         child.wait().unwrap();
+    }
+
+    /// What a process uses in KiB, if its folder has only these files.
+    fn measured(files: &[(&str, &str)]) -> u64 {
+        let proc = tempfile::tempdir().unwrap();
+        let root = proc.path().join("7");
+        fs::create_dir(&root).unwrap();
+        files.iter().for_each(|(name, text)| fs::write(root.join(name), text).unwrap());
+        own_memory_bytes(&process::Process::new_with_root(root).unwrap()).unwrap() >> 10
+    }
+
+    #[test]
+    fn mapped_files_never_count_whatever_the_kernel_tells() {
+        let old_rollup = "1000-9000 ---p 00000000 00:00 0    [rollup]\nPss: 9130 kB\n";
+        let rollup = format!("{old_rollup}Pss_File: 8996 kB\n");
+        let smaps = "1000-2000 rw-p 00000000 08:01 5    /data/genome\n\
+                     Pss: 9000 kB\nAnonymous: 4 kB\n\
+                     2000-3000 rw-p 00000000 00:00 0    [heap]\n\
+                     Pss: 100 kB\nAnonymous: 200 kB\n\
+                     3000-4000 rw-s 00000000 00:05 6    /dev/shm/queue\n\
+                     Pss: 30 kB\nAnonymous: 0 kB\n";
+        assert_eq!(measured(&[("smaps_rollup", &rollup)]), 134);
+        assert_eq!(measured(&[("smaps_rollup", old_rollup), ("smaps", smaps)]), 134);
+        assert_eq!(measured(&[("smaps", smaps)]), 134);
+        assert_eq!(measured(&[("statm", "900 510 500 1 0 9 0")]), procfs::page_size() * 10 / 1024);
     }
 }

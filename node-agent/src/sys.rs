@@ -18,17 +18,22 @@ use std::{
 
 use rustix::process::Pid;
 
+/// What a shutdown or a batch system sends to every process of the agent.
+pub const STOP_SIGNALS: [c_int; 3] = [libc::SIGTERM, libc::SIGHUP, libc::SIGINT];
+
 /// Blocks every signal, since a worker takes orders only from its agent. The descriptor that it
-/// gives becomes readable when a child has ended.
-pub fn watch_children() -> io::Result<OwnedFd> {
-    let (all, mut child) = (signal_set(u8::MAX), signal_set(0));
+/// gives becomes readable when a child has ended, or when one of [`STOP_SIGNALS`] was sent.
+pub fn watch_signals() -> io::Result<OwnedFd> {
+    let (all, mut watched) = (signal_set(u8::MAX), signal_set(0));
     // SAFETY: the sets are initialised and outlive the calls, and SIG_DFL runs no handler. Were
     // SIGCHLD ignored, as a parent can arrange, the kernel would discard children's statuses.
     let fd = unsafe {
         libc::sigprocmask(libc::SIG_SETMASK, &all, ptr::null_mut());
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-        libc::sigaddset(&mut child, libc::SIGCHLD);
-        libc::signalfd(-1, &child, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK)
+        for signal in STOP_SIGNALS.into_iter().chain([libc::SIGCHLD]) {
+            libc::sigaddset(&mut watched, signal);
+        }
+        libc::signalfd(-1, &watched, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK)
     };
     if fd < 0 {
         return Err(io::Error::last_os_error());
@@ -37,10 +42,15 @@ pub fn watch_children() -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// Keeps from tasks whatever descriptors the agent itself inherited. Linux can since 5.11.
-pub fn hide_inherited_descriptors() {
-    // SAFETY: the call takes no pointer, and closes nothing here: it only sets close-on-exec.
-    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+/// Empties that descriptor, and says whether it held one of [`STOP_SIGNALS`].
+pub fn take_signals(watched: &OwnedFd) -> bool {
+    const RECORD_BYTES: usize = size_of::<libc::signalfd_siginfo>();
+    // Each signal is pending at most once, and its record starts with its number.
+    let mut records = [0; RECORD_BYTES * (STOP_SIGNALS.len() + 1)];
+    let count = rustix::io::read(watched, &mut records).unwrap_or(0);
+    records[..count]
+        .chunks(RECORD_BYTES)
+        .any(|record| !record.starts_with(&libc::SIGCHLD.to_ne_bytes()))
 }
 
 /// Gives up the controlling terminal, if any. A task that prompts on `/dev/tty` then fails,
@@ -202,11 +212,6 @@ pub fn prefer_short_turns() {
         // SAFETY: the kernel filled in the structure and its size, and now only reads it.
         unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
     }
-}
-
-pub fn page_bytes() -> u64 {
-    // SAFETY: the call takes no pointer, and always knows this setting.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
 }
 
 /// The `posix_spawn` family returns its error instead of setting `errno`.

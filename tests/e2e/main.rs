@@ -6,6 +6,7 @@ mod harness;
 mod histories;
 mod input;
 mod monitor;
+mod node;
 mod operations;
 mod released;
 #[path = "../rig/mod.rs"]

@@ -55,6 +55,13 @@ pub enum Event {
         outcome: pb::Outcome,
         usage: pb::StageUsage,
     },
+    /// Answers [`Effect::Launch`] if the node was short of something that it takes to start a stage,
+    /// and hands the values back. `outcome` is the task's if the node cannot run even one.
+    StagePostponed {
+        run: RunId,
+        values: Vec<Bytes>,
+        outcome: pb::Outcome,
+    },
     /// Answers [`Effect::Finish`].
     Finished {
         run: RunId,
@@ -72,6 +79,8 @@ pub enum Event {
         load: pb::HostLoad,
         shortage: Option<String>,
     },
+    /// The node has this many GPUs now, which is more than before.
+    GpusAppeared(u64),
     StopRequested,
 }
 

@@ -17,7 +17,7 @@ impl Core {
     /// If the core's books are wrong, which no event should be able to cause.
     pub fn check_invariants(&self) {
         let mut used = Resources::default();
-        let mut known = 0;
+        let (mut known, mut stages) = (0, 0);
         for (&run, task) in &self.tasks {
             let job = &self.jobs[&task.attempt.job];
             let entry = (task.attempt.task, run);
@@ -35,15 +35,22 @@ impl Core {
                 used.add(need);
                 if running.lending {
                     used.take(&need.cpus_only());
+                } else {
+                    stages += 1;
                 }
             }
         }
         assert_eq!(known, self.runs.len(), "the index names a task that is gone");
         assert_eq!(used, self.slots.used, "resources in use");
+        assert_eq!(stages, self.slots.stages, "running stages");
         assert_eq!(self.queued, self.jobs.values().map(|job| job.queue.len()).sum::<usize>());
         for (key, job) in &self.jobs {
             let tasks = self.tasks.values().filter(|task| task.attempt.job == *key);
             check_job(job, &tasks.collect::<Vec<_>>());
+            for attempt in &job.unanswered_failures {
+                let is_known = self.runs.contains_key(attempt) || self.outbox.contains(*attempt);
+                assert!(is_known, "a job waits for an answer that will not come");
+            }
         }
     }
 }
@@ -55,6 +62,8 @@ fn check_job(job: &Job, tasks: &[&Task]) {
     assert!(job.within_limits(), "a job exceeds a per-node limit");
     let count = |phase: Phase| tasks.iter().filter(|task| task.phase == phase).count();
     assert_eq!(job.fetching, count(Phase::Fetching), "fetching tasks");
+    let dying = tasks.iter().filter(|task| task.ending == Some(Ending::Discarded));
+    assert_eq!(job.dying, dying.count(), "dying tasks");
     let running = || {
         tasks.iter().filter_map(|task| match &task.phase {
             Phase::Running(running) => Some(running),

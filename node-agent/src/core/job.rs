@@ -1,4 +1,4 @@
-//! One job's queues and counts on this node, and the limits that they are held to.
+//! One job's queues and counts on this node, and the limits on them.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use cluster_proto::{resources::Resources, spec::Spec};
+use cluster_proto::{ids::AttemptId, pb::Cause, resources::Resources, spec::Spec};
 
 use super::{RunId, slots::Numbers};
 
@@ -25,6 +25,10 @@ pub struct Job {
     pub used_microslots: u64,
     /// Under `-j N` its slot numbers run from 1 to N, whatever else the node does.
     pub own_numbers: Option<Numbers>,
+    /// Discarded runs whose processes are not dead yet. The same task may have been granted again.
+    pub dying: usize,
+    /// Failures that may halt the job, until the coordinator has answered them.
+    pub unanswered_failures: BTreeSet<AttemptId>,
     /// It is dropped once it has no task.
     pub forgotten: bool,
     /// Within one walk: the fetching tasks that have set their need aside.
@@ -64,6 +68,8 @@ impl Job {
             fetching: 0,
             used_microslots: 0,
             own_numbers: (node_limit.is_some() || spec.wire().broadcast).then(Numbers::default),
+            dying: 0,
+            unanswered_failures: BTreeSet::new(),
             forgotten: false,
             claimed: 0,
             node_limit: bound(node_limit),
@@ -74,6 +80,17 @@ impl Job {
 
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty() && self.in_flight.is_empty()
+    }
+
+    /// Whether none of its tasks may start for the moment.
+    pub fn is_paused(&self) -> bool {
+        self.dying > 0 || !self.unanswered_failures.is_empty()
+    }
+
+    pub fn note_end(&mut self, attempt: AttemptId, cause: Cause) {
+        if self.spec.wire().halt.is_some() && cause.fault().is_some() {
+            self.unanswered_failures.insert(attempt);
+        }
     }
 
     pub fn needs_preparing(&self) -> bool {
@@ -119,9 +136,20 @@ impl Job {
 
     /// How long a stage may run, in a task whose earlier stages ran for `spent`.
     pub fn timeout(&self, stage: usize, spent: Duration) -> Option<Duration> {
-        let own = self.spec.wire().stages.get(stage).map(|stage| stage.timeout_micros);
-        let own = own.filter(|micros| *micros > 0).map(Duration::from_micros);
         let left = self.spec.timeout().map(|whole| whole.saturating_sub(spent));
-        own.into_iter().chain(left).min()
+        self.stage_timeout(stage).into_iter().chain(left).min()
+    }
+
+    /// Names the limit that `timeout` chose.
+    pub fn describe_timeout(&self, stage: usize, spent: Duration) -> String {
+        match self.stage_timeout(stage).filter(|own| Some(*own) == self.timeout(stage, spent)) {
+            Some(own) => format!("the stage's timeout is {own:?}"),
+            None => format!("--timeout allows {:?}", self.spec.timeout().unwrap_or_default()),
+        }
+    }
+
+    fn stage_timeout(&self, stage: usize) -> Option<Duration> {
+        let micros = self.spec.wire().stages.get(stage)?.timeout_micros;
+        (micros > 0).then(|| Duration::from_micros(micros))
     }
 }

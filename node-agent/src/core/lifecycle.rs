@@ -1,23 +1,42 @@
 //! A task's moves from phase to phase, with the counts that follow each move.
+//!
+//! An event or an order may name a run that has gone, and is then ignored. Past that check a run
+//! must be known.
 
-use std::{mem, time::Duration};
+use std::{collections::BTreeMap, mem, time::Duration};
 
+use bytes::Bytes;
 use cluster_proto::{
     ids::JobKey,
     pb::{self, Cause},
 };
 
+use rustc_hash::FxHashMap;
+
 use super::{
     Core, Effect, Launch, RunId,
+    job::Job,
     task::{Ending, Inputs, Phase, Running, Task},
 };
+
+/// A task that cannot start this often on an otherwise idle node goes to another.
+const MOST_FAILED_STARTS: u32 = 3;
+
+fn task_and_job<'a>(
+    tasks: &'a mut FxHashMap<RunId, Task>,
+    jobs: &'a mut BTreeMap<JobKey, Job>,
+    run: RunId,
+) -> (&'a mut Task, &'a mut Job) {
+    let task = tasks.get_mut(&run).expect("the run is known");
+    let job = jobs.get_mut(&task.attempt.job).expect("a job stays for as long as its tasks");
+    (task, job)
+}
 
 impl Core {
     /// The one place where a task changes phase.
     fn set_phase(&mut self, run: RunId, phase: Phase) {
         self.leave_phase(run);
-        let Some(task) = self.tasks.get_mut(&run) else { return };
-        let Some(job) = self.jobs.get_mut(&task.attempt.job) else { return };
+        let (task, job) = task_and_job(&mut self.tasks, &mut self.jobs, run);
         let entry = (task.attempt.task, run);
         if !task.has_started() && !matches!(phase, Phase::Queued(_)) {
             job.in_flight.insert(entry);
@@ -47,8 +66,7 @@ impl Core {
 
     fn leave_phase(&mut self, run: RunId) {
         self.set_lending(run, false);
-        let Some(task) = self.tasks.get(&run) else { return };
-        let Some(job) = self.jobs.get_mut(&task.attempt.job) else { return };
+        let (task, job) = task_and_job(&mut self.tasks, &mut self.jobs, run);
         match &task.phase {
             Phase::Queued(_) => {
                 job.dequeue((task.attempt.task, run));
@@ -68,12 +86,14 @@ impl Core {
     }
 
     pub(super) fn set_lending(&mut self, run: RunId, lending: bool) {
-        let Some(task) = self.tasks.get_mut(&run) else { return };
+        if !self.tasks.contains_key(&run) {
+            return;
+        }
+        let (task, job) = task_and_job(&mut self.tasks, &mut self.jobs, run);
         let Phase::Running(running) = &mut task.phase else { return };
         if mem::replace(&mut running.lending, lending) == lending {
             return;
         }
-        let Some(job) = self.jobs.get_mut(&task.attempt.job) else { return };
         // A task that waits still has its memory, GPUs and licences in use.
         let cpus = job.stages[running.stage].need.cpus_only();
         if lending {
@@ -98,7 +118,7 @@ impl Core {
     }
 
     fn request_inputs(&mut self, run: RunId, effects: &mut Vec<Effect>) {
-        let Some(task) = self.tasks.get_mut(&run) else { return };
+        let (task, _) = task_and_job(&mut self.tasks, &mut self.jobs, run);
         task.result.queued_micros = task.lap(self.now);
         let (attempt, item) = (task.attempt, task.item.clone());
         effects.push(Effect::Prepare { run, attempt, item, inputs: mem::take(&mut task.inputs) });
@@ -114,7 +134,7 @@ impl Core {
         let next = match task.phase {
             Phase::Queued(Inputs::Coming) => Phase::Queued(Inputs::Present),
             Phase::Fetching => Phase::Waiting { stage: 0 },
-            _ => return,
+            ref phase => unreachable!("run {run} got inputs while {phase:?}"),
         };
         task.result.download_micros = task.lap(self.now);
         match result {
@@ -124,11 +144,10 @@ impl Core {
     }
 
     pub(super) fn launch(&mut self, run: RunId, stage: usize, effects: &mut Vec<Effect>) {
-        let Some(task) = self.tasks.get_mut(&run) else { return };
-        let Some(job) = self.jobs.get_mut(&task.attempt.job) else { return };
+        let (task, job) = task_and_job(&mut self.tasks, &mut self.jobs, run);
         let mut wait_micros = task.lap(self.now);
         if !job.needs_preparing() {
-            task.result.queued_micros = mem::take(&mut wait_micros);
+            task.result.queued_micros += mem::take(&mut wait_micros);
         }
         let need = &job.stages[stage].need;
         let gpus = self.slots.choose_gpus(need);
@@ -150,6 +169,31 @@ impl Core {
         self.read_output(run, effects);
     }
 
+    pub(super) fn on_stage_postponed(
+        &mut self,
+        run: RunId,
+        values: Vec<Bytes>,
+        outcome: pb::Outcome,
+        effects: &mut Vec<Effect>,
+    ) {
+        let (task, _) = task_and_job(&mut self.tasks, &mut self.jobs, run);
+        let Phase::Running(Running { stage, lending, .. }) = task.phase else {
+            unreachable!("run {run} was not launched")
+        };
+        let others = self.slots.stages - usize::from(!lending);
+        self.throttle.lower(others, &outcome.detail, self.now);
+        task.failed_starts += u32::from(others == 0);
+        if task.ending.is_some() || task.failed_starts >= MOST_FAILED_STARTS {
+            let outcome = task.ending.map_or(outcome, Ending::outcome);
+            return self.on_stage_ended(run, outcome, pb::StageUsage::default(), effects);
+        }
+        task.item.values = values;
+        if let Some(follower) = &mut task.follower {
+            follower.busy = false;
+        }
+        self.set_phase(run, Phase::Waiting { stage });
+    }
+
     pub(super) fn on_stage_ended(
         &mut self,
         run: RunId,
@@ -157,9 +201,15 @@ impl Core {
         usage: pb::StageUsage,
         effects: &mut Vec<Effect>,
     ) {
-        let Some(task) = self.tasks.get_mut(&run) else { return };
-        let Phase::Running(Running { stage, slot, wait_micros, .. }) = task.phase else { return };
-        let Some(job) = self.jobs.get(&task.attempt.job) else { return };
+        // A run is never released while it has a process.
+        let (task, job) = task_and_job(&mut self.tasks, &mut self.jobs, run);
+        let Phase::Running(Running { stage, slot, wait_micros, .. }) = task.phase else {
+            unreachable!("run {run} was not launched")
+        };
+        if outcome.cause() == Cause::TimedOut {
+            outcome.detail =
+                job.describe_timeout(stage, Duration::from_micros(task.result.wall_micros()));
+        }
         task.lap(self.now);
         task.result.stages.push(pb::StageUsage { wait_micros, slot, ..usage });
         if let Some(follower) = &mut task.follower {
@@ -167,7 +217,12 @@ impl Core {
         }
         let goes_on = outcome.cause() == Cause::Succeeded && stage + 1 < job.stages.len();
         match task.ending {
-            Some(Ending::Discarded) => return self.release(run, effects),
+            Some(Ending::Discarded) => {
+                job.dying -= 1;
+                return self.release(run, effects);
+            }
+            // It may have been signalled with the agent, and then its exit status means nothing.
+            Some(Ending::NodeStopped) => outcome = Ending::NodeStopped.outcome(),
             None if goes_on => return self.set_phase(run, Phase::Waiting { stage: stage + 1 }),
             // Otherwise the task ended by itself before the kill arrived, and that result stands.
             Some(ending) if goes_on || outcome.cause() == Cause::Cancelled => {
@@ -183,7 +238,8 @@ impl Core {
 
     fn finish(&mut self, run: RunId, outcome: pb::Outcome, effects: &mut Vec<Effect>) {
         self.set_phase(run, Phase::Finishing);
-        let Some(task) = self.tasks.get_mut(&run) else { return };
+        let (task, job) = task_and_job(&mut self.tasks, &mut self.jobs, run);
+        job.note_end(task.attempt, outcome.cause());
         task.lap(self.now);
         let result = pb::TaskResult { outcome: Some(outcome), ..task.result.clone() };
         effects.push(Effect::Finish { run, attempt: task.attempt, result });
@@ -195,14 +251,15 @@ impl Core {
         mut result: pb::TaskResult,
         effects: &mut Vec<Effect>,
     ) {
-        let Some(task) = self.tasks.get_mut(&run) else { return };
-        if task.phase != Phase::Finishing {
+        if !self.tasks.contains_key(&run) {
             return;
         }
+        let (task, job) = task_and_job(&mut self.tasks, &mut self.jobs, run);
+        debug_assert_eq!(task.phase, Phase::Finishing);
         result.upload_micros = task.lap(self.now);
         let attempt = task.attempt;
-        let batches = self.jobs.get(&attempt.job).is_some_and(|job| job.spec.allows_backlog());
-        if batches && result.cause() == Cause::Succeeded {
+        job.note_end(attempt, result.cause());
+        if job.spec.allows_backlog() && result.cause() == Cause::Succeeded {
             self.window.count_success(self.now, Duration::from_micros(result.wall_micros()));
         } else {
             // A halt, a retry or a cluster-wide limit may be waiting for this.
@@ -214,8 +271,13 @@ impl Core {
 
     /// Ends a task early, in whatever phase it is.
     pub(super) fn cut_short(&mut self, run: RunId, ending: Ending, effects: &mut Vec<Effect>) {
-        let Some(task) = self.tasks.get_mut(&run) else { return };
+        if !self.tasks.contains_key(&run) {
+            return;
+        }
+        let (task, job) = task_and_job(&mut self.tasks, &mut self.jobs, run);
         let first_time = task.ending.is_none();
+        job.dying +=
+            usize::from(ending == Ending::Discarded && matches!(task.phase, Phase::Running(_)));
         if first_time || ending == Ending::Discarded {
             task.ending = Some(ending);
         }
@@ -234,7 +296,9 @@ impl Core {
     /// Gives a task that has no process a result, without its output.
     pub(super) fn abandon(&mut self, run: RunId, outcome: pb::Outcome, effects: &mut Vec<Effect>) {
         effects.push(Effect::Release(run));
-        let Some(task) = self.remove(run, effects) else { return };
+        let (task, job) = task_and_job(&mut self.tasks, &mut self.jobs, run);
+        job.note_end(task.attempt, outcome.cause());
+        let task = self.remove(run, effects);
         let result = pb::TaskResult { outcome: Some(outcome), ..task.result };
         self.outbox.push(task.attempt, result, self.now);
         self.unreported.urgent = true;
@@ -253,15 +317,16 @@ impl Core {
         self.remove(run, effects);
     }
 
-    fn remove(&mut self, run: RunId, effects: &mut Vec<Effect>) -> Option<Task> {
+    fn remove(&mut self, run: RunId, effects: &mut Vec<Effect>) -> Task {
         self.leave_phase(run);
-        let task = self.tasks.remove(&run)?;
+        let (task, job) = task_and_job(&mut self.tasks, &mut self.jobs, run);
+        job.in_flight.remove(&(task.attempt.task, run));
         if task.ending != Some(Ending::Discarded) {
             self.runs.remove(&task.attempt);
         }
-        self.jobs.get_mut(&task.attempt.job)?.in_flight.remove(&(task.attempt.task, run));
+        let task = self.tasks.remove(&run).expect("the run is known");
         self.drop_job_if_unused(task.attempt.job, effects);
-        Some(task)
+        task
     }
 
     pub(super) fn drop_job_if_unused(&mut self, key: JobKey, effects: &mut Vec<Effect>) {

@@ -22,6 +22,7 @@ mod stop;
 mod task;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod window;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -29,14 +30,14 @@ use std::{collections::BTreeMap, time::Duration};
 use cluster_proto::{
     ids::{AttemptId, JobKey},
     pb,
-    resources::Resources,
+    resources::{GPUS, Resources},
 };
 use rustc_hash::FxHashMap;
 
 pub use self::interface::{Effect, Event, Launch, RunId, Settings};
 use self::{
     job::Job, outbox::Outbox, report::Unreported, session::Session, slots::Slots, stop::Life,
-    task::Task, window::Window,
+    task::Task, throttle::Throttle, window::Window,
 };
 
 const BUSY_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
@@ -62,6 +63,7 @@ pub struct Core {
     window: Window,
     outbox: Outbox,
     unreported: Unreported,
+    throttle: Throttle,
     shortage: Option<String>,
     sampled_at: Option<Duration>,
     sampling: bool,
@@ -83,6 +85,7 @@ impl Core {
             window: Window::default(),
             outbox: Outbox::default(),
             unreported: Unreported::default(),
+            throttle: Throttle::default(),
             shortage: None,
             sampled_at: None,
             sampling: false,
@@ -104,10 +107,14 @@ impl Core {
             Event::StageEnded { run, outcome, usage } => {
                 self.on_stage_ended(run, outcome, usage, effects);
             }
+            Event::StagePostponed { run, values, outcome } => {
+                self.on_stage_postponed(run, values, outcome, effects)
+            }
             Event::Finished { run, result } => self.on_finished(run, result, effects),
             Event::OutputRead { run, pieces } => self.on_output_read(run, pieces),
             Event::Noticed(notice) => self.unreported.add_notice(notice),
             Event::LoadSampled { load, shortage } => self.on_load_sampled(load, shortage),
+            Event::GpusAppeared(count) => self.on_gpus_appeared(count, effects),
             Event::StopRequested => self.begin_stopping(effects),
         }
     }
@@ -119,6 +126,7 @@ impl Core {
         }
         self.now = now;
         self.window.expire(now);
+        self.throttle.raise_if_due(self.slots.stages, now);
         self.watch_life(effects);
         if self.session.is_unanswered(now) {
             effects.push(Effect::Disconnect);
@@ -150,6 +158,7 @@ impl Core {
             self.sweep_deadline(),
             self.window.empties_at(),
             self.sample_deadline(),
+            self.throttle.deadline(),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -188,9 +197,22 @@ impl Core {
         }
     }
 
+    /// Only a hello tells a node's capacity, so it connects anew. Its tasks go on meanwhile.
+    fn on_gpus_appeared(&mut self, count: u64, effects: &mut Vec<Effect>) {
+        let capacity = &mut self.settings.capacity;
+        let more = [(GPUS.into(), count.saturating_sub(capacity.amount(GPUS)))];
+        capacity.add(&Resources::new(0, 0, more.into()));
+        self.slots.grow_to(capacity.clone());
+        if matches!(self.life, Life::Working { .. }) {
+            effects.push(Effect::Disconnect);
+            self.on_disconnected();
+        }
+    }
+
     fn on_load_sampled(&mut self, load: pb::HostLoad, shortage: Option<String>) {
         (self.sampling, self.sampled_at) = (false, Some(self.now));
         self.shortage = shortage;
+        self.throttle.note_load(&load);
         self.unreported.load = Some(load);
     }
 
@@ -205,7 +227,8 @@ impl Core {
 
     /// Why no task may start now, if none may. Later stages of started tasks go on regardless.
     fn withheld(&self) -> Option<&str> {
-        self.withheld_from_broadcasts().or(self.shortage.as_deref())
+        let throttled = self.throttle.blocks_tasks(self.slots.stages);
+        self.withheld_from_broadcasts().or(self.shortage.as_deref()).or(throttled)
     }
 
     fn withheld_from_broadcasts(&self) -> Option<&str> {
@@ -216,7 +239,7 @@ impl Core {
         } else if self.outbox.is_full() {
             Some("its results wait for the coordinator")
         } else {
-            None
+            self.throttle.blocks_stages(self.slots.stages)
         }
     }
 }

@@ -28,7 +28,7 @@ impl Core {
             return;
         }
         for attempt in orders.acknowledged {
-            self.outbox.remove(attempt.into());
+            self.forget_result(attempt.into());
         }
         for attempt in orders.discard {
             self.discard(attempt.into(), effects);
@@ -83,8 +83,15 @@ impl Core {
         self.outbox.send_again();
     }
 
-    fn discard(&mut self, attempt: AttemptId, effects: &mut Vec<Effect>) {
+    fn forget_result(&mut self, attempt: AttemptId) {
         self.outbox.remove(attempt);
+        if let Some(job) = self.jobs.get_mut(&attempt.job) {
+            job.unanswered_failures.remove(&attempt);
+        }
+    }
+
+    fn discard(&mut self, attempt: AttemptId, effects: &mut Vec<Effect>) {
+        self.forget_result(attempt);
         self.unreported.returned.remove(&attempt);
         if let Some(run) = self.runs.remove(&attempt) {
             self.cut_short(run, Ending::Discarded, effects);

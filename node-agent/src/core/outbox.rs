@@ -46,7 +46,7 @@ impl Outbox {
 
     pub fn remove(&mut self, attempt: AttemptId) {
         let Some(position) = self.positions.remove(&attempt) else { return };
-        let Some(entry) = self.entries.remove(&position) else { return };
+        let entry = self.entries.remove(&position).expect("every position has an entry");
         self.bytes -= entry.bytes;
         if position >= self.first_unsent {
             self.unsent -= 1;

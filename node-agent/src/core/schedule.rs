@@ -16,7 +16,7 @@ enum Step {
     Launch(RunId),
     /// Start a queued task whose inputs are not here yet.
     Fetch(RunId),
-    /// Keep the room for a started task whose inputs are coming.
+    /// Keep the room for a task whose inputs are coming, or whose job is paused.
     SetAside,
 }
 
@@ -30,7 +30,7 @@ impl Core {
             job.stages.iter_mut().for_each(|stage| stage.passed_over = false);
         }
         while let Some((key, stage, step)) = self.next_step(left.microslots > 0) {
-            let Some(job) = self.jobs.get_mut(&key) else { break };
+            let job = self.jobs.get_mut(&key).expect("a step names a known job");
             let fits = left.covers(&job.stages[stage].need);
             left.take(&job.stages[stage].need);
             job.stages[stage].reserving = !fits;
@@ -75,8 +75,15 @@ impl Core {
             true => self.withheld_from_broadcasts(),
             false => self.withheld(),
         };
-        if !job.has_room(stage, 0) || (stage == 0 && withheld.is_some()) {
+        let blocked =
+            if stage == 0 { withheld } else { self.throttle.blocks_stages(self.slots.stages) };
+        if !job.has_room(stage, 0) || blocked.is_some() {
             return None;
+        }
+        if stage == 0 && job.is_paused() {
+            let unstarted = job.queue.len() + job.fetching + job.stages[0].waiting.len();
+            return (job.claimed < unstarted && job.has_room(0, job.claimed))
+                .then_some(Step::SetAside);
         }
         if let Some(&run) = job.stages[stage].waiting.front() {
             return Some(Step::Launch(run));
@@ -116,7 +123,7 @@ impl Core {
         for job in self.jobs.values().filter(|job| job.spec.moves_data()) {
             downloads += job.fetching;
             for &(_, run) in job.queue.iter().take(depth) {
-                match self.inputs_of(run)? {
+                match self.inputs_of(run).expect("the queue has only queued tasks") {
                     Inputs::Present => ahead += 1,
                     Inputs::Coming => (ahead, downloads) = (ahead + 1, downloads + 1),
                     Inputs::Absent => {

@@ -9,6 +9,8 @@ pub struct Slots {
     /// Can exceed the capacity for a while, after a task takes back what it lent.
     pub used: Resources,
     pub numbers: Numbers,
+    /// Running stages, apart from those that lend their slots.
+    pub stages: usize,
     gpu_in_use: Vec<bool>,
 }
 
@@ -17,9 +19,15 @@ impl Slots {
         Self {
             used: Resources::default(),
             numbers: Numbers::default(),
+            stages: 0,
             gpu_in_use: vec![false; capacity.amount(GPUS) as usize],
             capacity,
         }
+    }
+
+    pub fn grow_to(&mut self, capacity: Resources) {
+        self.gpu_in_use.resize(capacity.amount(GPUS) as usize, false);
+        self.capacity = capacity;
     }
 
     pub fn count(&self) -> u32 {
@@ -40,11 +48,13 @@ impl Slots {
 
     pub fn occupy(&mut self, need: &Resources, gpus: &[usize]) {
         self.used.add(need);
+        self.stages += 1;
         gpus.iter().for_each(|&gpu| self.gpu_in_use[gpu] = true);
     }
 
     pub fn release(&mut self, need: &Resources, gpus: &[usize]) {
         self.used.take(need);
+        self.stages -= 1;
         gpus.iter().for_each(|&gpu| self.gpu_in_use[gpu] = false);
     }
 }

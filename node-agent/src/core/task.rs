@@ -18,6 +18,8 @@ pub struct Task {
     pub result: pb::TaskResult,
     pub ending: Option<Ending>,
     pub follower: Option<Follower>,
+    /// How often it could not start although nothing else ran.
+    pub failed_starts: u32,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -81,6 +83,7 @@ impl Task {
             result: pb::TaskResult::default(),
             ending: None,
             follower: None,
+            failed_starts: 0,
         }
     }
 

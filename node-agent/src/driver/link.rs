@@ -12,6 +12,7 @@ use cluster_proto::{
 };
 use tokio::{sync::mpsc, task::JoinSet};
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
 use crate::{AgentError, core::Event, staging::Staging};
@@ -23,6 +24,7 @@ const INCOMING_MESSAGES: usize = 16;
 pub struct Link {
     dialer: Dialer,
     connection: Option<Connection>,
+    accepted: CancellationToken,
     /// Logged once, however many tries fail in the same way.
     last_trouble: String,
 }
@@ -50,8 +52,8 @@ struct Trouble {
 }
 
 impl Link {
-    pub fn new(dialer: Dialer) -> Self {
-        Self { dialer, connection: None, last_trouble: String::new() }
+    pub fn new(dialer: Dialer, accepted: CancellationToken) -> Self {
+        Self { dialer, accepted, connection: None, last_trouble: String::new() }
     }
 
     pub fn connect(&mut self) {
@@ -74,8 +76,9 @@ impl Link {
     }
 
     pub fn give_up(&mut self) {
-        self.disconnect();
-        self.log(Trouble::passing("the coordinator does not answer".into()));
+        if self.connection.take().is_some() {
+            self.log(Trouble::passing("the coordinator does not answer".into()));
+        }
     }
 
     pub fn send(&mut self, message: pb::AgentMessage, events: &mut VecDeque<Event>) {
@@ -105,6 +108,7 @@ impl Link {
                     if orders.welcome.is_some() {
                         tracing::info!("connected to the coordinator at {}", self.dialer.address());
                         self.last_trouble.clear();
+                        self.accepted.cancel();
                     }
                     Event::OrdersArrived(orders)
                 }
@@ -158,7 +162,7 @@ impl Trouble {
 
 impl From<DialError> for Trouble {
     fn from(error: DialError) -> Self {
-        Self { reason: error.to_string(), remedy: error.remedy(), is_final: !error.is_transient() }
+        Self { reason: error.to_string(), remedy: error.remedy(), is_final: error.ends_an_agent() }
     }
 }
 
@@ -171,7 +175,7 @@ impl From<Status> for Trouble {
             Code::PermissionDenied | Code::Unauthenticated => {
                 Some("join again with a token from `cluster token create --role agent`")
             }
-            Code::InvalidArgument | Code::FailedPrecondition | Code::Unimplemented => None,
+            Code::InvalidArgument | Code::FailedPrecondition => None,
             _ => return Self::passing(format!("lost the coordinator: {}", status.message())),
         };
         let reason = format!("the coordinator refused this agent: {}", status.message());

@@ -3,7 +3,9 @@
 //! It is one task. Workers' pipes are polled here directly, so a short task costs the agent one
 //! wake-up, one read and one write. Only transfers and slow system calls run elsewhere.
 
+mod history;
 mod link;
+mod output;
 mod pool;
 mod runs;
 mod strays;
@@ -13,10 +15,15 @@ use std::{
     future::poll_fn,
     path::PathBuf,
     pin::{Pin, pin},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     task::{Context, Poll},
     time::Duration,
 };
 
+use anyhow::Context as _;
 use cluster_proto::transport::Dialer;
 use rustix::time::ClockId;
 use tokio::{
@@ -25,11 +32,11 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::{link::Link, runs::Runs};
+use self::{history::History, link::Link, runs::Runs};
 use crate::{
     AgentError,
     core::{Core, Effect, Event, Settings},
-    host::Sampler,
+    host::{self, Sampler},
     staging::Staging,
 };
 
@@ -41,6 +48,10 @@ pub struct Node {
     pub spill_prefix: PathBuf,
     /// As `CUDA_VISIBLE_DEVICES` names them.
     pub gpus: Vec<String>,
+    /// Otherwise more may appear, once their driver has made its device files.
+    pub gpus_are_declared: bool,
+    /// Every worker keeps a shared lock on this.
+    pub workers_lock: PathBuf,
     pub nice: u32,
     pub slots: u32,
 }
@@ -53,8 +64,10 @@ pub struct Driver {
     staging: Staging,
     /// Away on a blocking thread while it samples.
     sampler: Option<Sampler>,
-    sampling: JoinSet<(Sampler, Event)>,
+    sampling: JoinSet<(Sampler, Event, Vec<String>)>,
+    finds_gpus: bool,
     alarm: Alarm,
+    history: Option<History>,
 }
 
 impl Driver {
@@ -63,11 +76,14 @@ impl Driver {
         node: Node,
         staging: Staging,
         dialer: Dialer,
+        accepted: CancellationToken,
     ) -> anyhow::Result<Self> {
         Ok(Self {
             core: Core::new(settings, now()),
             events: VecDeque::new(),
-            link: Link::new(dialer),
+            link: Link::new(dialer, accepted),
+            finds_gpus: !node.gpus_are_declared,
+            history: History::if_wanted(),
             sampler: Some(Sampler::new(node.dir.clone())),
             sampling: JoinSet::new(),
             runs: Runs::new(node, staging.clone())?,
@@ -78,6 +94,12 @@ impl Driver {
 
     pub async fn run(mut self, stop: CancellationToken) -> Result<(), AgentError> {
         let mut stop = pin!(stop.cancelled_owned());
+        // The token learns of a signal a turn later, when tasks that got it too may have exited.
+        let signalled = Arc::new(AtomicBool::new(false));
+        for signal in [libc::SIGTERM, libc::SIGINT] {
+            signal_hook::flag::register(signal, signalled.clone())
+                .context("cannot handle signals")?;
+        }
         let mut stopping = false;
         let mut effects = Vec::new();
         let result = loop {
@@ -85,11 +107,15 @@ impl Driver {
                 break Ok(());
             }
             let woken = poll_fn(|context| {
-                if !stopping && stop.as_mut().poll(context).is_ready() {
+                let polled = self.poll_events(context)?;
+                if !stopping
+                    && (signalled.load(Ordering::SeqCst) || stop.as_mut().poll(context).is_ready())
+                {
                     stopping = true;
-                    self.events.push_back(Event::StopRequested);
+                    self.events.push_front(Event::StopRequested);
+                    return Poll::Ready(Ok(()));
                 }
-                self.poll_events(context)
+                polled.map(Ok)
             });
             if let Err(error) = woken.await {
                 break Err(error);
@@ -107,6 +133,9 @@ impl Driver {
             // Some effects are answered at once, and the core should know before it reports.
             let settled = match self.events.pop_front() {
                 Some(event) => {
+                    if let Some(history) = &mut self.history {
+                        history.note_event(&event);
+                    }
                     self.core.handle(now, event, effects);
                     false
                 }
@@ -126,6 +155,9 @@ impl Driver {
     }
 
     fn perform(&mut self, effect: Effect) -> bool {
+        if let Some(history) = &mut self.history {
+            history.note_effect(&effect);
+        }
         let events = &mut self.events;
         match effect {
             Effect::Connect => self.link.connect(),
@@ -140,7 +172,7 @@ impl Driver {
                 self.runs.prepare(run, attempt, item, inputs, events);
             }
             Effect::Launch(launch) => self.runs.launch(launch, events),
-            Effect::Kill(run) => self.runs.kill(run),
+            Effect::Kill(run) => self.runs.kill(run, events),
             Effect::ReadOutput { run, stdout_offset, stderr_offset } => {
                 self.runs.read_output(run, stdout_offset, stderr_offset);
             }
@@ -155,10 +187,12 @@ impl Driver {
     }
 
     fn sample_load(&mut self) {
-        let Some(mut sampler) = self.sampler.take() else { return };
+        let mut sampler = self.sampler.take().expect("the core asks for one sample at a time");
+        let finds_gpus = self.finds_gpus;
         self.sampling.spawn_blocking(move || {
             let (load, shortage) = sampler.sample();
-            (sampler, Event::LoadSampled { load, shortage })
+            let gpus = if finds_gpus { host::gpus(None) } else { Vec::new() };
+            (sampler, Event::LoadSampled { load, shortage }, gpus)
         });
     }
 
@@ -166,9 +200,15 @@ impl Driver {
     fn poll_events(&mut self, context: &mut Context) -> Poll<Result<(), AgentError>> {
         self.runs.poll(context, &mut self.events);
         self.link.poll(context, &self.staging, &mut self.events)?;
-        if let Poll::Ready(Some(Ok((sampler, event)))) = self.sampling.poll_join_next(context) {
+        if let Poll::Ready(Some(Ok((sampler, event, gpus)))) = self.sampling.poll_join_next(context)
+        {
             self.sampler = Some(sampler);
             self.events.push_back(event);
+            if let Some(appeared) = self.runs.offer_gpus(gpus) {
+                // The core will connect anew, and that is no trouble to log.
+                self.link.disconnect();
+                self.events.push_back(appeared);
+            }
         }
         let due = self.alarm.poll(context);
         if due || !self.events.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }

@@ -6,6 +6,7 @@ use std::{
     future::poll_fn,
     io,
     os::unix::{ffi::OsStrExt, process::CommandExt},
+    path::PathBuf,
     pin::Pin,
     process::{Command, Stdio},
     sync::Arc,
@@ -20,7 +21,10 @@ use futures_util::{
 };
 use prost::Message;
 use rustc_hash::FxHashMap;
-use rustix::process::Pid;
+use rustix::{
+    io::Errno,
+    process::{Pid, Resource, getrlimit},
+};
 use tokio::{io::AsyncWrite, net::unix::pipe};
 use tokio_util::codec::FramedRead;
 
@@ -39,8 +43,12 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
 const SWEEP_PATIENCE: Duration = Duration::from_secs(10);
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(4);
 
+/// Descriptors that workers leave for connections and transfers, or half of all if that is less.
+const SPARED_DESCRIPTORS: u64 = 256;
+
 pub struct Pool {
     slots: usize,
+    workers_lock: PathBuf,
     workers: FxHashMap<Pid, Worker>,
     /// The longest idle first.
     idle: VecDeque<(Pid, Duration)>,
@@ -74,10 +82,11 @@ pub enum WorkerEvent {
 }
 
 impl Pool {
-    pub fn new(slots: u32) -> io::Result<Self> {
+    pub fn new(slots: u32, workers_lock: PathBuf) -> io::Result<Self> {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         Ok(Self {
             slots: slots as usize,
+            workers_lock,
             workers: FxHashMap::default(),
             idle: VecDeque::new(),
             unflushed: Vec::new(),
@@ -87,8 +96,8 @@ impl Pool {
         })
     }
 
-    /// Gives a stage to an idle worker, or to a new one.
-    pub fn start(&mut self, job: &Arc<wire::Job>, stage: wire::Stage) -> io::Result<Pid> {
+    /// Readies an idle worker, or a new one, for a stage of this run.
+    pub fn assign(&mut self, job: &Arc<wire::Job>, run: RunId) -> io::Result<Pid> {
         let last_where = |fits: &dyn Fn(&Arc<wire::Job>) -> bool| {
             self.idle.iter().rposition(|(pid, _)| fits(&self.workers[pid].job))
         };
@@ -98,17 +107,16 @@ impl Pool {
             Some((pid, _)) => pid,
             None => self.spawn(job)?,
         };
-        if let Some(worker) = self.workers.get_mut(&pid) {
-            worker.run = Some(RunId(stage.run));
-            if informed.is_none() {
-                worker.job = job.clone();
-                self.order(pid, Order::Job(Box::new(wire::Job::clone(job))));
-            }
+        let worker = self.workers.get_mut(&pid).expect("an idle or new worker is listed");
+        worker.run = Some(run);
+        if informed.is_none() {
+            worker.job = job.clone();
+            self.order(pid, Order::Job(Box::new(wire::Job::clone(job))));
         }
-        self.order(pid, Order::Stage(stage));
         Ok(pid)
     }
 
+    /// Does nothing if the worker has died, which `poll` will tell.
     pub fn order(&mut self, pid: Pid, order: Order) {
         let Some(worker) = self.workers.get_mut(&pid) else { return };
         if worker.unsent.is_empty() {
@@ -119,13 +127,17 @@ impl Pool {
 
     /// Pipes, not a socket pair: reading from a socket also wakes its other end, for nothing.
     fn spawn(&mut self, job: &Arc<wire::Job>) -> io::Result<Pid> {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        if 2 * self.workers.len() as u64 >= descriptors - SPARED_DESCRIPTORS.min(descriptors / 2) {
+            return Err(Errno::MFILE.into());
+        }
         let (their_orders, orders) = io::pipe()?;
         let (replies, their_replies) = io::pipe()?;
         let orders = pipe::Sender::from_owned_fd(orders.into())?;
         let replies = pipe::Receiver::from_owned_fd(replies.into())?;
         // This very binary, even if an upgrade has since replaced the file.
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("cluster").arg(WORKER_ARGUMENT).process_group(0);
+        command.arg0("cluster").arg(WORKER_ARGUMENT).arg(&self.workers_lock).process_group(0);
         command.stdin(their_orders).stdout(their_replies).stderr(Stdio::inherit());
         for (name, _) in env::vars_os().filter(|(name, _)| is_for_the_agent(name.as_bytes())) {
             command.env_remove(name);
@@ -161,11 +173,13 @@ impl Pool {
     }
 
     fn on_reply(&mut self, pid: Pid, reply: Reply, tell: &mut impl FnMut(WorkerEvent)) {
-        let Some(worker) = self.workers.get_mut(&pid) else { return };
-        let Some(run) = worker.run else { return };
+        let worker = self.workers.get_mut(&pid).expect("a worker's death is its last event");
+        let run = worker.run.expect("an idle worker says nothing");
         if let Some(ended) = &reply.ended {
             worker.run = None;
-            if !ended.retiring {
+            if ended.retiring {
+                worker.orders = None;
+            } else {
                 let now = now();
                 self.idle.push_back((pid, now));
                 self.alarm.set(Some(now + SURPLUS_IDLE_TIME), now);
@@ -175,7 +189,7 @@ impl Pool {
     }
 
     fn on_death(&mut self, pid: Pid) {
-        let Some(worker) = self.workers.remove(&pid) else { return };
+        let worker = self.workers.remove(&pid).expect("a worker dies once");
         if worker.orders.is_some() {
             tracing::warn!("worker {pid} died; another will take its place");
         }

@@ -23,16 +23,15 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::{
     Node,
+    output::RunOutput,
     pool::{Pool, WorkerEvent},
 };
 use crate::{
     core::{Event, Launch, RunId},
+    host::is_shortage,
     staging::{StagedJob, Staging, Workspace},
     worker::wire::{self, Order},
 };
-
-/// Whoever cancels a task waits for its result, and should not wait for more output than this.
-const MOST_OUTPUT_WHEN_CUT_SHORT: u64 = 8 << 20;
 
 type Events = VecDeque<Event>;
 
@@ -60,10 +59,9 @@ struct Run {
     workspace: Option<Workspace>,
     transfer: Option<AbortHandle>,
     worker: Option<Pid>,
-    output: wire::Output,
-    /// Whether its spill files may exist.
-    may_have_spilled: bool,
-    kept_directory: Bytes,
+    output: RunOutput,
+    /// While its shared files are being checked: the stage that follows, and the output asked for.
+    due: Option<(Launch, Option<wire::Offsets>)>,
 }
 
 #[allow(clippy::large_enum_variant, reason = "it is moved once")]
@@ -81,9 +79,19 @@ impl Runs {
         {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
-        let pool = Pool::new(node.slots).context("cannot become a child subreaper")?;
+        let pool = Pool::new(node.slots, node.workers_lock.clone())
+            .context("cannot become a child subreaper")?;
         let (jobs, runs) = Default::default();
         Ok(Self { node, staging, open_files, jobs, runs, pool, transfers: JoinSet::new() })
+    }
+
+    /// Takes note of the GPUs that the host shows now, if they are more than before.
+    pub fn offer_gpus(&mut self, gpus: Vec<String>) -> Option<Event> {
+        (gpus.len() > self.node.gpus.len()).then(|| {
+            tracing::info!("found more GPUs: now there are {}", gpus.len());
+            self.node.gpus = gpus;
+            Event::GpusAppeared(self.node.gpus.len() as u64)
+        })
     }
 
     pub fn define_job(&mut self, key: JobKey, id: u64, spec: Arc<Spec>, shared: Vec<pb::File>) {
@@ -118,7 +126,7 @@ impl Runs {
     }
 
     fn staged(&self, key: JobKey) -> Result<Arc<StagedJob>, pb::Outcome> {
-        self.jobs.get(&key).ok_or_else(undefined_job)?.staged.clone()
+        self.jobs[&key].staged.clone()
     }
 
     pub fn prepare(
@@ -141,16 +149,32 @@ impl Runs {
     }
 
     pub fn launch(&mut self, launch: Launch, events: &mut Events) {
-        let run = launch.run;
-        if let Err(outcome) = self.start_stage(launch) {
-            events.push_back(Event::StageEnded { run, outcome, usage: Default::default() });
-        }
+        let (id, job) = (launch.run, launch.attempt.job);
+        let run = self.runs.entry(id).or_insert_with(|| Run::new(job));
+        let Some(workspace) = run.workspace.take_if(|workspace| workspace.needs_confirming())
+        else {
+            return events.extend(self.start_stage(launch));
+        };
+        let staging = self.staging.clone();
+        let confirming = async move { (id, Transferred::In(staging.confirm(workspace).await)) };
+        (run.transfer, run.due) = (Some(self.transfers.spawn(confirming)), Some((launch, None)));
     }
 
-    fn start_stage(&mut self, launch: Launch) -> Result<(), pb::Outcome> {
-        let Launch { attempt, stage, slot, cpus, .. } = launch;
-        let job = self.jobs.get(&attempt.job).ok_or_else(undefined_job)?;
-        let run = self.runs.entry(launch.run).or_insert_with(|| Run::new(attempt.job));
+    /// Gives an event if it could not.
+    fn start_stage(&mut self, launch: Launch) -> Option<Event> {
+        let Launch { run: id, attempt, stage, slot, cpus, .. } = launch;
+        let worker = match self.pool.assign(&self.jobs[&attempt.job].for_workers, id) {
+            Ok(worker) => worker,
+            Err(error) => {
+                let outcome =
+                    pb::Outcome::new(Cause::NodeFault, format!("cannot start a worker: {error}"));
+                return Some(match is_shortage(&error) {
+                    true => Event::StagePostponed { run: id, values: launch.values, outcome },
+                    false => ended_unstarted(id, outcome),
+                });
+            }
+        };
+        let run = self.runs.get_mut(&id).expect("a launched run is known");
         let workspace = run.workspace.as_ref();
         let stdin = workspace.and_then(Workspace::stdin).filter(|_| stage == 0);
         let gpus: Vec<&str> = launch.gpus.iter().map(|&gpu| self.node.gpus[gpu].as_str()).collect();
@@ -166,23 +190,31 @@ impl Runs {
             timeout_micros: launch.timeout.map(|timeout| timeout.as_micros() as u64),
             scratch: workspace.map(Workspace::directory).map(to_bytes).unwrap_or_default(),
             stdin: stdin.map(to_bytes).unwrap_or_default(),
-            output: mem::take(&mut run.output),
+            output: mem::take(&mut run.output.streams),
         };
-        let worker = self.pool.start(&job.for_workers, stage).map_err(|error| {
-            pb::Outcome::new(Cause::NodeFault, format!("cannot start a worker: {error}"))
-        })?;
+        self.pool.order(worker, Order::Stage(stage));
         run.worker = Some(worker);
-        Ok(())
+        None
     }
 
-    pub fn kill(&mut self, run: RunId) {
-        self.order(run, Order::Kill(()));
+    pub fn kill(&mut self, id: RunId, events: &mut Events) {
+        let run = self.runs.get_mut(&id).expect("a launched run is known");
+        if let Some((_, confirming)) = run.due.take().zip(run.transfer.take()) {
+            confirming.abort();
+            events.push_back(ended_unstarted(id, pb::Outcome::new(Cause::Cancelled, "")));
+        }
+        self.order(id, Order::Kill(()));
     }
 
     pub fn read_output(&mut self, run: RunId, stdout: u64, stderr: u64) {
-        self.order(run, Order::Read(wire::Offsets { stdout, stderr }));
+        let offsets = wire::Offsets { stdout, stderr };
+        match self.runs.get_mut(&run).and_then(|run| run.due.as_mut()) {
+            Some((_, wanted)) => *wanted = Some(offsets),
+            None => self.order(run, Order::Read(offsets)),
+        }
     }
 
+    /// Does nothing if the stage has ended meanwhile.
     fn order(&mut self, run: RunId, order: Order) {
         if let Some(worker) = self.runs.get(&run).and_then(|run| run.worker) {
             self.pool.order(worker, order);
@@ -196,9 +228,9 @@ impl Runs {
         mut result: pb::TaskResult,
         events: &mut Events,
     ) {
-        let mut run = self.runs.remove(&id).unwrap_or_else(|| Run::new(attempt.job));
-        let files = self.take_output(id, &mut run, &mut result);
-        result.kept_directory = mem::take(&mut run.kept_directory);
+        let run = self.runs.remove(&id).expect("only a launched run finishes");
+        let may_have_spilled = run.output.may_have_spilled;
+        let files = run.output.complete(&mut result, &self.node.spill_prefix, id);
         let has_files = run.workspace.is_some() || files.iter().any(Option::is_some);
         let Some(job) = has_files.then(|| self.staged(attempt.job).ok()).flatten() else {
             return events.push_back(Event::Finished { run: id, result });
@@ -208,40 +240,9 @@ impl Runs {
             let result = staging.finish(&job, attempt, run.workspace, stdout, stderr, result).await;
             (id, Transferred::Out(result))
         });
-        let may_have_spilled = run.may_have_spilled;
-        let uploading = Run { transfer: Some(transfer), may_have_spilled, ..Run::new(attempt.job) };
+        let mut uploading = Run { transfer: Some(transfer), ..Run::new(attempt.job) };
+        uploading.output.may_have_spilled = may_have_spilled;
         self.runs.insert(id, uploading);
-    }
-
-    /// Puts small output in the result, and gives the files that hold the rest.
-    fn take_output(
-        &self,
-        id: RunId,
-        run: &mut Run,
-        result: &mut pb::TaskResult,
-    ) -> [Option<PathBuf>; 2] {
-        let wire::Output { stdout, stderr } = mem::take(&mut run.output);
-        let sizes = [stdout.spilled_bytes, stderr.spilled_bytes];
-        [result.stdout, result.stderr] = [stdout.inline, stderr.inline]
-            .map(|inline| (!inline.is_empty()).then(|| pb::Content::from_inline(inline.into())));
-        let mut files = [None, None];
-        if !run.may_have_spilled {
-            return files;
-        }
-        let cut_short = matches!(result.cause(), Cause::Cancelled | Cause::NodeStopped);
-        let paths = wire::spill_paths(&self.node.spill_prefix, id.0);
-        for ((path, size), file) in paths.into_iter().zip(sizes).zip(&mut files) {
-            if size == 0 {
-                delete_later(path);
-            } else if cut_short && size > MOST_OUTPUT_WHEN_CUT_SHORT {
-                let outcome = result.outcome.get_or_insert_default();
-                outcome.detail = format!("{} MiB of its output was dropped", size >> 20);
-                delete_later(path);
-            } else {
-                *file = Some(path);
-            }
-        }
-        files
     }
 
     pub fn release(&mut self, id: RunId) {
@@ -249,17 +250,16 @@ impl Runs {
         if let Some(transfer) = run.transfer {
             transfer.abort();
         }
-        if run.may_have_spilled {
-            wire::spill_paths(&self.node.spill_prefix, id.0).into_iter().for_each(delete_later);
-        }
+        run.output.discard(&self.node.spill_prefix, id);
     }
 
     pub fn poll(&mut self, context: &mut Context, events: &mut Events) {
+        self.poll_transfers(context, events);
         let Self { pool, runs, jobs, node, .. } = self;
         pool.poll(context, |event| {
             let (WorkerEvent::Replied(id, _) | WorkerEvent::Lost(id)) = event;
-            let Some(run) = runs.get_mut(&id) else { return };
-            let ended = match event {
+            let run = runs.get_mut(&id).expect("a run is not released while it has a worker");
+            let mut ended = match event {
                 WorkerEvent::Replied(_, wire::Reply { ended: Some(ended), .. }) => ended,
                 WorkerEvent::Replied(_, wire::Reply { pieces, .. }) => {
                     return events.push_back(Event::OutputRead { run: id, pieces });
@@ -274,14 +274,19 @@ impl Runs {
             {
                 events.extend(job.use_spare_directory(run.job, &node.name).map(Event::Noticed));
                 let kept = filled.then(|| job.for_workers.spare_directory.clone());
-                run.kept_directory = kept.unwrap_or_default();
+                run.output.kept_directory = kept.unwrap_or_default();
             }
-            let wire::Ended { outcome, usage, output, .. } = ended;
-            run.may_have_spilled |= outcome.cause() == Cause::NodeFault
-                || output.stdout.spilled_bytes + output.stderr.spilled_bytes > 0;
-            (run.worker, run.output) = (None, output);
-            events.push_back(Event::StageEnded { run: id, outcome, usage });
+            run.output.add_stage(&mut ended);
+            run.worker = None;
+            let wire::Ended { outcome, usage, postponed, .. } = ended;
+            events.push_back(match postponed {
+                Some(stage) => Event::StagePostponed { run: id, values: stage.values, outcome },
+                None => Event::StageEnded { run: id, outcome, usage },
+            });
         });
+    }
+
+    fn poll_transfers(&mut self, context: &mut Context, events: &mut Events) {
         while let Poll::Ready(Some(joined)) = self.transfers.poll_join_next(context) {
             match joined {
                 Ok((run, transferred)) => events.extend(self.on_transferred(run, transferred)),
@@ -294,9 +299,18 @@ impl Runs {
     fn on_transferred(&mut self, id: RunId, transferred: Transferred) -> Option<Event> {
         match transferred {
             Transferred::In(prepared) => {
-                let run = self.runs.get_mut(&id)?;
+                // It may have been released or killed just as its transfer ended.
+                let run = self.runs.get_mut(&id).filter(|run| run.transfer.is_some())?;
                 let result = prepared.map(|workspace| run.workspace = Some(workspace));
-                Some(Event::Prepared { run: id, result })
+                match (run.due.take(), result) {
+                    (None, result) => Some(Event::Prepared { run: id, result }),
+                    (Some(_), Err(outcome)) => Some(ended_unstarted(id, outcome)),
+                    (Some((launch, wanted)), Ok(())) => {
+                        let failure = self.start_stage(launch);
+                        wanted.into_iter().for_each(|offsets| self.order(id, Order::Read(offsets)));
+                        failure
+                    }
+                }
             }
             Transferred::Out(result) => {
                 self.runs.remove(&id)?;
@@ -335,22 +349,16 @@ impl Run {
             workspace: None,
             transfer: None,
             worker: None,
-            output: wire::Output::default(),
-            may_have_spilled: false,
-            kept_directory: Bytes::new(),
+            output: RunOutput::default(),
+            due: None,
         }
     }
 }
 
-fn undefined_job() -> pb::Outcome {
-    pb::Outcome::new(Cause::NodeFault, "the node has no definition of the job")
+fn ended_unstarted(run: RunId, outcome: pb::Outcome) -> Event {
+    Event::StageEnded { run, outcome, usage: pb::StageUsage::default() }
 }
 
 fn to_bytes(path: &Path) -> Bytes {
     Bytes::copy_from_slice(path.as_os_str().as_bytes())
-}
-
-/// Deleting gigabytes takes a while. The file may never have been made.
-fn delete_later(path: PathBuf) {
-    tokio::task::spawn_blocking(move || fs::remove_file(path));
 }

@@ -12,7 +12,7 @@ use crate::processes;
 pub fn sweep(is_live_worker: impl Fn(Pid) -> bool) -> bool {
     let own_group = processes::own_group();
     let mut children = processes::children();
-    children.retain(|child| Some(child.group) != own_group && !is_live_worker(child.pid));
+    children.retain(|child| Some(child.group()) != own_group && !is_live_worker(child.pid));
     for stray in &children {
         stray.signal(Signal::KILL);
         // If it has not died yet, the next pass collects it.

@@ -1,12 +1,13 @@
 //! Samples how busy the host is, from the kernel's counters.
 
 use std::{
-    fs,
+    collections::HashMap,
     path::{Path, PathBuf},
     time::Instant,
 };
 
 use cluster_proto::pb;
+use procfs::{CpuTime, CurrentSI, KernelStats, net::DeviceStatus};
 use rustix::fs::StatVfs;
 
 use super::Memory;
@@ -74,11 +75,13 @@ impl Sampler {
 impl Counters {
     /// A counter that cannot be read stays at 0.
     fn read() -> Self {
-        let read = |path| fs::read_to_string(path).unwrap_or_default();
+        let pages = procfs::vmstat().unwrap_or_default();
+        let interfaces = procfs::net::dev_status().unwrap_or_default();
         Self {
-            cpu: cpu_ticks(&read("/proc/stat")).unwrap_or_default(),
-            disk_bytes: disk_bytes(&read("/proc/vmstat")),
-            network_bytes: network_bytes(&read("/proc/net/dev"), |name| {
+            cpu: KernelStats::current().map(|stats| cpu_ticks(&stats.total)).unwrap_or_default(),
+            disk_bytes: ["pgpgin", "pgpgout"]
+                .map(|name| pages.get(name).map_or(0, |kibibytes| 1024 * *kibibytes as u64)),
+            network_bytes: network_bytes(&interfaces, |name| {
                 Path::new("/sys/class/net").join(name).join("device").exists()
             }),
         }
@@ -90,49 +93,49 @@ fn usable_bytes(disk: &StatVfs) -> u64 {
     (disk.f_blocks.saturating_sub(disk.f_bfree) + disk.f_bavail) * disk.f_frsize
 }
 
-fn numbers(text: &str) -> Vec<u64> {
-    text.split_ascii_whitespace().map_while(|word| word.parse().ok()).collect()
-}
-
-fn cpu_ticks(stat: &str) -> Option<CpuTicks> {
-    let ticks = numbers(stat.lines().next()?.strip_prefix("cpu ")?);
-    // The fields after the eighth, for guests, are already counted as user time.
-    let all: u64 = ticks.iter().take(8).sum();
-    let (idle, io_wait) = (*ticks.get(3)?, *ticks.get(4)?);
-    Some(CpuTicks { all, busy: all - idle - io_wait, io_wait })
-}
-
-fn disk_bytes(vmstat: &str) -> [u64; 2] {
-    ["pgpgin ", "pgpgout "].map(|name| {
-        let kibibytes = vmstat.lines().find_map(|line| line.strip_prefix(name)?.parse().ok());
-        1024 * kibibytes.unwrap_or(0)
-    })
+/// Guests' time is already counted as user time.
+fn cpu_ticks(time: &CpuTime) -> CpuTicks {
+    let others: u64 = [time.irq, time.softirq, time.steal].into_iter().flatten().sum();
+    let (busy, io_wait) = (time.user + time.nice + time.system + others, time.iowait.unwrap_or(0));
+    CpuTicks { all: busy + time.idle + io_wait, busy, io_wait }
 }
 
 /// Counts only hardware, since bridges, bonds and tunnels carry the same bytes again. A container
 /// has none, and there every interface but loopback counts.
-fn network_bytes(table: &str, is_hardware: impl Fn(&str) -> bool) -> [u64; 2] {
-    let rows = table.lines().filter_map(|line| line.split_once(':'));
-    let rows = rows.map(|(name, counters)| (name.trim(), counters)).filter(|row| row.0 != "lo");
-    let (hardware, others): (Vec<_>, Vec<_>) = rows.partition(|(name, _)| is_hardware(name));
+fn network_bytes(
+    interfaces: &HashMap<String, DeviceStatus>,
+    is_hardware: impl Fn(&str) -> bool,
+) -> [u64; 2] {
+    let all = interfaces.values().filter(|interface| interface.name != "lo");
+    let (hardware, others): (Vec<_>, Vec<_>) =
+        all.partition(|interface| is_hardware(&interface.name));
     let counted = if hardware.is_empty() { others } else { hardware };
-    [0, 8].map(|column| counted.iter().filter_map(|row| numbers(row.1).get(column).copied()).sum())
+    counted
+        .iter()
+        .fold([0, 0], |[received, sent], one| [received + one.recv_bytes, sent + one.sent_bytes])
 }
 
 #[cfg(test)]
 mod tests {
+    use procfs::{FromBufRead, FromBufReadSI, net::InterfaceDeviceStatus};
+
     use super::*;
 
     #[test]
     fn waiting_for_disks_is_neither_busy_nor_idle() {
-        let ticks = cpu_ticks("cpu  10 1 4 50 30 2 3 0 7 0\ncpu0 1 1 1 1 1").unwrap();
-        assert_eq!(ticks, CpuTicks { all: 100, busy: 20, io_wait: 30 });
+        let stat = "cpu  10 1 4 50 30 2 3 0 7 0\nctxt 1\nbtime 1\nprocesses 1\n";
+        let stats = KernelStats::from_buf_read(stat.as_bytes(), procfs::current_system_info());
+        assert_eq!(cpu_ticks(&stats.unwrap().total), CpuTicks { all: 100, busy: 20, io_wait: 30 });
     }
 
     #[test]
     fn network_bytes_are_counted_once() {
-        let table = "Inter-| Receive\n    lo: 9 0 0 0 0 0 0 0 9 0\n  eth0: 100 0 0 0 0 0 0 0 200 0\n\
-                     br0: 10 0 0 0 0 0 0 0 20 0\n";
+        let row = |name, received, sent| {
+            format!("{name}: {received} 0 0 0 0 0 0 0 {sent} 0 0 0 0 0 0 0\n")
+        };
+        let table =
+            ["\n\n".into(), row("lo", 9, 9), row("eth0", 100, 200), row("br0", 10, 20)].concat();
+        let table = &InterfaceDeviceStatus::from_buf_read(table.as_bytes()).unwrap().0;
         assert_eq!(network_bytes(table, |name| name == "eth0"), [100, 200]);
         assert_eq!(network_bytes(table, |_| false), [110, 220]);
     }

@@ -4,22 +4,21 @@
 //! also covers a file that a task changed through its link just before the agent stopped.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{self, File},
     io,
-    os::unix::fs::{MetadataExt, PermissionsExt},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
 use blake3::Hash;
-use cluster_proto::{
-    pb,
-    transfer::{blocking, hash_file},
-};
-use cluster_task::layout::{AtPath, Stamp};
+use cluster_proto::{pb, transfer::blocking};
+use cluster_task::layout::AtPath;
 use tempfile::TempPath;
 
-use super::{eviction::Eviction, in_background, lock, node_fault, place};
+use super::{
+    eviction::Eviction, in_background, intact::Verified, lock, node_fault, place, remove_tree,
+};
 
 /// What even the smallest file takes of a disk, so that the limit also bounds their number.
 const LEAST_BYTES: u64 = 4096;
@@ -37,12 +36,11 @@ struct CachedFile {
     filling: tokio::sync::Mutex<()>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 enum State {
     Absent,
     Unverified,
-    /// Good for as long as the file has this stamp.
-    Good(Stamp),
+    Good(Arc<Verified>),
 }
 
 /// Keeps a blob in the cache.
@@ -58,12 +56,16 @@ impl Cache {
         let mut found = Vec::new();
         for entry in fs::read_dir(&folder)? {
             let (metadata, path) = entry.and_then(|entry| Ok((entry.metadata()?, entry.path())))?;
+            // Such as `lost+found`, if the cache has a disk of its own.
+            if metadata.is_dir() {
+                continue;
+            }
             let stem = path.file_stem().unwrap_or_default().as_encoded_bytes();
             match Hash::from_hex(stem) {
                 Ok(hash) => {
                     found.push((metadata.atime().max(metadata.ctime()), hash, metadata, path))
                 }
-                Err(_) => fs::remove_file(path)?,
+                Err(_) => remove_tree(&path),
             }
         }
         found.sort_by_key(|(last_use, ..)| *last_use);
@@ -109,11 +111,17 @@ impl Pin {
 
     /// Whether the blob still needs room on the disk: nobody has it or is fetching it.
     pub(super) fn is_wanting(&self) -> bool {
-        self.state() == State::Absent && self.cached.filling.try_lock().is_ok()
+        matches!(self.state(), State::Absent) && self.cached.filling.try_lock().is_ok()
     }
 
     pub(super) fn is_ready(&self) -> bool {
-        matches!(self.state(), State::Good(_))
+        self.verified().is_some()
+    }
+
+    /// `None` if the blob must be filled, or filled again.
+    pub(super) fn verified(&self) -> Option<Arc<Verified>> {
+        let State::Good(verified) = self.state() else { return None };
+        Some(verified)
     }
 
     /// Makes the blob ready, if need be by having `fetch` write and verify it. Says whether it did.
@@ -123,10 +131,10 @@ impl Pin {
     {
         let _filling = self.cached.filling.lock().await;
         let (path, hash, size) = (self.cached.path.clone(), self.hash, self.size);
-        if self.state() == State::Unverified {
+        if matches!(self.state(), State::Unverified) {
             let path = path.clone();
-            let stamp = blocking(move || verify(&path, hash, size)).await;
-            *lock(&self.cached.state) = stamp.map_or(State::Absent, State::Good);
+            let found = blocking(move || Verified::by_hashing(path, hash, size)).await;
+            *lock(&self.cached.state) = found.map_or(State::Absent, State::Good);
         }
         if self.is_ready() {
             return Ok(false);
@@ -135,61 +143,25 @@ impl Pin {
         let folder = self.cache.folder.clone();
         let (file, partial) = blocking(move || begin(&folder).at(folder)).await.map_err(fault)?;
         fetch(file).await?;
-        let stamp = blocking(move || complete(partial, &path).at(path)).await.map_err(fault)?;
-        *lock(&self.cached.state) = State::Good(stamp);
+        let completed = blocking(move || complete(partial, &path, hash, size).at(path));
+        let verified = completed.await.map_err(fault)?;
+        *lock(&self.cached.state) = State::Good(verified);
         Ok(true)
     }
 
-    /// Opens the blob, unless it is gone or was changed: then it must be filled again.
-    pub(super) fn open(&self) -> Option<File> {
-        self.open_locked(&mut lock(&self.cached.state))
-    }
-
-    /// Makes a read-only link at `path` that looks like `file`. False if a link cannot serve.
-    ///
-    /// All links share one mode and time, which can change only while there are no others.
-    pub(super) fn link(&self, path: &Path, file: &pb::File) -> io::Result<bool> {
-        let mut state = lock(&self.cached.state);
-        let Some(blob) = self.open_locked(&mut state) else { return Ok(false) };
-        let metadata = blob.metadata()?;
-        let mode = place::mode(file, true);
-        if metadata.mode() & 0o777 != mode || metadata.modified()? != file.modified() {
-            if metadata.nlink() > 1 {
-                return Ok(false);
-            }
-            blob.set_permissions(Permissions::from_mode(mode))?;
-            blob.set_modified(file.modified())?;
-            *state = State::Good(Stamp::from(&blob.metadata()?));
-        }
-        Ok(fs::hard_link(&self.cached.path, path).is_ok())
-    }
-
-    fn open_locked(&self, state: &mut State) -> Option<File> {
-        let file = File::open(&self.cached.path).ok().filter(|file| {
-            file.metadata().is_ok_and(|metadata| *state == State::Good(Stamp::from(&metadata)))
-        });
-        if file.is_none() {
-            *state = State::Absent;
-        }
-        file
-    }
-
     fn state(&self) -> State {
-        *lock(&self.cached.state)
+        match &*lock(&self.cached.state) {
+            State::Good(verified) if verified.is_spoiled() => State::Absent,
+            state => state.clone(),
+        }
     }
 }
 
 impl Drop for Pin {
     fn drop(&mut self) {
-        let arrived = self.state() != State::Absent;
+        let arrived = !matches!(self.state(), State::Absent);
         delete_later(lock(&self.cache.eviction).unpin(self.hash, arrived));
     }
-}
-
-fn verify(path: &Path, hash: Hash, size: u64) -> Option<Stamp> {
-    let file = File::open(path).ok()?;
-    let stamp = Stamp::from(&file.metadata().ok()?);
-    (stamp.size == size && hash_file(&file, size).ok()? == hash).then_some(stamp)
 }
 
 fn begin(folder: &Path) -> io::Result<(File, TempPath)> {
@@ -198,10 +170,10 @@ fn begin(folder: &Path) -> io::Result<(File, TempPath)> {
     Ok((file, partial))
 }
 
-fn complete(partial: TempPath, path: &Path) -> io::Result<Stamp> {
+fn complete(partial: TempPath, path: &Path, hash: Hash, size: u64) -> io::Result<Arc<Verified>> {
     place::await_writers(&partial)?;
     partial.persist(path)?;
-    Ok(Stamp::from(&fs::metadata(path)?))
+    Verified::fresh(path.to_owned(), hash, size)
 }
 
 fn delete(files: Vec<Arc<CachedFile>>) {
@@ -219,7 +191,7 @@ fn delete_later(files: Vec<Arc<CachedFile>>) {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
+    use std::{fs::Permissions, io::Write, os::unix::fs::PermissionsExt};
 
     use super::*;
 
@@ -252,9 +224,10 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         assert!(fetched(&pin_in(folder.path())).await);
         fs::write(folder.path().join("partial-left"), "x").unwrap();
+        fs::create_dir(folder.path().join("lost+found")).unwrap();
         let pin = pin_in(folder.path());
         assert!(!fetched(&pin).await);
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
 
         fs::write(pin.path(), DATA.to_ascii_uppercase()).unwrap();
         let pin = pin_in(folder.path());
@@ -268,10 +241,22 @@ mod tests {
         let pin = pin_in(folder.path());
         fetched(&pin).await;
         let link = scratch.path().join("link");
-        assert!(pin.link(&link, &pb::File::default()).unwrap());
-        fs::set_permissions(&link, Permissions::from_mode(0o644)).unwrap();
-        fs::write(&link, DATA.to_ascii_uppercase()).unwrap();
-        assert!(pin.open().is_none());
+        let cached = pin.verified().unwrap();
+        let _link = cached.link(&link, &pb::File::default()).unwrap().unwrap();
+        let changed_at =
+            || fs::metadata(&link).map(|file| (file.ctime(), file.ctime_nsec())).unwrap();
+        let linked_at = changed_at();
+        while changed_at() == linked_at {
+            fs::set_permissions(&link, Permissions::from_mode(0o644)).unwrap();
+        }
+        assert!(cached.open().is_some());
+        let (checked_at, modified) =
+            (changed_at(), fs::metadata(&link).unwrap().modified().unwrap());
+        while changed_at() == checked_at {
+            fs::write(&link, DATA.to_ascii_uppercase()).unwrap();
+            File::open(&link).unwrap().set_modified(modified).unwrap();
+        }
+        assert!(cached.open().is_none());
         assert!(fetched(&pin).await);
     }
 }

@@ -43,7 +43,7 @@ impl<T: Clone> Eviction<T> {
 
     /// Lets go of a blob. One that never `arrived` gives its room back.
     pub(super) fn unpin(&mut self, hash: Hash, arrived: bool) -> Vec<T> {
-        let Some(entry) = self.entries.get_mut(&hash) else { return Vec::new() };
+        let entry = self.entries.get_mut(&hash).expect("a pinned blob is never evicted");
         entry.pins -= 1;
         if entry.pins > 0 {
             return Vec::new();

@@ -1,7 +1,8 @@
 //! Completes an attempt's result with its files, uploads them, and clears up.
 
 use std::{
-    fs,
+    fs::{self, File},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     time::Instant,
 };
@@ -15,11 +16,14 @@ use cluster_proto::{
 use cluster_task::layout::{AtPath, Entry, PathError, path_bytes};
 
 use super::{
-    StagedJob, Staging, Workspace,
+    StagedJob, Staging, Workspace, add_detail,
     gather::{self, Packer},
-    micros, node_fault, space,
-    workspace::{TemporaryPaths, remove_tree},
+    micros, node_fault, remove_tree, space,
+    workspace::TemporaryPaths,
 };
+
+/// As `TaskResult.stderr_end` has it.
+const STDERR_END_BYTES: u64 = 1 << 10;
 
 /// An attempt between the end of its last stage and its report.
 struct Completion {
@@ -59,7 +63,7 @@ impl Staging {
             workspace,
             stdout_file,
             stderr_file,
-            _spilled: TemporaryPaths { paths: spilled, reservation: None },
+            _spilled: TemporaryPaths { paths: spilled, links: Vec::new(), reservation: None },
             packer: Packer::new(),
             pipe: job.spec.wire().pipe,
             runs_in_scratch: job.spec.has_files(),
@@ -98,6 +102,7 @@ impl Completion {
             self.result.download_micros = micros(workspace.download_time);
         }
         self.check_disk();
+        self.check_shared_files();
         if self.succeeded()
             && let Err(error) = self.gather_outputs()
         {
@@ -106,6 +111,26 @@ impl Completion {
         }
         if let Err(error) = self.gather_streams() {
             self.fail(node_fault("read", error));
+        }
+        if !self.succeeded()
+            && let Some(path) = &self.stderr_file
+        {
+            self.result.stderr_end = end_of(path).unwrap_or_default().into();
+        }
+    }
+
+    /// Nor does the status of a task whose input was changed under it.
+    fn check_shared_files(&mut self) {
+        let ran = self.result.cause() == Cause::Succeeded
+            || self.result.cause().fault() == Some(Fault::Task);
+        let Some(workspace) = self.workspace.as_mut().filter(|_| ran) else { return };
+        let changed = workspace.links().iter().find(|link| link.may_have_misled());
+        if let Some(path) = changed.map(|link| link.path.clone()) {
+            let name = path.strip_prefix(&workspace.directory).unwrap_or(&path).display();
+            let detail = format!(
+                "a task wrote to the shared file {name} while others read it; with --in, each has its own copy"
+            );
+            self.result.outcome = Some(pb::Outcome::new(Cause::NodeFault, detail));
         }
     }
 
@@ -159,15 +184,10 @@ impl Completion {
     /// A task that had failed already keeps its own cause.
     fn fail(&mut self, failure: pb::Outcome) {
         self.result.outputs.clear();
-        let succeeded = self.succeeded();
-        let outcome = self.result.outcome.get_or_insert_default();
-        if succeeded {
-            outcome.cause = failure.cause;
+        if self.succeeded() {
+            self.result.outcome.get_or_insert_default().cause = failure.cause;
         }
-        if !outcome.detail.is_empty() {
-            outcome.detail.push_str("; ");
-        }
-        outcome.detail.push_str(&failure.detail);
+        add_detail(&mut self.result, &failure.detail);
     }
 
     fn succeeded(&self) -> bool {
@@ -192,4 +212,12 @@ impl Completion {
         workspace.remove();
         result
     }
+}
+
+fn end_of(path: &Path) -> std::io::Result<Vec<u8>> {
+    let file = File::open(path)?;
+    let size = file.metadata()?.len();
+    let mut end = vec![0; size.min(STDERR_END_BYTES) as usize];
+    file.read_exact_at(&mut end, size.saturating_sub(STDERR_END_BYTES))?;
+    Ok(end)
 }

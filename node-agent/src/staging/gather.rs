@@ -39,7 +39,10 @@ impl Packer {
             return entry.read(|file| read_small(file, size)).map(pb::Content::from_inline);
         }
         let hash = entry.read(|file| hash_file(file, size))?;
-        let path = fs::canonicalize(&entry.path).at(&entry.path)?;
+        let path = match entry.path.is_symlink() {
+            true => fs::canonicalize(&entry.path).at(&entry.path)?,
+            false => entry.path.clone(),
+        };
         // Through another link, somebody may still write to it.
         let source =
             if entry.metadata.nlink() == 1 { Source::Finished(path) } else { Source::File(path) };
@@ -110,8 +113,18 @@ fn list(workspace: &Workspace, name: &Path) -> Result<Vec<Entry>, PathError> {
     }
 }
 
+/// Size and time prove nothing, since some programs put the time back after an edit.
 fn is_untouched(workspace: &Workspace, entry: &Entry) -> bool {
-    workspace.inputs.get(&entry.name) == Some(&entry.stamp())
+    let Some(placed) = workspace.inputs.get(&entry.name) else { return false };
+    let has = |content: &pb::Content| match content.blob() {
+        Some(hash) => entry.read(|file| hash_file(file, content.size)).is_ok_and(|now| now == hash),
+        None => {
+            entry.read(|file| read_small(file, content.size)).is_ok_and(|now| now == content.inline)
+        }
+    };
+    let executable = entry.metadata.mode() & 0o100 != 0;
+    (placed.stamp, placed.executable) == (entry.stamp(), executable)
+        && placed.content.as_ref().is_none_or(has)
 }
 
 /// Whether scratch holds anything but folders and the task's inputs.

@@ -7,8 +7,10 @@ mod cache;
 mod eviction;
 mod finish;
 mod gather;
+mod intact;
 mod place;
 mod prepare;
+mod removal;
 mod space;
 mod workspace;
 
@@ -31,8 +33,9 @@ use cluster_proto::{
     transport::Dialer,
 };
 use cluster_task::{layout::PathError, template::Templates};
+pub(crate) use removal::make_empty;
+use removal::remove_tree;
 pub use workspace::Workspace;
-use workspace::remove_tree;
 
 #[derive(Clone)]
 pub struct Staging(Arc<Shared>);
@@ -83,9 +86,7 @@ impl Staging {
         for folder in [&scratch, &jobs, &failed, &cache] {
             fs::create_dir_all(folder)?;
         }
-        for left in fs::read_dir(&scratch)? {
-            remove_tree(&left?.path());
-        }
+        make_empty(&scratch)?;
         Ok(Self(Arc::new(Shared {
             cache: Arc::new(cache::Cache::open(cache, cache_limit)?),
             space: Arc::new(space::Space::new(scratch.clone())),
@@ -131,6 +132,24 @@ impl Staging {
         let serial = self.0.workspaces_made.fetch_add(1, Ordering::Relaxed);
         self.0.scratch.join(format!("task-{}-{serial}", attempt.task))
     }
+}
+
+/// Removes the directory of an agent that has ended, apart from what jobs keep there.
+pub fn clear(dir: &Path) {
+    let keeps = |name| fs::read_dir(dir.join(name)).is_ok_and(|mut kept| kept.next().is_some());
+    if keeps("jobs") || keeps("failed") {
+        ["scratch", "cache"].iter().for_each(|name| remove_tree(&dir.join(name)));
+    } else {
+        remove_tree(dir);
+    }
+}
+
+pub(crate) fn add_detail(result: &mut pb::TaskResult, text: &str) {
+    let detail = &mut result.outcome.get_or_insert_default().detail;
+    if !detail.is_empty() {
+        detail.push_str("; ");
+    }
+    detail.push_str(text);
 }
 
 fn node_fault(doing: &str, error: PathError) -> pb::Outcome {

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use cluster_proto::{pb, transfer::copy};
 use cluster_task::layout::{AtPath, Entry, PathError, Stamp, as_path};
 
-use super::{Workspace, bad_input, cache::Pin, node_fault};
+use super::{Workspace, bad_input, cache::Pin, intact::Link, node_fault, workspace::PlacedFile};
 
 /// A file or folder to put in scratch. Its name has been checked.
 #[derive(Clone)]
@@ -42,7 +42,8 @@ pub(super) enum Placement {
 
 /// Makes the directory, with the inputs and the folders for outputs.
 pub(super) fn build(workspace: &mut Workspace, inputs: &[Input]) -> Result<Placement, pb::Outcome> {
-    let root = &workspace.directory;
+    let root = &workspace.directory.clone();
+    let mut links = Vec::new();
     fs::create_dir(root).at(root).map_err(|error| node_fault("create", error))?;
     let mut folders = HashSet::from([Path::new("")]);
     let mut make_folder = |name| match folders.insert(name) {
@@ -56,8 +57,12 @@ pub(super) fn build(workspace: &mut Workspace, inputs: &[Input]) -> Result<Place
             continue;
         }
         name.parent().map(&mut make_folder).transpose()?;
-        let Some(stamp) = place_file(root, input)? else { return Ok(Placement::Stale) };
-        workspace.inputs.insert(name.to_owned(), stamp);
+        let Some(stamp) = place_file(root, input, &mut links)? else { return Ok(Placement::Stale) };
+        let content = input.file.content.clone().filter(|_| !input.shared);
+        workspace.inputs.insert(
+            name.to_owned(),
+            PlacedFile { stamp, executable: input.file.executable, content },
+        );
     }
     workspace.layout.outputs.iter().try_for_each(|output| make_folder(output.folder()))?;
     for input in inputs.iter().filter(|input| matches!(input.source, InputSource::Folder)) {
@@ -66,18 +71,25 @@ pub(super) fn build(workspace: &mut Workspace, inputs: &[Input]) -> Result<Place
             File::open(root.join(name)).and_then(|dir| dir.set_modified(input.file.modified()));
         dated.map_err(|error| blame(root, name, error))?;
     }
+    *workspace.links() = links;
     Ok(Placement::Done)
 }
 
 /// `None` if the cache no longer has the file.
-fn place_file(root: &Path, input: &Input) -> Result<Option<Stamp>, pb::Outcome> {
+fn place_file(
+    root: &Path,
+    input: &Input,
+    links: &mut Vec<Link>,
+) -> Result<Option<Stamp>, pb::Outcome> {
     let Input { file, shared, source } = input;
     let name = as_path(&file.path);
     let path = root.join(name);
     let failed = |error| blame(root, name, error);
     if let (InputSource::Cache(pin), true) = (source, shared)
-        && pin.link(&path, file).map_err(failed)?
+        && let Some(cached) = pin.verified()
+        && let Some(link) = cached.link(&path, file).map_err(failed)?
     {
+        links.push(link);
         return Ok(Some(Stamp::from(&fs::metadata(&path).map_err(failed)?)));
     }
     let mut options = OpenOptions::new();
@@ -93,10 +105,13 @@ fn place_file(root: &Path, input: &Input) -> Result<Option<Stamp>, pb::Outcome> 
         InputSource::Spool(blob) => {
             File::open(blob).and_then(|from| copy(&from, &into, file.size(), false))
         }
-        InputSource::Cache(pin) => match pin.open() {
-            Some(from) => copy(&from, &into, file.size(), false),
-            None => return Ok(None),
-        },
+        InputSource::Cache(pin) => {
+            let Some(cached) = pin.verified() else { return Ok(None) };
+            let copied = cached.open().map(|from| copy(&from, &into, file.size(), false));
+            // A task may have written to it meanwhile, through a link.
+            let Some(copied) = copied.filter(|_| cached.open().is_some()) else { return Ok(None) };
+            copied
+        }
     };
     written.and_then(|()| into.set_modified(file.modified())).map_err(failed)?;
     let stamp = Stamp::from(&into.metadata().map_err(failed)?);

@@ -20,9 +20,10 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::{
     StagedJob, Staging, Workspace, bad_input,
     cache::Pin,
+    intact::Link,
     lock, node_fault,
     place::{self, Input, InputSource, Placement},
-    workspace::TemporaryPaths,
+    workspace::{Recipe, TemporaryPaths},
 };
 
 /// One task's blobs that are asked for at once.
@@ -48,15 +49,38 @@ impl Staging {
         };
         let inputs: Arc<[Input]> = self.locate_all(job, attempt, inputs).await?.into();
         pin_common(job, &layout, &inputs[job.shared.len()..]);
-        let stdin = item.stdin.as_deref();
+        let stdin = item.stdin.as_deref().cloned();
+        let mut workspace = self.build_soundly(Recipe { attempt, layout, inputs, stdin }).await?;
+        workspace.download_time = started.elapsed();
+        Ok(workspace)
+    }
+
+    /// Builds the workspace again if, since it was prepared, another task has changed a file that
+    /// both share.
+    pub async fn confirm(&self, mut workspace: Workspace) -> Result<Workspace, pb::Outcome> {
+        let (recipe, download_time) =
+            (workspace.recipe.take().expect("it has links"), workspace.download_time);
         for _ in 0..TRIES {
-            let built = self.build(attempt, layout.clone(), inputs.clone(), stdin).await?;
-            if let Some(mut workspace) = built {
-                workspace.download_time = started.elapsed();
+            let confirmed = blocking(move || {
+                workspace.links().iter_mut().all(Link::start).then_some(workspace)
+            });
+            if let Some(mut workspace) = confirmed.await {
+                (workspace.recipe, workspace.download_time) = (None, download_time);
+                return Ok(workspace);
+            }
+            workspace = self.build_soundly(recipe.clone()).await?;
+        }
+        Err(cache_keeps_changing())
+    }
+
+    async fn build_soundly(&self, recipe: Recipe) -> Result<Workspace, pb::Outcome> {
+        for _ in 0..TRIES {
+            if let Some(mut workspace) = self.build(recipe.clone()).await? {
+                workspace.recipe = (!workspace.links().is_empty()).then_some(recipe);
                 return Ok(workspace);
             }
         }
-        Err(pb::Outcome::new(Cause::NodeFault, "something keeps changing the node's input cache"))
+        Err(cache_keeps_changing())
     }
 
     async fn locate_all(
@@ -109,13 +133,9 @@ impl Staging {
     }
 
     /// `None` if a cached file turned out to be stale.
-    async fn build(
-        &self,
-        attempt: AttemptId,
-        layout: TaskLayout,
-        inputs: Arc<[Input]>,
-        stdin: Option<&pb::Content>,
-    ) -> Result<Option<Workspace>, pb::Outcome> {
+    async fn build(&self, recipe: Recipe) -> Result<Option<Workspace>, pb::Outcome> {
+        let Recipe { attempt, layout, inputs, stdin } = recipe;
+        let stdin = stdin.as_ref();
         let stdin_bytes = stdin.map_or(0, |block| block.size);
         let needed = space_needed(&inputs).saturating_add(stdin_bytes);
         let reservation = self.0.space.admit(needed, &self.0.cache).await;
@@ -136,9 +156,14 @@ impl Staging {
                 stdin: stdin_path,
                 layout,
                 inputs: HashMap::new(),
+                recipe: None,
                 bytes_in,
                 download_time: Duration::ZERO,
-                temporary: Some(TemporaryPaths { paths, reservation: Some(reservation) }),
+                temporary: Some(TemporaryPaths {
+                    paths,
+                    links: Vec::new(),
+                    reservation: Some(reservation),
+                }),
             };
             let placed = place::build(&mut workspace, &inputs).and_then(|placement| {
                 let stdin = workspace.stdin().zip(block);
@@ -197,6 +222,10 @@ impl Staging {
         })
         .await
     }
+}
+
+fn cache_keeps_changing() -> pb::Outcome {
+    pb::Outcome::new(Cause::NodeFault, "something keeps changing the node's input cache")
 }
 
 /// Keeps for the job's next task what comes from an `--in` with no placeholder.

@@ -2,17 +2,16 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, Permissions},
-    io::{self, ErrorKind},
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use bytes::Bytes;
+use cluster_proto::{ids::AttemptId, pb};
 use cluster_task::layout::{Stamp, TaskLayout};
 
-use super::{in_background, space::Reservation};
+use super::{in_background, intact::Link, place::Input, removal::remove_tree, space::Reservation};
 
 /// Dropping it removes the directory, in the background.
 pub struct Workspace {
@@ -20,16 +19,37 @@ pub struct Workspace {
     pub(super) stdin: Option<PathBuf>,
     pub(super) layout: TaskLayout,
     /// The input files by name, as they were before the task ran.
-    pub(super) inputs: HashMap<PathBuf, Stamp>,
+    pub(super) inputs: HashMap<PathBuf, PlacedFile>,
+    /// Kept, if it has links, until they have been confirmed.
+    pub(super) recipe: Option<Recipe>,
     pub(super) bytes_in: u64,
     pub(super) download_time: Duration,
     /// Gone once the directory is.
     pub(super) temporary: Option<TemporaryPaths>,
 }
 
+pub(super) struct PlacedFile {
+    pub(super) stamp: Stamp,
+    pub(super) executable: bool,
+    /// `None` for a shared file, which is read-only.
+    pub(super) content: Option<pb::Content>,
+}
+
+/// What it takes to build a workspace.
+#[derive(Clone)]
+pub(super) struct Recipe {
+    pub(super) attempt: AttemptId,
+    pub(super) layout: TaskLayout,
+    pub(super) inputs: Arc<[Input]>,
+    pub(super) stdin: Option<pb::Content>,
+}
+
 /// Dropping it removes the files at once.
+
 pub(super) struct TemporaryPaths {
     pub(super) paths: Vec<PathBuf>,
+    /// The shared files among them that are links into the cache.
+    pub(super) links: Vec<Link>,
     pub(super) reservation: Option<Reservation>,
 }
 
@@ -49,6 +69,15 @@ impl Workspace {
         &self.layout.values
     }
 
+    /// Whether `Staging::confirm` must have it before the first stage starts.
+    pub fn needs_confirming(&self) -> bool {
+        self.recipe.is_some()
+    }
+
+    pub(super) fn links(&mut self) -> &mut Vec<Link> {
+        &mut self.temporary.as_mut().expect("the directory is still there").links
+    }
+
     /// Removes the directory on this thread.
     pub(super) fn remove(mut self) {
         self.temporary = None;
@@ -65,50 +94,7 @@ impl Drop for Workspace {
 
 impl Drop for TemporaryPaths {
     fn drop(&mut self) {
+        self.links.clear();
         self.paths.iter().for_each(|path| remove_tree(path));
-    }
-}
-
-/// Removes a file or a folder, even one that a task made read-only. It follows no link.
-pub(super) fn remove_tree(path: &Path) {
-    let removed = fs::remove_dir_all(path).or_else(|error| match error.kind() {
-        ErrorKind::NotFound => Ok(()),
-        ErrorKind::NotADirectory => fs::remove_file(path),
-        _ => unlock_folders(path).and_then(|()| fs::remove_dir_all(path)),
-    });
-    if let Err(error) = removed {
-        tracing::warn!("cannot remove {}: {error}", path.display());
-    }
-}
-
-fn unlock_folders(root: &Path) -> io::Result<()> {
-    let mut folders = vec![root.to_owned()];
-    while let Some(folder) = folders.pop() {
-        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            if entry.file_type()?.is_dir() {
-                folders.push(entry.path());
-            }
-        }
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn removal_gets_past_locked_folders_and_spares_what_links_point_to() {
-        let root = tempfile::tempdir().unwrap();
-        let (scratch, outside) = (root.path().join("scratch"), root.path().join("outside"));
-        fs::create_dir_all(scratch.join("locked/inner")).unwrap();
-        fs::create_dir_all(outside.join("kept")).unwrap();
-        std::os::unix::fs::symlink(&outside, scratch.join("locked/link")).unwrap();
-        fs::set_permissions(scratch.join("locked"), Permissions::from_mode(0o000)).unwrap();
-        remove_tree(&scratch);
-        assert!(!scratch.exists());
-        assert!(outside.join("kept").exists());
     }
 }

@@ -8,6 +8,7 @@ use std::{
 
 use bytes::BytesMut;
 use prost::Message;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use tokio_util::codec::{Decoder, LengthDelimitedCodec};
 
 use super::wire::{self, Order, Reply, Request};
@@ -24,13 +25,16 @@ pub struct Channel {
 impl Channel {
     /// Takes over standard input and output, and leaves `/dev/null` there for tasks to inherit.
     pub fn from_stdio() -> io::Result<Self> {
-        let input = io::stdin().as_fd().try_clone_to_owned()?.into();
+        let input: File = io::stdin().as_fd().try_clone_to_owned()?.into();
         let output = io::stdout().as_fd().try_clone_to_owned()?.into();
         let null = File::open("/dev/null")?;
         rustix::stdio::dup2_stdin(&null)?;
         rustix::stdio::dup2_stdout(&null)?;
         let (received, sending) = Default::default();
-        Ok(Self { input, output, frames: wire::frames(), received, sending, closed: false })
+        // Orders from an agent that has died since could overlap with those of the next one.
+        let mut hangup = [PollFd::new(&input, PollFlags::empty())];
+        let closed = rustix::event::poll(&mut hangup, Some(&Timespec::default()))? > 0;
+        Ok(Self { input, output, frames: wire::frames(), received, sending, closed })
     }
 
     /// Whether the agent has gone, or has dismissed this worker.

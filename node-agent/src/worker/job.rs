@@ -20,6 +20,7 @@ use rustix::{
 };
 
 use super::{
+    direct::Direct,
     environment::Environment,
     node_fault,
     supervise::Limits,
@@ -49,6 +50,7 @@ pub struct Job {
     pub templates: Templates,
     pub surroundings: pb::Surroundings,
     pub environment: Environment,
+    pub direct: Option<Direct>,
     pub node: String,
     pub spill_prefix: PathBuf,
     spare_directory: PathBuf,
@@ -78,10 +80,12 @@ impl Job {
             Rlimit { current: definition.open_files, ..process::getrlimit(Resource::Nofile) };
         process::setrlimit(Resource::Nofile, limit)
             .map_err(|error| node_fault("cannot set the limit on open files", error))?;
+        let mut environment = Environment::new(&surroundings, definition.id, &definition.node);
         Ok(Self {
             spec: Spec::new(definition.spec).map_err(bad_input)?,
             templates,
-            environment: Environment::new(&surroundings, definition.id, &definition.node),
+            direct: Direct::allow(&surroundings.shell, &mut environment),
+            environment,
             surroundings,
             node: definition.node,
             spill_prefix: as_path(&definition.spill_prefix).into(),

@@ -5,13 +5,15 @@
 
 mod capture;
 mod channel;
+mod direct;
 mod environment;
 mod job;
+mod leftovers;
 mod start;
 mod supervise;
 pub mod wire;
 
-use std::{fs, io, os::fd::OwnedFd, process::ExitCode};
+use std::{env, fs::File, io, os::fd::OwnedFd, process::ExitCode};
 
 use cluster_proto::pb::{self, Cause};
 
@@ -19,18 +21,20 @@ use self::{
     capture::Capture,
     channel::Channel,
     job::{Defaults, Job},
+    start::NotStarted,
     supervise::Supervisor,
     wire::{Ended, Order, Reply},
 };
 use crate::sys::{self, Spawner};
 
-/// The first argument that makes the `cluster` binary a worker.
+/// The first argument that makes the `cluster` binary a worker. The second is the file that it
+/// keeps locked, by which the next agent knows whether it is still there.
 pub const WORKER_ARGUMENT: &str = "__worker";
 
 /// Only the pages that a read fills become resident, so quiet tasks cost none of it.
 const BUFFER_BYTES: usize = 256 << 10;
 /// Enough that, short of memory, the kernel picks any task before the agent.
-const OOM_SCORE_ADJUSTMENT: &str = "1000";
+const OOM_SCORE_ADJUSTMENT: i16 = 1000;
 
 pub fn worker_main() -> ExitCode {
     match Worker::new() {
@@ -47,23 +51,29 @@ pub fn worker_main() -> ExitCode {
 
 struct Worker {
     channel: Channel,
-    child_signals: OwnedFd,
+    signals: OwnedFd,
     spawner: Spawner,
     buffer: Vec<u8>,
+    _lock: Option<File>,
 }
 
 impl Worker {
     fn new() -> io::Result<Self> {
-        let child_signals = sys::watch_children()?;
+        let signals = sys::watch_signals()?;
         sys::leave_terminal();
-        sys::hide_inherited_descriptors();
+        // Tasks must not get what the agent itself inherited.
+        close_fds::set_fds_cloexec(3, &[]);
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         // Started from /proc/self/exe, it would otherwise be listed as `exe`.
         rustix::thread::set_name(c"cluster-worker")?;
         // Tasks inherit it. Some sandboxes refuse, and tasks can run without.
-        let _ = fs::write("/proc/self/oom_score_adj", OOM_SCORE_ADJUSTMENT);
+        let _ = procfs::process::Process::myself()
+            .and_then(|own| own.set_oom_score_adj(OOM_SCORE_ADJUSTMENT));
+        // If the agent's folder is away just now, tasks that need none of it can still run.
+        let lock = env::args_os().nth(2).and_then(|path| File::open(path).ok());
+        let _lock = lock.filter(|lock| lock.try_lock_shared().is_ok());
         let (channel, spawner) = (Channel::from_stdio()?, Spawner::new()?);
-        Ok(Self { channel, child_signals, spawner, buffer: vec![0; BUFFER_BYTES] })
+        Ok(Self { channel, signals, spawner, buffer: vec![0; BUFFER_BYTES], _lock })
     }
 
     fn serve(mut self) {
@@ -90,11 +100,21 @@ impl Worker {
     }
 
     fn run(&mut self, job: &mut Job, mut stage: wire::Stage) -> Ended {
-        let earlier = std::mem::take(&mut stage.output);
         let started = match start::start(job, &stage, &mut self.spawner) {
             Ok(started) => started,
-            Err(outcome) => return Ended { outcome, output: earlier, ..Ended::default() },
+            Err(NotStarted { outcome, is_shortage }) => {
+                let output = std::mem::take(&mut stage.output);
+                let postponed = is_shortage.then(|| Box::new(stage));
+                return Ended {
+                    outcome,
+                    output,
+                    postponed,
+                    retiring: is_shortage,
+                    ..Ended::default()
+                };
+            }
         };
+        let earlier = std::mem::take(&mut stage.output);
         let capture = Capture::new(earlier, &job.spill_prefix, stage.run);
         let limits = job.limits(&stage);
         let mut ended = Supervisor::new(self, started, capture, limits).run();

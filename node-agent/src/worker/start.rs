@@ -21,11 +21,15 @@ use rustix::{
 };
 
 use super::{
+    direct::Program,
     environment::variable,
     job::{Job, as_path, bad_input},
     node_fault, wire,
 };
-use crate::sys::{Spawner, Stdio};
+use crate::{
+    host::is_shortage,
+    sys::{Spawner, Stdio},
+};
 
 const USUAL_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 
@@ -34,31 +38,53 @@ pub struct Started {
     pub at: Instant,
     /// Standard output and error.
     pub readers: [PipeReader; 2],
+    /// Whether the command has a `>(`.
+    pub has_substitution: bool,
     /// While these stay open the pipes never signal an end, so an exit wakes the worker just once.
     _writers: [PipeWriter; 2],
     _script: Option<File>,
+}
+
+pub struct NotStarted {
+    pub outcome: pb::Outcome,
+    /// The node lacks something that it may have again once other tasks end.
+    pub is_shortage: bool,
+}
+
+impl NotStarted {
+    fn because(what: impl std::fmt::Display, error: io::Error) -> Self {
+        Self { is_shortage: is_shortage(&error), outcome: node_fault(what, error) }
+    }
+}
+
+impl From<pb::Outcome> for NotStarted {
+    fn from(outcome: pb::Outcome) -> Self {
+        Self { outcome, is_shortage: false }
+    }
 }
 
 pub fn start(
     job: &mut Job,
     stage: &wire::Stage,
     spawner: &mut Spawner,
-) -> Result<Started, pb::Outcome> {
+) -> Result<Started, NotStarted> {
     let values = Values { values: &stage.values, task: stage.task, slot: stage.slot };
-    let command = job.templates.command(stage.stage as usize, &values).map_err(bad_input)?;
+    let line = job.templates.expand(stage.stage as usize, &values).map_err(bad_input)?;
     job.change_directory(stage)?;
     let stdin = open_stdin(&stage.stdin)?;
-    let pipe = || io::pipe().map_err(|error| node_fault("cannot make a pipe", error));
+    let pipe = || io::pipe().map_err(|error| NotStarted::because("cannot make a pipe", error));
     let ((stdout_reader, stdout), (stderr_reader, stderr)) = (pipe()?, pipe()?);
     let stdio = [stdin.as_ref().map(File::as_fd), Some(stdout.as_fd()), Some(stderr.as_fd())];
     let mut launcher = Launcher { variables: variables(job, stage), job, spawner, stdio };
     let at = Instant::now();
-    let (pid, _script) = match command.words.and_then(|words| launcher.directly(words)) {
+    let program = job.direct.as_ref().and_then(|direct| direct.program(&line, &job.environment));
+    let has_substitution = program.is_none() && line.windows(2).any(|pair| pair == b">(");
+    let (pid, _script) = match program.and_then(|program| launcher.directly(&program)) {
         Some(pid) => (pid, None),
-        None => launcher.through_shell(command.script)?,
+        None => launcher.through_shell(job.templates.for_shell(line))?,
     };
     let readers = [stdout_reader, stderr_reader];
-    Ok(Started { pid, at, readers, _writers: [stdout, stderr], _script })
+    Ok(Started { pid, at, readers, has_substitution, _writers: [stdout, stderr], _script })
 }
 
 fn open_stdin(path: &[u8]) -> Result<Option<File>, pb::Outcome> {
@@ -100,25 +126,15 @@ struct Launcher<'a> {
 impl Launcher<'_> {
     /// Gives up at the least trouble, such as a missing program or a script with no `#!`. The
     /// shell then deals with it, in its own words and with its own exit status.
-    fn directly(&mut self, words: Vec<Vec<u8>>) -> Option<Pid> {
-        let environment = &self.job.environment;
-        let name = words.first()?;
-        if !environment.same_without_bash || environment.has_function(name) {
-            return None;
-        }
-        // Bash expands `~` in PATH, and has its own ways with relative entries.
-        let search = environment.get("PATH").into_iter().flat_map(directories);
-        let program = find_program(name, search.take_while(|entry| entry.starts_with(b"/")))?;
-        let words: Vec<CString> =
-            words.into_iter().map(CString::new).collect::<Result<_, _>>().ok()?;
-        self.variables.push(variable("_", program.as_bytes()));
-        let spawned = self.spawn(&program, words.iter().map(CString::as_c_str));
+    fn directly(&mut self, program: &Program) -> Option<Pid> {
+        self.variables.push(variable("_", program.path.as_bytes()));
+        let spawned = self.spawn(&program.path, program.words.iter().map(CString::as_c_str));
         self.variables.pop();
         spawned.ok()
     }
 
     /// Also gives the file that holds the script, if it was too long for an argument.
-    fn through_shell(&mut self, script: Vec<u8>) -> Result<(Pid, Option<File>), pb::Outcome> {
+    fn through_shell(&mut self, script: Vec<u8>) -> Result<(Pid, Option<File>), NotStarted> {
         let job = self.job;
         let script = CString::new(script).map_err(|_| bad_input("the command holds a NUL byte"))?;
         // Under sshd, Debian's bash would otherwise read ~/.bashrc for every task.
@@ -139,9 +155,11 @@ impl Launcher<'_> {
             spawned => spawned.map(|pid| (pid, None)),
         };
         spawned.map_err(|error| match error.kind() {
-            io::ErrorKind::ArgumentListTooLong => bad_input("the environment is too large"),
-            io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => job.shell_not_found(shell),
-            _ => node_fault(format!("cannot start {}", as_path(shell).display()), error),
+            io::ErrorKind::ArgumentListTooLong => bad_input("the environment is too large").into(),
+            io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => {
+                job.shell_not_found(shell).into()
+            }
+            _ => NotStarted::because(format!("cannot start {}", as_path(shell).display()), error),
         })
     }
 
@@ -163,13 +181,13 @@ impl Launcher<'_> {
     }
 }
 
-fn directories(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn directories(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.split(|byte| *byte == b':')
 }
 
 /// Searches afresh for each task, since an earlier one may have installed the program. To check a
 /// remembered answer would take the same calls.
-fn find_program<'a>(name: &[u8], search: impl Iterator<Item = &'a [u8]>) -> Option<CString> {
+pub fn find_program<'a>(name: &[u8], search: impl Iterator<Item = &'a [u8]>) -> Option<CString> {
     if name.contains(&b'/') {
         return CString::new(name).ok();
     }

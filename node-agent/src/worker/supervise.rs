@@ -1,5 +1,5 @@
-//! Watches a started stage until none of its processes is left: collects their output, holds them
-//! to their limits, and kills them when they must go.
+//! Watches a started stage until none of its processes is left: collects their output, enforces
+//! their limits, and kills them when they must go.
 
 use std::{
     os::{fd::AsFd, unix::process::ExitStatusExt},
@@ -16,6 +16,7 @@ use rustix::{
 use super::{
     Worker,
     capture::Capture,
+    leftovers::Leftovers,
     start::Started,
     wire::{Ended, Offsets, Order, Reply},
 };
@@ -26,15 +27,11 @@ use crate::{
 
 /// From SIGTERM to SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
-/// What a command leaves running may be finishing its work, as in `make > >(gzip >log.gz)`. It gets
-/// SIGTERM once it has slept for `LEFTOVER_SLEEP`, or at the latest after `LEFTOVER_TIME`.
-const LEFTOVER_SLEEP: Duration = Duration::from_millis(150);
-const LEFTOVER_TIME: Duration = Duration::from_millis(800);
-const LEFTOVER_GRACE: Duration = Duration::from_millis(200);
+
 /// A process may outlive SIGKILL: it hangs on a disk, or has become another user.
-const KILL_PATIENCE: Duration = Duration::from_secs(10);
+pub const KILL_PATIENCE: Duration = Duration::from_secs(10);
 const STOP_ORDER_WAIT: Duration = Duration::from_millis(250);
-const TREE_INTERVAL: Duration = Duration::from_millis(15);
+pub const TREE_INTERVAL: Duration = Duration::from_millis(15);
 const MEMORY_INTERVAL: Duration = Duration::from_millis(100);
 /// Empties the largest pipe, yet ends if a process outside the task keeps writing to it.
 const LAST_READS: usize = 64;
@@ -57,16 +54,16 @@ pub struct Supervisor<'a> {
     usage: pb::StageUsage,
     wanted_output: Option<Offsets>,
     told_to_kill: bool,
+    /// Whether the worker itself was sent a signal to stop.
+    was_signalled: bool,
+    leftovers: Option<Leftovers>,
 }
 
 #[derive(Clone, Copy)]
 enum Phase {
     Running,
     /// The command has exited, and has left processes behind.
-    Lingering {
-        since: Instant,
-        last_active: Instant,
-    },
+    Lingering,
     Terminating,
     Killing {
         since: Instant,
@@ -91,6 +88,8 @@ impl<'a> Supervisor<'a> {
             usage: pb::StageUsage::default(),
             wanted_output: None,
             told_to_kill: false,
+            was_signalled: false,
+            leftovers: None,
         }
     }
 
@@ -103,9 +102,9 @@ impl<'a> Supervisor<'a> {
                 break true;
             }
             let timeout = self.next_check.map(|check| check.saturating_duration_since(now));
-            let [child_ended, ordered, stdout, stderr] = self.wait(timeout);
+            let [signalled, ordered, stdout, stderr] = self.wait(timeout);
             self.read_output([stdout, stderr]);
-            if child_ended && !self.reap() {
+            if signalled && !self.reap() {
                 break false;
             }
             if ordered {
@@ -118,6 +117,9 @@ impl<'a> Supervisor<'a> {
                 [_, _, stdout, stderr] => self.read_output([stdout, stderr]),
             }
         }
+        if self.leftovers.as_ref().is_some_and(Leftovers::has_readers) {
+            self.usage.wall_micros = self.started.at.elapsed().as_micros() as u64;
+        }
         if self.was_stopped_with_agent() {
             self.outcome = Some(pb::Outcome::new(Cause::Cancelled, ""));
         }
@@ -125,14 +127,20 @@ impl<'a> Supervisor<'a> {
             Ok(output) => (self.outcome.unwrap_or_default(), output),
             Err(failure) => (failure, Default::default()),
         };
-        Ended { outcome, usage: self.usage, output, spare_directory_filled: None, retiring }
+        let killed = self.leftovers.map(|leftovers| leftovers.killed).unwrap_or_default();
+        Ended { outcome, usage: self.usage, output, retiring, killed, ..Ended::default() }
     }
 
     /// A shutdown, or Slurm, signals the agent and its tasks together. That is no fault of the
     /// task's, though its death may be noticed before the agent's order to kill it.
     fn was_stopped_with_agent(&mut self) -> bool {
-        let signal = self.outcome.as_ref().and_then(|outcome| outcome.signal);
-        if !matches!(signal, Some(libc::SIGTERM | libc::SIGHUP | libc::SIGINT)) {
+        let shows = |outcome: &pb::Outcome| {
+            // A shell passes a signal on as an exit status.
+            let signal = outcome.signal.or(outcome.exit_code.map(|code| code - 128));
+            matches!(outcome.cause(), Cause::Signalled | Cause::Exited)
+                && signal.is_some_and(|signal| sys::STOP_SIGNALS.contains(&signal))
+        };
+        if !self.was_signalled && !self.outcome.as_ref().is_some_and(shows) {
             return false;
         }
         let deadline = Instant::now() + STOP_ORDER_WAIT;
@@ -148,13 +156,13 @@ impl<'a> Supervisor<'a> {
         self.told_to_kill
     }
 
-    /// Which are readable: child signals, orders, standard output, standard error.
+    /// Which are readable: signals, orders, standard output, standard error.
     fn wait(&self, timeout: Option<Duration>) -> [bool; 4] {
-        let Worker { child_signals, channel, .. } = &*self.worker;
+        let Worker { signals, channel, .. } = &*self.worker;
         let [stdout, stderr] = &self.started.readers;
         // A closed channel is always readable, so another descriptor takes its place.
-        let orders = if channel.is_closed() { child_signals.as_fd() } else { channel.as_fd() };
-        let mut fds = [child_signals.as_fd(), orders, stdout.as_fd(), stderr.as_fd()]
+        let orders = if channel.is_closed() { signals.as_fd() } else { channel.as_fd() };
+        let mut fds = [signals.as_fd(), orders, stdout.as_fd(), stderr.as_fd()]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         // An interrupted call finds nothing ready, and is made again.
@@ -185,7 +193,8 @@ impl<'a> Supervisor<'a> {
             self.worker.channel.send(&Reply { pieces, ended: None });
         }
         let must_end = self.told_to_kill || self.capture.has_failed();
-        if (must_end || self.worker.channel.is_closed()) && matches!(self.phase, Phase::Running) {
+        let goes_on = matches!(self.phase, Phase::Running | Phase::Lingering);
+        if (must_end || self.worker.channel.is_closed()) && goes_on {
             self.decide(pb::Outcome::new(Cause::Cancelled, ""));
             self.terminate(GRACE);
         }
@@ -193,8 +202,7 @@ impl<'a> Supervisor<'a> {
 
     /// Collects the children that have ended, and says whether any is left.
     fn reap(&mut self) -> bool {
-        // One `signalfd_siginfo`: SIGCHLD is pending at most once.
-        let _ = rustix::io::read(&self.worker.child_signals, &mut [0; 128]);
+        self.was_signalled |= sys::take_signals(&self.worker.signals);
         loop {
             let child = match sys::reap() {
                 Reaped::Child(child) => child,
@@ -205,12 +213,23 @@ impl<'a> Supervisor<'a> {
             self.usage.preemptions += child.preemptions;
             self.usage.peak_memory_bytes =
                 self.usage.peak_memory_bytes.max(child.peak_memory_bytes);
-            if child.pid == self.started.pid && matches!(self.phase, Phase::Running) {
-                self.decide(outcome_of(child.status));
-                let now = Instant::now();
-                self.phase = Phase::Lingering { since: now, last_active: now };
-                self.next_check = Some(now + TREE_INTERVAL);
+            if child.pid == self.started.pid {
+                self.on_command_ended(child.status);
             }
+        }
+    }
+
+    fn on_command_ended(&mut self, status: ExitStatus) {
+        let Some(outcome) = &mut self.outcome else {
+            self.decide(outcome_of(status));
+            let now = Instant::now();
+            self.phase = Phase::Lingering;
+            self.leftovers = Some(Leftovers::new(self.started.has_substitution, now));
+            self.next_check = Some(now);
+            return;
+        };
+        if outcome.signal.is_some() {
+            outcome.signal = status.signal().or(outcome.signal);
         }
     }
 
@@ -223,13 +242,16 @@ impl<'a> Supervisor<'a> {
     fn check(&mut self, now: Instant) -> bool {
         self.next_check = Some(now + TREE_INTERVAL);
         match self.phase {
-            Phase::Running => self.enforce_limits(now),
-            Phase::Lingering { since, last_active } => {
-                if processes::descendants().iter().any(|process| process.active) {
-                    self.phase = Phase::Lingering { since, last_active: now };
-                }
-                if now >= since + LEFTOVER_TIME || now >= last_active + LEFTOVER_SLEEP {
-                    self.terminate(LEFTOVER_GRACE);
+            Phase::Running => {
+                self.next_check = self.next_limit_check(now);
+                self.enforce_limits(now);
+            }
+            Phase::Lingering => {
+                let leftovers = self.leftovers.as_mut().expect("the command has ended");
+                let Some(pause) = leftovers.check(now) else { return false };
+                self.next_check = Some(now + pause);
+                if leftovers.has_readers() {
+                    self.enforce_limits(now);
                 }
             }
             Phase::Terminating => {
@@ -244,9 +266,13 @@ impl<'a> Supervisor<'a> {
     }
 
     fn enforce_limits(&mut self, now: Instant) {
-        self.next_check = self.next_limit_check(now);
+        // The signal stands unless another one ends the command.
+        let beyond = |cause, detail| pb::Outcome {
+            signal: Some(libc::SIGTERM),
+            ..pb::Outcome::new(cause, detail)
+        };
         if self.times_out_at().is_some_and(|deadline| deadline <= now) {
-            self.decide(pb::Outcome::new(Cause::TimedOut, ""));
+            self.decide(beyond(Cause::TimedOut, String::new()));
             self.terminate(GRACE);
         } else if let Some(limit) = self.limits.memory_bytes
             && let Some(used) = memory_beyond(limit)
@@ -257,7 +283,7 @@ impl<'a> Supervisor<'a> {
                 limit >> 20
             );
             self.usage.peak_memory_bytes = self.usage.peak_memory_bytes.max(used);
-            self.decide(pb::Outcome::new(Cause::OutOfMemory, detail));
+            self.decide(beyond(Cause::OutOfMemory, detail));
             // Little grace, in which it would go on growing.
             self.terminate(MEMORY_INTERVAL);
         }
@@ -289,12 +315,10 @@ fn signal_all(signals: &[Signal]) {
 /// The memory that the stage's processes use, if that is more than `limit`.
 fn memory_beyond(limit: u64) -> Option<u64> {
     let tree = processes::descendants();
-    let resident = |process: &Process| process.resident_pages * sys::page_bytes();
-    // Resident sizes are quick to read, and overstate by counting shared pages many times.
-    if tree.iter().map(resident).sum::<u64>() <= limit {
+    if tree.iter().map(Process::resident_bytes).sum::<u64>() <= limit {
         return None;
     }
-    let exact = tree.iter().map(|process| process.own_memory_bytes().unwrap_or(0)).sum();
+    let exact = tree.iter().map(Process::own_memory_bytes).sum();
     (exact > limit).then_some(exact)
 }
 

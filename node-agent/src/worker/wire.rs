@@ -8,6 +8,15 @@ use cluster_proto::pb;
 use prost::{Message, Oneof};
 use tokio_util::codec::LengthDelimitedCodec;
 
+/// As `TaskResult.killed_processes` has it.
+const MOST_NAMED: usize = 8;
+
+pub fn note_killed(names: &mut Vec<String>, name: &str) {
+    if names.len() < MOST_NAMED && !names.iter().any(|named| named == name) {
+        names.push(name.to_owned());
+    }
+}
+
 /// Reads what [`frame`] writes.
 pub fn frames() -> LengthDelimitedCodec {
     LengthDelimitedCodec::builder().max_frame_length(u32::MAX as usize).new_codec()
@@ -145,7 +154,13 @@ pub struct Ended {
     /// Set if the stage ran in the job's spare directory: whether anything is in that now.
     #[prost(bool, optional, tag = "4")]
     pub spare_directory_filled: Option<bool>,
-    /// A process would not die, so the worker cannot vouch for another stage, and exits.
+    /// The worker exits: a process would not die, or the node is short of processes.
     #[prost(bool, tag = "5")]
     pub retiring: bool,
+    /// The names of processes that the command left running, and that were killed.
+    #[prost(string, repeated, tag = "6")]
+    pub killed: Vec<String>,
+    /// The stage, handed back because the node is short of something that it takes to start.
+    #[prost(message, optional, boxed, tag = "7")]
+    pub postponed: Option<Box<Stage>>,
 }

@@ -1,6 +1,7 @@
 //! A core on a bench, with a clock that tests move and a record of what it did.
 
 mod connection;
+mod pauses;
 mod reporting;
 mod scheduling;
 

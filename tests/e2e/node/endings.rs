@@ -1,0 +1,98 @@
+//! How an attempt ends: what it leaves running, its limits, and an agent that stops under it.
+
+use super::*;
+
+#[test]
+fn what_reads_from_a_process_substitution_runs_to_its_end() {
+    let sandbox = Sandbox::new();
+    sandbox.save("inner.sh", "echo deep > >(sleep 1.5; cat >from-script)");
+    let line = "{ sleep 600 & echo own; } > >(cat >copy; exec <&-; sleep 6; mv copy from-line)";
+    sandbox.save("jobs", format!("{line}\nbash inner.sh\n"));
+    sandbox.prints("submit -j2 jobs");
+    assert_eq!(sandbox.contents("from-line") + &sandbox.contents("from-script"), "own\ndeep\n");
+}
+
+#[test]
+fn a_reader_that_overruns_the_timeout_fails_its_task() {
+    let sandbox = Sandbox::new();
+    sandbox.save("jobs", "echo a > >(sleep 600)\n");
+    sandbox.exits(1, "submit --timeout 2 jobs").says("--timeout allows 2s");
+}
+
+#[test]
+fn what_is_left_in_the_background_is_killed_and_named() {
+    let sandbox = Sandbox::new();
+    let started = "until [ $(</proc/$!/comm) = sleep ]; do :; done";
+    sandbox.save("jobs", format!("sleep 600 & {started}\necho | sleep 600 & {started}\n"));
+    sandbox.prints("submit -j2 jobs");
+    for task in sandbox.listed("tasks last") {
+        assert_eq!(task["detail"], "killed what it left running: sleep");
+    }
+}
+
+#[test]
+fn a_timed_out_task_has_the_signal_that_ended_it() {
+    let sandbox = Sandbox::new();
+    for (line, signal) in [("sleep 600", 15), ("trap '' TERM; sleep 600; :", 9)] {
+        sandbox.save("jobs", line);
+        sandbox.exits(1, "submit --timeout 3 jobs");
+        assert_eq!(first_task(&sandbox)["signal"], signal);
+    }
+}
+
+#[test]
+fn a_task_that_is_signalled_with_its_agent_is_handed_back_whatever_its_status() {
+    let mut fleet = Fleet::with_agents(&[4]);
+    let waits =
+        "echo {} $CLUSTER_NODE $$ >>started; until [ -e gate ]; do read -t 0.1 <>fifo; done";
+    script(&fleet, "mkfifo fifo");
+    let submit =
+        fleet.begin(&format!("submit -k -c 'trap \"exit 0\" TERM; {waits}; echo {{}}' a b c d"));
+    let starts = fleet.await_starts(4);
+    // It finds the signal and its tasks' results together.
+    fleet.agent("node1").signal(Signal::STOP);
+    starts.iter().for_each(|start| send(start.pid, Signal::TERM));
+    eventually("they have exited", || !starts.iter().any(|start| is_alive(start.pid)));
+    fleet.agent("node1").signal(Signal::TERM);
+    fleet.stop_agent("node1", Signal::CONT);
+    fleet.open_gate();
+    fleet.add_agent("node1", "--slots 4");
+    assert_eq!(ended(submit, 0).stdout, "a\nb\nc\nd\n");
+}
+
+#[test]
+fn after_a_kill_of_its_agent_the_old_attempt_is_dead_before_the_next_starts() {
+    let mut fleet = Fleet::with_agents(&[2]);
+    let first = "trap '' TERM; echo a $CLUSTER_NODE $$ >>started; exec sleep 600";
+    let next = "read _ _ old <started; ! kill -0 $old";
+    fleet.save("jobs", format!("if [ $CLUSTER_ATTEMPT = 1 ]; then {first}; else {next}; fi"));
+    let submit = fleet.begin("submit jobs");
+    fleet.await_starts(1);
+    fleet.stop_agent("node1", Signal::KILL);
+    fleet.add_agent("node1", "--slots 2");
+    ended(submit, 0);
+}
+
+#[test]
+fn nothing_starts_after_the_failure_that_halts_a_job() {
+    let sandbox = Sandbox::new();
+    sandbox.save("jobs", "true\nfalse\n: >after\n");
+    for when in ["now", "soon"].repeat(4) {
+        sandbox.exits(1, &format!("submit -j1 --halt {when},fail=1 jobs"));
+        assert!(!sandbox.path("after").exists());
+    }
+}
+
+#[test]
+fn the_debug_log_follows_a_task_from_its_grant_to_its_acknowledgement() {
+    let fleet = Fleet::with_agents(&[]);
+    let agent = Process::spawn(fleet.line("agent --name node").env("CLUSTER_LOG", "debug"));
+    fleet.exits(1, "submit -c 'exit {}' 0 3");
+    let steps = || {
+        let log = agent.stderr();
+        let lines = log.lines().filter_map(|line| line.split_once("job 1 task 2 attempt 1: "));
+        lines.map(|(_, step)| format!("{step}\n")).collect::<String>()
+    };
+    eventually("its result is acknowledged", || steps().ends_with("acknowledged\n"));
+    assert!(steps().starts_with("granted\n") && steps().contains("exit code 3"), "{}", steps());
+}

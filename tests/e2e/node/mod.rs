@@ -1,0 +1,23 @@
+//! What a node does with its tasks and its host: endings, inputs, shortages, and old kernels.
+
+mod confinement;
+mod endings;
+mod inputs;
+mod old_hosts;
+mod persistence;
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::harness::*;
+
+fn first_task(sandbox: &Sandbox) -> Value {
+    sandbox.listed("tasks last").remove(0)
+}
+
+/// The standard output of a script that must succeed.
+#[track_caller]
+fn script(sandbox: &Sandbox, script: &str) -> String {
+    ended(sandbox.shell(script), 0).stdout
+}

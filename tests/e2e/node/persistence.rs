@@ -1,0 +1,82 @@
+//! An agent goes on through passing trouble, and runs fewer tasks while it is short of something.
+
+use super::*;
+
+#[test]
+fn an_agent_waits_out_another_cluster_at_its_address() {
+    let (mut fleet, other) = (Fleet::with_agents(&[1]), Sandbox::new());
+    fleet.stop_coordinator(Signal::TERM);
+    other.prints(&format!("init --address {}", fleet.address()));
+    let stranger = other.begin("coordinator");
+    eventually("it meets the other", || fleet.agent("node1").stderr().contains("another cluster"));
+    drop(stranger);
+    fleet.start_coordinator();
+    assert_eq!(fleet.prints("submit -c echo a"), "a\n");
+}
+
+#[test]
+fn an_agent_waits_out_a_home_that_cannot_be_read() {
+    let mut fleet = Fleet::with_agents(&[1]);
+    let identity = fleet.local_dir().with_file_name("agents").join("node1/identity");
+    fs::rename(&identity, fleet.path("away")).unwrap();
+    fleet.restart_coordinator(Signal::KILL);
+    eventually("it says so", || fleet.agent("node1").stderr().contains("cannot use"));
+    fs::rename(fleet.path("away"), &identity).unwrap();
+    assert_eq!(fleet.prints("submit -c echo a"), "a\n");
+}
+
+#[test]
+fn a_node_short_of_descriptors_runs_fewer_tasks_and_says_so() {
+    let fleet = Fleet::with_agents(&[]);
+    let _agent = fleet.shell("ulimit -n 64; exec cluster agent --name node --slots 40");
+    let submit = fleet.begin(&format!("submit -k -c {GATED} {}", numbers(40).replace('\n', " ")));
+    eventually("it says why", || fleet.prints("nodes").contains("fewer tasks"));
+    fleet.open_gate();
+    assert_eq!(ended(submit, 0).stdout, numbers(40));
+    assert_eq!(fleet.node_named("node")["failed"], 0);
+    eventually("it is over", || !fleet.prints("nodes").contains("fewer tasks"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_node_short_of_processes_runs_fewer_tasks() {
+    let sandbox = Sandbox::with_slots(40);
+    sandbox.save("jobs", "sleep 0.2\n".repeat(60));
+    // The limit counts all of a user's processes, and nobody else has this id.
+    let user = 2_000_000 + std::process::id();
+    let as_user =
+        format!("setpriv --reuid {user} --regid {user} --clear-groups prlimit --nproc=40");
+    script(
+        &sandbox,
+        &format!("cp {CLUSTER} .; chown -R {user} ..; {as_user} ./cluster submit jobs"),
+    );
+    assert_eq!(script(&sandbox, "grep -c 'worker.*died' ../home/hosts/*/local/log; :"), "0\n");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_local_cluster_starts_and_answers_on_a_full_disk() {
+    let sandbox = Sandbox::new();
+    sandbox.save(
+        "test.sh",
+        r#"mkdir small; mount -t tmpfs -o size=16m tmpfs small; export CLUSTER_HOME=$PWD/small/home
+        stop() { kill $(cat small/home/hosts/*/local/lock); flock small/home/hosts/*/local/lock true; }
+        trap stop EXIT
+        cluster submit -c echo a; stop
+        cat /dev/zero >small/filler || cluster logs 1"#,
+    );
+    assert_eq!(script(&sandbox, "unshare --mount bash -e test.sh"), "a\na\n");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn gpus_whose_device_files_appear_late_are_found() {
+    let fleet = Fleet::with_agents(&[]);
+    let own_devices = "mount -t tmpfs tmpfs /dev; mknod -m 666 /dev/null c 1 3";
+    let agent = fleet.shell(&format!(
+        "exec env -u CUDA_VISIBLE_DEVICES unshare --mount sh -ec '{own_devices}; exec cluster agent --name node'"
+    ));
+    fleet.await_node("node");
+    fs::write(format!("/proc/{}/root/dev/nvidia0", agent.pid()), "").unwrap();
+    assert_eq!(fleet.prints("submit --gpus 1 -c printenv CUDA_VISIBLE_DEVICES"), "0\n");
+}
