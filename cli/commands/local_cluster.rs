@@ -8,9 +8,12 @@ use crate::{
 
 /// Run the local cluster
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Run a further agent of it instead, with this label
+    label: Option<String>,
+}
 
-pub fn run(Args {}: Args, _: &Globals) -> Result<Exit> {
+pub fn run(Args { label }: Args, _: &Globals) -> Result<Exit> {
     logging::init();
-    block_on(async { local::serve().await.map(|()| Exit::Success) })
+    block_on(async { local::serve(label.as_deref()).await.map(|()| Exit::Success) })
 }

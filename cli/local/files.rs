@@ -7,11 +7,10 @@ use std::{
     path::PathBuf,
 };
 
+use cluster_client::{Home, home::create_private_dir};
+
 use super::limits::Limits;
-use crate::{
-    error::{Error, Result},
-    home::{Home, create_private_dir},
-};
+use crate::error::{Error, Result};
 
 const SOCKET: &str = "socket";
 const AGENT_SOCKET: &str = "agent-socket";
@@ -38,6 +37,11 @@ impl Files {
         self.dir.clone()
     }
 
+    /// Holds a folder for each further agent, by its label.
+    pub fn further_agents(&self) -> PathBuf {
+        self.dir.join("agents")
+    }
+
     pub fn log(&self) -> PathBuf {
         self.dir.join("log")
     }
@@ -55,7 +59,7 @@ impl Files {
         std::os::unix::fs::symlink(AGENT_SOCKET, self.socket())
     }
 
-    /// Held by the local cluster, whose process id it contains.
+    /// Locked by the local cluster, whose process id it contains.
     pub fn server_lock(&self) -> Result<File> {
         self.lock_file("lock")
     }
@@ -65,7 +69,7 @@ impl Files {
         self.lock_file("users")
     }
 
-    /// Held by the command that is starting it.
+    /// Locked by the command that is starting it, or a further agent.
     pub fn start_lock(&self) -> Result<File> {
         self.lock_file("starting")
     }

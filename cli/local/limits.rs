@@ -1,10 +1,7 @@
 //! What the local cluster inherits from the command that starts it, and passes on to every task.
 
 use cluster_node_agent::host;
-use rustix::{
-    process::{Resource, getpriority_process, getrlimit},
-    thread::{CpuSet, sched_getaffinity},
-};
+use rustix::process::{Resource, getpriority_process, getrlimit};
 
 use crate::render;
 
@@ -21,18 +18,17 @@ const ULIMITS: [Resource; 6] = [
 pub struct Limits {
     cpus: u32,
     memory: u64,
-    affinity: Vec<usize>,
+
     nice: i32,
     ulimits: [Option<u64>; ULIMITS.len()],
 }
 
 impl Limits {
     pub fn own() -> Self {
-        let allowed = sched_getaffinity(None).unwrap_or_default();
         Self {
             cpus: host::usable_cpus(),
             memory: host::memory_limit(),
-            affinity: (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect(),
+
             nice: getpriority_process(None).unwrap_or(0),
             ulimits: ULIMITS.map(|resource| getrlimit(resource).current),
         }
@@ -51,8 +47,6 @@ impl Limits {
             Some(format!("{}, but this command has {}", size(self), size(own)))
         } else if self.nice != own.nice {
             Some(format!("niceness {}, but this command has {}", self.nice, own.nice))
-        } else if self.affinity != own.affinity {
-            Some("other CPUs than this command may use".to_owned())
         } else {
             (self.ulimits != own.ulimits).then(|| "other ulimits than this command has".to_owned())
         }

@@ -1,41 +1,90 @@
 //! The local cluster: one background process for each home and host, started when it is needed.
 
+mod confinement;
 mod files;
+mod further_agent;
+mod launch;
 mod limits;
 mod server;
 
 use std::{
-    fs::{self, File},
-    io::{self, Read},
-    process::{Command, Stdio},
+    fs::File,
+    io,
     sync::OnceLock,
+    time::{Duration, Instant},
 };
 
-use anyhow::Context;
-use cluster_proto::{transfer::blocking, transport::Dialer};
+use cluster_client::{Home, home::host_name};
+use cluster_proto::{
+    identity::name_from,
+    pb::{self, nodes_client::NodesClient},
+    transfer::blocking,
+    transport::{self, Dialer},
+};
 use tonic::transport::Channel;
 
-pub use self::server::serve;
-use self::{files::Files, limits::Limits};
+use self::{confinement::Confinement, files::Files, limits::Limits};
 use crate::{
     error::{Error, Result},
-    home::Home,
     render,
 };
 
-/// What the local cluster tells the command that started it. Anything else is an error message.
-const READY: &str = "ready";
-const LOG_BYTES: u64 = 1 << 20;
+/// For an agent that is running, or a cluster that is restarting.
+const AGENT_PATIENCE: Duration = Duration::from_secs(60);
+const AGENT_INTERVAL: Duration = Duration::from_millis(20);
 
 /// This process's share of the lock that the local cluster must have alone before it may exit.
 static IN_USE: OnceLock<File> = OnceLock::new();
+/// The label of this command's job. It needs an agent after each restart of the cluster too.
+static JOB_LABEL: OnceLock<String> = OnceLock::new();
+
+/// Runs the local cluster in this process, or a further agent of it with this label.
+pub async fn serve(label: Option<&str>) -> Result<()> {
+    rustix::process::setsid().ok();
+    let served = match label {
+        None => server::run().await,
+        Some(label) => further_agent::run(label).await,
+    };
+    if let Err(error) = &served {
+        launch::answer(&error.message).ok();
+    }
+    served
+}
 
 /// Connects to the local cluster, which then stays for as long as this process does.
 pub async fn connect(home: &Home) -> Result<(Dialer, Channel)> {
-    let files = Files::create(home)?;
+    let (files, began) = (Files::create(home)?, Instant::now());
+    loop {
+        let (dialer, channel) = reach(home, &files).await?;
+        let Some(label) = JOB_LABEL.get() else { return Ok((dialer, channel)) };
+        match NodesClient::new(channel.clone()).list_nodes(pb::ListNodesRequest::default()).await {
+            Ok(listed) => {
+                let fits = |node: &pb::Node| node.connected && node.labels.contains(label);
+                if listed.get_ref().nodes.iter().any(fits) {
+                    return Ok((dialer, channel));
+                }
+                let _turn = take_turn(&files).await?;
+                if !further_agent::is_running(&files, label) {
+                    let home = home.clone();
+                    blocking(move || launch::start(&home, Some(label))).await?;
+                    return Ok((dialer, channel));
+                }
+            }
+            Err(status) if transport::is_transient(&status) => {}
+            Err(status) => return Err(status.into()),
+        }
+        if began.elapsed() > AGENT_PATIENCE {
+            return Err(Error::cluster("the local cluster's agent does not connect")
+                .hint(format!("its log is {}", files.log().display())));
+        }
+        tokio::time::sleep(AGENT_INTERVAL).await;
+    }
+}
+
+async fn reach(home: &Home, files: &Files) -> Result<(Dialer, Channel)> {
     if IN_USE.get().is_none() {
         let users = files.users_lock()?;
-        users.lock_shared().context("cannot lock the local cluster's folder")?;
+        users.lock_shared().map_err(|error| cannot_lock(files, error))?;
         IN_USE.set(users).ok();
     }
     let dialer = Dialer::unix(files.socket());
@@ -43,16 +92,48 @@ pub async fn connect(home: &Home) -> Result<(Dialer, Channel)> {
         Err(error) if error.is_transient() => {}
         dialled => return Ok((dialer, dialled?)),
     }
-    let starting = files.start_lock()?;
-    let turn = blocking(move || starting.lock().map(|()| starting)).await;
-    let _turn = turn.context("cannot lock the local cluster's folder")?;
+    let _turn = take_turn(files).await?;
     if let Ok(channel) = dialer.connect().await {
         return Ok((dialer, channel));
     }
     let home = home.clone();
-    blocking(move || start(&home, &files)).await?;
+    blocking(move || launch::start(&home, None)).await?;
     let channel = dialer.connect().await?;
     Ok((dialer, channel))
+}
+
+/// One command at a time may start something.
+async fn take_turn(files: &Files) -> Result<File> {
+    let starting = files.start_lock()?;
+    let turn = blocking(move || starting.lock().map(|()| starting)).await;
+    turn.map_err(|error| cannot_lock(files, error))
+}
+
+fn cannot_lock(files: &Files, error: io::Error) -> Error {
+    let hint = cluster_node_agent::host::remedy_for_lock(&error).map(String::from);
+    Error { hint, ..Error::failure(format!("cannot lock {}: {error}", files.dir().display())) }
+}
+
+/// Keeps a new job to this command's CPUs, GPUs and batch job, and sees that an agent has them.
+pub async fn join_surroundings(home: &Home, spec: &mut pb::JobSpec, quiet: bool) -> Result<()> {
+    let label = Confinement::own().label_for(spec);
+    // A further agent is on this host too, under another name.
+    if spec.nodes.contains(&name_from(&host_name())) {
+        spec.nodes.clear();
+    }
+    spec.required_labels.push(label.clone());
+    adopt(home, spec).await?;
+    if further_agent::is_running(&Files::create(home)?, &label) {
+        return Ok(());
+    }
+    mention_other_limits(home, quiet)
+}
+
+/// If no agent has a job's label any more, starts one under this command's confinement.
+pub async fn adopt(home: &Home, spec: &pb::JobSpec) -> Result<()> {
+    let Some(label) = confinement::label_of(spec) else { return Ok(()) };
+    JOB_LABEL.get_or_init(|| label.clone());
+    connect(home).await.map(drop)
 }
 
 /// Tasks run under the limits of whichever command started the local cluster.
@@ -66,40 +147,4 @@ pub fn mention_other_limits(home: &Home, quiet: bool) -> Result<()> {
         render::notice(quiet, text);
     }
     Ok(())
-}
-
-fn start(home: &Home, files: &Files) -> Result<()> {
-    let log = files.log();
-    let answer = spawn(home, files).map_err(|error| {
-        Error::cluster(format!(
-            "cannot start the local cluster in {}: {error}",
-            home.root().display()
-        ))
-    })?;
-    match answer.as_str() {
-        READY => Ok(()),
-        "" => Err(Error::cluster("the local cluster stopped while it was starting")
-            .hint(format!("its log is {}", log.display()))),
-        message => Err(Error::cluster(format!("cannot start the local cluster: {message}"))),
-    }
-}
-
-fn spawn(home: &Home, files: &Files) -> io::Result<String> {
-    if fs::metadata(files.log()).is_ok_and(|log| log.len() > LOG_BYTES) {
-        fs::rename(files.log(), files.log().with_extension("old"))?;
-    }
-    // A pipe that it inherited would stay open, and hang whoever waits for the pipe's end.
-    close_fds::set_fds_cloexec_threadsafe(3, &[]);
-    let (mut answers, stdout) = io::pipe()?;
-    Command::new(std::env::current_exe()?)
-        .arg("local-cluster")
-        .env("CLUSTER_HOME", home.root())
-        .current_dir("/")
-        .stdin(Stdio::null())
-        .stdout(stdout)
-        .stderr(File::options().create(true).append(true).open(files.log())?)
-        .spawn()?;
-    let mut answer = String::new();
-    answers.read_to_string(&mut answer)?;
-    Ok(answer)
 }

@@ -2,34 +2,30 @@
 
 use std::{
     fs::{self, File},
-    io::Write,
+    os::unix::fs::FileExt,
     pin::pin,
     time::Duration,
 };
 
 use anyhow::Context;
+use cluster_client::{Home, home::host_name};
 use cluster_coordinator::{
     Coordinator, Handle,
     server::{self, OpenConnections},
 };
 use cluster_node_agent::Agent;
-use cluster_proto::{
-    identity::name_from,
-    pb::{self, nodes_client::NodesClient},
-    transfer::blocking,
-    transport::Dialer,
-};
-use tokio::{
-    net::UnixListener,
-    time::{sleep, timeout},
-};
+use cluster_proto::{identity::name_from, transfer::blocking, transport::Dialer};
+use tokio::{net::UnixListener, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{READY, files::Files};
+use super::{
+    confinement::Confinement,
+    files::Files,
+    further_agent,
+    launch::{READY, answer},
+};
 use crate::{
     error::{Error, Result},
-    home::{Home, host_name},
-    render,
     settings::{AgentFlags, CoordinatorFlags},
     systemd::daemon,
 };
@@ -38,45 +34,31 @@ const IDLE: Duration = Duration::from_secs(3);
 /// For the one before it to finish stopping.
 const HANDOVER: Duration = Duration::from_secs(30);
 
-/// Standard output is a pipe to the command that started it, which waits for one answer.
-pub async fn serve() -> Result<()> {
-    rustix::process::setsid().ok();
-    let served = run().await;
-    if let Err(error) = &served {
-        answer(&error.message).ok();
-    }
-    served
-}
-
-fn answer(text: &str) -> Result<()> {
-    // The command may have been interrupted, and others can use the cluster all the same.
-    render::print(text).ok();
-    let nowhere = File::options().write(true).open("/dev/null").context("cannot open /dev/null")?;
-    Ok(rustix::stdio::dup2_stdout(nowhere).context("cannot close standard output")?)
-}
-
-async fn run() -> Result<()> {
+pub async fn run() -> Result<()> {
     let home = Home::locate()?;
     let files = Files::create(&home)?;
     let coordinator = CoordinatorFlags::default().resolve(&home)?.config(files.dir());
     let name = name_from(&host_name());
-    let agent =
-        AgentFlags::default().resolve(&home)?.config(name.clone(), files.dir().join("agent"));
+    let mut agent = AgentFlags::default().resolve(&home)?.config(name, files.dir().join("agent"));
     let stop_agent = daemon::stop_on_signal()?;
     let (_lock, listener) = take_over(&files).await?;
     let users = files.users_lock()?;
 
+    // A further agent that outlived the last cluster keeps its label, or its CPUs would count twice.
+    let labels = Confinement::own().labels().into_iter();
+    agent.labels.extend(labels.filter(|label| !further_agent::is_running(&files, label)));
     let agent = Agent::new(cluster_node_agent::Config { idle_timeout: None, ..agent })?;
     let config = cluster_coordinator::Config { pause_unfinished: true, ..coordinator };
     let mut coordinator = Coordinator::start(config).map_err(Error::failure)?;
     let (handle, connections) = (coordinator.handle(), OpenConnections::default());
     let serving =
         server::serve_unix(handle.clone(), listener, connections.clone(), CancellationToken::new());
-    let dialer = Dialer::unix(files.agent_socket());
-    let mut working = pin!(agent.run(dialer.clone(), stop_agent.clone()));
+    let accepted = agent.accepted();
+    let mut working = pin!(agent.run(Dialer::unix(files.agent_socket()), stop_agent.clone()));
     let lifetime = async {
         let needed = async {
-            node_connected(&dialer, &name).await?;
+            accepted.await;
+            further_agent::forget_ended(&files, &handle).await;
             files.open_to_commands().context("cannot link the socket")?;
             answer(READY)?;
             idle(&handle, &connections, &users).await;
@@ -106,27 +88,19 @@ async fn take_over(files: &Files) -> Result<(File, UnixListener)> {
     let dir = files.dir();
     let locked = locked.with_context(|| format!("another one is running in {}", dir.display()))?;
     let listen = || {
-        let mut lock = locked?;
-        lock.set_len(0)?;
-        writeln!(lock, "{}", std::process::id())?;
-        files.save_limits()?;
+        let lock = locked?;
+        // It can do without both, and on a full disk it must start, to let jobs be removed.
+        let pid = format!("{:<10}\n", std::process::id());
+        if let Err(error) = lock.write_all_at(pid.as_bytes(), 0).and_then(|()| files.save_limits())
+        {
+            tracing::warn!("cannot write to {}: {error}", dir.display());
+        }
         for stale in [files.socket(), files.agent_socket()] {
             fs::remove_file(stale).ok();
         }
         Ok::<_, std::io::Error>((lock, UnixListener::bind(files.agent_socket())?))
     };
     Ok(listen().with_context(|| format!("cannot write to {}", dir.display()))?)
-}
-
-async fn node_connected(dialer: &Dialer, name: &str) -> Result<()> {
-    let mut nodes = NodesClient::new(dialer.connect().await?);
-    loop {
-        let listed = nodes.list_nodes(pb::ListNodesRequest::default()).await?.into_inner();
-        if listed.nodes.iter().any(|node| node.connected && node.name == name) {
-            return Ok(());
-        }
-        sleep(Duration::from_millis(1)).await;
-    }
 }
 
 /// Returns with `users` locked, so that a command that arrives now waits, and then starts anew.
