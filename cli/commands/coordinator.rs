@@ -1,7 +1,7 @@
 //! `cluster coordinator`: runs a fleet's coordinator in the foreground.
 
 use std::{
-    io,
+    fs, io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     thread,
 };
@@ -9,7 +9,7 @@ use std::{
 use anyhow::Context;
 use cluster_client::Home;
 use cluster_coordinator::{Coordinator, StoreError, authority::Authority, metrics, server};
-use cluster_proto::tls::Address;
+use cluster_proto::{tls::Address, transport::may_pass};
 use tokio::{net::TcpListener, runtime, task::JoinSet};
 
 use super::Globals;
@@ -95,6 +95,11 @@ async fn serve(args: Args) -> Result<Exit> {
 
 pub fn load_authority(home: &Home) -> Result<Authority> {
     let dir = home.coordinator_dir();
+    let key = Authority::key_file(&dir);
+    // systemd starts it again after a failure, but not after bad usage.
+    if let Some(error) = fs::read(&key).err().filter(may_pass) {
+        return Err(Error::failure(format!("cannot read {}: {error}", key.display())));
+    }
     if !Authority::exists(&dir) {
         return Err(Error::usage(format!(
             "{} holds no cluster to coordinate",

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, env, fs, io, path::PathBuf};
 
 use cluster_client::Home;
+use cluster_proto::transport::may_pass;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
@@ -44,7 +45,9 @@ impl Sources {
         let text = match fs::read_to_string(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             read => read.map_err(|error| {
-                Error::usage(format!("cannot read {}: {error}", path.display()))
+                let message = format!("cannot read {}: {error}", path.display());
+                // systemd starts a daemon again after a failure, but not after bad usage.
+                if may_pass(&error) { Error::failure(message) } else { Error::usage(message) }
             })?,
         };
         let line_at = |offset| text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;

@@ -13,10 +13,10 @@ use cluster_client::{
 use cluster_proto::{
     identity::{Role, name_from},
     tls::{self, Credentials, Naming, Token},
-    transport::DialError,
+    transport::{DialError, may_pass},
 };
 
-use crate::{Error, Result};
+use crate::error::{Context, Error, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
@@ -38,6 +38,10 @@ pub struct AgentIdentity {
 impl AgentIdentity {
     /// Fails if `home` neither has such an identity nor can get one.
     pub fn choose(home: &Home, name: Option<String>, token: Option<Token>) -> Result<Self> {
+        // A home that is out of reach for a moment would look as if it had no identity.
+        if let Some(error) = fs::read_dir(home.agents_dir()).err().filter(may_pass) {
+            return Err(error).cannot(format!("read {}", home.agents_dir().display()));
+        }
         let can_enrol = token.is_some() || is_admin(home);
         let enrolled = home.enrolled_agents();
         let naming = match (name, enrolled.as_slice()) {

@@ -88,3 +88,21 @@ fn an_identity_under_an_earlier_host_name_is_pointed_out() {
     ended(host.shell(r#"cd "$CLUSTER_HOME/hosts" && mv * former"#), 0);
     host.exits(2, "agent").says("hosts/former holds the agent node1").says("rename it to");
 }
+
+#[test]
+fn a_disk_error_at_the_start_gives_a_status_that_systemd_restarts() {
+    let (sandbox, port) = (Sandbox::new(), Port::reserve());
+    sandbox.prints(&format!("init --address {}", port.address()));
+    // Nothing is mapped at address 0, so reading this fails with EIO.
+    let spoil = |files: &str| {
+        let script =
+            format!(r#"cd "$CLUSTER_HOME"; for f in {files}; do ln -sf /proc/self/mem $f; done"#);
+        ended(sandbox.shell(&script), 0);
+    };
+    spoil("coordinator/authority/*");
+    sandbox.exits(1, "coordinator").says("Input/output error");
+    spoil("config.toml");
+    for daemon in ["agent", "coordinator"] {
+        sandbox.exits(1, daemon).says("config.toml: Input/output error");
+    }
+}

@@ -143,7 +143,7 @@ fn a_unit_file_that_hosts_share_is_replaced_whole_and_only_by_one_that_works() {
     let identify = alice(&format!("stat -c '%i %y' {file}"));
     let before = node.prints(&identify);
     head.prints("cluster revoke node1");
-    node.exits(1, &alice("cluster service install agent -- --slots 4")).says("revoked");
+    node.exits(1, &alice("cluster service install agent -- --slots 4")).says("did not start");
     assert_eq!(node.prints(&identify), before);
     node.exits(0, &alice("cluster service uninstall agent")).says("share this unit (node2)");
 }
