@@ -4,10 +4,12 @@
 //! the command line and the `.proto` files.
 
 pub mod authority;
-mod blobs;
 pub mod core;
 mod driver;
+pub mod edge;
 pub mod engine;
+pub mod ledger;
+mod listing;
 pub mod metrics;
 mod rpc;
 pub mod server;
@@ -21,8 +23,8 @@ use std::{
 
 use tokio::sync::oneshot;
 
-use self::{blobs::Blobs, driver::Driver, engine::Engine, store::Store};
 pub use self::{core::PAUSED_AT_START, driver::Handle, store::StoreError};
+use self::{driver::Driver, engine::Engine, ledger::BlobFolder, store::Store};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -62,13 +64,10 @@ impl Coordinator {
     pub fn start(config: Config) -> Result<Self, StoreError> {
         let store = Store::open(&config.dir)?;
         let (path, folder) = (store.path().to_owned(), Store::blob_folder(&config.dir));
-        let unusable = |error: std::io::Error| StoreError::Unusable {
-            path: folder.clone(),
-            detail: error.to_string(),
-        };
-        let blobs = Blobs::open(folder.clone()).map_err(unusable)?;
+        let unusable = |error| StoreError::unusable(&folder, error);
+        let blobs = BlobFolder::open(folder.clone()).map_err(unusable)?;
         let started = Instant::now();
-        let engine = Engine::open(store, &config, driver::now(started))
+        let engine = Engine::open(store, Box::new(blobs.clone()), &config, driver::now(started))
             .map_err(|error| error.in_file(&path))?;
         let (handle, run) = Driver::prepare(engine, blobs, started);
         let (sender, failure) = oneshot::channel();
@@ -86,7 +85,7 @@ impl Coordinator {
         self.handle.clone()
     }
 
-    /// Resolves if a commit fails. Nothing more is acknowledged after that, so the process should exit.
+    /// Resolves if a commit fails, other than for lack of room. Nothing more is acknowledged after that, so the process should exit.
     pub async fn failed(&mut self) -> anyhow::Error {
         match (&mut self.failure).await {
             Ok(error) => error.into(),

@@ -3,6 +3,7 @@
 //! One seed replays one whole history. `SIMULATION_SEEDS=A..B` picks the seeds, and
 //! `SIMULATION_TRACE=1` prints every step.
 
+mod disk;
 mod faults;
 mod host;
 mod ledger;

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use cluster_coordinator::engine::{Admission, Engine, Error};
+use cluster_coordinator::engine::{Engine, Error};
 use cluster_proto::{
     identity::{Caller, Role},
     ids::{AttemptId, JobKey},
@@ -12,6 +12,7 @@ use cluster_proto::{
 };
 
 use crate::{
+    disk::Disk,
     host::{blob, reservation},
     ledger::Ledger,
     plan::JobPlan,
@@ -77,6 +78,7 @@ impl Submitter {
         engine: &mut Engine,
         starts: u32,
         ledger: &mut Ledger,
+        disk: &Disk,
     ) -> Result<Progress, Error> {
         let caller = Caller::Member { name: self.plan.owner.to_owned(), role: Role::User };
         let sent = (self.sent + self.plan.batch).min(self.plan.tasks.len());
@@ -117,7 +119,7 @@ impl Submitter {
             )?;
         }
         if self.plan.checked_spec().has_inputs() {
-            self.provide(engine, &caller)?;
+            self.provide(engine, &caller, disk)?;
         }
         match self.whims.first().copied() {
             Some(Whim::Cancel) => engine.cancel(&caller, self.key, &[])?,
@@ -218,7 +220,7 @@ impl Submitter {
     }
 
     /// Provides inputs in order, until the spool has no room for the next. Every third is the same.
-    fn provide(&self, engine: &mut Engine, caller: &Caller) -> Result<(), Error> {
+    fn provide(&self, engine: &mut Engine, caller: &Caller, disk: &Disk) -> Result<(), Error> {
         let job = engine.describe_progress(self.key)?;
         for task in (job.provided + 1..=job.tasks.unwrap().total).filter(|_| !job.finished) {
             let mut request = pb::ProvideRequest {
@@ -230,9 +232,9 @@ impl Submitter {
             if !self.results.get(&task).is_some_and(|result| result.state().is_done()) {
                 let content = blob(if task % 3 == 0 { 0 } else { task });
                 let owner = AttemptId { job: self.key, task, attempt: 0 };
-                match engine.reserve(caller, &reservation(owner, &content, BlobUse::Input)) {
-                    Ok(Admission::Admitted) => {}
-                    Ok(Admission::NoRoom(_)) => break,
+                match disk.upload(engine, caller, &reservation(owner, &content, BlobUse::Input)) {
+                    Ok(true) => {}
+                    Ok(false) => break,
                     Err(Error::Refused(status)) if status.code() == tonic::Code::Aborted => break,
                     Err(error) => return Err(error),
                 }

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use cluster_coordinator::{
     Config,
     core::{Now, SessionId},
-    engine::{Admission, Engine, Error},
+    edge::{Hello, Report},
+    engine::{Engine, Error},
     store::Store,
 };
 use cluster_node_agent::core::{Event, RunId};
@@ -17,6 +18,7 @@ use cluster_proto::{
 use fastrand::Rng;
 
 use crate::{
+    disk::Disk,
     faults::Fault,
     host::{BLOB_BYTES, Host, HostStep, blob, reservation},
     ledger::Ledger,
@@ -66,6 +68,7 @@ pub struct World {
     pub streams: Vec<Stream>,
     pub users: Vec<Submitter>,
     pub ledger: Ledger,
+    pub disk: Disk,
     /// One way, before jitter.
     pub latency: Duration,
     pub storm_ends: Duration,
@@ -99,6 +102,7 @@ impl World {
             streams: Vec::new(),
             users: Vec::new(),
             ledger: Ledger::default(),
+            disk: Disk::new(1 << 40),
             latency: Duration::from_micros(200),
             storm_ends: Duration::ZERO,
             checks_invariants: false,
@@ -203,6 +207,8 @@ impl World {
                 && world.hosts.iter().all(Host::is_clean)
         });
         let engine = self.engine.as_mut().unwrap();
+        engine.commit().unwrap();
+        engine.check_ledger();
         self.users.iter().for_each(|user| user.check_final(engine));
         let cluster = engine.describe_cluster();
         assert_eq!(
@@ -245,8 +251,15 @@ impl World {
             spool_limit: 4 * BLOB_BYTES,
             ..Config::new("".into())
         };
-        self.engine =
-            Some(Engine::open(self.store.take().unwrap(), &config, self.clock()).unwrap());
+        self.engine = Some(
+            Engine::open(
+                self.store.take().unwrap(),
+                Box::new(self.disk.clone()),
+                &config,
+                self.clock(),
+            )
+            .unwrap(),
+        );
         self.starts += 1;
         self.request_turn(self.now);
     }
@@ -300,7 +313,9 @@ impl World {
                 Request::User(index) => {
                     heard.push((
                         index,
-                        self.users[index].call(&mut engine, self.starts, &mut self.ledger).unwrap(),
+                        self.users[index]
+                            .call(&mut engine, self.starts, &mut self.ledger, &self.disk)
+                            .unwrap(),
                     ));
                 }
                 request => answers.extend(self.serve_agent(&mut engine, request)),
@@ -337,7 +352,9 @@ impl World {
     fn serve_agent(&mut self, engine: &mut Engine, request: Request) -> Option<Step> {
         match request {
             Request::Message(stream, pb::AgentMessage { message: Some(Message::Hello(hello)) }) => {
-                match engine.hello(SessionId(stream as u64), hello) {
+                match engine
+                    .hello(SessionId(stream as u64), Hello::check(&Caller::Local, hello).unwrap())
+                {
                     Ok(()) => {}
                     Err(Error::Refused(_)) => self.tell_agent(stream, Event::Disconnected),
                     Err(error) => panic!("{error}"),
@@ -347,15 +364,18 @@ impl World {
                 stream,
                 pb::AgentMessage { message: Some(Message::Report(report)) },
             ) => {
-                engine.core.on_report(SessionId(stream as u64), report);
+                engine.report(SessionId(stream as u64), Report::check(report)).unwrap();
             }
-            Request::Closed(stream) => engine.core.on_disconnected(SessionId(stream as u64)),
+            Request::Closed(stream) => engine.disconnected(SessionId(stream as u64)),
             Request::Upload { host, process, run, attempt } => {
                 let caller = Caller::Member { name: format!("node{host}"), role: Role::Agent };
-                let answer =
-                    engine.reserve(&caller, &reservation(attempt, &blob(attempt), BlobUse::Output));
+                let answer = self.disk.upload(
+                    engine,
+                    &caller,
+                    &reservation(attempt, &blob(attempt), BlobUse::Output),
+                );
                 // An attempt that is refused is no longer current, and its result will be ignored.
-                let over = matches!(answer, Ok(Admission::Admitted) | Err(Error::Refused(_)));
+                let over = matches!(answer, Ok(true) | Err(Error::Refused(_)));
                 return over.then_some(Step::Host { host, process, step: HostStep::Uploaded(run) });
             }
             Request::Message(..) | Request::User(_) => unreachable!(),

@@ -44,11 +44,11 @@ impl Authority {
     /// Makes and commits a change with no coordinator, which the open store keeps from starting.
     pub fn change_offline<T>(
         &self,
-        mut store: Store,
+        store: Store,
         change: impl FnOnce(&Registry) -> Result<T>,
     ) -> Result<T, Status> {
-        let changed = change(&Registry { authority: self, store: &store, now: Timestamp::now() });
-        let committed = changed.and_then(|changed| Ok(store.commit().map(|_| changed)?));
+        let registry = Registry { authority: self, store: &store, now: Timestamp::now() };
+        let committed = store.transaction(|| change(&registry));
         committed.map_err(|error| match error {
             Error::Refused(status) => status,
             Error::Store(error) => Status::data_loss(error.in_file(store.path()).to_string()),

@@ -4,7 +4,7 @@
 
 use bytes::Bytes;
 use cluster_proto::{
-    ids::JobKey,
+    ids::{JobId, JobKey},
     pb::{self, TaskState},
 };
 
@@ -102,6 +102,12 @@ pub struct JobRecord {
 }
 
 impl JobRecord {
+    /// Stands in for a record that cannot be read: a cancelled job with no tasks.
+    pub fn damaged(id: JobId, key: JobKey, owner: String, finished: bool) -> Self {
+        let (stop, reason) = (Stop::Cancelled.into(), "its record in the store is damaged".into());
+        Self { id: id.0, key: key.0, owner, finished, stop, reason, ..Self::default() }
+    }
+
     pub fn job_key(&self) -> JobKey {
         JobKey(self.key)
     }

@@ -1,19 +1,28 @@
 //! How async code reaches the driver thread.
 //!
-//! The channel to it is bounded by its callers: each awaits a reply, holds a share of
-//! [`Handle::admit`], or is the one farewell of a stream.
+//! The channel to it is bounded by its callers: each awaits a reply, has a permit from
+//! [`Handle::admit`], or tells of the end of one call or upload.
 
-use std::sync::{Arc, mpsc};
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+        mpsc,
+    },
+};
 
 use cluster_proto::pb;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::{
+    sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore, oneshot},
+    task::spawn_blocking,
+};
 use tonic::Status;
 
-use super::{Driver, Reply, Request};
+use super::{CallId, Command, Question, ReaderTurn, Reply, Snapshot, status_of};
 use crate::{
-    blobs::Blobs,
-    engine::{self, Error},
-    store::{self, Store},
+    ledger::BlobFolder,
+    store::{self, Reader, Tables},
 };
 
 /// Work from agents that may wait for the driver, in units of about one result. It is enough to
@@ -21,133 +30,128 @@ use crate::{
 const AGENT_WORK: u32 = 2_048;
 
 #[derive(Clone)]
-pub struct Handle {
-    shared: Arc<Shared>,
+pub struct Handle(Arc<Inner>);
+
+struct Inner {
+    commands: mpsc::Sender<Command>,
+    signals: Arc<Signals>,
+    agent_work: Arc<Semaphore>,
+    reader: Arc<Mutex<Option<Reader>>>,
+    calls: AtomicU64,
+    blobs: BlobFolder,
+    store_path: PathBuf,
 }
 
-struct Shared {
-    requests: mpsc::Sender<Request>,
-    agent_work: Arc<Semaphore>,
-    blobs: Blobs,
-    spool_freed: Arc<Notify>,
+/// What passes between the two sides without waiting for a turn.
+#[derive(Default)]
+pub struct Signals {
+    pub spool_freed: Notify,
+    /// How many more bytes the store could take.
+    pub room: AtomicU64,
+    pub stopping: AtomicBool,
+}
+
+/// Tells the driver when a call ends, however it does.
+pub struct CallGuard {
+    pub id: CallId,
+    handle: Handle,
+}
+
+impl Drop for CallGuard {
+    fn drop(&mut self) {
+        self.handle.send(Command::CallEnded(self.id));
+    }
 }
 
 impl Handle {
     pub(super) fn new(
-        requests: mpsc::Sender<Request>,
-        blobs: Blobs,
-        spool_freed: Arc<Notify>,
+        commands: mpsc::Sender<Command>,
+        signals: Arc<Signals>,
+        blobs: BlobFolder,
+        store_path: PathBuf,
     ) -> Self {
         let agent_work = Arc::new(Semaphore::new(AGENT_WORK as usize));
-        Self { shared: Arc::new(Shared { requests, agent_work, blobs, spool_freed }) }
-    }
-
-    /// Runs `work` inside the next transaction, and returns after its commit.
-    pub async fn transact<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Store) -> store::Result<T> + Send + 'static,
-    ) -> Result<T, Status> {
-        self.change(|driver| Ok(work(&mut driver.engine.store)?)).await
+        let (reader, calls) = Default::default();
+        Self(Arc::new(Inner { commands, signals, agent_work, reader, calls, blobs, store_path }))
     }
 
     pub async fn cluster(&self) -> Result<pb::Cluster, Status> {
-        self.ask(|driver| Ok(driver.describe_cluster())).await
+        self.ask(Question::Cluster).await
     }
 
     /// Whether any job runs, or could without a client.
     pub async fn is_busy(&self) -> bool {
-        self.ask(|driver| Ok(driver.engine.core.is_busy())).await.unwrap_or(false)
+        self.ask(Question::IsBusy).await.unwrap_or(false)
     }
 
     /// Moves a node's tasks at once, and forgets it.
     pub async fn evict_node(&self, name: String) {
-        let evicted = self.change(move |driver| {
-            driver.engine.core.on_evicted(&name);
-            Ok(())
-        });
         // A coordinator that is stopping loses the node by its timeout after the restart.
-        evicted.await.ok();
+        self.call(|reply| Command::EvictNode(name, reply)).await.ok();
     }
 
-    pub(crate) fn blobs(&self) -> &Blobs {
-        &self.shared.blobs
+    pub(crate) fn blobs(&self) -> &BlobFolder {
+        &self.0.blobs
     }
 
-    pub(crate) fn spool_freed(&self) -> &Notify {
-        &self.shared.spool_freed
+    pub(crate) fn signals(&self) -> &Signals {
+        &self.0.signals
     }
 
     /// Waits until the driver has time for this much work from an agent.
     pub(crate) async fn admit(&self, work: usize) -> Result<OwnedSemaphorePermit, Status> {
         let permits = work.min(AGENT_WORK as usize) as u32;
-        Arc::clone(&self.shared.agent_work).acquire_many_owned(permits).await.map_err(|_| stopped())
+        Arc::clone(&self.0.agent_work).acquire_many_owned(permits).await.map_err(|_| unanswered())
     }
 
-    pub(crate) async fn change<T: Send + 'static>(
-        &self,
-        change: impl FnOnce(&mut Driver) -> engine::Result<T> + Send + 'static,
-    ) -> Result<T, Status> {
-        self.change_then(change, |_, changed| Ok(changed)).await
+    /// To make before sending the command that opens the call.
+    pub(crate) fn begin_call(&self) -> CallGuard {
+        CallGuard { id: CallId(self.0.calls.fetch_add(1, Ordering::Relaxed)), handle: self.clone() }
     }
 
-    /// Makes a change, and after its commit has `read` make the reply.
-    pub(crate) async fn change_then<C: Send + 'static, T: Send + 'static>(
+    pub(crate) async fn call<T>(
         &self,
-        change: impl FnOnce(&mut Driver) -> engine::Result<C> + Send + 'static,
-        read: impl FnOnce(&mut Driver, C) -> engine::Result<T> + Send + 'static,
+        command: impl FnOnce(Reply<T>) -> Command,
     ) -> Result<T, Status> {
         let (sender, reply) = oneshot::channel();
-        self.send(Request::Change(Box::new(move |driver| {
-            let changed = match change(driver) {
-                Err(Error::Store(error)) => return Err(error),
-                changed => changed,
-            };
-            Ok(Some(replying(sender, move |driver| read(driver, changed?))))
-        })));
-        reply.await.unwrap_or_else(|_| Err(stopped()))
+        self.send(command(sender));
+        reply.await.unwrap_or_else(|_| Err(unanswered()))
     }
 
-    /// Reads committed state.
-    pub(crate) async fn ask<T: Send + 'static>(
+    pub(crate) async fn ask<T>(
         &self,
-        read: impl FnOnce(&mut Driver) -> engine::Result<T> + Send + 'static,
+        question: impl FnOnce(Reply<T>) -> Question,
     ) -> Result<T, Status> {
-        let (sender, reply) = oneshot::channel();
-        self.send(Request::Question(replying(sender, read)));
-        reply.await.unwrap_or_else(|_| Err(stopped()))
+        self.call(|reply| Command::Ask(question(reply))).await
     }
 
-    /// Makes a change without waiting for it.
-    pub(crate) fn tell(&self, change: impl FnOnce(&mut Driver) + Send + 'static) {
-        self.send(Request::Change(Box::new(|driver| {
-            change(driver);
-            Ok(None)
-        })));
+    /// Has the driver make a listing, and reads it on another thread.
+    pub(crate) async fn list<L: Send + 'static, T: Send + 'static>(
+        &self,
+        question: impl FnOnce(ReaderTurn, Reply<(L, Snapshot)>) -> Question,
+        read: fn(L, &Tables) -> store::Result<T>,
+    ) -> Result<T, Status> {
+        let turn = Arc::clone(&self.0.reader).lock_owned().await;
+        let (listing, snapshot) = self.ask(|reply| question(turn, reply)).await?;
+        let page = spawn_blocking(move || read(listing, snapshot.reader())).await;
+        page.map_err(|_| unanswered())?.map_err(|error| status_of(error.into(), &self.0.store_path))
+    }
+
+    pub(crate) fn send(&self, command: Command) {
+        // If the driver is gone the command is dropped, and with it the sender of its reply.
+        self.0.commands.send(command).ok();
     }
 
     pub(crate) fn stop(&self) {
-        self.send(Request::Stop);
-    }
-
-    fn send(&self, request: Request) {
-        // If the driver is gone the request is dropped, and with it the sender of its reply.
-        self.shared.requests.send(request).ok();
+        // Only the last connection to close folds the log into the database.
+        if let Ok(mut reader) = self.0.reader.try_lock() {
+            *reader = None;
+        }
+        self.0.signals.stopping.store(true, Ordering::Relaxed);
+        self.send(Command::Stop);
     }
 }
 
-fn replying<T: Send + 'static>(
-    sender: oneshot::Sender<Result<T, Status>>,
-    read: impl FnOnce(&mut Driver) -> engine::Result<T> + Send + 'static,
-) -> Reply {
-    Box::new(move |driver| {
-        let answer = read(driver).map_err(|error| match error {
-            Error::Refused(status) => status,
-            Error::Store(error) => Status::data_loss(driver.name_file(error).to_string()),
-        });
-        sender.send(answer).ok();
-    })
-}
-
-fn stopped() -> Status {
-    Status::unavailable("the coordinator is stopping")
+fn unanswered() -> Status {
+    Status::unavailable("the coordinator is stopping, or cannot write to its store")
 }

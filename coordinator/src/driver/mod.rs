@@ -1,55 +1,68 @@
 //! The thread that owns the engine, and performs its effects.
 //!
-//! Each turn applies every request that is waiting and commits once, so a slow disk makes batches
+//! Each turn applies every command that is waiting and commits once, so a slow disk makes batches
 //! larger instead of making the coordinator slow. Replies and orders leave only after that commit.
 
+mod changes;
+mod commands;
 mod handle;
+mod members;
+mod questions;
 
 use std::{
     collections::HashMap,
-    fs::File,
-    sync::{Arc, mpsc as sync_mpsc},
+    path::Path,
+    sync::{Arc, atomic::Ordering, mpsc as sync_mpsc},
     time::{Duration, Instant, SystemTime},
 };
 
-use cluster_proto::{ids::JobKey, pb};
-use tokio::sync::{Notify, broadcast, mpsc, watch};
+use cluster_proto::{
+    ids::{JobKey, TaskNumber},
+    pb,
+};
+use tokio::sync::{broadcast, mpsc, watch};
+use tonic::Status;
 
-pub use self::handle::Handle;
+use self::handle::Signals;
+pub use self::{
+    commands::*,
+    handle::{CallGuard, Handle},
+};
 use crate::{
-    blobs::Blobs,
+    authority::Authority,
     core::{Now, SessionId},
-    engine::{Committed, Engine},
+    engine::{self, Attendance, CollectorCall, Committed, Engine},
+    ledger::BlobFolder,
     store::{self, StoreError},
 };
 
-/// A turn takes no new requests after this long, so that its first ones get their replies.
+/// A turn takes no new commands after this long, so that its first ones get their replies.
 const LONGEST_TURN: Duration = Duration::from_millis(20);
 /// Pieces of live output that a reader may lag behind before it misses some.
 const TAIL_DEPTH: usize = 256;
-const SWEPT_PER_TURN: usize = 500;
+const BETWEEN_COMMITS_ON_A_FULL_DISK: Duration = Duration::from_millis(250);
 
-/// Runs after the commit.
-type Reply = Box<dyn FnOnce(&mut Driver) + Send>;
-/// Runs before it.
-type Change = Box<dyn FnOnce(&mut Driver) -> store::Result<Option<Reply>> + Send>;
+/// Sends a reply, after the commit.
+type PendingReply = Box<dyn FnOnce(&mut Driver) + Send>;
 
-enum Request {
-    Change(Change),
-    Question(Reply),
-    Stop,
+/// What must be undone when a call ends.
+enum OpenCall {
+    Attend(Attendance),
+    Collector(CollectorCall),
+    Tail(JobKey, Option<TaskNumber>),
+    Session,
 }
 
 pub struct Driver {
-    pub engine: Engine,
+    engine: Engine,
+    calls: HashMap<CallId, OpenCall>,
     /// Dropping a sender ends that agent's stream.
-    pub sessions: HashMap<SessionId, mpsc::Sender<Box<pb::Orders>>>,
+    sessions: HashMap<SessionId, mpsc::Sender<Box<pb::Orders>>>,
     watchers: HashMap<JobKey, watch::Sender<()>>,
     tails: HashMap<JobKey, broadcast::Sender<pb::LiveOutput>>,
-    blobs: Blobs,
-    spool_freed: Arc<Notify>,
-    /// Blobs from before this start, each to be deleted if a crash left it with no hold.
-    unswept: Option<Box<dyn Iterator<Item = blake3::Hash> + Send>>,
+    replies: Vec<PendingReply>,
+    member_commands: Vec<(Arc<Authority>, MemberCommand)>,
+    signals: Arc<Signals>,
     started: Instant,
     commits: u64,
     commit_time: Duration,
@@ -59,99 +72,91 @@ impl Driver {
     /// Returns a handle and the body of the thread. `started` is the moment that the engine's clock counts from.
     pub fn prepare(
         engine: Engine,
-        blobs: Blobs,
+        blobs: BlobFolder,
         started: Instant,
     ) -> (Handle, impl FnOnce() -> store::Result<()> + Send) {
-        let (sender, requests) = sync_mpsc::channel();
-        let spool_freed = Arc::new(Notify::new());
-        let handle = Handle::new(sender, blobs.clone(), Arc::clone(&spool_freed));
+        let (sender, commands) = sync_mpsc::channel();
+        let signals = Arc::new(Signals { room: engine.room().into(), ..Signals::default() });
+        let path = engine.store.path().to_owned();
+        let handle = Handle::new(sender, Arc::clone(&signals), blobs, path.clone());
         let mut driver = Self {
             engine,
+            calls: HashMap::new(),
             sessions: HashMap::new(),
             watchers: HashMap::new(),
             tails: HashMap::new(),
-            unswept: blobs.list().ok().map(|names| Box::new(names) as _),
-            blobs,
-            spool_freed,
+            replies: Vec::new(),
+            member_commands: Vec::new(),
+            signals,
             started,
             commits: 0,
             commit_time: Duration::ZERO,
         };
-        (handle, move || driver.run(&requests).map_err(|error| driver.name_file(error)))
+        (handle, move || driver.run(&commands).map_err(|error| error.in_file(&path)))
     }
 
-    /// Wakes after each commit that changes the job.
-    pub fn watch(&mut self, key: JobKey) -> watch::Receiver<()> {
+    fn watch(&mut self, key: JobKey) -> Changes {
         subscribe(&mut self.watchers, key, || watch::channel(()).0, |sender| sender.is_closed())
             .subscribe()
     }
 
-    pub fn tail(&mut self, key: JobKey) -> broadcast::Receiver<pb::LiveOutput> {
+    fn tail(&mut self, key: JobKey) -> broadcast::Receiver<pb::LiveOutput> {
         let create = || broadcast::channel(TAIL_DEPTH).0;
         subscribe(&mut self.tails, key, create, |sender| sender.receiver_count() == 0).subscribe()
     }
 
-    /// Deletes a blob's file if nothing holds it.
-    pub fn sweep(&mut self, hash: blake3::Hash) -> store::Result<()> {
-        if !self.engine.store.is_held(hash, None)? {
-            self.blobs.unlink(hash);
-        }
-        Ok(())
-    }
-
-    pub fn describe_cluster(&self) -> pb::Cluster {
-        let mut cluster = self.engine.describe_cluster();
-        let totals = cluster.totals.get_or_insert_default();
-        (totals.commits, totals.commit_micros) =
-            (self.commits, self.commit_time.as_micros() as u64);
-        cluster.disk_free_bytes = self.blobs.free_bytes().unwrap_or_default();
-        cluster
-    }
-
-    fn run(&mut self, requests: &sync_mpsc::Receiver<Request>) -> store::Result<()> {
-        let (graveyard, deleted) = sync_mpsc::sync_channel::<File>(64);
-        std::thread::spawn(move || deleted.into_iter().for_each(drop));
+    fn run(&mut self, commands: &sync_mpsc::Receiver<Command>) -> store::Result<()> {
         let mut stopping = false;
         while !stopping {
-            let first = match requests
-                .recv_timeout(self.engine.next_turn().saturating_sub(self.started.elapsed()))
-            {
-                Err(sync_mpsc::RecvTimeoutError::Disconnected) => Some(Request::Stop),
+            let patience = self.engine.next_turn().saturating_sub(self.started.elapsed());
+            let first = match commands.recv_timeout(patience) {
+                Err(sync_mpsc::RecvTimeoutError::Disconnected) => Some(Command::Stop),
                 received => received.ok(),
             };
             let began = Instant::now();
             self.engine.begin(now(self.started));
-            let mut replies = Vec::new();
-            for request in first.into_iter().chain(requests.try_iter()) {
-                match request {
-                    Request::Change(change) => replies.extend(change(self)?),
-                    Request::Question(reply) => replies.push(reply),
-                    Request::Stop => stopping = true,
-                }
+            for command in first.into_iter().chain(commands.try_iter()) {
+                stopping = matches!(command, Command::Stop);
+                self.apply(command)?;
                 if stopping || began.elapsed() >= LONGEST_TURN {
                     break;
                 }
             }
             let watchers = &self.watchers;
             self.engine.tidy(|key| watchers.get(&key).is_some_and(|sender| !sender.is_closed()))?;
-            let committing = Instant::now();
-            let committed = self.engine.commit()?;
-            if committed.synced {
-                self.commits += 1;
-                self.commit_time += committing.elapsed();
-            }
-            self.perform(committed, &graveyard);
-            replies.into_iter().for_each(|reply| reply(self));
-            self.sweep_some()?;
+            let committed = self.commit()?;
+            self.perform(committed);
+            std::mem::take(&mut self.replies).into_iter().for_each(|reply| reply(self));
+            self.change_members();
         }
         Ok(())
     }
 
-    fn perform(
-        &mut self,
-        Committed { effects, unheld, spool_shrank, .. }: Committed,
-        graveyard: &sync_mpsc::SyncSender<File>,
-    ) {
+    /// On a disk so full that even the spare room is gone, waits until somebody frees some.
+    fn commit(&mut self) -> store::Result<Committed> {
+        let mut logged = false;
+        loop {
+            let began = Instant::now();
+            match self.engine.commit() {
+                Err(error @ StoreError::Full { .. })
+                    if !self.signals.stopping.load(Ordering::Relaxed) =>
+                {
+                    if !std::mem::replace(&mut logged, true) {
+                        tracing::error!("{error}; nothing is answered until there is room");
+                    }
+                    std::thread::sleep(BETWEEN_COMMITS_ON_A_FULL_DISK);
+                }
+                Ok(committed) if committed.synced => {
+                    self.commits += 1;
+                    self.commit_time += began.elapsed();
+                    return Ok(committed);
+                }
+                ended => return ended,
+            }
+        }
+    }
+
+    fn perform(&mut self, Committed { effects, spool_shrank, .. }: Committed) {
         for (session, orders) in effects.orders {
             // An agent that has stopped reading is cut off, and catches up when it reconnects.
             if self
@@ -175,24 +180,18 @@ impl Driver {
         for watcher in effects.changed.iter().filter_map(|key| self.watchers.get(key)) {
             watcher.send_replace(());
         }
-        for file in unheld.into_iter().filter_map(|hash| self.blobs.unlink(hash)) {
-            graveyard.try_send(file).ok();
-        }
+        self.signals.room.store(self.engine.room(), Ordering::Relaxed);
         if spool_shrank {
-            self.spool_freed.notify_waiters();
+            self.signals.spool_freed.notify_waiters();
         }
         effects.log.iter().for_each(|line| tracing::info!("{line}"));
     }
+}
 
-    fn sweep_some(&mut self) -> store::Result<()> {
-        let Some(mut unswept) = self.unswept.take() else { return Ok(()) };
-        let names: Vec<_> = unswept.by_ref().take(SWEPT_PER_TURN).collect();
-        self.unswept = (names.len() == SWEPT_PER_TURN).then_some(unswept);
-        names.into_iter().try_for_each(|hash| self.sweep(hash))
-    }
-
-    fn name_file(&self, error: StoreError) -> StoreError {
-        error.in_file(self.engine.store.path())
+fn status_of(error: engine::Error, store: &Path) -> Status {
+    match error {
+        engine::Error::Refused(status) => status,
+        engine::Error::Store(error) => Status::data_loss(error.in_file(store).to_string()),
     }
 }
 

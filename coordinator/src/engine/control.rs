@@ -1,10 +1,14 @@
 //! What users do to a job that exists: attend, cancel, pause, retry and remove.
 
-use cluster_proto::{identity::Caller, ids::JobKey, limits, pb};
+use cluster_proto::{
+    identity::Caller,
+    ids::{JobId, JobKey, TaskNumber},
+    limits, pb,
+};
 use tonic::Status;
 
 use super::{Engine, Result};
-use crate::{core::JobRecord, store};
+use crate::{core::JobRecord, store::RowId};
 
 /// An open `Attend` call, to be handed back when it ends.
 #[derive(Clone, Copy, Debug)]
@@ -21,11 +25,12 @@ impl Engine {
             self.core.on_submitter_arrived(key);
         }
         // The ids come from the caller's environment, and may be those of another cluster.
-        let parent = self.store.job_with_id(request.parent_job_id)?.filter(|parent| {
-            self.core
-                .record(*parent)
-                .is_some_and(|record| caller.is_admin() || record.owner == caller.name())
-        });
+        let parent =
+            self.store.tables().job_with_id(JobId(request.parent_job_id))?.filter(|parent| {
+                self.core
+                    .record(*parent)
+                    .is_some_and(|record| caller.is_admin() || record.owner == caller.name())
+            });
         let lender = parent.map(|parent| (parent, request.parent_task));
         if let Some((parent, task)) = lender {
             self.core.on_lending(parent, task, true);
@@ -58,13 +63,13 @@ impl Engine {
         }
         for &task in tasks.iter().filter(|_| !record.finished) {
             self.flush()?;
-            let earlier_attempts = match self.store.ended(record.id, task)? {
+            let row = RowId::of(JobId(record.id), TaskNumber(task));
+            let mut work = self.store.load_task(row)?;
+            work.earlier_attempts = match self.store.ended(row)? {
                 Some(ended) if record.counts_result(ended.state(), ended.round) => continue,
-                Some(_) => self.void_result(key, record.id, task)?,
+                Some(_) => self.void_result(key, row)?,
                 None => 0,
             };
-            let mut work = self.load_work(record.id, task)?;
-            work.earlier_attempts = earlier_attempts;
             self.core.on_cancel_task(key, work);
         }
         Ok(())
@@ -106,15 +111,6 @@ impl Engine {
         let record = self.own_record(caller, key)?;
         require_finished(&record, "cancel it first")?;
         Ok(self.delete_job(&record)?)
-    }
-
-    pub(super) fn delete_job(&mut self, record: &JobRecord) -> store::Result<()> {
-        // The core may still have it from an earlier change in this turn.
-        self.core.settle();
-        self.flush()?;
-        self.store.remove_job(record)?;
-        self.core.on_removed(record);
-        self.delete_garbage()
     }
 }
 

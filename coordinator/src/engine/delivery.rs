@@ -2,15 +2,14 @@
 
 use cluster_proto::{
     identity::Caller,
-    ids::JobKey,
+    ids::{JobId, JobKey, TaskNumber},
     pb::{self, Cause},
 };
-use prost::Message;
 
 use super::{Engine, Result};
 use crate::{
     core::{EndedRecord, JobRecord},
-    store::{self, HoldKind},
+    store::{self, RowId},
 };
 
 impl Engine {
@@ -23,7 +22,8 @@ impl Engine {
         let undelivered =
             request.undelivered.into_iter().map(|failure| (failure.task, Some(failure.detail)));
         for (task, failure) in delivered.chain(undelivered) {
-            let stored = self.store.ended(record.id, task)?;
+            let task = RowId::of(JobId(record.id), TaskNumber(task));
+            let stored = self.store.ended(task)?;
             let waiting = |ended: &EndedRecord| {
                 ended.uncollected && record.counts_result(ended.state(), ended.round)
             };
@@ -35,28 +35,29 @@ impl Engine {
     }
 
     /// Frees what a result from an earlier round holds, and returns its number of attempts.
-    pub(super) fn void_result(&mut self, key: JobKey, job: u64, task: u64) -> store::Result<u32> {
-        let Some(mut ended) = self.store.ended(job, task)? else { return Ok(0) };
+    pub(super) fn void_result(&mut self, key: JobKey, task: RowId) -> store::Result<u32> {
+        let Some(mut ended) = self.store.ended(task)? else { return Ok(0) };
+        let attempts = ended.attempts;
         if ended.uncollected {
-            self.free_outputs(key, job, task, &mut ended)?;
-            self.store.save_ended(job, task, &ended)?;
+            self.free_outputs(key, task, &mut ended)?;
+            self.store.batch.amend_ended(task, ended);
         }
-        Ok(ended.attempts)
+        Ok(attempts)
     }
 
     fn settle_delivery(
         &mut self,
         job: &JobRecord,
-        task: u64,
+        task: RowId,
         mut ended: EndedRecord,
         failure: Option<String>,
     ) -> store::Result<()> {
         let (key, before) = (job.job_key(), ended.state());
-        if failure.is_some() && self.spool.has_room_to_park() {
-            self.spool.park(&self.store, job.id, task)?;
+        if failure.is_some() {
+            self.ledger.keep_undelivered(&mut self.store, task)?;
         } else {
-            self.free_outputs(key, job.id, task, &mut ended)?;
-            ended.collected = failure.is_none();
+            self.free_outputs(key, task, &mut ended)?;
+            ended.collected = true;
         }
         match (ended.result.cause(), failure) {
             (Cause::Succeeded | Cause::Undelivered, Some(detail)) => {
@@ -71,10 +72,10 @@ impl Engine {
             }
             _ => {}
         }
-        self.store.save_ended(job.id, task, &ended)?;
         if ended.state() != before {
             self.core.on_delivery_changed(key, before, ended.state());
         }
+        self.store.batch.amend_ended(task, ended);
         Ok(())
     }
 
@@ -82,11 +83,9 @@ impl Engine {
     fn free_outputs(
         &mut self,
         key: JobKey,
-        job: u64,
-        task: u64,
+        task: RowId,
         ended: &mut EndedRecord,
     ) -> store::Result<()> {
-        let before = ended.encoded_len();
         let piped = self.core.spec(key).is_some_and(|spec| spec.wire().pipe);
         let result = &mut ended.result;
         let files = result.outputs.iter_mut().filter_map(|file| file.content.as_mut());
@@ -96,12 +95,7 @@ impl Engine {
         ended.uncollected = false;
         if let Some(record) = self.core.record_mut(key) {
             record.uncollected = record.uncollected.saturating_sub(1);
-            record.stored_bytes = record
-                .stored_bytes
-                .saturating_sub(before.saturating_sub(ended.encoded_len()) as u64);
         }
-        [HoldKind::Output, HoldKind::Parked]
-            .into_iter()
-            .try_for_each(|kind| self.spool.release(&self.store, job, &(task..=task), kind))
+        self.ledger.release_outputs(&mut self.store, task)
     }
 }

@@ -2,7 +2,7 @@
 
 use cluster_proto::{
     identity::Caller,
-    ids::JobKey,
+    ids::{JobId, JobKey, TaskNumber},
     limits,
     pb::{self, Cause},
     spec::Spec,
@@ -11,7 +11,10 @@ use prost::Message;
 use tonic::Status;
 
 use super::{Engine, Result};
-use crate::core::{JobRecord, Stop};
+use crate::{
+    core::{JobRecord, Stop},
+    store::RowId,
+};
 
 /// Room for an item's framing, beside the bytes that its limit counts.
 const ITEM_OVERHEAD: usize = limits::ITEM_BYTES;
@@ -36,28 +39,27 @@ impl Engine {
             first => Some(self.record(JobKey(first))?),
         };
 
-        let id = self.store.create_job(key, caller.name(), &spec.wire().name)?;
+        let id = self.store.create_job(key, caller.name(), &spec.wire().name);
         let definition = pb::JobDefinition {
             key: key.0,
-            id,
+            id: id.0,
             spec: Some(spec.wire().clone()),
             shared: Vec::new(),
         };
-        self.store.save_definition(&definition)?;
+        self.store.batch.save_definition(&definition);
         let now = self.core.now().unix_micros;
         // Read back from the store, the specification does not keep the whole request in memory.
         self.load_job(JobRecord {
-            id,
+            id: id.0,
             key: key.0,
             owner: caller.name().to_owned(),
             open: request.open,
             waits_for_job: first.is_some(),
             submitted_unix_micros: now,
             round_unix_micros: now,
-            stored_bytes: definition.encoded_len() as u64,
             ..JobRecord::default()
         })?;
-        self.append(key, id, 0, &request.items, request.open)?;
+        self.append(key, id, 0, &request.items, request.open);
         self.consult(first)?;
         Ok(true)
     }
@@ -90,7 +92,8 @@ impl Engine {
             check_items(spec, total, items)?;
         }
         self.core.reopen(key);
-        self.append(key, record.id, total, items, request.open)
+        self.append(key, JobId(record.id), total, items, request.open);
+        Ok(())
     }
 
     pub fn provide(&mut self, caller: &Caller, request: pb::ProvideRequest) -> Result<()> {
@@ -112,15 +115,16 @@ impl Engine {
         let shared = (record.provided == 0).then_some(request.shared);
         if let Some(shared) = shared.clone() {
             let spec = Some(spec.wire().clone());
-            self.store.save_definition(&pb::JobDefinition {
+            self.store.batch.save_definition(&pb::JobDefinition {
                 key: key.0,
                 id: record.id,
                 spec,
                 shared,
-            })?;
+            });
         }
         for inputs in request.tasks.iter().filter(|inputs| inputs.task > record.provided) {
-            self.store.save_inputs(record.id, inputs)?;
+            let task = RowId::of(JobId(record.id), TaskNumber(inputs.task));
+            self.store.batch.save_inputs(task, Some(inputs));
         }
         self.core.on_provided(key, request.through, shared);
         Ok(())
@@ -128,26 +132,13 @@ impl Engine {
 
     /// Has the core look at the job that another runs after, which may have finished long ago.
     pub(super) fn consult(&mut self, first: Option<JobRecord>) -> Result<()> {
-        match first {
-            Some(first) if self.core.record(first.job_key()).is_none() => Ok(self.load_job(first)?),
-            _ => Ok(()),
-        }
+        let unloaded = first.filter(|first| self.core.record(first.job_key()).is_none());
+        Ok(self.load_jobs(unloaded)?)
     }
 
-    fn append(
-        &mut self,
-        key: JobKey,
-        id: u64,
-        after: u64,
-        items: &[pb::Item],
-        open: bool,
-    ) -> Result<()> {
-        let bytes = self.store.add_items(id, after, items)?;
-        if let Some(record) = self.core.record_mut(key) {
-            record.stored_bytes += bytes;
-        }
+    fn append(&mut self, key: JobKey, id: JobId, after: u64, items: &[pb::Item], open: bool) {
+        self.store.batch.add_items(id, after, items);
         self.core.on_items_added(key, items.len() as u64, open);
-        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The core joined to the store: checks requests, loads what the core asks for, and commits.
+//! The core joined to the store and the ledger: checks requests, loads what the core asks for, and commits.
 //!
 //! It is synchronous and is handed the time, so the driver and the simulation run the same code.
 //! A turn is [`Engine::begin`], any number of changes, and [`Engine::commit`]. Nothing that a
@@ -9,26 +9,30 @@ mod collectors;
 mod control;
 mod delivery;
 mod intake;
-mod listing;
 mod loading;
 mod retention;
-mod spool;
+mod transfers;
+mod views;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
-use cluster_proto::{identity::Caller, ids::JobKey, pb};
+use cluster_proto::{
+    identity::Caller,
+    ids::{JobId, JobKey, TaskNumber},
+};
 use tonic::Status;
 
-pub use self::{
-    collectors::CollectorCall, control::Attendance, listing::WatchPage, spool::Admission,
-};
-use self::{collectors::Collectors, retention::Retention, spool::Spool};
+use self::{agents::Agents, collectors::Collectors, retention::Retention, views::SHORTAGE_LASTS};
+pub use self::{collectors::CollectorCall, control::Attendance};
 use crate::{
     Config,
     core::{Core, Effects, Ending, JobRecord, Now, PAUSED_AT_START, Write},
-    store::{self, ALL_TASKS, Store, StoreError},
+    ledger::{BlobFiles, Ledger, Shortage},
+    store::{self, RowId, Store, StoreError},
 };
 
+/// How often a disk that is short is looked at, since nothing says when somebody frees room.
+const DISK_POLL: Duration = Duration::from_millis(250);
 /// Bounds a turn, so that questions are answered while a retry passes over millions of tasks.
 const LOADS_PER_TURN: usize = 8;
 
@@ -39,7 +43,19 @@ pub enum Error {
     Refused(#[from] Status),
     /// The engine must not be used again.
     #[error(transparent)]
-    Store(#[from] StoreError),
+    Store(StoreError),
+}
+
+/// A request reads before it changes anything, so a damaged row fails only that request.
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        match error.is_damaged_row() {
+            true => Self::Refused(Status::data_loss(format!(
+                "that is damaged in the coordinator's store ({error}); a damaged job can still be cancelled and removed"
+            ))),
+            false => Self::Store(error),
+        }
+    }
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -50,8 +66,6 @@ pub struct Committed {
     pub effects: Effects,
     /// Whether anything was written.
     pub synced: bool,
-    /// Blobs that nothing holds any more.
-    pub unheld: Vec<blake3::Hash>,
     /// Whether an upload that had to wait might now be admitted.
     pub spool_shrank: bool,
 }
@@ -59,46 +73,100 @@ pub struct Committed {
 pub struct Engine {
     pub core: Core,
     pub store: Store,
-    spool: Spool,
+    ledger: Ledger,
     retention: Retention,
     collectors: Collectors,
-    /// For each job, the last sequence and the tasks that ended in this turn.
-    endings: BTreeMap<u64, (u64, Vec<u32>)>,
+    agents: Agents,
+    /// When each job last had to wait for room, and for which.
+    shortages: BTreeMap<JobKey, (Duration, Shortage)>,
+    /// When to look again at the results that wait for room.
+    next_poll: Duration,
+    /// The effects of a turn whose commit found the disk full.
+    uncommitted: Option<Effects>,
 }
 
 impl Engine {
-    pub fn open(store: Store, config: &Config, now: Now) -> store::Result<Self> {
+    pub fn open(
+        store: Store,
+        files: Box<dyn BlobFiles>,
+        config: &Config,
+        now: Now,
+    ) -> store::Result<Self> {
         let mut engine = Self {
             core: Core::new(now, config.agent_timeout),
-            spool: Spool::load(&store, config.spool_limit)?,
+            ledger: Ledger::load(&store, files, config.spool_limit)?,
             retention: Retention::new(config, now),
             collectors: Collectors::default(),
-            endings: BTreeMap::new(),
+            agents: Agents::default(),
+            shortages: BTreeMap::new(),
+            next_poll: now.elapsed,
+            uncommitted: None,
             store,
         };
-        for node in engine.store.nodes()? {
+        engine.ledger.measure_room(&mut engine.store, now.elapsed);
+        for node in engine.store.tables().nodes()? {
             engine.core.adopt_node(node);
         }
-        for record in engine.store.jobs_before(u64::MAX, true, usize::MAX)?.into_iter().rev() {
-            let (key, pause) = (record.job_key(), config.pause_unfinished && !record.paused);
-            engine.load_job(record)?;
-            if pause {
-                engine.core.on_pause(key, Some(PAUSED_AT_START.to_owned()));
-            }
+        let records = engine.store.tables().jobs(None, true, usize::MAX)?;
+        let to_pause = records.iter().filter(|record| config.pause_unfinished && !record.paused);
+        let to_pause: Vec<JobKey> = to_pause.map(JobRecord::job_key).collect();
+        engine.load_jobs(records.into_iter().rev())?;
+        for key in to_pause {
+            engine.core.on_pause(key, Some(PAUSED_AT_START.to_owned()));
         }
         Ok(engine)
     }
 
     pub fn begin(&mut self, now: Now) {
+        self.ledger.measure_room(&mut self.store, now.elapsed);
+        self.shortages.retain(|_, (when, _)| now.elapsed < *when + SHORTAGE_LASTS);
         self.core.advance(now);
     }
 
     /// When the next turn is due, even if nothing happens.
-    pub fn next_turn(&self) -> std::time::Duration {
-        self.core.next_turn().min(self.retention.next_step())
+    pub fn next_turn(&self) -> Duration {
+        let next = self.core.next_turn().min(self.retention.next_step());
+        match self.ledger.is_disk_short() || self.agents.are_waiting() {
+            true => next.min(self.next_poll),
+            false => next,
+        }
     }
 
+    /// After [`StoreError::Full`] it may be called again, and nothing else may.
     pub fn commit(&mut self) -> store::Result<Committed> {
+        let effects = self.uncommitted.take().map_or_else(|| self.decide(), Ok)?;
+        let synced = match self.store.commit() {
+            Ok(synced) => synced,
+            Err(error) => {
+                self.uncommitted = Some(effects);
+                return Err(error);
+            }
+        };
+        let spool_shrank = self.ledger.after_commit(&self.store)?;
+        self.delete_garbage()?;
+        if synced && self.ledger.is_disk_short() {
+            self.store.reuse_log();
+        }
+        Ok(Committed { effects, synced, spool_shrank })
+    }
+
+    /// How many more bytes the store could take.
+    pub fn room(&self) -> u64 {
+        self.ledger.room()
+    }
+
+    /// Panics unless every byte on the disk is counted. For tests, just after a commit.
+    pub fn check_ledger(&self) {
+        self.ledger.check(&self.store).expect("the store can be read");
+    }
+
+    /// Grants what can be granted, and completes the batch.
+    fn decide(&mut self) -> store::Result<Effects> {
+        let now = self.core.now().elapsed;
+        if self.next_poll <= now {
+            self.next_poll = now + DISK_POLL;
+            self.retry_waiting_results()?;
+        }
         for _ in 0..LOADS_PER_TURN {
             for wanted in self.core.take_items_wanted() {
                 self.load_items(wanted)?;
@@ -110,50 +178,53 @@ impl Engine {
         }
         let mut effects = self.core.take_effects();
         std::mem::take(&mut effects.writes).into_iter().try_for_each(|write| self.apply(write))?;
-        for (job, (sequence, tasks)) in std::mem::take(&mut self.endings) {
-            self.store.add_endings(job, sequence, &tasks)?;
-        }
-        let spool_shrank = self.spool.has_shrunk();
-        let unheld = self.spool.take_unheld(&self.store)?;
-        let synced = self.store.commit()?;
-        Ok(Committed { effects, synced, unheld, spool_shrank })
+        effects.closed.iter().for_each(|session| self.agents.forget(*session));
+        Ok(effects)
     }
 
-    /// Brings the open transaction up to date, so that reading it agrees with the core.
+    /// Brings the batch up to date, so that the store's loads agree with the core.
     fn flush(&mut self) -> store::Result<()> {
-        self.core.take_writes().into_iter().try_for_each(|write| self.apply(write))
+        let applied = self.core.take_writes().into_iter().try_for_each(|write| self.apply(write));
+        // Writes have been lost, so this is damage to the whole store and not to one row.
+        applied.map_err(|error| error.in_file(self.store.path()))
     }
 
     fn apply(&mut self, write: Write) -> store::Result<()> {
+        let Self { store, ledger, .. } = self;
         match write {
-            Write::Job(record) => self.store.save_job(&record),
-            Write::Live { job, task, record } => self.store.save_live(job, task, &record),
-            Write::Ended(ending) => self.save_ending(&ending),
-            Write::EarlierAttempt { .. } => Ok(()),
-            Write::ReleaseInputs { job, pipe } => {
-                self.store.delete_inputs(job, &ALL_TASKS)?;
-                self.spool.release_inputs(&self.store, job, &ALL_TASKS, pipe)
+            Write::Job(record) => {
+                if record.finished && record.has_blobs {
+                    ledger.on_job_finished(store, JobId(record.id))?;
+                }
+                store.batch.save_job(record);
             }
-            Write::AbandonOutputs { job } => self.spool.keep_outputs_as_logs(&self.store, job),
-            Write::Node(record) => self.store.save_node(&record),
-            Write::ForgetNode(name) => self.store.delete_node(&name),
-        }
-    }
-
-    fn save_ending(&mut self, ending: &Ending) -> store::Result<()> {
-        let Ending { job, task, ref record, .. } = *ending;
-        self.store.save_ended(job, task, record)?;
-        let (sequence, tasks) = self.endings.entry(job).or_default();
-        *sequence = record.sequence;
-        tasks.push(task as u32);
-        if ending.was_live {
-            self.store.delete_live(job, task)?;
-        }
-        if ending.has_inputs {
-            self.store.delete_inputs(job, &(task..=task))?;
-        }
-        if ending.has_blobs {
-            self.spool.settle_task(&self.store, job, task, record)?;
+            Write::Live { job, task, record } => {
+                store.batch.save_live(RowId::of(JobId(job), TaskNumber(task)), Some(record));
+            }
+            Write::Ended(ending) => {
+                let Ending { job, task, record, was_live, has_inputs, has_blobs } = *ending;
+                let row = RowId::of(JobId(job), TaskNumber(task));
+                if was_live {
+                    store.batch.save_live(row, None);
+                }
+                if has_inputs {
+                    store.batch.save_inputs(row, None);
+                }
+                if has_blobs {
+                    ledger.on_task_ended(store, row, &record)?;
+                }
+                store.batch.end_task(row, record);
+            }
+            Write::EarlierAttempt { job, task, attempt } => {
+                store.batch.add_earlier_attempt(RowId::of(JobId(job), TaskNumber(task)), &attempt);
+            }
+            Write::ReleaseInputs { job, pipe } => {
+                store.batch.clear_inputs(JobId(job));
+                ledger.release_inputs(store, JobId(job), pipe)?;
+            }
+            Write::AbandonOutputs { job } => ledger.keep_outputs_as_logs(store, JobId(job))?,
+            Write::Node(record) => store.batch.save_node(record.name.clone(), Some(record)),
+            Write::ForgetNode(name) => store.batch.save_node(name, None),
         }
         Ok(())
     }
@@ -191,19 +262,5 @@ impl Engine {
             self.load_job(record.clone())?;
         }
         Ok(record)
-    }
-
-    pub fn describe_cluster(&self) -> pb::Cluster {
-        pb::Cluster {
-            version: cluster_proto::VERSION.to_owned(),
-            capabilities: cluster_proto::spec::CAPABILITIES
-                .iter()
-                .map(|name| (*name).to_owned())
-                .collect(),
-            spool_limit_bytes: self.spool.limit,
-            spooled_input_bytes: self.spool.input_bytes,
-            spooled_output_bytes: self.spool.output_bytes(),
-            ..self.core.describe_cluster()
-        }
     }
 }

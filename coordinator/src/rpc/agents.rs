@@ -1,21 +1,18 @@
 //! The stream to each agent.
 
-use std::{
-    sync::atomic::{AtomicU64, Ordering},
-    time::Duration,
-};
+use std::time::Duration;
 
-use cluster_proto::{
-    identity::Caller,
-    pb::{self, agent_message::Message, agents_server::Agents},
-};
+use cluster_proto::pb::{self, agent_message::Message, agents_server::Agents};
 use futures_util::{StreamExt, stream};
 use prost::Message as _;
 use tokio::{sync::mpsc, task::JoinSet};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Farewell, Reply, Stream, split};
-use crate::{core::SessionId, driver::Handle};
+use super::{Reply, Stream, split};
+use crate::{
+    driver::{CallGuard, Command, Handle},
+    edge::{Hello, Report},
+};
 
 const HELLO_WAIT: Duration = Duration::from_secs(30);
 /// Far more orders than an agent that is reading can have left unread.
@@ -23,8 +20,6 @@ const UNREAD_ORDERS: usize = 1_024;
 /// What a message costs the driver apart from its results, in results.
 const MESSAGE_WORK: usize = 2;
 const BYTES_PER_WORK: usize = 8 << 10;
-
-static SESSIONS: AtomicU64 = AtomicU64::new(0);
 
 #[tonic::async_trait]
 impl Agents for Handle {
@@ -37,29 +32,19 @@ impl Agents for Handle {
         let (caller, mut messages) = split(request)?;
         let first =
             tokio::time::timeout(HELLO_WAIT, messages.message()).await.unwrap_or(Ok(None))?;
-        let Some(Message::Hello(mut hello)) = first.and_then(|first| first.message) else {
+        let Some(Message::Hello(hello)) = first.and_then(|first| first.message) else {
             return Err(Status::invalid_argument("a session must open with a hello"));
         };
-        if let Caller::Member { name, .. } = caller {
-            hello.name = name;
-        }
-        let session = SessionId(SESSIONS.fetch_add(1, Ordering::Relaxed));
-        let farewell = Farewell::new(self.clone(), move |driver| {
-            driver.sessions.remove(&session);
-            driver.engine.core.on_disconnected(session);
-        });
+        let work = MESSAGE_WORK + hello.inventory.len();
+        let (hello, session) = (Box::new(Hello::check(&caller, hello)?), self.begin_call());
         let (sender, orders) = mpsc::channel(UNREAD_ORDERS);
-        let permit = self.admit(MESSAGE_WORK + hello.inventory.len()).await?;
-        self.change(move |driver| {
-            drop(permit);
-            driver.engine.hello(session, hello)?;
-            driver.sessions.insert(session, sender);
-            Ok(())
-        })
-        .await?;
+        let permit = self.admit(work).await?;
+        self.call(|reply| Command::Hello { call: session.id, hello, orders: sender, reply })
+            .await?;
+        drop(permit);
         // Dropping the set ends the reader, so both directions of the stream close together.
         let mut reader = JoinSet::new();
-        reader.spawn(read_reports(self.clone(), session, messages, farewell));
+        reader.spawn(read_reports(self.clone(), session, messages));
         let orders = stream::unfold((orders, reader), |(mut orders, reader)| async {
             Some((Ok(*orders.recv().await?), (orders, reader)))
         });
@@ -69,9 +54,8 @@ impl Agents for Handle {
 
 async fn read_reports(
     handle: Handle,
-    session: SessionId,
+    session: CallGuard,
     mut messages: Streaming<pb::AgentMessage>,
-    _farewell: Farewell,
 ) {
     while let Ok(Some(pb::AgentMessage { message })) = messages.message().await {
         let report = match message {
@@ -81,10 +65,8 @@ async fn read_reports(
             None => continue,
         };
         let work = MESSAGE_WORK + report.finished.len() + report.encoded_len() / BYTES_PER_WORK;
+        let report = Box::new(Report::check(report));
         let Ok(permit) = handle.admit(work).await else { return };
-        handle.tell(move |driver| {
-            driver.engine.core.on_report(session, report);
-            drop(permit);
-        });
+        handle.send(Command::Report(session.id, report, permit));
     }
 }

@@ -1,9 +1,11 @@
-//! The gRPC services. The server has checked the caller's role; these check what it owns.
+//! The gRPC services. The server has checked the caller's role; the engine checks what it owns.
 
 mod agents;
 mod blobs;
 mod jobs;
 mod nodes;
+
+use std::{sync::atomic::Ordering, time::Duration};
 
 use cluster_proto::{
     identity::Caller,
@@ -15,13 +17,16 @@ use cluster_proto::{
 };
 use tonic::{Request, Response, Status, service::Routes};
 
-use crate::driver::{Driver, Handle};
+use crate::{
+    driver::Handle,
+    ledger::{BlobFiles, ROOM_FOR_NEW_WORK},
+};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Stream<T> = futures_util::stream::BoxStream<'static, Result<T, Status>>;
 
-/// New work is refused with less than this free, so that results can still be committed.
-const DISK_RESERVE: u64 = 4 << 20;
+/// Room can appear with nothing freed here: on the disk, or by a task becoming its job's oldest.
+const ASK_AGAIN: Duration = Duration::from_millis(250);
 
 impl Handle {
     pub fn routes(&self) -> Routes {
@@ -31,21 +36,23 @@ impl Handle {
             .add_service(BlobsServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES))
     }
 
-    fn require_disk(&self, bytes: u64) -> Result<(), Status> {
-        match self.blobs().free_bytes() {
-            Ok(free) if free < bytes.saturating_add(DISK_RESERVE) => {
-                Err(self.disk_error(&std::io::Error::from(rustix::io::Errno::NOSPC)))
+    /// Lets in new work only if results will still fit after it.
+    async fn require_room(&self, bytes: usize, wait: bool) -> Result<(), Status> {
+        // Rows take room in the log, and then in the database.
+        let needed = 2 * bytes as u64;
+        while self.signals().room.load(Ordering::Relaxed) < needed + ROOM_FOR_NEW_WORK
+            || self.blobs().free_bytes() < needed
+        {
+            if !wait {
+                return Err(self.full_disk());
             }
-            _ => Ok(()),
+            tokio::time::sleep(ASK_AGAIN).await;
         }
+        Ok(())
     }
 
-    fn disk_error(&self, error: &dyn std::fmt::Display) -> Status {
-        let host = rustix::system::uname();
-        let (host, dir) = (host.nodename().to_string_lossy(), self.blobs().dir().display());
-        Status::resource_exhausted(format!(
-            "the coordinator on {host} cannot write to {dir}: {error}"
-        ))
+    fn full_disk(&self) -> Status {
+        self.blobs().write_error(&std::io::Error::from(rustix::io::Errno::NOSPC))
     }
 }
 
@@ -54,26 +61,4 @@ fn split<T>(request: Request<T>) -> Result<(Caller, T), Status> {
     let caller =
         extensions.remove().ok_or_else(|| Status::unauthenticated("the caller is unknown"))?;
     Ok((caller, message))
-}
-
-type Change = Box<dyn FnOnce(&mut Driver) + Send + Sync>;
-
-/// Tells the driver when a call ends, however it does.
-struct Farewell {
-    handle: Handle,
-    change: Option<Change>,
-}
-
-impl Farewell {
-    fn new(handle: Handle, change: impl FnOnce(&mut Driver) + Send + Sync + 'static) -> Self {
-        Self { handle, change: Some(Box::new(change)) }
-    }
-}
-
-impl Drop for Farewell {
-    fn drop(&mut self) {
-        if let Some(change) = self.change.take() {
-            self.handle.tell(change);
-        }
-    }
 }

@@ -1,10 +1,10 @@
 //! The cluster and its nodes, as users see them.
 
 use cluster_proto::pb::{self, nodes_server::Nodes};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
 use super::{Reply, split};
-use crate::driver::Handle;
+use crate::driver::{Command, Handle, Question};
 
 const NODES_PER_PAGE: u32 = 1_000;
 
@@ -20,24 +20,14 @@ impl Nodes for Handle {
     ) -> Reply<pb::ListNodesResponse> {
         let pb::ListNodesRequest { after_name, limit } = request.into_inner();
         let limit = if limit == 0 { NODES_PER_PAGE } else { limit.min(NODES_PER_PAGE) };
-        let page = self.ask(move |driver| {
-            let mut rest = driver.engine.core.describe_nodes(&after_name);
-            let nodes = rest.by_ref().take(limit as usize).collect();
-            Ok(pb::ListNodesResponse { nodes, more: rest.next().is_some() })
-        });
+        let page = self.ask(|reply| Question::Nodes { after_name, limit: limit as usize, reply });
         page.await.map(Response::new)
     }
 
     async fn set_drained(&self, request: Request<pb::SetDrainedRequest>) -> Reply<pb::Node> {
-        let (caller, pb::SetDrainedRequest { node, drained }) = split(request)?;
-        let changed = self.change(move |driver| {
-            let core = &mut driver.engine.core;
-            core.on_drain(&node, drained);
-            Ok(core
-                .describe_node(&node)
-                .ok_or_else(|| Status::not_found(format!("there is no node {node:?}")))?)
-        });
-        let node = changed.await?;
+        let (caller, request) = split(request)?;
+        let drained = request.drained;
+        let node = self.call(|reply| Command::SetDrained(request, reply)).await?;
         tracing::info!(
             "node {} {} by {}",
             node.name,

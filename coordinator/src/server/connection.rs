@@ -8,6 +8,8 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tonic::{body::Body, service::Routes};
 use tower::ServiceExt;
 
+use crate::edge::limit_decoded_size;
+
 pub type Request = http::Request<Incoming>;
 pub type Response = http::Response<Body>;
 
@@ -28,7 +30,7 @@ pub fn http2() -> Builder<TokioExecutor> {
 }
 
 pub async fn route(routes: Routes, request: Request) -> Result<Response, Infallible> {
-    routes.oneshot(request).await
+    routes.oneshot(limit_decoded_size(request)).await
 }
 
 /// Waits for the next connection. A failure, such as having no descriptor left, lasts a while, so

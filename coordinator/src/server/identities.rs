@@ -20,15 +20,13 @@ use crate::{
     Handle,
     authority::{
         Authority,
-        registry::{Application, Enrolment, Registry},
+        registry::{Application, Enrolment},
     },
-    engine,
+    driver::{Command, MemberCommand, Reply as DriverReply},
     store::Member,
 };
 
 type Reply<T> = Result<Response<T>, Status>;
-
-const IDENTITIES_PER_PAGE: u32 = 1_000;
 
 #[derive(Clone)]
 pub struct Membership {
@@ -41,12 +39,13 @@ pub struct Membership {
 
 impl Membership {
     pub async fn load(handle: Handle, authority: Arc<Authority>) -> anyhow::Result<Self> {
-        let roster = Arc::new(Roster::default());
-        authority.load_revoked()?.into_iter().for_each(|key| roster.revoke(key));
-        for (key, is_revoked) in handle.transact(|store| store.member_keys()).await? {
+        let membership = Self { handle, authority, roster: Arc::default(), saving: Arc::default() };
+        let roster = &membership.roster;
+        membership.authority.load_revoked()?.into_iter().for_each(|key| roster.revoke(key));
+        for (key, is_revoked) in membership.call(MemberCommand::Keys).await? {
             if is_revoked { roster.revoke(key) } else { roster.add(key) }
         }
-        Ok(Self { handle, authority, roster, saving: Arc::default() })
+        Ok(membership)
     }
 
     pub fn roster(&self) -> &Arc<Roster> {
@@ -58,7 +57,7 @@ impl Membership {
         let key = certificate.key;
         if !self.roster.is_current(key) {
             let certificate = certificate.clone();
-            match self.admit(move |registry| registry.adopt(&certificate)).await {
+            match self.admit(move |reply| MemberCommand::Adopt(certificate, reply)).await {
                 Err(taken) if taken.code() == Code::AlreadyExists => {
                     // So that its next handshake tells it to join again.
                     self.roster.revoke(key);
@@ -70,45 +69,28 @@ impl Membership {
         self.roster.seat(key)
     }
 
-    async fn change<T: Send + 'static>(
+    async fn call<T>(
         &self,
-        change: impl FnOnce(&Registry) -> engine::Result<T> + Send + 'static,
+        command: impl FnOnce(DriverReply<T>) -> MemberCommand,
     ) -> Result<T, Status> {
-        self.change_then(change, |_| ()).await
-    }
-
-    /// `committed` runs on the driver's thread, so it does even if the caller has gone.
-    async fn change_then<T: Send + 'static>(
-        &self,
-        change: impl FnOnce(&Registry) -> engine::Result<T> + Send + 'static,
-        committed: impl FnOnce(&T) + Send + 'static,
-    ) -> Result<T, Status> {
-        let authority = Arc::clone(&self.authority);
-        let changed = self.handle.change_then(
-            move |driver| {
-                let (store, now) = (&driver.engine.store, Timestamp::now());
-                change(&Registry { authority: &authority, store, now })
-            },
-            |_, changed| {
-                committed(&changed);
-                Ok(changed)
-            },
-        );
-        changed.await
+        self.handle.call(|reply| Command::Member(Arc::clone(&self.authority), command(reply))).await
     }
 
     async fn admit(
         &self,
-        add: impl FnOnce(&Registry) -> engine::Result<Enrolment> + Send + 'static,
+        add: impl FnOnce(DriverReply<Enrolment>) -> MemberCommand + Send + 'static,
     ) -> Result<Member, Status> {
-        let roster = Arc::clone(&self.roster);
-        let admitted = self.change_then(add, move |Enrolment { member, displaced }| {
-            displaced.iter().for_each(|&key| roster.revoke(key));
+        let this = self.clone();
+        // In a task of its own, it keeps the roster in step even if the caller hangs up.
+        let admitted = tokio::spawn(async move {
+            let Enrolment { member, displaced } = this.call(add).await?;
+            displaced.into_iter().for_each(|key| this.roster.revoke(key));
             if !member.is_revoked() {
-                roster.add(member.key);
+                this.roster.add(member.key);
             }
+            Ok(member)
         });
-        Ok(admitted.await?.member)
+        admitted.await.map_err(internal)?
     }
 
     fn certify(&self, member: &Member) -> Reply<pb::IssuedCertificate> {
@@ -119,17 +101,9 @@ impl Membership {
     }
 
     async fn revoke_by(self, name: String, admin: String) -> Reply<pb::RevokeResponse> {
-        let roster = Arc::clone(&self.roster);
-        let revoked = self.change_then(
-            move |registry| {
-                let member = registry.revoke(&name, &admin)?;
-                let mut tokens = registry.usable_tokens()?.into_iter();
-                let live_token = tokens.find(|token| token.id == member.record.token_id);
-                Ok((member.key, registry.describe(member), live_token))
-            },
-            move |(key, ..)| roster.revoke(*key),
-        );
-        let (_, identity, live_token) = revoked.await?;
+        let revoked = self.call(|reply| MemberCommand::Revoke { name, admin, reply });
+        let (key, identity, live_token) = revoked.await?;
+        self.roster.revoke(key);
         let role = role(identity.role)?;
         tracing::info!("{role} {} revoked by {}", identity.name, identity.revoked_by);
         if role == Role::Agent {
@@ -157,8 +131,10 @@ impl Identities for Membership {
             accept_suffix: request.accept_suffix,
         };
         let (name, id) = (request.name, token.id());
-        let member =
-            self.admit(|registry| registry.enrol(application)).await.inspect_err(|why| {
+        let member = self
+            .admit(|reply| MemberCommand::Enrol(application, reply))
+            .await
+            .inspect_err(|why| {
                 tracing::warn!(
                     "refused to enrol {name} from {from} with token {id}: {}",
                     why.message()
@@ -173,7 +149,7 @@ impl Identities for Membership {
     async fn renew(&self, request: Request<pb::RenewRequest>) -> Reply<pb::IssuedCertificate> {
         let peer = extension::<Arc<Peer>, _>(&request)?;
         let key = peer.certificate.key;
-        let member = self.change(move |registry| registry.renew(key)).await?;
+        let member = self.call(|reply| MemberCommand::Renew(key, reply)).await?;
         peer.note_renewal();
         tracing::debug!("renewed the certificate of {}", member.record.name);
         self.certify(&member)
@@ -184,13 +160,7 @@ impl Identities for Membership {
         request: Request<pb::ListIdentitiesRequest>,
     ) -> Reply<pb::ListIdentitiesResponse> {
         let cursor = request.into_inner().cursor;
-        let page = self.change(move |registry| {
-            let members = registry.store.members(cursor, IDENTITIES_PER_PAGE)?;
-            let cursor = members.get(IDENTITIES_PER_PAGE as usize - 1).map_or(0, |last| last.1);
-            let identities = members.into_iter().map(|(member, _)| registry.describe(member));
-            Ok(pb::ListIdentitiesResponse { identities: identities.collect(), cursor })
-        });
-        page.await.map(Response::new)
+        self.call(|reply| MemberCommand::List { cursor, reply }).await.map(Response::new)
     }
 
     async fn revoke(&self, request: Request<pb::RevokeRequest>) -> Reply<pb::RevokeResponse> {
@@ -209,7 +179,7 @@ impl Identities for Membership {
         let (role, uses, by) = (role(request.role)?, request.uses, admin.clone());
         let ttl = Duration::from_micros(request.ttl_micros);
         let token =
-            self.change(move |registry| registry.create_token(role, uses, ttl, &by)).await?;
+            self.call(|reply| MemberCommand::CreateToken { role, uses, ttl, by, reply }).await?;
         tracing::info!("token {} made by {admin}: role {role}, uses {uses}", token.hash().id());
         Ok(Response::new(pb::CreateTokenResponse { token: token.to_string() }))
     }
@@ -218,7 +188,7 @@ impl Identities for Membership {
         &self,
         _: Request<pb::ListTokensRequest>,
     ) -> Reply<pb::ListTokensResponse> {
-        let tokens = self.change(|registry| registry.usable_tokens()).await?;
+        let tokens = self.call(MemberCommand::ListTokens).await?;
         Ok(Response::new(pb::ListTokensResponse { tokens }))
     }
 
@@ -227,7 +197,7 @@ impl Identities for Membership {
         request: Request<pb::RevokeTokenRequest>,
     ) -> Reply<pb::RevokeTokenResponse> {
         let (admin, id) = (caller_name(&request)?, request.into_inner().id);
-        let id = self.change(move |registry| registry.revoke_token(&id).map(|()| id)).await?;
+        self.call(|reply| MemberCommand::RevokeToken(id.clone(), reply)).await?;
         tracing::info!("token {id} revoked by {admin}");
         Ok(Response::new(pb::RevokeTokenResponse {}))
     }

@@ -1,85 +1,101 @@
-//! Which tasks need which blobs.
-
-use std::ops::RangeInclusive;
+//! The rows in which the ledger records which tasks need which blobs.
 
 use blake3::Hash;
+use rusqlite::Row;
 
-use super::{Result, Store, number, task_in, task_key, task_keys};
+use super::{Result, RowId, Rows, Store, Tables, tables::number};
 
-/// The values are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Why a task needs a blob. The values are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HoldKind {
     Input = 1,
+    /// Not collected yet.
     Output = 2,
+    /// Standard output or error that a result names.
     Log = 3,
-    /// An output that could not be delivered. It takes room, but nobody is about to collect it.
-    Parked = 4,
+    /// An output that could not be put in place. It takes room, but nobody is about to collect it.
+    Undelivered = 4,
+    /// An input that no task is about to read, such as a block of standard input kept for a retry.
+    KeptInput = 5,
+    /// A log that an attempt has announced, and that no result names yet.
+    ReservedLog = 6,
 }
 
 impl HoldKind {
-    pub const ALL: [Self; 4] = [Self::Input, Self::Output, Self::Log, Self::Parked];
+    pub const ALL: [Self; 6] = [
+        Self::Input,
+        Self::Output,
+        Self::Log,
+        Self::Undelivered,
+        Self::KeptInput,
+        Self::ReservedLog,
+    ];
+
+    /// Whether the blob counts in its job's stored bytes, and so towards retention.
+    pub fn is_stored_with_job(self) -> bool {
+        matches!(self, Self::Log | Self::KeptInput)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Hold {
-    pub task: u64,
+    pub row: RowId,
     pub kind: HoldKind,
     pub hash: Hash,
     pub size: u64,
 }
 
 impl Store {
-    pub fn add_hold(&self, job: u64, hold: &Hold) -> Result<()> {
-        let row =
-            (task_key(job, hold.task), hold.kind as u8, hold.hash.as_bytes(), hold.size as i64);
-        self.execute("INSERT OR IGNORE INTO holds VALUES (?, ?, ?, ?)", row).map(drop)
-    }
-
-    pub fn delete_hold(&self, job: u64, hold: &Hold) -> Result<()> {
-        let row = (hold.kind as u8, task_key(job, hold.task), hold.hash.as_bytes());
-        self.execute("DELETE FROM holds WHERE kind = ? AND key = ? AND hash = ?", row).map(drop)
-    }
-
-    /// `limit` is `None` for all.
-    pub fn holds(
-        &self,
-        job: u64,
-        tasks: &RangeInclusive<u64>,
-        kind: HoldKind,
-        limit: Option<u32>,
-    ) -> Result<Vec<Hold>> {
-        let (first, last) = task_keys(job, tasks);
-        let sql =
-            "SELECT key, hash, size FROM holds WHERE kind = ? AND key BETWEEN ? AND ? LIMIT ?";
-        self.rows(sql, (kind as u8, first, last, limit.map_or(-1, i64::from)), |row| {
-            let hash = Hash::from_bytes(row.get(1)?);
-            Ok(Hold { task: task_in(row, 0)?, kind, hash, size: number(row, 2)? })
-        })
+    /// Up to `limit` holds of one kind.
+    pub(crate) fn holds(&self, kind: HoldKind, rows: &Rows, limit: usize) -> Result<Vec<Hold>> {
+        let (first, last) = ((kind, *rows.start(), [0; 32]), (kind, *rows.end(), [u8::MAX; 32]));
+        let pending = self.batch.holds.range(first..=last).filter_map(|(&(_, row, hash), size)| {
+            Some(Hold { row, kind, hash: hash.into(), size: (*size)? })
+        });
+        let mut holds: Vec<Hold> = pending.take(limit).collect();
+        let sql = "SELECT key, hash, size FROM holds WHERE kind = ? AND key BETWEEN ? AND ?";
+        let mut statement = self.tables.connection.prepare_cached(sql)?;
+        let mut committed = statement.query((kind as u8, rows.start(), rows.end()))?;
+        while holds.len() < limit
+            && let Some(row) = committed.next()?
+        {
+            let hold = hold(kind, row)?;
+            if !self.batch.holds.contains_key(&(kind, hold.row, *hold.hash.as_bytes())) {
+                holds.push(hold);
+            }
+        }
+        Ok(holds)
     }
 
     /// The size that a task's hold states for a blob, if it has one of this kind.
-    pub fn held_size(
-        &self,
-        job: u64,
-        task: u64,
-        kind: HoldKind,
-        hash: Hash,
-    ) -> Result<Option<u64>> {
+    pub(crate) fn held_size(&self, kind: HoldKind, row: RowId, hash: Hash) -> Result<Option<u64>> {
+        if let Some(size) = self.batch.holds.get(&(kind, row, *hash.as_bytes())) {
+            return Ok(*size);
+        }
         let sql = "SELECT size FROM holds WHERE kind = ? AND key = ? AND hash = ?";
-        self.row(sql, (kind as u8, task_key(job, task), hash.as_bytes()), |row| number(row, 0))
+        self.tables.row(sql, (kind as u8, row, hash.as_bytes()), |row| number(row, 0))
+    }
+}
+
+impl Tables {
+    pub(crate) fn is_held(&self, hash: Hash) -> Result<bool> {
+        let sql = "SELECT 1 FROM holds INDEXED BY holds_by_hash WHERE hash = ?";
+        Ok(self.row(sql, [hash.as_bytes()], |_| Ok(()))?.is_some())
     }
 
-    /// Whether anything holds a blob, in this way or in any.
-    pub fn is_held(&self, hash: Hash, kind: Option<HoldKind>) -> Result<bool> {
-        let (low, high) = kind.map_or((0, u8::MAX), |kind| (kind as u8, kind as u8));
-        let sql =
-            "SELECT 1 FROM holds INDEXED BY holds_by_hash WHERE hash = ? AND kind BETWEEN ? AND ?";
-        Ok(self.row(sql, (hash.as_bytes(), low, high), |_| Ok(()))?.is_some())
+    pub(crate) fn visit_holds(&self, kind: HoldKind, mut visit: impl FnMut(Hold)) -> Result<()> {
+        let sql = "SELECT key, hash, size FROM holds WHERE kind = ?";
+        self.rows(sql, [kind as u8], |row| hold(kind, row).map(&mut visit)).map(drop)
     }
 
-    /// The size of the blobs held in one way, each counted once.
-    pub fn held_bytes(&self, kind: HoldKind) -> Result<u64> {
-        let sql = "SELECT total(size) FROM (SELECT max(size) AS size FROM holds WHERE kind = ? GROUP BY hash)";
-        Ok(self.row(sql, [kind as u8], |row| Ok(row.get::<_, f64>(0)?))?.unwrap_or_default() as u64)
+    pub(super) fn has_holds(&self, kinds: &[HoldKind], rows: &Rows) -> Result<bool> {
+        let sql = "SELECT 1 FROM holds WHERE kind = ? AND key BETWEEN ? AND ? LIMIT 1";
+        kinds.iter().try_fold(false, |found, kind| {
+            Ok(found || self.sum(sql, (*kind as u8, rows.start(), rows.end()))? > 0)
+        })
     }
+}
+
+fn hold(kind: HoldKind, row: &Row) -> Result<Hold> {
+    Ok(Hold { row: row.get(0)?, kind, hash: Hash::from_bytes(row.get(1)?), size: number(row, 2)? })
 }

@@ -1,4 +1,6 @@
 //! A fleet's members, and the tokens that admit more.
+//!
+//! These are no part of a turn's batch: they are written in a transaction of their own.
 
 use cluster_proto::{
     pb,
@@ -7,7 +9,10 @@ use cluster_proto::{
 use prost::Message;
 use rusqlite::Row;
 
-use super::{Result, Store, StoreError, blob, message, number};
+use super::{
+    Result, Store, StoreError,
+    tables::{blob, message, number},
+};
 
 pub(super) const SCHEMA: &str = "
     -- `record` is a cluster.v1.Identity without its state, which depends on the time.
@@ -39,21 +44,22 @@ impl Member {
 impl Store {
     pub fn save_member(&self, member: &Member) -> Result<()> {
         let Member { key, record } = member;
-        self.execute(
-            "INSERT INTO identities (key, name, revoked, record) VALUES (?1, ?2, ?3, ?4)
+        self.tables
+            .execute(
+                "INSERT INTO identities (key, name, revoked, record) VALUES (?1, ?2, ?3, ?4)
              ON CONFLICT (key) DO UPDATE SET revoked = ?3, record = ?4",
-            (&key.0[..], &record.name, member.is_revoked(), record.encode_to_vec()),
-        )
-        .map(drop)
+                (&key.0[..], &record.name, member.is_revoked(), record.encode_to_vec()),
+            )
+            .map(drop)
     }
 
     pub fn member_with_key(&self, key: PublicKey) -> Result<Option<Member>> {
-        self.row("SELECT key, record FROM identities WHERE key = ?", [&key.0[..]], member)
+        self.tables.row("SELECT key, record FROM identities WHERE key = ?", [&key.0[..]], member)
     }
 
     /// The one that is not revoked.
     pub fn member_named(&self, name: &str) -> Result<Option<Member>> {
-        self.row(
+        self.tables.row(
             "SELECT key, record FROM identities WHERE name = ? AND NOT revoked",
             [name],
             member,
@@ -62,7 +68,7 @@ impl Store {
 
     /// Oldest first, each with the cursor that continues after it.
     pub fn members(&self, cursor: u64, limit: u32) -> Result<Vec<(Member, u64)>> {
-        self.rows(
+        self.tables.rows(
             "SELECT key, record, id FROM identities WHERE id > ? ORDER BY id LIMIT ?",
             (cursor as i64, limit),
             |row| Ok((member(row)?, number(row, 2)?)),
@@ -71,27 +77,29 @@ impl Store {
 
     /// Every key, and whether it is revoked.
     pub fn member_keys(&self) -> Result<Vec<(PublicKey, bool)>> {
-        self.rows("SELECT key, revoked FROM identities", [], |row| Ok((key(row)?, row.get(1)?)))
+        self.tables
+            .rows("SELECT key, revoked FROM identities", [], |row| Ok((key(row)?, row.get(1)?)))
     }
 
     pub fn save_token(&self, hash: TokenHash, record: &pb::TokenRecord) -> Result<()> {
         let row = (&hash.0[..], record.encode_to_vec());
-        self.execute("INSERT OR REPLACE INTO tokens VALUES (?, ?)", row).map(drop)
+        self.tables.execute("INSERT OR REPLACE INTO tokens VALUES (?, ?)", row).map(drop)
     }
 
     pub fn token(&self, hash: TokenHash) -> Result<Option<pb::TokenRecord>> {
-        self.row("SELECT record FROM tokens WHERE hash = ?", [&hash.0[..]], |row| message(row, 0))
+        self.tables
+            .row("SELECT record FROM tokens WHERE hash = ?", [&hash.0[..]], |row| message(row, 0))
     }
 
     pub fn tokens(&self) -> Result<Vec<(TokenHash, pb::TokenRecord)>> {
-        self.rows("SELECT hash, record FROM tokens", [], |row| {
+        self.tables.rows("SELECT hash, record FROM tokens", [], |row| {
             let hash = blob(row, 0)?.try_into().map_err(|_| malformed("a token's hash"))?;
             Ok((TokenHash(hash), message(row, 1)?))
         })
     }
 
     pub fn delete_token(&self, hash: TokenHash) -> Result<()> {
-        self.execute("DELETE FROM tokens WHERE hash = ?", [&hash.0[..]]).map(drop)
+        self.tables.execute("DELETE FROM tokens WHERE hash = ?", [&hash.0[..]]).map(drop)
     }
 }
 

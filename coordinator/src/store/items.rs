@@ -1,85 +1,217 @@
-//! Jobs' items, in chunks, and the input files provided for them.
+//! Jobs' items, in chunks, and the loads that join them to their input files.
 
 use std::ops::{ControlFlow, RangeInclusive};
 
-use cluster_proto::pb;
+use cluster_proto::{
+    ids::{JobId, TaskNumber},
+    limits,
+    pb::{self, Cause},
+};
 use prost::Message;
 
 use super::{
-    ALL_TASKS, Result, Store, StoreError, blob, message, number, task_in, task_key, task_keys,
+    Result, RowId, Store, StoreError, Tables,
+    tables::{blob, message, task_in},
 };
+use crate::core::{JobRecord, LiveRecord, Work};
 
 /// Large enough that storing a million items is a few thousand inserts, and small enough that
 /// finding one item is quick.
-const CHUNK_ITEMS: u64 = 512;
+const CHUNK_ITEMS: u32 = 512;
 const CHUNK_BYTES: usize = 32 << 10;
 
-impl Store {
-    /// Appends items after task `after`, and returns their size.
-    pub fn add_items(&self, job: u64, after: u64, items: &[pb::Item]) -> Result<u64> {
-        let (mut chunk, mut count, mut bytes) = (Vec::new(), 0, 0);
+/// Length-delimited items. Its row is that of the last one's task.
+#[derive(Default)]
+pub struct Chunk {
+    pub count: u32,
+    pub items: Vec<u8>,
+}
+
+impl Chunk {
+    pub fn pack(job: JobId, after: u64, items: &[pb::Item]) -> Vec<(RowId, Self)> {
+        let (mut chunks, mut chunk) = (Vec::new(), Self::default());
         for (item, task) in items.iter().zip(after + 1..) {
-            prost::encoding::encode_varint(item.encoded_len() as u64, &mut chunk);
-            item.encode_raw(&mut chunk);
-            count += 1;
-            if count == CHUNK_ITEMS
-                || chunk.len() >= CHUNK_BYTES
+            prost::encoding::encode_varint(item.encoded_len() as u64, &mut chunk.items);
+            item.encode_raw(&mut chunk.items);
+            chunk.count += 1;
+            if chunk.count == CHUNK_ITEMS
+                || chunk.items.len() >= CHUNK_BYTES
                 || task == after + items.len() as u64
             {
-                self.execute(
-                    "INSERT INTO chunks VALUES (?, ?, ?)",
-                    (task_key(job, task), count as i64, &chunk),
-                )?;
-                bytes += chunk.len() as u64;
-                chunk.clear();
-                count = 0;
+                chunks.push((RowId::of(job, TaskNumber(task)), std::mem::take(&mut chunk)));
             }
         }
-        Ok(bytes)
+        chunks
+    }
+}
+
+/// The tasks of a range that have no result in this round.
+pub struct Window {
+    pub works: Vec<Work>,
+    /// The places in `works` of those that have one from an earlier round.
+    pub voided: Vec<usize>,
+    /// Where the range was cut, to bound the window's size.
+    pub through: u64,
+}
+
+/// Is shown each item, still encoded, until it breaks.
+pub trait Visitor: FnMut(TaskNumber, &[u8]) -> Result<ControlFlow<()>> {}
+impl<F: FnMut(TaskNumber, &[u8]) -> Result<ControlFlow<()>>> Visitor for F {}
+
+impl Store {
+    pub fn load_window(
+        &self,
+        record: &JobRecord,
+        has_inputs: bool,
+        tasks: &RangeInclusive<u64>,
+    ) -> Result<Window> {
+        let (job, mut bytes) = (JobId(record.id), 0);
+        let ended = self.ended_states(job, tasks)?;
+        let mut window = Window { works: Vec::new(), voided: Vec::new(), through: *tasks.end() };
+        self.visit_items(job, tasks, |task, item| {
+            match ended.get(&task) {
+                Some(&(state, round)) if record.counts_result(state, round) => {
+                    return Ok(ControlFlow::Continue(()));
+                }
+                Some(_) => window.voided.push(window.works.len()),
+                None => {}
+            }
+            let work = self.work(RowId::of(job, task), has_inputs, item)?;
+            bytes += item.len() + work.inputs.as_ref().map_or(0, |inputs| inputs.encoded_len());
+            window.works.push(work);
+            if bytes < limits::BATCH_BYTES {
+                return Ok(ControlFlow::Continue(()));
+            }
+            window.through = task.0;
+            Ok(ControlFlow::Break(()))
+        })?;
+        Ok(window)
     }
 
-    /// Shows `visit` each item in a range, still encoded, until it breaks.
+    /// The tasks that were live at the last commit.
+    pub fn load_live(&self, job: JobId, has_inputs: bool) -> Result<Vec<(Work, LiveRecord)>> {
+        let mut live = Vec::new();
+        let records = self.tables.live_tasks(job)?;
+        // Live tasks come in runs, and a run's items are in the same few chunks.
+        for run in records.chunk_by(|(task, _), (next, _)| next.0 - task.0 < CHUNK_ITEMS.into()) {
+            let tasks = run[0].0.0..=run[run.len() - 1].0.0;
+            let mut run = run.iter().peekable();
+            self.visit_items(job, &tasks, |task, item| {
+                if let Some((_, record)) = run.next_if(|(wanted, _)| *wanted == task) {
+                    live.push((self.work(RowId::of(job, task), has_inputs, item)?, record.clone()));
+                }
+                Ok(ControlFlow::Continue(()))
+            })?;
+        }
+        Ok(live)
+    }
+
+    /// One task's item, with no inputs.
+    pub fn load_task(&self, task: RowId) -> Result<Work> {
+        let mut work = Work::default();
+        self.visit_items(task.job(), &(task.task().0..=task.task().0), |_, item| {
+            work = self.work(task, false, item)?;
+            Ok(ControlFlow::Break(()))
+        })?;
+        Ok(work)
+    }
+
+    fn work(&self, task: RowId, has_inputs: bool, item: &[u8]) -> Result<Work> {
+        let missing = || pb::Inputs {
+            outcome: Some(pb::Outcome::new(Cause::BadInput, "its inputs were not provided")),
+            ..pb::Inputs::default()
+        };
+        let inputs = match has_inputs {
+            true => Some(Box::new(self.inputs(task)?.unwrap_or_else(missing))),
+            false => None,
+        };
+        Ok(Work { task: task.task().0, item: pb::Item::decode(item)?, inputs, ..Work::default() })
+    }
+
+    fn inputs(&self, task: RowId) -> Result<Option<pb::Inputs>> {
+        match self.batch.inputs.get(&task) {
+            Some(encoded) => Ok(encoded.clone().map(pb::Inputs::decode).transpose()?),
+            None if self.batch.cleared_inputs.contains(&task.job()) => Ok(None),
+            None => self
+                .tables
+                .row("SELECT inputs FROM inputs WHERE key = ?", [task], |row| message(row, 0)),
+        }
+    }
+
+    fn visit_items(
+        &self,
+        job: JobId,
+        tasks: &RangeInclusive<u64>,
+        visit: impl Visitor,
+    ) -> Result<()> {
+        let mut walk = Walk { job, left: tasks.clone(), visit };
+        self.tables.walk(&mut walk)?;
+        let (first, last) = RowId::after(job, *walk.left.start());
+        for (row, chunk) in self.batch.chunks.range(first..=last) {
+            if walk.left.is_empty() {
+                break;
+            }
+            walk.chunk(row.task(), chunk.count, &chunk.items)?;
+        }
+        walk.finish()
+    }
+}
+
+impl Tables {
     pub fn visit_items(
         &self,
-        job: u64,
+        job: JobId,
         tasks: &RangeInclusive<u64>,
-        mut visit: impl FnMut(u64, &[u8]) -> Result<ControlFlow<()>>,
+        visit: impl Visitor,
     ) -> Result<()> {
-        let mut statement = self.connection.prepare_cached(
-            "SELECT key, count, items FROM chunks WHERE key BETWEEN ? AND ? ORDER BY key",
-        )?;
-        let mut chunks = statement.query(task_keys(job, &(*tasks.start()..=*ALL_TASKS.end())))?;
-        while let Some(row) = chunks.next()? {
-            let (last, mut rest) = (task_in(row, 0)?, blob(row, 2)?);
-            for task in (last + 1).saturating_sub(number(row, 1)?)..=last.min(*tasks.end()) {
-                let length = prost::decode_length_delimiter(&mut rest)?;
-                let item = rest.split_off(..length).ok_or_else(|| {
-                    StoreError::Record(format!("an item of job {job} is cut off"))
-                })?;
-                if task >= *tasks.start() && visit(task, item)?.is_break() {
-                    return Ok(());
+        let mut walk = Walk { job, left: tasks.clone(), visit };
+        self.walk(&mut walk)?;
+        walk.finish()
+    }
+
+    fn walk(&self, walk: &mut Walk<impl Visitor>) -> Result<()> {
+        let sql = "SELECT key, count, items FROM chunks WHERE key BETWEEN ? AND ? ORDER BY key";
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let mut chunks = statement.query(RowId::after(walk.job, *walk.left.start()))?;
+        while !walk.left.is_empty()
+            && let Some(row) = chunks.next()?
+        {
+            walk.chunk(task_in(row, 0)?, row.get(1)?, blob(row, 2)?)?;
+        }
+        Ok(())
+    }
+}
+
+/// A pass over chunks, which fails rather than leave out an item.
+struct Walk<V> {
+    job: JobId,
+    left: RangeInclusive<u64>,
+    visit: V,
+}
+
+impl<V: Visitor> Walk<V> {
+    fn chunk(&mut self, last: TaskNumber, count: u32, mut rest: &[u8]) -> Result<()> {
+        let end = *self.left.end();
+        for task in (last.0 + 1).saturating_sub(count.into())..=last.0.min(end) {
+            let length = prost::decode_length_delimiter(&mut rest)?;
+            let item = rest.split_off(..length).filter(|_| task <= *self.left.start());
+            let item = item.ok_or_else(|| self.missing())?;
+            if task == *self.left.start() {
+                if (self.visit)(TaskNumber(task), item)?.is_break() {
+                    self.left = end + 1..=end;
+                    break;
                 }
-            }
-            if last >= *tasks.end() {
-                break;
+                self.left = task + 1..=end;
             }
         }
         Ok(())
     }
 
-    pub fn save_inputs(&self, job: u64, inputs: &pb::Inputs) -> Result<()> {
-        let row = (task_key(job, inputs.task), inputs.encode_to_vec());
-        self.execute("INSERT OR REPLACE INTO inputs VALUES (?, ?)", row).map(drop)
+    fn finish(self) -> Result<()> {
+        if self.left.is_empty() { Ok(()) } else { Err(self.missing()) }
     }
 
-    pub fn inputs(&self, job: u64, task: u64) -> Result<Option<pb::Inputs>> {
-        self.row("SELECT inputs FROM inputs WHERE key = ?", [task_key(job, task)], |row| {
-            message(row, 0)
-        })
-    }
-
-    pub fn delete_inputs(&self, job: u64, tasks: &RangeInclusive<u64>) -> Result<()> {
-        self.execute("DELETE FROM inputs WHERE key BETWEEN ? AND ?", task_keys(job, tasks))
-            .map(drop)
+    fn missing(&self) -> StoreError {
+        StoreError::Record(format!("item {} of job {} is missing", self.left.start(), self.job))
     }
 }

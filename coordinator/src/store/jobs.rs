@@ -1,154 +1,215 @@
-//! Jobs' records and definitions, and their removal.
+//! The records of jobs and nodes, and jobs' definitions.
 
-use cluster_proto::{ids::JobKey, pb};
+use cluster_proto::{
+    ids::{JobId, JobKey},
+    pb,
+};
 use prost::Message;
-use rusqlite::params;
+use rusqlite::{Row, params};
 
-use super::{ALL_TASKS, Result, Store, StoreError, message, number, task_keys};
-use crate::core::JobRecord;
+use super::{
+    Result, Store, StoreError, Tables,
+    batch::JobEvent,
+    migrations::STORED_BYTES,
+    tables::{message, number},
+};
+use crate::core::{JobRecord, NodeRecord};
 
 /// A job that retention may delete.
+#[derive(Clone, Copy)]
 pub struct Expiry {
+    pub id: JobId,
     pub key: JobKey,
     pub finished_unix_micros: i64,
     pub stored_bytes: u64,
 }
 
 impl Store {
-    /// Returns the job's id, which is never used again.
-    pub fn create_job(&self, key: JobKey, owner: &str, name: &str) -> Result<u64> {
-        self.execute(
-            "INSERT INTO jobs (key, owner, name, finished, stored_bytes, record) VALUES (?, ?, ?, 0, 0, x'')",
-            params![key.0 as i64, owner, name],
-        )?;
-        Ok(self.connection.last_insert_rowid() as u64)
-    }
-
-    pub fn save_job(&self, record: &JobRecord) -> Result<()> {
-        let id = record.id as i64;
-        let disposable = record.finished && record.uncollected == 0 && !record.keeps_files;
-        self.execute(
-            "UPDATE jobs SET disposable_since = ?, stored_bytes = ?, record = ? WHERE id = ?",
-            params![
-                disposable.then_some(record.finished_unix_micros),
-                record.stored_bytes as i64,
-                record.encode_to_vec(),
-                id
-            ],
-        )?;
-        // Apart, so that the index is rewritten only when the flag changes.
-        self.execute(
-            "UPDATE jobs SET finished = ?1 WHERE id = ?2 AND finished != ?1",
-            (record.finished, id),
-        )?;
-        Ok(())
-    }
-
     pub fn job(&self, key: JobKey) -> Result<Option<JobRecord>> {
-        self.row("SELECT record FROM jobs WHERE key = ?", [key.0 as i64], |row| message(row, 0))
+        match self.batch.jobs.get(&key) {
+            Some(record) => Ok(record.clone()),
+            None => {
+                let sql = "SELECT record, id, key, owner, finished FROM jobs WHERE key = ?";
+                self.tables.row(sql, [key.0 as i64], job_record)
+            }
+        }
     }
 
-    pub fn job_with_id(&self, id: u64) -> Result<Option<JobKey>> {
-        self.row("SELECT key FROM jobs WHERE id = ?", [id as i64], |row| number(row, 0).map(JobKey))
+    pub fn definition(&self, job: JobId) -> Result<pb::JobDefinition> {
+        match self.batch.definitions.get(&job) {
+            Some(encoded) => Ok(pb::JobDefinition::decode(encoded.clone())?),
+            None => self.tables.definition(job),
+        }
+    }
+
+    /// Whether a job was removed while nodes kept files for it.
+    pub fn has_tombstone(&self, job: JobKey) -> Result<bool> {
+        let is_new = |event: &JobEvent| matches!(event, JobEvent::Removed { key, keeps_files: true, .. } if *key == job);
+        Ok(self.batch.job_events.iter().any(is_new)
+            || self.tables.sum("SELECT 1 FROM tombstones WHERE key = ?", [job.0 as i64])? > 0)
+    }
+}
+
+impl Tables {
+    pub fn nodes(&self) -> Result<Vec<NodeRecord>> {
+        self.rows("SELECT record FROM nodes", [], |row| message(row, 0))
+    }
+
+    pub fn job_with_id(&self, id: JobId) -> Result<Option<JobKey>> {
+        self.row("SELECT key FROM jobs WHERE id = ?", [id.0 as i64], job_key)
     }
 
     pub fn newest_job(&self, owner: &str, name: Option<&str>) -> Result<Option<JobKey>> {
-        let key = |row: &rusqlite::Row| number(row, 0).map(JobKey);
         match name {
-            None => self.row("SELECT key FROM jobs WHERE owner = ? ORDER BY id DESC", [owner], key),
+            None => {
+                self.row("SELECT key FROM jobs WHERE owner = ? ORDER BY id DESC", [owner], job_key)
+            }
             Some(name) => self.row(
                 "SELECT key FROM jobs WHERE owner = ? AND name = ? AND name != '' ORDER BY id DESC",
                 [owner, name],
-                key,
+                job_key,
             ),
         }
     }
 
     /// Newest first.
-    pub fn jobs_before(
+    pub fn jobs(
         &self,
-        id: u64,
+        before: Option<JobId>,
         unfinished_only: bool,
         limit: usize,
     ) -> Result<Vec<JobRecord>> {
-        let sql = if unfinished_only {
-            "SELECT record FROM jobs WHERE id < ? AND NOT finished ORDER BY id DESC LIMIT ?"
-        } else {
-            "SELECT record FROM jobs WHERE id < ? ORDER BY id DESC LIMIT ?"
-        };
-        let bounds = [id, limit as u64].map(|bound| i64::try_from(bound).unwrap_or(i64::MAX));
-        self.rows(sql, bounds, |row| message(row, 0))
+        let filter = if unfinished_only { "AND NOT finished" } else { "" };
+        let sql = format!(
+            "SELECT record, id, key, owner, finished FROM jobs
+             WHERE id < ? {filter} ORDER BY id DESC LIMIT ?"
+        );
+        let bounds = [before.map_or(u64::MAX, |id| id.0), limit as u64];
+        self.rows(&sql, bounds.map(|bound| i64::try_from(bound).unwrap_or(i64::MAX)), job_record)
     }
 
-    pub fn save_definition(&self, definition: &pb::JobDefinition) -> Result<()> {
-        let row = (definition.id as i64, definition.encode_to_vec());
-        self.execute("INSERT OR REPLACE INTO definitions VALUES (?, ?)", row).map(drop)
+    pub fn definition(&self, job: JobId) -> Result<pb::JobDefinition> {
+        let sql = "SELECT definition FROM definitions WHERE job = ?";
+        self.row(sql, [job.0 as i64], |row| message(row, 0))?
+            .ok_or_else(|| StoreError::Record(format!("job {job} has no definition")))
     }
 
-    pub fn definition(&self, job: u64) -> Result<pb::JobDefinition> {
-        self.row("SELECT definition FROM definitions WHERE job = ?", [job as i64], |row| {
-            message(row, 0)
-        })?
-        .ok_or_else(|| StoreError::Record(format!("job {job} has no definition")))
-    }
-
-    /// Makes a job vanish at once. Its tasks' rows, which may be millions, are left to
-    /// [`Self::delete_task_rows`].
-    pub fn remove_job(&self, record: &JobRecord) -> Result<()> {
-        let id = [record.id as i64];
-        self.execute("DELETE FROM jobs WHERE id = ?", id)?;
-        self.execute("DELETE FROM definitions WHERE job = ?", id)?;
-        self.execute("INSERT INTO garbage VALUES (?)", id)?;
-        if record.keeps_files {
-            self.execute("INSERT OR IGNORE INTO tombstones VALUES (?)", [record.key as i64])?;
-        }
-        Ok(())
-    }
-
-    pub fn has_tombstone(&self, key: JobKey) -> Result<bool> {
-        Ok(self
-            .row("SELECT 1 FROM tombstones WHERE key = ?", [key.0 as i64], |_| Ok(()))?
-            .is_some())
-    }
-
-    /// A removed job that still has rows.
-    pub fn next_garbage(&self) -> Result<Option<u64>> {
-        self.row("SELECT job FROM garbage", [], |row| number(row, 0))
-    }
-
-    /// Deletes some rows of a removed job, and forgets the job once it has none.
-    pub fn delete_task_rows(&self, job: u64) -> Result<()> {
-        let (first, last) = task_keys(job, &ALL_TASKS);
-        let mut deleted = 0;
-        for (table, rows) in
-            [("chunks", 64), ("inputs", 2_000), ("ended", 2_000), ("endings", 2_000)]
-        {
-            let some = format!("SELECT key FROM {table} WHERE key BETWEEN ? AND ? LIMIT {rows}");
-            deleted +=
-                self.execute(&format!("DELETE FROM {table} WHERE key IN ({some})"), [first, last])?;
-        }
-        if deleted == 0 {
-            self.execute("DELETE FROM garbage WHERE job = ?", [job as i64])?;
-        }
-        Ok(())
-    }
-
+    /// Of all jobs together.
     pub fn stored_bytes(&self) -> Result<u64> {
-        let sum =
-            self.row("SELECT total(stored_bytes) FROM jobs", [], |row| Ok(row.get::<_, f64>(0)?))?;
-        Ok(sum.unwrap_or_default() as u64)
+        let sum = self.row("SELECT total(stored_bytes) FROM jobs", [], |row| bytes(row, 0))?;
+        Ok(sum.unwrap_or_default())
     }
 
-    /// The jobs that finished longest ago, and before this time.
-    pub fn disposable_jobs(&self, before_unix_micros: i64, limit: u32) -> Result<Vec<Expiry>> {
+    /// The jobs whose stored bytes are not what their rows add up to. It reads every row.
+    pub fn miscounted_jobs(&self) -> Result<Vec<JobId>> {
+        let sql = format!("SELECT id FROM jobs WHERE stored_bytes != {STORED_BYTES}");
+        self.rows(&sql, [], |row| number(row, 0).map(JobId))
+    }
+
+    /// The jobs that finished next after `after`, and before a time.
+    pub fn disposable_jobs(
+        &self,
+        after: Option<Expiry>,
+        before_unix_micros: i64,
+        limit: u32,
+    ) -> Result<Vec<Expiry>> {
+        let (time, id) = after.map_or((i64::MIN, 0), |job| (job.finished_unix_micros, job.id.0));
         self.rows(
-            "SELECT key, disposable_since, stored_bytes FROM jobs
-             WHERE disposable_since < ? ORDER BY disposable_since LIMIT ?",
-            (before_unix_micros, limit),
+            "SELECT key, id, disposable_since, stored_bytes FROM jobs
+             WHERE (disposable_since, id) > (?, ?) AND disposable_since < ?
+             ORDER BY disposable_since, id LIMIT ?",
+            (time, id as i64, before_unix_micros, limit),
             |row| {
-                let key = JobKey(number(row, 0)?);
-                Ok(Expiry { key, finished_unix_micros: row.get(1)?, stored_bytes: number(row, 2)? })
+                let (key, id) = (job_key(row)?, JobId(number(row, 1)?));
+                Ok(Expiry {
+                    key,
+                    id,
+                    finished_unix_micros: row.get(2)?,
+                    stored_bytes: bytes(row, 3)?,
+                })
             },
         )
+    }
+
+    pub(super) fn last_job(&self) -> Result<u64> {
+        Ok(self.sum("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'", [])? as u64)
+    }
+
+    pub(super) fn apply_job_event(&self, event: &JobEvent) -> Result<()> {
+        match event {
+            JobEvent::Created { id, key, owner, name } => {
+                let sql = "INSERT INTO jobs VALUES (?, ?, ?, ?, 0, NULL, 0, x'')";
+                self.execute(sql, (id.0 as i64, key.0 as i64, owner, name))?;
+            }
+            JobEvent::Removed { id, key, keeps_files } => {
+                self.execute("DELETE FROM jobs WHERE id = ?", [id.0 as i64])?;
+                self.execute("INSERT INTO garbage VALUES (?)", [id.0 as i64])?;
+                if *keeps_files {
+                    self.execute("INSERT OR IGNORE INTO tombstones VALUES (?)", [key.0 as i64])?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn save_job(&self, record: &JobRecord, growth: i64) -> Result<()> {
+        let id = record.id as i64;
+        let disposable = record.finished && record.uncollected == 0 && !record.keeps_files;
+        self.execute(
+            "UPDATE jobs SET stored_bytes = stored_bytes + ?, record = ? WHERE id = ?",
+            params![growth, record.encode_to_vec(), id],
+        )?;
+        // Apart, so that the indexes are rewritten only when these change.
+        self.execute(
+            "UPDATE jobs SET finished = ?1, disposable_since = ?2
+             WHERE id = ?3 AND (finished != ?1 OR disposable_since IS NOT ?2)",
+            (record.finished, disposable.then_some(record.finished_unix_micros), id),
+        )?;
+        Ok(())
+    }
+
+    /// Returns how much it grew.
+    pub(super) fn save_definition(&self, job: JobId, definition: &[u8]) -> Result<i64> {
+        let id = job.0 as i64;
+        let sql = "SELECT length(padding) + length(definition) FROM definitions WHERE job = ?";
+        let before = self.sum(sql, [id])?;
+        if before > 0 {
+            self.erase_definition(job)?;
+        }
+        self.execute("INSERT INTO definitions VALUES (?, zeroblob(4096), ?)", (id, definition))?;
+        Ok(self.sum(sql, [id])? - before)
+    }
+
+    /// Deletes a definition, and overwrites the pages that held its environment. Returns whether
+    /// there was one.
+    pub(super) fn erase_definition(&self, job: JobId) -> Result<bool> {
+        self.erasing(|| {
+            Ok(self.execute("DELETE FROM definitions WHERE job = ?", [job.0 as i64])? > 0)
+        })
+    }
+
+    /// For all rows this would double the cost of deleting them.
+    pub(super) fn erasing<T>(&self, delete: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.connection.pragma_update(None, "secure_delete", true)?;
+        let deleted = delete();
+        self.connection.pragma_update(None, "secure_delete", false)?;
+        deleted
+    }
+}
+
+fn job_key(row: &Row) -> Result<JobKey> {
+    number(row, 0).map(JobKey)
+}
+
+fn bytes(row: &Row, column: usize) -> Result<u64> {
+    Ok(row.get::<_, f64>(column)? as u64)
+}
+
+/// A record that is damaged gives way to one that lets the job be listed and removed.
+fn job_record(row: &Row) -> Result<JobRecord> {
+    let (id, key) = (JobId(number(row, 1)?), JobKey(number(row, 2)?));
+    match message::<JobRecord>(row, 0) {
+        Ok(record) if record.id == id.0 && record.job_key() == key => Ok(record),
+        _ => Ok(JobRecord::damaged(id, key, row.get(3)?, row.get(4)?)),
     }
 }

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use rusqlite::Connection;
+use cluster_proto::ids::JobId;
 
-use super::{Result, StoreError};
+use super::{Result, RowId, StoreError, Tables, identities, tables::number};
 
 /// Step N takes a store from version N to version N + 1.
-const STEPS: &[&[&str]] = &[&[FIRST, super::identities::SCHEMA]];
+const STEPS: &[fn(&Tables) -> Result<()>] = &[first_step, second_step];
 
 pub const FORMAT_VERSION: u32 = STEPS.len() as u32;
 
@@ -65,45 +65,93 @@ const FIRST: &str = "
     CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
 ";
 
+const SECOND: &str = "
+    -- One row, which every commit raises.
+    CREATE TABLE commits (count INTEGER NOT NULL);
+    INSERT INTO commits VALUES (0);
+
+    -- A task's latest cluster.v1.EarlierAttempt messages.
+    CREATE TABLE earlier_attempts (
+        key INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        attempt BLOB NOT NULL,
+        PRIMARY KEY (key, position)
+    );
+
+    -- The padding fills the row's first page, so that the environment is only ever on overflow
+    -- pages. SQLite leaves no copies of those as it rearranges rows, so they can be erased.
+    ALTER TABLE definitions RENAME TO old_definitions;
+    CREATE TABLE definitions (job INTEGER PRIMARY KEY, padding BLOB NOT NULL, definition BLOB NOT NULL);
+    INSERT INTO definitions SELECT job, zeroblob(4096), definition FROM old_definitions;
+    DROP TABLE old_definitions;
+
+    CREATE INDEX disposable_jobs ON jobs (disposable_since) WHERE disposable_since IS NOT NULL;
+
+    -- Jobs that were cut short kept their inputs in the spool.
+    UPDATE holds SET kind = 5 WHERE kind = 1 AND key >> 32 IN (SELECT id FROM jobs WHERE finished);
+";
+
+/// What `jobs.stored_bytes` must equal.
+pub const STORED_BYTES: &str = "CAST(
+      (SELECT total(length(padding) + length(definition)) FROM definitions WHERE job = id)
+    + (SELECT total(length(items)) FROM chunks WHERE key BETWEEN id << 32 AND id << 32 | 0xffffffff)
+    + (SELECT total(length(inputs)) FROM inputs WHERE key BETWEEN id << 32 AND id << 32 | 0xffffffff)
+    + (SELECT total(length(record)) FROM ended WHERE key BETWEEN id << 32 AND id << 32 | 0xffffffff)
+    + (SELECT total(length(tasks)) FROM endings WHERE key BETWEEN id << 32 AND id << 32 | 0xffffffff)
+    + (SELECT total(length(attempt)) FROM earlier_attempts
+       WHERE key BETWEEN id << 32 AND id << 32 | 0xffffffff)
+    + (SELECT total(size) FROM holds
+       WHERE kind IN (3, 5) AND key BETWEEN id << 32 AND id << 32 | 0xffffffff)
+    AS INTEGER)";
+
+/// The store's version, unless it is too new.
+pub fn version(tables: &Tables, path: &Path) -> Result<u32> {
+    match tables.pragma("user_version")? as u32 {
+        found @ ..=FORMAT_VERSION => Ok(found),
+        found => Err(StoreError::TooNew { path: path.to_owned(), found }),
+    }
+}
+
 /// Brings a store up to date, inside the caller's transaction.
-pub fn migrate(connection: &Connection, path: &Path) -> Result<()> {
-    apply(connection, path, STEPS)
+pub fn migrate(tables: &Tables, version: u32) -> Result<()> {
+    STEPS[version as usize..].iter().try_for_each(|step| step(tables))?;
+    Ok(tables.connection.pragma_update(None, "user_version", FORMAT_VERSION)?)
 }
 
-fn apply(connection: &Connection, path: &Path, steps: &[&[&str]]) -> Result<()> {
-    let found: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let Some(missing) = steps.get(found as usize..) else {
-        return Err(StoreError::TooNew { path: path.to_owned(), found });
-    };
-    for (step, version) in missing.iter().zip(found + 1..) {
-        step.iter().try_for_each(|sql| connection.execute_batch(sql))?;
-        connection.pragma_update(None, "user_version", version)?;
-    }
-    Ok(())
+fn first_step(tables: &Tables) -> Result<()> {
+    tables.connection.execute_batch(FIRST)?;
+    Ok(tables.connection.execute_batch(identities::SCHEMA)?)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const CREATE: &[&str] = &["CREATE TABLE t (a); INSERT INTO t VALUES (7)"];
-    const WIDEN: &[&str] = &["ALTER TABLE t ADD COLUMN b DEFAULT 1"];
-
-    #[test]
-    fn only_missing_steps_run_and_data_stays() {
-        let connection = Connection::open_in_memory().unwrap();
-        apply(&connection, Path::new("db"), &[CREATE]).unwrap();
-        apply(&connection, Path::new("db"), &[CREATE, WIDEN]).unwrap();
-        let sum: i64 =
-            connection.query_row("SELECT sum(a + b) FROM t", [], |row| row.get(0)).unwrap();
-        assert_eq!(sum, 8);
+fn second_step(tables: &Tables) -> Result<()> {
+    tables.erasing(|| Ok(tables.connection.execute_batch(SECOND)?))?;
+    // Blocks kept for a retry were recorded as logs, which agents may no longer read.
+    let sql = "SELECT DISTINCT key >> 32 FROM holds WHERE kind = 3";
+    for job in tables.rows(sql, [], |row| number(row, 0).map(JobId))? {
+        let spec = tables.definition(job).ok().and_then(|definition| definition.spec);
+        if spec.is_some_and(|spec| spec.pipe) {
+            let sql = "INSERT OR IGNORE INTO holds SELECT key, 5, hash, size FROM holds
+                       WHERE kind = 3 AND key = ? AND hash = ?";
+            let logs = "SELECT key, hash FROM holds WHERE kind = 3 AND key BETWEEN ? AND ?";
+            let read =
+                |row: &rusqlite::Row| Ok((row.get::<_, RowId>(0)?, row.get::<_, [u8; 32]>(1)?));
+            for (row, hash) in tables.rows(logs, RowId::all(job).into_inner(), read)? {
+                if !is_output(tables, row, hash) {
+                    tables.execute(sql, (row, hash))?;
+                    let sql = "DELETE FROM holds WHERE kind = 3 AND key = ? AND hash = ?";
+                    tables.execute(sql, (row, hash))?;
+                }
+            }
+        }
     }
+    tables.execute(&format!("UPDATE jobs SET stored_bytes = {STORED_BYTES}"), []).map(drop)
+}
 
-    #[test]
-    fn newer_store_is_refused_by_name() {
-        let connection = Connection::open_in_memory().unwrap();
-        apply(&connection, Path::new("some.db"), &[CREATE, WIDEN]).unwrap();
-        let error = apply(&connection, Path::new("some.db"), &[CREATE]).unwrap_err().to_string();
-        assert!(error.contains("some.db has format version 2"), "{error}");
-    }
+/// Whether a blob is what the task printed, and not also its block.
+fn is_output(tables: &Tables, task: RowId, hash: [u8; 32]) -> bool {
+    tables
+        .ended(task)
+        .ok()
+        .flatten()
+        .is_some_and(|ended| ended.item.stdin.is_none_or(|block| block.hash != hash[..]))
 }

@@ -96,7 +96,8 @@ async fn agent_can_neither_read_nor_report_on_another_nodes_task() {
     let own = fleet.local_dir().with_file_name("agents").join("node1/identity");
     assert_eq!(
         blob_calls(&Dialer::tls(own).connect().await.unwrap(), attempt, b"x").await,
-        [Code::Ok; 3]
+        [Code::Ok, Code::Ok, Code::NotFound],
+        "an agent reads only inputs"
     );
     let other = Member::join(&fleet, "agent", "other").connect().await;
     for (channel, attempt) in

@@ -1,0 +1,12 @@
+//! Checks what peers send, once, and turns it into types that the rest may trust.
+
+mod agents;
+mod blobs;
+mod decoded_size;
+
+pub(crate) use self::agents::refuse_result;
+pub(crate) use self::decoded_size::limit_decoded_size;
+pub use self::{
+    agents::{Hello, Report},
+    blobs::{BlobName, BlobOwner, Reservation},
+};

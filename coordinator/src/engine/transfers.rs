@@ -1,0 +1,107 @@
+//! Checks who is sending or reading a blob, and lets the ledger decide the rest.
+
+use blake3::Hash;
+use cluster_proto::{
+    identity::{Caller, Role},
+    ids::{AttemptId, JobId, TaskNumber},
+};
+use tonic::Status;
+
+use super::{Engine, Result};
+use crate::{
+    edge::{BlobName, BlobOwner, Reservation},
+    ledger::{Access, Admission, Sender},
+    store::RowId,
+};
+
+impl Engine {
+    pub fn reserve(&mut self, caller: &Caller, reservation: &Reservation) -> Result<Admission> {
+        let (owner, key) = (reservation.owner, reservation.owner.job());
+        let row = self.writable_row(caller, owner)?;
+        self.flush()?;
+        let sender = match owner {
+            BlobOwner::Attempt(attempt) => {
+                let oldest = self.core.oldest_task_if_first(key, attempt.task);
+                Sender::Attempt { oldest: oldest.map(TaskNumber) }
+            }
+            _ => Sender::Submitter { is_starved: self.core.is_starved(key) },
+        };
+        let admission = self.ledger.reserve(&mut self.store, row, sender, reservation)?;
+        match admission {
+            Admission::NoRoom(shortage) if reservation.wait => {
+                self.shortages.insert(key, (self.core.now().elapsed, shortage));
+            }
+            Admission::NoRoom(_) => {}
+            Admission::Admitted { .. } => {
+                if self.core.record(key).is_some_and(|record| !record.has_blobs)
+                    && let Some(record) = self.core.record_mut(key)
+                {
+                    record.has_blobs = true;
+                }
+            }
+        }
+        Ok(admission)
+    }
+
+    pub fn authorise_upload(&mut self, caller: &Caller, blob: BlobName, size: u64) -> Result<()> {
+        let row = self.writable_row(caller, blob.owner)?;
+        match self.ledger.is_reserved(&self.store, row, blob.hash, size)? {
+            true => Ok(()),
+            false => Err(Status::failed_precondition("the blob has not been reserved").into()),
+        }
+    }
+
+    pub fn on_blob_stored(&mut self, hash: Hash) {
+        self.ledger.on_stored(hash);
+    }
+
+    pub fn authorise_download(&mut self, caller: &Caller, blob: BlobName) -> Result<()> {
+        let access = self.access(caller, blob.owner)?;
+        let job = JobId(self.record(blob.owner.job())?.id);
+        match self.ledger.may_read(&self.store, access, row_of(job, blob.owner), blob.hash)? {
+            true => Ok(()),
+            false => Err(Status::not_found(format!("job {job} no longer has that data")).into()),
+        }
+    }
+
+    /// Where a submitter may add inputs, or an agent outputs.
+    fn writable_row(&mut self, caller: &Caller, owner: BlobOwner) -> Result<RowId> {
+        let key = owner.job();
+        if let Access::Attempt = self.access(caller, owner)? {
+            return Ok(row_of(JobId(self.record(key)?.id), owner));
+        }
+        let record = self.own_job(caller, key)?;
+        self.core.reopen(key);
+        if record.is_stopped() || self.core.record(key).is_none_or(|record| record.finished) {
+            return Err(Status::aborted(format!("job {} has ended", record.id)).into());
+        }
+        Ok(row_of(JobId(record.id), owner))
+    }
+
+    /// An agent acts only for attempts that are its own, and nobody else acts for any.
+    fn access(&self, caller: &Caller, owner: BlobOwner) -> Result<Access, Status> {
+        let node_of = |attempt: AttemptId| self.core.holder(attempt);
+        match (caller, owner) {
+            (Caller::Local, BlobOwner::Attempt(attempt)) if node_of(attempt).is_some() => {
+                Ok(Access::Attempt)
+            }
+            (Caller::Member { name, role: Role::Agent }, BlobOwner::Attempt(attempt))
+                if node_of(attempt) == Some(name) =>
+            {
+                Ok(Access::Attempt)
+            }
+            (Caller::Member { role: Role::Agent, .. }, _) | (_, BlobOwner::Attempt(_)) => {
+                Err(Status::permission_denied("that attempt is not the caller's"))
+            }
+            _ => Ok(Access::User),
+        }
+    }
+}
+
+fn row_of(job: JobId, owner: BlobOwner) -> RowId {
+    match owner {
+        BlobOwner::Job(_) => RowId::shared(job),
+        BlobOwner::Task(task) => RowId::of(job, task.number),
+        BlobOwner::Attempt(attempt) => RowId::of(job, attempt.task_id().number),
+    }
+}
