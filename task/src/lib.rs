@@ -1,6 +1,7 @@
-//! What a task means: its commands, and where its files go.
+//! What a task means: its commands, where its files go, and whether it has been done.
 //!
 //! This crate is internal to `cluster` and may change in any release.
 
+pub mod key;
 pub mod layout;
 pub mod template;

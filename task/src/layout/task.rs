@@ -65,6 +65,13 @@ impl TaskLayout {
         layout.check_outputs_differ().map(|()| layout)
     }
 
+    /// The output that `name` in scratch belongs to most closely, and what follows its declared part.
+    pub fn output_with<'a>(&self, name: &'a Path) -> Option<(&Output, &'a Path)> {
+        let owners =
+            self.outputs.iter().filter_map(|output| Some((output, output.remainder(name)?)));
+        owners.min_by_key(|(_, rest)| rest.as_os_str().len())
+    }
+
     /// A file in scratch returns to only one place.
     fn check_outputs_differ(&self) -> Result<(), String> {
         let mut seen = HashMap::new();
