@@ -85,8 +85,17 @@ fn row(job: &pb::Job) -> Vec<String> {
         (tasks.failed + tasks.lost).to_string(),
         micros(render::job_micros(job)),
         work.map(|text| excerpt(text, 32)).unwrap_or_default(),
-        excerpt(job.reason.as_bytes(), 60),
+        note(job),
     ]
+}
+
+fn note(job: &pb::Job) -> String {
+    let reason = excerpt(job.reason.as_bytes(), 60);
+    if !job.finished || job.uncollected == 0 {
+        return reason;
+    }
+    let uncollected = format!("outputs of {} not collected", count(job.uncollected, "task"));
+    if reason.is_empty() { uncollected } else { format!("{reason}; {uncollected}") }
 }
 
 fn describe(job: &pb::Job, cluster: &str) -> String {
@@ -131,7 +140,8 @@ fn describe(job: &pb::Job, cluster: &str) -> String {
         line("next", &format!("`{cluster} tasks {id} --state failed,lost` lists the failures"));
     }
     if job.finished && tasks.succeeded + tasks.skipped < tasks.total {
-        line("next", &format!("`{cluster} retry {id}` runs what did not succeed"));
+        let retry = || format!("`{cluster} retry {id}` runs what did not succeed");
+        line("next", &render::retry_earlier_job(job, cluster).unwrap_or_else(retry));
     }
     text
 }

@@ -63,7 +63,9 @@ impl JobLog {
 
 fn row(templates: &Templates, task: &pb::Task, result: &pb::TaskResult) -> Vec<u8> {
     let outcome = result.outcome.clone().unwrap_or_default();
-    let signal = outcome.signal.unwrap_or(0);
+    // An older agent does not say which signal ended a task that timed out.
+    let unsaid = if outcome.cause() == pb::Cause::TimedOut { libc::SIGTERM } else { 0 };
+    let signal = outcome.signal.unwrap_or(unsaid);
     // As in GNU parallel, a signal goes with 0, and a failure with no status of its own is -1.
     let status = match outcome.exit_code {
         _ if task.state().is_done() || outcome.cause() == pb::Cause::Signalled => 0,

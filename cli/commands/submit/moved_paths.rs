@@ -14,9 +14,34 @@ pub fn mention(spec: &pb::JobSpec, quiet: bool) {
         let spelt =
             spec.stages.iter().any(|stage| memmem::find(&stage.template, &spelling).is_some());
         if origin != scratch && spelt {
-            let (path, name) = (printable(&spelling), printable(&path_bytes(&scratch)));
+            let (path, name) = (printable(&spelling), printable(&last_part(&spelling)));
             let text = format!("a command names {path}, but in a task's directory that is {name}");
             notice(quiet, &text);
         }
     }
+}
+
+/// A template for the last part of what `path` expands to. An item may have folders of its own.
+fn last_part(path: &[u8]) -> Vec<u8> {
+    let (mut name, mut rest) = (Vec::new(), path);
+    while let [first, after @ ..] = rest {
+        let closing = after.iter().position(|byte| *byte == b'}').filter(|_| *first == b'{');
+        let Some(closing) = closing else {
+            if *first == b'/' {
+                name.clear()
+            } else {
+                name.push(*first)
+            }
+            rest = after;
+            continue;
+        };
+        let respelt = match &after[..closing] {
+            inside if inside == b"#" || inside.contains(&b'/') => inside.to_vec(),
+            [column @ .., b'.'] => [column, b"/."].concat(),
+            column => [column, b"/"].concat(),
+        };
+        name.extend([b"{", &respelt[..], b"}"].concat());
+        rest = &after[closing + 1..];
+    }
+    name
 }
