@@ -1,8 +1,8 @@
-//! Connects a command to its cluster, and puts the client's notices into words.
+//! Connects a command to its cluster.
 
 use std::ops::Deref;
 
-use cluster_client::{Home, Notice, Options};
+use cluster_client::{Home, Options};
 use cluster_proto::pb;
 use futures_util::FutureExt;
 use tonic::{Response, Status};
@@ -10,7 +10,7 @@ use tonic::{Response, Status};
 use crate::{
     error::Result,
     local,
-    render::{self, printable},
+    render::{ClientNotices, describe_conflict},
 };
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -26,7 +26,7 @@ pub struct Globals {
 
 /// Connects to the home's fleet or else to the local cluster, which it starts if need be.
 pub async fn connect(globals: &Globals) -> Result<cluster_client::Client> {
-    let quiet = globals.quiet;
+    let notices = ClientNotices::new(globals.quiet);
     let start = async |home: Home| {
         let started = local::connect(&home.into()).await;
         started.map_err(|error| cluster_client::Error::LocalCluster(error.into()))
@@ -35,7 +35,8 @@ pub async fn connect(globals: &Globals) -> Result<cluster_client::Client> {
         home: Home::locate()?,
         force_local: globals.local,
         local_cluster: Box::new(move |home| start(home).boxed()),
-        on_notice: Box::new(move |notice| render::notice(quiet, describe(notice))),
+        on_notice: Box::new(move |notice| notices.print(notice)),
+        wording: describe_conflict,
     };
     Ok(cluster_client::Client::connect(options).await?)
 }
@@ -43,36 +44,6 @@ pub async fn connect(globals: &Globals) -> Result<cluster_client::Client> {
 /// How a hint spells the program, so that it leads to the same cluster.
 pub fn program(client: &cluster_client::Client) -> &'static str {
     if client.is_local() && client.home().has_fleet() { "cluster --local" } else { "cluster" }
-}
-
-fn describe(notice: Notice) -> String {
-    match notice {
-        Notice::CoordinatorLost { address } => {
-            format!("lost the coordinator at {address}; waiting for it")
-        }
-        Notice::CoordinatorBack => "the coordinator is back".to_owned(),
-        Notice::InputsElsewhere { job } => {
-            format!("job {job} gets its inputs only from the home that submitted it")
-        }
-        Notice::InputsDeferred { job } => format!(
-            "inputs are read once the earlier job has delivered: run `cluster wait {job}` to send them"
-        ),
-        Notice::OutputsLeft { job, owner } => format!(
-            "job {job} belongs to {}, so its outputs are left for them; \
-             an admin can take them with `cluster fetch {job}`",
-            printable(owner.as_bytes())
-        ),
-        Notice::WaitingToDeliver => {
-            "waiting for another command that is delivering this job's outputs".to_owned()
-        }
-        Notice::ResumedJobUnfinished { job } => format!(
-            "job {job} has not ended, so both may run what it has left; `cluster cancel {job}` stops it"
-        ),
-        Notice::PrintedBlocksRunAgain { blocks } => format!(
-            "--pipe keeps no copy of printed output, so {} that printed will not be skipped",
-            render::count(blocks, "block")
-        ),
-    }
 }
 
 /// For callers that have yet to move to [`connect`].

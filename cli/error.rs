@@ -142,6 +142,12 @@ impl From<cluster_client::Error> for Error {
                 let (needed, room) = (size(needed), size(room));
                 SpoolFull(format!("it needs at least {needed}, and the spool has room for {room}")).into()
             }
+            HistoryUnreadable(_) => Self::failure(safe(error)),
+            OtherCollector(_) => Self::cluster(safe(error)).hint("let that command finish, or stop it"),
+            OutputTaken { job } => Self::failure(format!(
+                "another command took some of job {job}'s output, so what this one got has gaps"
+            ))
+            .hint(format!("submit it again with `--resume {job}`")),
             RecordDamaged(_) => Self::failure(safe(error))
                 .hint("delete that folder, and collect the outputs with `cluster fetch --to DIR`"),
             BadDestination { job, .. } => Self::usage(safe(error))

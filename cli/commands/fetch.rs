@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use cluster_client::Delivery;
+use cluster_client::Fetched;
 use cluster_proto::pb;
 
 use super::Globals;
 use crate::{
     client,
     error::{Error, Exit, Result},
-    render::{notice, printable},
+    render::{self, notice, printable},
 };
 
 /// Collect the --out files of a job's finished tasks
@@ -39,30 +39,33 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let client = client::connect(globals).await?;
     let job = client.find_job(&args.job).await?;
     check_has_files(&job)?;
-    let mut delivery = Delivery::for_any_owner(&client, &job, args.to)?;
-    let undelivered = delivery.deliver_rest().await?;
+    let Fetched { delivered, undelivered } = cluster_client::fetch(&client, &job, args.to).await?;
     for pb::Undelivered { task, detail } in &undelivered {
         Error::failure(format!("task {task}: {}", printable(detail.as_bytes()))).report();
     }
 
     let (id, job) = (job.id, client.find_job(&job.id.to_string()).await?);
     let tasks = job.tasks.unwrap_or_default();
-    let text = match (delivery.delivered(), tasks.succeeded) {
+    let text = match (delivered, tasks.succeeded) {
         (0, 0) => format!("job {id} has no outputs to fetch"),
         (0, _) => format!("nothing new: the outputs of job {id} were collected before"),
         (1, _) => format!("fetched the outputs of 1 task of job {id}"),
         (count, _) => format!("fetched the outputs of {count} tasks of job {id}"),
     };
-    if undelivered.is_empty() || delivery.delivered() > 0 {
+    if undelivered.is_empty() || delivered > 0 {
         notice(globals.quiet, &text);
     }
     if !job.finished {
         let text = format!("job {id} has not finished: `cluster wait {id}` delivers the rest");
         notice(globals.quiet, &text);
     }
+    if !undelivered.is_empty() {
+        let kept = render::count(undelivered.len() as u64, "task");
+        return Err(Error::failure(format!("the outputs of {kept} are still on the coordinator"))
+            .hint("mend that and fetch them again, or choose another folder with --to"));
+    }
     match tasks.failed + tasks.lost + tasks.cancelled {
-        0 if undelivered.is_empty() => Ok(Exit::Success),
-        count if count <= undelivered.len() as u64 => Ok(Exit::Failure),
+        0 => Ok(Exit::Success),
         count => Err(Error::failure(format!("{count} of {} tasks did not succeed", tasks.total))
             .hint(format!("`cluster tasks {id}` lists them"))),
     }

@@ -12,9 +12,7 @@ mod strays;
 mod surroundings;
 mod values;
 
-use std::{env, path::PathBuf};
-
-use cluster_client::{Batch, Client, JobHandle, NewJob};
+use cluster_client::{Batch, Client, JobHandle, NewJob, Resume};
 use cluster_proto::spec::Spec;
 use tokio::time::Instant;
 
@@ -59,6 +57,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     };
     let mut interrupts = Interrupts::listen()?;
     let key = new_job.key;
+    follow.summary.resumed_job = new_job.resume.as_ref().and_then(Resume::earlier_id);
     let submitting = async { Ok(new_job.submit(&client, &mut first).await?) };
     let handle = match interrupts.guard(before(deadline, submitting)).await {
         Err(error @ Error { exit: Exit::Signal(_), .. }) => {
@@ -84,7 +83,7 @@ async fn prepare(mut plan: Plan, args: &Args, globals: &Globals) -> Result<Optio
     if !client.is_local() {
         plan.mention_unsent_variables(&args.surroundings, globals.quiet)?;
     }
-    let Plan { mut spec, templates, items, pace } = plan;
+    let Plan { mut spec, items, pace, .. } = plan;
     let mut feed = Feed::start(items, pace.is_stream)?;
     if client.is_local() {
         local::mention_other_limits(&client.home().clone().into(), globals.quiet)?;
@@ -94,25 +93,17 @@ async fn prepare(mut plan: Plan, args: &Args, globals: &Globals) -> Result<Optio
     if let Some(selector) = &args.after {
         spec.after_job = client.find_job(selector).await?.key;
     }
-    let resume = match &args.resume {
-        Some(selector) => Some(resume::load(&client, selector, templates).await?),
-        None => None,
-    };
+    let spec = Spec::new(spec).map_err(Error::usage)?;
+    let resume = resume::load(&client, args, &spec).await?;
     let first = feed.next().await?;
     if first.items.is_empty() {
         return Ok(None);
     }
-    let spec = Spec::new(spec).map_err(Error::usage)?;
     moved_paths::mention(spec.wire(), globals.quiet);
-    let directory = files_directory(&spec)?;
-    let new_job = NewJob { detach: args.detach, resume, ..NewJob::new(spec, directory)? };
+    let (directory, environment) = (resume::files_directory(&spec)?, resume::environment(args)?);
+    let new_job =
+        NewJob { detach: args.detach, environment, resume, ..NewJob::new(spec, directory)? };
     Ok(Some(Prepared { client, new_job, pace, first, feed }))
-}
-
-/// What the paths of a job's files start from.
-fn files_directory(spec: &Spec) -> Result<PathBuf> {
-    let directory = if spec.has_files() { env::current_dir() } else { Ok(PathBuf::new()) };
-    directory.map_err(|error| Error::usage(format!("cannot find the current directory: {error}")))
 }
 
 /// Stores all the input and prints the job's id. A job that is only partly stored must not run on.

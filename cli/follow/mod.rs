@@ -9,7 +9,7 @@ mod printer;
 mod progress;
 mod summary;
 
-use std::{cell::RefCell, env, io, path::PathBuf, pin::pin, time::Duration};
+use std::{cell::RefCell, env, io, path::PathBuf, time::Duration};
 
 use cluster_client::{Client, Event, EventsWanted, JobHandle, ParentTask};
 use cluster_coordinator::PAUSED_AT_START;
@@ -24,7 +24,7 @@ pub use self::{
     progress::explain_wait,
     summary::name_failed_nodes,
 };
-use self::{joblog::JobLog, progress::Progress};
+use self::{joblog::JobLog, progress::Progress, summary::Summary};
 use crate::{
     client,
     error::{Error, Exit, Result},
@@ -58,6 +58,7 @@ pub struct Follow {
     quiet: bool,
     joblog: Option<JobLog>,
     pub tag: Tag,
+    pub summary: Summary,
     /// The end of `--max-time`.
     pub deadline: Option<Instant>,
 }
@@ -70,6 +71,7 @@ impl Follow {
             quiet,
             joblog: args.joblog.as_deref().map(JobLog::create).transpose()?,
             tag: if args.tag { Tag::Item } else { Tag::Nothing },
+            summary: Summary::default(),
             deadline: None,
         })
     }
@@ -90,15 +92,15 @@ impl Follow {
             feeding.await?;
             std::future::pending::<Result<Error>>().await
         };
-        let mut printing = pin!(self.print_events(handle, &progress).fuse());
+        let mut printing = Box::pin(self.print_events(handle, &progress).fuse());
         let (error, cancels) = tokio::select! {
             biased;
             error = interrupts.next() => (error, true),
             fed = feeding => (fed.unwrap_or_else(|error| error), true),
             ended = &mut printing => match ended {
-                Ok(job) => {
+                Ok((job, summary)) => {
                     progress.borrow_mut().silence();
-                    return interrupts.guard(summary::conclude(client, &job, &spec, quiet)).await;
+                    return interrupts.guard(summary::conclude(client, &job, &spec, &summary, quiet)).await;
                 }
                 Err(error) => {
                     let reader_left = matches!(error.exit, Exit::Signal(_));
@@ -116,7 +118,7 @@ impl Follow {
             let is_interrupted = matches!(exit, Exit::Signal(libc::SIGINT | libc::SIGTERM));
             // Finished output may be waiting behind a task that is now cancelled. A block of
             // `--pipe` is better kept than printed after a gap.
-            let print_rest = async {
+            let print_rest = async move {
                 if is_interrupted && !spec.pipe && timeout(OVERTIME, printing).await.is_err() {
                     notice(quiet, format!("`{cluster} logs {id}` prints all of its output"));
                 }
@@ -143,7 +145,7 @@ impl Follow {
         mut self,
         handle: &JobHandle,
         progress: &RefCell<Progress>,
-    ) -> Result<pb::Job> {
+    ) -> Result<(pb::Job, Summary)> {
         let (client, spec) = (handle.client(), handle.job().spec.clone().unwrap_or_default());
         let mut events = handle.events(self.wanted).await?;
         let mut printer = Printer::new(client, handle.job(), self.tag);
@@ -160,6 +162,7 @@ impl Follow {
                 }
             };
             progress.borrow_mut().update(&job);
+            self.summary.add(&tasks);
             printer.print_ended(&tasks).await?;
             if let (Some(joblog), Some(templates)) = (&mut self.joblog, &templates) {
                 joblog.add(templates, &tasks)?;
@@ -171,7 +174,7 @@ impl Follow {
                     .await?;
             }
         }
-        Ok(events.finish().await?)
+        Ok((events.finish().await?, self.summary))
     }
 }
 

@@ -1,7 +1,9 @@
 //! The last words about a job: what failed, where and why, and what to do next.
 
+use std::collections::BTreeSet;
+
 use cluster_client::Client;
-use cluster_proto::pb::{self, JobState, TaskState};
+use cluster_proto::pb::{self, Cause, JobState, TaskState};
 use cluster_task::template::{Templates, Values};
 
 use crate::{
@@ -11,18 +13,74 @@ use crate::{
 };
 
 const FAILURES_NAMED: usize = 10;
+const PROCESSES_NAMED: usize = 8;
 const COMMAND_CHARACTERS: usize = 100;
 const NOT_FOUND: i32 = 127;
 const BROKEN_PIPE: i32 = 141;
+
+/// What the last words need, beyond the job itself.
+#[derive(Default)]
+pub struct Summary {
+    /// The job that `--resume` named.
+    pub resumed_job: Option<u64>,
+    /// Of the tasks that left processes running: how many, the first, and the processes' names.
+    killing_tasks: u64,
+    first_killing_task: u64,
+    killed: BTreeSet<String>,
+}
+
+impl Summary {
+    pub fn add(&mut self, tasks: &[pb::Task]) {
+        for (task, result) in tasks.iter().filter_map(|task| Some((task, task.result.as_ref()?))) {
+            if !result.killed_processes.is_empty() {
+                if self.killing_tasks == 0 {
+                    self.first_killing_task = task.number;
+                }
+                self.killing_tasks += 1;
+                let room = PROCESSES_NAMED.saturating_sub(self.killed.len());
+                self.killed.extend(result.killed_processes.iter().take(room).cloned());
+            }
+        }
+    }
+
+    fn mention(&self, job: &pb::Job, cluster: &str, quiet: bool) {
+        if self.killing_tasks > 0 {
+            let names = Vec::from_iter(self.killed.iter().map(|name| printable(name.as_bytes())));
+            let others = match self.killing_tasks - 1 {
+                0 => String::new(),
+                more => format!(" and {more} more"),
+            };
+            let (task, names) = (self.first_killing_task, names.join(", "));
+            let text = format!(
+                "warning: task {task}{others} left processes running, which were killed: {names}; \
+                 end a command with `wait` to let them finish"
+            );
+            notice(false, text);
+        }
+        if let skipped @ 1.. = job.tasks.unwrap_or_default().skipped {
+            let place = match self.resumed_job {
+                Some(id) => format!("job {id}: `{cluster} logs {id}`"),
+                None => "the job that this one resumed".to_owned(),
+            };
+            let skipped = render::count(skipped, "skipped task");
+            notice(
+                quiet,
+                format!("the output of {skipped} is not printed again; it is in {place}"),
+            );
+        }
+    }
+}
 
 pub async fn conclude(
     client: &Client,
     job: &pb::Job,
     spec: &pb::JobSpec,
+    summary: &Summary,
     quiet: bool,
 ) -> Result<Exit> {
     let (id, counts) = (job.id, job.tasks.unwrap_or_default());
     let cluster = client::program(client);
+    summary.mention(job, cluster, quiet);
     if job.discarding_tasks > 0 {
         let tasks = render::count(job.discarding_tasks, "task");
         notice(
@@ -63,18 +121,44 @@ pub async fn conclude(
              early; `awk 'NR <= 10'` reads on to the end"
         ));
     }
-    if spec.pipe && spec.keep_order {
+    let limits: BTreeSet<&str> =
+        failures.iter().filter_map(|task| limit_reached(task, spec)).collect();
+    let only_limits = failures.iter().all(|task| limit_reached(task, spec).is_some());
+    let raises_limit = !limits.is_empty() && !spec.broadcast;
+    if raises_limit {
+        let limits = Vec::from_iter(limits).join(" and ");
+        lines.push(format!("hint: submit it again with `--resume {id}` and a higher {limits}"));
+    }
+    if let Some(hint) = render::retry_earlier_job(job, cluster) {
+        lines.push(format!("hint: {hint}"));
+    } else if spec.pipe && spec.keep_order {
         lines.push(
             "hint: the output has gaps, and printed blocks are not kept: submit it again"
                 .to_owned(),
         );
     } else if job.cut_short {
         lines.push(format!("hint: submit it again with `--resume {id}` to run the rest"));
-    } else if !spec.broadcast {
+    } else if !(spec.broadcast || (raises_limit && only_limits)) {
         lines.push(format!("hint: `{cluster} retry {id}` runs again what did not succeed"));
     }
     notice(false, lines.join("\n"));
     Ok(Exit::Failure)
+}
+
+/// The setting that ended a task. A retry would meet it again.
+fn limit_reached(task: &pb::Task, spec: &pb::JobSpec) -> Option<&'static str> {
+    let outcome = outcome(task);
+    let stage = spec.stages.get(outcome.stage as usize).cloned().unwrap_or_default();
+    let has_memory =
+        |needs: &Option<pb::Needs>| needs.as_ref().is_some_and(|needs| needs.memory_bytes > 0);
+    match outcome.cause() {
+        Cause::TimedOut if stage.timeout_micros == 0 => Some("--timeout"),
+        Cause::TimedOut if spec.timeout_micros == 0 => Some("`timeout` for the stage"),
+        Cause::TimedOut => Some("--timeout, or `timeout` for the stage"),
+        Cause::OutOfMemory if has_memory(&stage.needs) => Some("`mem` for the stage"),
+        Cause::OutOfMemory if has_memory(&spec.needs) => Some("--mem"),
+        _ => None,
+    }
 }
 
 /// For a broadcast that nobody will wait for any longer.
@@ -128,7 +212,7 @@ fn describe(task: &pb::Task, spec: &pb::JobSpec, templates: Option<&Templates>) 
     let result = task.result.clone().unwrap_or_default();
     let stage = outcome.stage as usize;
     let in_stage = outcome.cause().fault() == Some(cluster_proto::outcome::Fault::Task)
-        && outcome.cause() != pb::Cause::MissingOutput;
+        && outcome.cause() != Cause::MissingOutput;
     if spec.stages.len() > 1 && in_stage {
         text += &format!(" in stage {}", render::stage_name(spec, stage));
     }

@@ -1,5 +1,6 @@
 //! How commands show things: notices on standard error, and data on standard output.
 
+mod client_notices;
 mod names;
 mod status_line;
 mod table;
@@ -12,6 +13,7 @@ use std::{
     io::{self, Write},
 };
 
+pub use client_notices::*;
 pub use names::*;
 use serde::Serialize;
 pub use status_line::*;

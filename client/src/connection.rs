@@ -23,7 +23,7 @@ use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 use tonic::{Response, Status, transport::Channel};
 
-use crate::{Error, Home, Notice, Result};
+use crate::{Error, Home, Notice, Result, Wording, home::host_name};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -40,6 +40,7 @@ pub struct Options {
     pub force_local: bool,
     pub local_cluster: LocalCluster,
     pub on_notice: Box<dyn Fn(Notice) + Send + Sync>,
+    pub wording: Wording,
 }
 
 #[derive(Clone)]
@@ -97,6 +98,19 @@ impl Client {
 
     pub(crate) fn notify(&self, notice: Notice) {
         (self.0.options.on_notice)(notice);
+    }
+
+    pub(crate) fn wording(&self) -> Wording {
+        self.0.options.wording
+    }
+
+    /// Tells its cluster from any other that the home has used.
+    pub(crate) fn cluster_name(&self) -> String {
+        if self.is_local() {
+            return format!("local-{}", host_name());
+        }
+        let own = Credentials::load(&self.home().identity_dir());
+        own.map(|own| own.authority().to_string()).unwrap_or_default()
     }
 
     pub fn channel(&self) -> Channel {

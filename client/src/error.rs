@@ -54,6 +54,13 @@ pub enum Error {
     RecordUnwritable(PathError),
     #[error("cannot read the job's record {0}")]
     RecordDamaged(PathError),
+    #[error("cannot read {0}")]
+    HistoryUnreadable(PathError),
+    /// With the coordinator's words, which name the other's host.
+    #[error("{0}")]
+    OtherCollector(String),
+    #[error("another client took output of job {job}, so what this one got has gaps")]
+    OutputTaken { job: u64 },
     #[error("cannot deliver outputs to {cause}")]
     BadDestination { job: u64, cause: PathError },
 }

@@ -56,6 +56,11 @@ impl Home {
         self.root.join("submissions")
     }
 
+    /// What it remembers of them once they are gone, so that later jobs can resume them.
+    pub fn history_dir(&self) -> PathBuf {
+        self.root.join("history")
+    }
+
     /// The local cluster's socket, log, store and scratch space.
     pub fn local_dir(&self) -> PathBuf {
         self.host_dir().join("local")

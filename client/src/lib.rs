@@ -5,6 +5,7 @@
 mod connection;
 mod delivery;
 mod error;
+mod history;
 pub mod home;
 mod inputs;
 mod job;
@@ -14,11 +15,10 @@ mod record;
 mod resume;
 
 pub use connection::{Client, LocalCluster, Options};
-pub use delivery::Delivery;
+pub use delivery::{Fetched, fetch};
 pub use error::{Error, Result};
 pub use home::Home;
-pub use inputs::Digests;
 pub use job::{Batch, Event, Events, EventsWanted, JobHandle, NewJob, ParentTask, Watch};
-pub use notice::Notice;
+pub use notice::{Conflict, Notice, Wording};
 pub use pages::{Listing, Pages};
-pub use resume::Resume;
+pub use resume::{RerunReason, Resume, ResumePreview};

@@ -1,5 +1,9 @@
 //! What a client has to say that stops nothing.
 
+use std::path::PathBuf;
+
+use crate::RerunReason;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     /// Calls have failed for a while, and are being repeated.
@@ -20,7 +24,33 @@ pub enum Notice {
         job: u64,
         owner: String,
     },
+    /// With the coordinator's words for the other collector.
+    WaitingToCollect {
+        who: String,
+    },
+    /// For another process of this home.
     WaitingToDeliver,
+    /// These tasks' files were fetched to another folder, or from another home.
+    OutputsTaken {
+        tasks: u64,
+    },
+    /// A later job will know less of what this one did.
+    HistoryNotWritten {
+        cause: String,
+    },
+    /// The job to be resumed is taken to have had the new job's variables.
+    EnvironmentUnrecorded {
+        job: u64,
+    },
+    /// Nobody recorded the files of these tasks, so they need only be there.
+    OutputsUnrecorded {
+        job: u64,
+        tasks: u64,
+    },
+    TaskRunsAgain {
+        task: u64,
+        reason: RerunReason,
+    },
     /// The job to be resumed has not ended, so both may run what it has left.
     ResumedJobUnfinished {
         job: u64,
@@ -30,3 +60,27 @@ pub enum Notice {
         blocks: u64,
     },
 }
+
+/// Why a task may not read or write a path. It fails that task.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Conflict {
+    OutputIsInput,
+    InputIsOutput,
+    OutputWrittenBy {
+        task: u32,
+    },
+    InputWrittenBy {
+        task: u32,
+    },
+    /// `job` is 0 if its id is unknown.
+    NewerJobDelivered {
+        job: u64,
+    },
+    /// An earlier run changed the task's input in place, and has lost this other output.
+    HalfDone {
+        lost: PathBuf,
+    },
+}
+
+/// The caller's words for a conflict, which the coordinator keeps as the task's `detail`.
+pub type Wording = fn(Conflict) -> String;

@@ -2,8 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use bytes::Bytes;
-use cluster_client::Digests;
+use cluster_client::Resume;
 use cluster_proto::spec::Spec;
 use cluster_task::{layout::place_values, template::Values};
 
@@ -16,18 +15,20 @@ use crate::{
 
 /// Only `--resume` makes it ask a cluster anything.
 pub async fn print(plan: Plan, args: &Args, globals: &Globals) -> Result<Exit> {
-    let Plan { spec, templates, items, pace } = plan;
-    args.surroundings.resolve(false)?;
+    let Plan { mut spec, templates, items, pace } = plan;
+    let client = match args.resume {
+        Some(_) => Some(client::connect(globals).await?),
+        None => None,
+    };
+    let is_local = client.as_ref().is_some_and(|client| client.is_local());
+    spec.surroundings = Some(args.surroundings.resolve(is_local)?);
     let spec = Spec::new(spec).map_err(Error::usage)?;
-    let mut resume = match &args.resume {
-        Some(selector) => {
-            let client = client::connect(globals).await?;
-            Some(super::resume::load(&client, selector, templates.clone()).await?)
+    let mut resume = match &client {
+        Some(client) => {
+            super::resume::load(client, args, &spec).await?.map(Resume::preview).transpose()?
         }
         None => None,
     };
-    let reads_files = resume.is_some() && spec.has_inputs();
-    let mut digests = reads_files.then(|| Digests::new(spec.wire())).transpose()?;
     let mut feed = Feed::start(items, pace.is_stream)?;
     let mut stdout = BufWriter::new(io::stdout());
     let mut task = 0;
@@ -35,13 +36,7 @@ pub async fn print(plan: Plan, args: &Args, globals: &Globals) -> Result<Exit> {
         let batch = feed.next().await?;
         for mut item in batch.items {
             task += 1;
-            let digest = match &mut digests {
-                Some(digests) => digests.of(&templates, task, &item.values),
-                None => Some(Bytes::new()),
-            };
-            if let (Some(resume), Some(digest)) = (&mut resume, digest)
-                && resume.claim(task, &item, &digest)
-            {
+            if resume.as_mut().is_some_and(|resume| resume.skips(task, &item)) {
                 continue;
             }
             if spec.has_files() {

@@ -1,16 +1,31 @@
-//! `--resume`: finds what an earlier job has done.
+//! What `--resume` compares: the job's folder and variables, and what an earlier job has done.
 
-use std::sync::Arc;
+use std::{env, path::PathBuf};
 
 use cluster_client::{Client, Resume};
-use cluster_task::template::Templates;
+use cluster_proto::spec::Spec;
+use cluster_task::key::Environment;
 
+use super::Args;
 use crate::error::{Error, Result};
 
-pub async fn load(client: &Client, selector: &str, templates: Arc<Templates>) -> Result<Resume> {
-    Resume::load(client, selector, templates).await.map_err(|error| {
+/// `None` without `--resume`.
+pub async fn load(client: &Client, args: &Args, spec: &Spec) -> Result<Option<Resume>> {
+    let Some(selector) = &args.resume else { return Ok(None) };
+    let (directory, environment) = (files_directory(spec)?, environment(args)?);
+    Resume::load(client, selector, spec, directory, environment).await.map(Some).map_err(|error| {
         let error = Error::from(error);
         let hint = "--resume takes an earlier job: its id, its name or `last`";
         if error.hint.is_some() { error } else { error.hint(hint) }
     })
+}
+
+pub fn environment(args: &Args) -> Result<Environment> {
+    Ok(Environment::new(&args.surroundings.explicit_environment()?))
+}
+
+/// What the paths of a job's files start from.
+pub fn files_directory(spec: &Spec) -> Result<PathBuf> {
+    let directory = if spec.has_files() { env::current_dir() } else { Ok(PathBuf::new()) };
+    directory.map_err(|error| Error::usage(format!("cannot find the current directory: {error}")))
 }

@@ -4,7 +4,8 @@
 //! chose never does.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{HashMap, HashSet},
+    ffi::OsString,
     fs,
     io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
@@ -13,11 +14,16 @@ use std::{
 
 use cluster_proto::pb;
 use cluster_task::{
-    layout::{AtPath, PathError, TaskLayout, checked_name},
+    layout::{AtPath, PathError, TaskLayout, as_path, checked_name},
     template::Templates,
 };
 
-use crate::record::{Record, claims::Claims};
+use super::newer_jobs::NewerJobs;
+use crate::{
+    Conflict, Wording,
+    history::DeliveredFile,
+    record::{Record, claims::Claims, path_map::hash_path},
+};
 
 /// Whose account of the job's paths counts.
 pub enum Authority {
@@ -31,6 +37,8 @@ pub struct Destinations {
     pub base: PathBuf,
     pub true_paths: bool,
     pub claims: Claims,
+    pub newer_jobs: NewerJobs,
+    pub wording: Wording,
 }
 
 /// An output and its canonical place.
@@ -44,13 +52,30 @@ pub struct Target {
 /// The folders that one batch has checked or made.
 #[derive(Default)]
 pub struct Folders {
-    canonical: HashMap<(PathBuf, PathBuf), PathBuf>,
-    pub made: BTreeSet<PathBuf>,
+    canonical: HashMap<(OsString, OsString), PathBuf>,
+    pub made: HashSet<PathBuf>,
+}
+
+impl Target {
+    pub fn as_delivered(&self) -> DeliveredFile {
+        DeliveredFile { place: hash_path(&self.path).into(), ..DeliveredFile::from(&self.file) }
+    }
 }
 
 impl Destinations {
+    /// Takes in what other processes have done. Call it before each group of tasks.
+    pub fn refresh(&mut self) -> Result<(), String> {
+        self.newer_jobs.is_stale = true;
+        self.claims.refresh().map_err(|error| format!("cannot read the job's record: {error}"))
+    }
+
     /// Claims the places of a task's outputs, and makes the folders on the way.
-    pub fn plan(&mut self, task: &pb::Task, folders: &mut Folders) -> Result<Vec<Target>, String> {
+    pub fn plan(
+        &mut self,
+        task: &pb::Task,
+        started_unix_micros: i64,
+        folders: &mut Folders,
+    ) -> Result<Vec<Target>, String> {
         let layout = match (&self.authority, &task.item) {
             (Authority::Home(record), _) => record.layout(task)?,
             (Authority::Coordinator(templates), item) => {
@@ -61,16 +86,28 @@ impl Destinations {
         let number = u32::try_from(task.number).map_err(|error| error.to_string())?;
         let outputs = task.result.iter().flat_map(|result| &result.outputs);
         let targets = outputs.map(|file| self.target(&layout, number, file, folders));
-        let targets =
-            targets.collect::<Result<Vec<_>, _>>().map_err(|error| self.describe(error))?;
-        for target in targets.iter().filter(|target| target.file.content.is_some()) {
-            self.claims.note_output(&target.path, number);
-        }
-        Ok(targets)
+        let targets = targets.collect::<Result<Vec<_>, _>>();
+        let claimed = targets.and_then(|targets| {
+            self.claim(&targets, number, started_unix_micros).map(|()| targets)
+        });
+        claimed.map_err(|error| describe(error, &self.base))
     }
 
-    pub fn describe(&self, error: PathError) -> String {
-        format!("cannot deliver {}", error.seen_from(&self.base))
+    fn claim(
+        &mut self,
+        targets: &[Target],
+        task: u32,
+        started_unix_micros: i64,
+    ) -> Result<(), PathError> {
+        for target in targets.iter().filter(|target| target.replaced_mode.is_some()) {
+            let newer = self.newer_jobs.objection(&target.as_delivered(), started_unix_micros);
+            if let Some(job) = newer.at(&target.path)? {
+                let conflict = Conflict::NewerJobDelivered { job };
+                return Err(PathError::new(&target.path, (self.wording)(conflict)));
+            }
+        }
+        let mut files = targets.iter().filter(|target| target.file.content.is_some());
+        files.try_for_each(|target| self.claims.note(&target.path, task).at(&target.path))
     }
 
     fn target(
@@ -81,9 +118,8 @@ impl Destinations {
         folders: &mut Folders,
     ) -> Result<Target, PathError> {
         let name = checked_name(&file.path)?;
-        let owners = layout.outputs.iter().filter_map(|out| Some((out, out.remainder(name)?)));
-        let (output, rest) = owners
-            .min_by_key(|(_, rest)| rest.as_os_str().len())
+        let (output, rest) = layout
+            .output_with(name)
             .ok_or_else(|| PathError::new(name, "the job declares no such output"))?;
         let (declared, rest) = match self.true_paths {
             true => (self.base.join(&output.place.origin), rest),
@@ -101,11 +137,17 @@ impl Destinations {
             (None, None) => return Err(PathError::new(declared, "a file cannot replace a folder")),
         };
         let replaced_mode = replaceable(&path).at(&path)?;
-        if let Some(objection) = self.claims.objection(&path, task, replaced_mode.is_some()) {
-            return Err(PathError::new(path, objection));
+        if let Some(objection) =
+            self.claims.objection(&path, task, replaced_mode.is_some()).at(&path)?
+        {
+            return Err(PathError::new(path, (self.wording)(objection)));
         }
         Ok(Target { file: file.clone(), path, replaced_mode })
     }
+}
+
+pub fn describe(error: PathError, base: &Path) -> String {
+    format!("cannot deliver {}", error.seen_from(base))
 }
 
 /// The permissions of the file at `path`, if there is one. A link is replaced, not written through.
@@ -124,16 +166,21 @@ fn replaceable(path: &Path) -> io::Result<Option<u32>> {
 impl Folders {
     /// Makes the folder `declared/chosen`, and returns its canonical path.
     fn ensure(&mut self, declared: &Path, chosen: &Path) -> Result<PathBuf, PathError> {
-        let key = (declared.to_owned(), chosen.to_owned());
-        if let Some(path) = self.canonical.get(&key) {
-            return Ok(path.clone());
-        }
-        let mut path = self.ensure_declared(declared)?;
-        for name in chosen {
+        // Folders come before what they hold, so the nearest one that is known is mostly the parent.
+        let known = chosen.ancestors().find_map(|above| {
+            let path = self.canonical.get(&(declared.into(), above.into()))?;
+            Some((path.clone(), above.as_os_str().len()))
+        });
+        let (mut path, length) = match known {
+            Some(known) => known,
+            None => (self.ensure_declared(declared)?, 0),
+        };
+        let rest = as_path(&chosen.as_os_str().as_encoded_bytes()[length..]);
+        for name in rest.iter().filter(|name| *name != "/") {
             path.push(name);
             self.ensure_plain(&path)?;
         }
-        self.canonical.insert(key, path.clone());
+        self.canonical.insert((declared.into(), chosen.into()), path.clone());
         Ok(path)
     }
 
@@ -173,7 +220,7 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
-    use crate::record::recorded_for_test;
+    use crate::{history::History, record::recorded_for_test};
 
     fn item(value: &str) -> pb::Item {
         pb::Item { values: vec![Bytes::copy_from_slice(value.as_bytes())], ..Default::default() }
@@ -193,6 +240,12 @@ mod tests {
             base: folder.path().canonicalize().unwrap(),
             true_paths: true,
             claims: Claims::open(folder.path()).unwrap(),
+            newer_jobs: NewerJobs::new(
+                History::at(folder.path()),
+                cluster_proto::ids::JobKey(1),
+                0,
+            ),
+            wording: |conflict| format!("{conflict:?}"),
         };
         (folder, destinations)
     }
@@ -207,7 +260,7 @@ mod tests {
         let file = pb::File { path, content: Some(pb::Content::default()), ..Default::default() };
         let result = Some(pb::TaskResult { outputs: vec![file], ..Default::default() });
         let task = pb::Task { number, item: Some(item(value)), result, ..Default::default() };
-        to.plan(&task, &mut Folders::default()).map(|mut targets| targets.remove(0).path)
+        to.plan(&task, 0, &mut Folders::default()).map(|mut targets| targets.remove(0).path)
     }
 
     #[test]
@@ -244,7 +297,7 @@ mod tests {
         to.claims.save().unwrap();
         to.claims = Claims::open(folder.path()).unwrap();
         to.claims.refresh().unwrap();
-        assert!(plan(&mut to, 2, "b", "same").unwrap_err().contains("task 1"));
+        assert!(plan(&mut to, 2, "b", "same").unwrap_err().contains("WrittenBy { task: 1 }"));
         assert!(plan(&mut to, 1, "a", "same").is_ok());
     }
 }

@@ -3,7 +3,7 @@
 //! A batch is written under temporary names, synced, renamed, and synced again.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{HashMap, HashSet},
     fs::{self, File, OpenOptions, Permissions},
     io::{self, ErrorKind, Write},
     os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
@@ -13,6 +13,7 @@ use std::{
 use cluster_task::layout::{AtPath, PathError};
 
 use super::destination::Target;
+use crate::record::partials::PREFIX;
 
 /// Up to this many files or folders are synced one by one. More share one sync of their
 /// filesystem, which costs far less each, but also waits for whatever else is being written there.
@@ -35,7 +36,8 @@ pub struct TaskOutputs {
 
 /// The filesystems that a batch writes to.
 pub struct Disks {
-    many_files: bool,
+    /// Whether a sync of a whole filesystem is worth it, and can be trusted.
+    syncs_whole: bool,
     /// Whether each folder's files can be synced together.
     folders: HashMap<PathBuf, bool>,
     /// A folder on each such filesystem, by device.
@@ -44,7 +46,9 @@ pub struct Disks {
 
 impl Disks {
     pub fn new(files: usize) -> Self {
-        Self { many_files: files > SYNCED_SINGLY, folders: HashMap::new(), devices: HashMap::new() }
+        let syncs_whole = files > SYNCED_SINGLY
+            && syncfs_reports_errors(&rustix::system::uname().release().to_string_lossy());
+        Self { syncs_whole, folders: HashMap::new(), devices: HashMap::new() }
     }
 
     /// Says whether files in `folder` will be synced together.
@@ -52,7 +56,7 @@ impl Disks {
         if let Some(together) = self.folders.get(folder) {
             return *together;
         }
-        let opened = self.many_files.then(|| File::open(folder).ok()).flatten();
+        let opened = self.syncs_whole.then(|| File::open(folder).ok()).flatten();
         let device =
             opened.filter(is_local_disk).and_then(|dir| Some((dir.metadata().ok()?.dev(), dir)));
         let together = device.is_some();
@@ -64,6 +68,12 @@ impl Disks {
     fn sync_together(&self) -> bool {
         self.devices.values().all(|folder| rustix::fs::syncfs(folder).is_ok())
     }
+}
+
+/// Before Linux 5.8, `syncfs` succeeds even if files could not be written.
+fn syncfs_reports_errors(release: &str) -> bool {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
+    matches!((numbers.next(), numbers.next()), (Some(Ok(major)), Some(Ok(minor))) if (major, minor) >= (5, 8))
 }
 
 /// Elsewhere, as on NFS or FUSE, only a file's own sync is sure to write it and report its errors.
@@ -79,19 +89,25 @@ fn is_local_disk(folder: &File) -> bool {
 }
 
 impl TaskOutputs {
-    /// Writes the files that came inline. `label` is the same after a crash, so that the next try
-    /// overwrites what was left.
-    pub fn begin(targets: Vec<Target>, label: &str, disks: &mut Disks) -> Result<Self, PathError> {
+    /// Writes nothing yet. `label` is the same after a crash, so that the next try overwrites
+    /// what was left.
+    pub fn new(targets: Vec<Target>, label: &str, disks: &mut Disks) -> Self {
         let (files, folders): (Vec<_>, _) =
             targets.into_iter().partition(|target| target.file.content.is_some());
         let files = files.into_iter().enumerate().map(|(index, target)| {
-            let path = target.path.with_file_name(format!(".cluster-{label}-{index}.part"));
+            let path = target.path.with_file_name(format!("{PREFIX}{label}-{index}.part"));
             let synced_together = path.parent().is_some_and(|folder| disks.add(folder));
-            let partial = Partial { target, path, synced_together, renamed: false };
-            partial.write_inline().at(&partial.target.path)?;
-            Ok(partial)
+            Partial { target, path, synced_together, renamed: false }
         });
-        Ok(Self { files: files.collect::<Result<_, _>>()?, folders })
+        Self { files: files.collect(), folders }
+    }
+
+    pub fn temporary_paths(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|partial| partial.path.as_path())
+    }
+
+    pub fn write_inline(&self) -> Result<(), PathError> {
+        self.files.iter().try_for_each(|partial| partial.write_inline().at(&partial.target.path))
     }
 
     fn rename(&mut self, synced_together: bool) -> Result<(), PathError> {
@@ -164,7 +180,7 @@ impl Drop for Partial {
 pub fn commit(
     mut tasks: Vec<TaskOutputs>,
     disks: &Disks,
-    made: &BTreeSet<PathBuf>,
+    made: &HashSet<PathBuf>,
 ) -> Vec<Result<(), PathError>> {
     let synced_together = disks.sync_together();
     let renamed: Vec<_> = tasks.iter_mut().map(|outputs| outputs.rename(synced_together)).collect();
@@ -176,7 +192,7 @@ pub fn commit(
 
     let entries =
         tasks.iter().flat_map(TaskOutputs::targets).map(|target| &target.path).chain(made);
-    let changed: BTreeSet<&Path> = entries.filter_map(|path| path.parent()).collect();
+    let changed: HashSet<&Path> = entries.filter_map(|path| path.parent()).collect();
     let synced_together = changed.len() > SYNCED_SINGLY && disks.sync_together();
     let unsynced: Vec<PathError> = changed
         .into_iter()
@@ -201,4 +217,19 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
         ErrorKind::PermissionDenied | ErrorKind::InvalidInput => Ok(()),
         _ => Err(error),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_are_synced_singly_where_a_sync_of_their_filesystem_hides_errors() {
+        for release in ["4.18.0-553.el8_10.x86_64", "5.4.0-42-generic", "5.7", "unknown"] {
+            assert!(!syncfs_reports_errors(release), "{release}");
+        }
+        for release in ["5.8.0", "5.14.0-427.el9", "6.1-rc1", "10.0"] {
+            assert!(syncfs_reports_errors(release), "{release}");
+        }
+    }
 }

@@ -1,118 +1,135 @@
 //! Brings finished tasks' outputs to disk, and only then tells the coordinator to free them.
 
+mod collector;
 mod destination;
+mod download;
 mod landing;
+mod newer_jobs;
+mod writer;
 
-use std::{
-    env,
-    fs::{self, File, TryLockError},
-    path::{self, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
 use cluster_proto::{
     ids::JobKey,
     pb::{self, Cause, TaskState},
     tls::Credentials,
-    transfer::{TransferError, blocking},
 };
-use cluster_task::{
-    layout::{AtPath, PathError},
-    template::Templates,
-};
-use futures_util::{StreamExt, TryStreamExt, stream};
 
-use self::{
-    destination::{Authority, Destinations, Folders},
-    landing::{Disks, Partial, TaskOutputs},
-};
-use crate::{
-    Client, Error, Notice, Result,
-    home::create_private_dir,
-    inputs::owner,
-    record::{self, Record, claims::Claims},
-};
+pub use self::collector::Turn;
+use self::{collector::Collector, writer::FileWriter};
+use crate::{Client, Error, Notice, Result, history::History, record};
 
 /// A group of tasks is collected together, so this much at most waits for the slowest download.
 const GROUP_BYTES: u64 = 32 << 20;
-const DOWNLOADS_AT_ONCE: usize = 16;
-/// A larger file is written back while it arrives.
-const LARGE_BYTES: u64 = 4 << 20;
+/// Keeps a group of empty files small in memory too.
+const GROUP_FILES: usize = 1024;
 
 pub struct Delivery {
     client: Client,
     job: JobKey,
     /// Whether standard output is to be collected.
     pipe: bool,
-    /// Absent if there are no files to deliver.
-    placement: Option<Arc<Placement>>,
+    /// Whether the job has files that are this client's to take.
+    has_files: bool,
+    /// Absent if there are no files left to deliver.
+    writer: Option<Arc<FileWriter>>,
+    collector: Option<Collector>,
+    /// Whether a task fails if its outputs cannot be put in place.
+    fails_tasks: bool,
     delivered: u64,
+    /// Tasks that this home has delivered, and how much of its history that covers.
+    in_history: (HashSet<u64>, u64),
+    /// Tasks whose files somebody else has taken.
+    taken: HashSet<u64>,
 }
 
-struct Placement {
-    destinations: Mutex<Destinations>,
-    /// Locked during each group, since processes of one home use the same temporary names.
-    lock_file: PathBuf,
-    /// Sets those names apart from any other home's or job's.
-    label: String,
+/// What [`fetch`] did.
+pub struct Fetched {
+    /// How many tasks' outputs it put in place.
+    pub delivered: u64,
+    /// The coordinator still holds these.
+    pub undelivered: Vec<pb::Undelivered>,
 }
 
-/// A task's number, and what has become of its outputs so far.
-type Progress<T> = (u64, Result<T, String>);
+/// Delivers the files that a job holds now, whoever owns it, and fails no task.
+///
+/// They go under `to` if it is given, to their true paths if this home submitted the job, and
+/// otherwise under the current directory.
+pub async fn fetch(client: &Client, job: &pb::Job, to: Option<PathBuf>) -> Result<Fetched> {
+    let mut delivery = Delivery { fails_tasks: false, ..Delivery::open(client, job, true, to)? };
+    let undelivered = delivery.deliver_rest().await?;
+    Ok(Fetched { delivered: delivery.delivered, undelivered })
+}
 
 impl Delivery {
-    /// Like [`Self::for_any_owner`], but it leaves somebody else's outputs for them to collect.
+    /// It leaves somebody else's outputs for them to collect.
     pub fn new(client: &Client, job: &pb::Job) -> Result<Self> {
-        if is_own(client, job) {
-            return Self::for_any_owner(client, job, None);
-        }
-        if spec_with_files_due(job).is_some_and(|spec| !spec.pipe) {
+        let is_own = is_own(client, job);
+        let has_files_due = |spec: &pb::JobSpec| has_outputs(spec) && !spec.pipe;
+        if !is_own && !record::is_settled(job) && job.spec.as_ref().is_some_and(has_files_due) {
             client.notify(Notice::OutputsLeft { job: job.id, owner: job.owner.clone() });
         }
-        let (client, job) = (client.clone(), JobKey(job.key));
-        Ok(Self { client, job, pipe: false, placement: None, delivered: 0 })
+        Self::open(client, job, is_own, None)
     }
 
-    /// Outputs go under `to` if it is given, to their true paths if this home submitted the job,
-    /// and otherwise under the current directory.
-    pub fn for_any_owner(client: &Client, job: &pb::Job, to: Option<PathBuf>) -> Result<Self> {
-        let spec = job.spec.as_ref();
-        let placement = spec_with_files_due(job);
+    fn open(client: &Client, job: &pb::Job, collects: bool, to: Option<PathBuf>) -> Result<Self> {
+        let spec = job.spec.as_ref().filter(|_| collects);
+        let due = spec.filter(|_| !record::is_settled(job));
+        let writer = due.filter(|spec| has_outputs(spec));
+        let writer = writer.map(|spec| FileWriter::open(client, job, spec, to)).transpose()?;
         Ok(Self {
             client: client.clone(),
             job: JobKey(job.key),
-            pipe: spec.is_some_and(|spec| spec.pipe),
-            placement: placement
-                .map(|spec| Placement::open(client, job, spec, to))
-                .transpose()?
-                .map(Arc::new),
+            pipe: due.is_some_and(|spec| spec.pipe),
+            has_files: spec.is_some_and(has_outputs),
+            writer: writer.map(Arc::new),
+            collector: None,
+            fails_tasks: true,
             delivered: 0,
+            in_history: Default::default(),
+            taken: HashSet::new(),
         })
     }
 
-    pub(crate) fn has_files(&self) -> bool {
-        self.placement.is_some()
+    pub fn has_files(&self) -> bool {
+        self.has_files
     }
 
-    /// How many tasks' outputs it has put in place.
-    pub fn delivered(&self) -> u64 {
-        self.delivered
+    /// Of the tasks that it has been given, how many had their files taken by `fetch` to another
+    /// folder, or from another home.
+    pub fn taken(&self) -> u64 {
+        self.taken.len() as u64
+    }
+
+    /// Asks to be the job's collector. `None` if there is nothing to collect.
+    pub fn turn(&mut self) -> Result<Option<Turn>> {
+        if self.collector.is_none() && (self.pipe || self.writer.is_some()) {
+            self.collector = Some(Collector::start(&self.client, self.job)?);
+        }
+        Ok(self.collector.as_ref().map(|collector| collector.turn.clone()))
+    }
+
+    pub fn end_turn(&mut self) {
+        self.collector = None;
     }
 
     /// Delivers and collects those of `tasks` that wait for it, and returns the ones that failed.
     /// In a job of blocks that also frees their standard output.
-    pub(crate) async fn deliver(&mut self, tasks: Vec<pb::Task>) -> Result<Vec<pb::Undelivered>> {
+    pub async fn deliver(&mut self, tasks: Vec<pb::Task>) -> Result<Vec<pb::Undelivered>> {
         let mut undelivered = Vec::new();
-        if self.placement.is_none() && !self.pipe {
-            return Ok(undelivered);
+        for task in tasks.iter().filter(|task| task.collected && !outputs(task).is_empty()) {
+            self.note_collected(task.number)?;
         }
+        let Some(mut turn) = self.turn()? else { return Ok(undelivered) };
         let mut waiting = tasks.into_iter().filter(awaits_collection).peekable();
         while waiting.peek().is_some() {
-            let (mut group, mut bytes) = (Vec::new(), 0_u64);
-            while let Some(task) = waiting.next_if(|_| bytes < GROUP_BYTES) {
+            let (mut group, mut bytes, mut files) = (Vec::new(), 0_u64, 0);
+            while let Some(task) = waiting.next_if(|_| bytes < GROUP_BYTES && files < GROUP_FILES) {
                 bytes = outputs(&task).iter().map(pb::File::size).fold(bytes, u64::saturating_add);
+                files += outputs(&task).len();
                 group.push(task);
             }
+            turn.claim().await?;
             undelivered.extend(self.deliver_group(group).await?);
         }
         Ok(undelivered)
@@ -121,219 +138,77 @@ impl Delivery {
     /// Delivers all that the job holds now. It leaves a job of blocks alone.
     pub async fn deliver_rest(&mut self) -> Result<Vec<pb::Undelivered>> {
         let mut undelivered = Vec::new();
+        let Some(mut turn) = (if self.pipe { None } else { self.turn()? }) else {
+            return Ok(undelivered);
+        };
+        turn.claim().await?;
         let mut pages = self.client.pages(pb::ListTasksRequest {
             job: self.job.0,
             states: vec![TaskState::Succeeded.into(), TaskState::Failed.into()],
             with_content: true,
             ..Default::default()
         });
-        while self.has_files()
-            && !self.pipe
-            && let Some(tasks) = pages.next().await?
-        {
+        while let Some(mut tasks) = pages.next().await? {
+            tasks.retain(awaits_collection);
             undelivered.extend(self.deliver(tasks).await?);
         }
         Ok(undelivered)
     }
 
     async fn deliver_group(&mut self, tasks: Vec<pb::Task>) -> Result<Vec<pb::Undelivered>> {
-        let verdicts = match self.placement.clone() {
-            Some(placement) => self.land(placement, tasks).await?,
+        let verdicts = match self.writer.clone() {
+            Some(writer) => writer.write(tasks).await?,
             None => tasks.iter().map(|task| (task.number, Ok(()))).collect(),
         };
-        let mut request = pb::CollectRequest { job: self.job.0, ..Default::default() };
+        let collector = self.collector.as_ref().map_or(0, |collector| collector.id);
+        let mut request = pb::CollectRequest { job: self.job.0, collector, ..Default::default() };
+        let mut undelivered = Vec::new();
         for (task, verdict) in verdicts {
             match verdict {
                 Ok(()) => request.tasks.push(task),
-                Err(_) if self.is_collected(task).await? => {}
-                Err(detail) => request.undelivered.push(pb::Undelivered { task, detail }),
+                Err(_) if self.is_collected(task).await? => self.note_collected(task)?,
+                Err(detail) => undelivered.push(pb::Undelivered { task, detail }),
             }
+        }
+        if self.fails_tasks {
+            request.undelivered.clone_from(&undelivered);
         }
         let sent = &request;
         let collect = |client: Client| async move { client.jobs().collect(sent.clone()).await };
-        if record::is_settled(&self.client.persist(collect).await?) {
+        let job = self.client.persist(collect).await.map_err(|error| match error {
+            Error::Call(status) if status.code() == tonic::Code::AlreadyExists => {
+                Error::OtherCollector(status.message().to_owned())
+            }
+            error => error,
+        })?;
+        if record::is_settled(&job) {
             record::forget_submission(&self.client, self.job);
         }
         self.delivered += request.tasks.len() as u64;
-        Ok(request.undelivered)
+        Ok(undelivered)
     }
 
-    /// Another `wait` or `fetch` may have been quicker, and its `Collect` freed the blobs.
+    /// During an outage, or under an older coordinator, another collector may have been quicker.
     async fn is_collected(&self, task: u64) -> Result<bool> {
         let now = self.client.find_task(self.job.0, task, false).await?;
         Ok(now.collected && now.state().is_done())
     }
 
-    async fn land(
-        &self,
-        placement: Arc<Placement>,
-        tasks: Vec<pb::Task>,
-    ) -> Result<Vec<Progress<()>>> {
-        let (planner, client) = (placement.clone(), self.client.clone());
-        let (turn, tasks, disks, folders) = blocking(move || {
-            let turn = planner.take_turn(&client);
-            let mut disks = Disks::new(tasks.iter().map(|task| outputs(task).len()).sum());
-            let mut folders = Folders::default();
-            let tasks = planner.begin(&tasks, &mut disks, &mut folders);
-            (turn, tasks, disks, folders)
-        })
-        .await;
-        let downloads = stream::iter(tasks).map(|(task, outputs)| {
-            let placement = &placement;
-            async move {
-                let outputs = match outputs {
-                    Ok(outputs) => self.download_all(task, outputs).await?,
-                    Err(detail) => return Ok((task, Err(detail))),
-                };
-                Ok::<_, Error>((task, outputs.map_err(|error| placement.describe(error))))
-            }
-        });
-        let tasks: Vec<Progress<TaskOutputs>> =
-            downloads.buffered(DOWNLOADS_AT_ONCE).try_collect().await?;
-        Ok(blocking(move || {
-            let (mut verdicts, mut numbers, mut complete) = (Vec::new(), Vec::new(), Vec::new());
-            for (task, outputs) in tasks {
-                match outputs {
-                    Ok(outputs) => {
-                        numbers.push(task);
-                        complete.push(outputs);
-                    }
-                    Err(detail) => verdicts.push((task, Err(detail))),
-                }
-            }
-            let committed = landing::commit(complete, &disks, &folders.made).into_iter();
-            let committed =
-                committed.map(|verdict| verdict.map_err(|error| placement.describe(error)));
-            verdicts.extend(numbers.into_iter().zip(committed));
-            drop(turn);
-            verdicts
-        })
-        .await)
-    }
-
-    /// The outer error is the cluster's; the inner, this task's.
-    async fn download_all(
-        &self,
-        task: u64,
-        outputs: TaskOutputs,
-    ) -> Result<Result<TaskOutputs, PathError>> {
-        let TaskOutputs { files, folders } = outputs;
-        let downloads = stream::iter(files).map(|partial| self.download(task, partial));
-        let mut downloads = downloads.buffer_unordered(DOWNLOADS_AT_ONCE);
-        let mut files = Vec::new();
-        while let Some(downloaded) = downloads.try_next().await? {
-            match downloaded {
-                Ok(partial) => files.push(partial),
-                Err(error) => return Ok(Err(error)),
-            }
+    fn note_collected(&mut self, task: u64) -> Result<()> {
+        let (tasks, read) = &mut self.in_history;
+        if self.has_files && !self.pipe && !tasks.contains(&task) {
+            History::of(&self.client).read_successes(self.job, read, |success| {
+                tasks.extend((!success.inherited && !success.redirected).then_some(success.task));
+                Ok(())
+            })?;
+            self.taken.extend((!tasks.contains(&task)).then_some(task));
         }
-        Ok(Ok(TaskOutputs { files, folders }))
-    }
-
-    async fn download(
-        &self,
-        task: u64,
-        mut partial: Partial,
-    ) -> Result<Result<Partial, PathError>> {
-        let file = &partial.target.file;
-        let (size, blob) = (file.size(), file.content.as_ref().and_then(pb::Content::blob));
-        let Some(hash) = blob else { return Ok(Ok(partial)) };
-        loop {
-            let created;
-            (created, partial) = blocking(move || (partial.create(), partial)).await;
-            let written = async {
-                let (file, owner) = (created?, owner(self.job, task));
-                let (into, large) = (file.try_clone()?, size > LARGE_BYTES);
-                self.client.transfers().download(owner, hash, size, into, large).await?;
-                Ok::<_, TransferError>(file)
-            };
-            match written.await {
-                Ok(file) => {
-                    let seal =
-                        move || partial.seal(&file).at(&partial.target.path).map(|()| partial);
-                    return Ok(blocking(seal).await);
-                }
-                Err(error) if error.is_transient() => drop(self.client.reach().await?),
-                Err(TransferError::Peer(status)) if is_refusal(&status) => {
-                    return Err(status.into());
-                }
-                Err(error) => return Ok(Err(PathError::new(&partial.target.path, error))),
-            }
-        }
+        Ok(())
     }
 }
 
-impl Placement {
-    fn open(
-        client: &Client,
-        job: &pb::Job,
-        spec: &pb::JobSpec,
-        to: Option<PathBuf>,
-    ) -> Result<Self> {
-        let folder = record::record_folder(client, JobKey(job.key));
-        let authority = match Record::load(&folder)? {
-            Some(record) => Authority::Home(record),
-            None => Authority::Coordinator(Templates::parse(spec)?),
-        };
-        let (base, true_paths) = match (to, &authority) {
-            (Some(to), _) => (path::absolute(&to).at(to), false),
-            (None, Authority::Home(record)) => {
-                (fs::canonicalize(&record.directory).at(&record.directory), true)
-            }
-            (None, Authority::Coordinator(_)) => (env::current_dir().at("."), false),
-        };
-        let base = base.map_err(|cause| Error::BadDestination { job: job.id, cause })?;
-        create_private_dir(&folder)?;
-        let claims = Claims::open(&folder).map_err(Error::RecordUnwritable)?;
-        let label = blake3::hash(folder.as_os_str().as_encoded_bytes()).to_hex()[..12].to_owned();
-        let destinations = Mutex::new(Destinations { authority, base, true_paths, claims });
-        Ok(Self { destinations, lock_file: folder.join("lock"), label })
-    }
-
-    /// Without a lock, as on a full or lockless filesystem, one process alone is still safe.
-    fn take_turn(&self, client: &Client) -> Option<File> {
-        let file = File::create(&self.lock_file).ok()?;
-        if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            client.notify(Notice::WaitingToDeliver);
-            file.lock().ok()?;
-        }
-        Some(file)
-    }
-
-    fn begin(
-        &self,
-        tasks: &[pb::Task],
-        disks: &mut Disks,
-        folders: &mut Folders,
-    ) -> Vec<Progress<TaskOutputs>> {
-        let mut destinations = self.destinations.lock().unwrap_or_else(PoisonError::into_inner);
-        let refreshed = destinations.claims.refresh();
-        let refreshed = refreshed.map_err(|error| format!("cannot read the job's record: {error}"));
-        let begin = |task: &pb::Task| {
-            let label = format!("{}-{}", self.label, task.number);
-            let outputs = refreshed.clone().and_then(|()| {
-                let targets = destinations.plan(task, folders)?;
-                TaskOutputs::begin(targets, &label, disks)
-                    .map_err(|error| destinations.describe(error))
-            });
-            (task.number, outputs)
-        };
-        let tasks = tasks.iter().map(begin).collect();
-        // They still hold in this process, and the next group tries again.
-        let _ = destinations.claims.save();
-        tasks
-    }
-
-    fn describe(&self, error: PathError) -> String {
-        self.destinations.lock().unwrap_or_else(PoisonError::into_inner).describe(error)
-    }
-}
-
-/// The job's specification, if it has files that may yet need delivering.
-fn spec_with_files_due(job: &pb::Job) -> Option<&pb::JobSpec> {
-    let has_outputs =
-        |spec: &&pb::JobSpec| spec.files.as_ref().is_some_and(|files| !files.outputs.is_empty());
-    job.spec.as_ref().filter(has_outputs).filter(|_| !record::is_settled(job))
+fn has_outputs(spec: &pb::JobSpec) -> bool {
+    spec.files.as_ref().is_some_and(|files| !files.outputs.is_empty())
 }
 
 /// Whether this identity submitted the job, or this home did under an earlier one.
@@ -352,8 +227,4 @@ fn awaits_collection(task: &pb::Task) -> bool {
 
 fn outputs(task: &pb::Task) -> &[pb::File] {
     task.result.as_ref().map_or(&[], |result| &result.outputs)
-}
-
-fn is_refusal(status: &tonic::Status) -> bool {
-    matches!(status.code(), tonic::Code::PermissionDenied | tonic::Code::Unauthenticated)
 }

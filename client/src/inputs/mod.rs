@@ -1,24 +1,28 @@
 //! The submitter's side of inputs: reading, storing and providing them.
 
+pub mod digest;
 mod lookahead;
 mod pending;
 mod provide;
+mod read_ahead;
 mod room;
 mod scan;
 
-use std::path::Path;
+use std::time::Duration;
 
 use bytes::Bytes;
 use cluster_proto::{
     ids::JobKey,
     limits, pb,
-    transfer::{Blob, Source, StoreError, blocking},
+    transfer::{Blob, Source, StoreError, TransferError, blocking},
 };
-use cluster_task::{layout::TaskLayout, template::Templates};
 pub use provide::{ProvideOptions, provide};
-pub use scan::{Digests, SharedFiles};
+pub use scan::{Scanner, SharedFiles};
 
 use crate::{Client, Error, Result};
+
+/// Between looks at a job that was cut short, and is about to be reopened.
+const UNTIL_REOPENED: Duration = Duration::from_millis(200);
 
 /// Whether tasks wait for their files to be provided.
 pub fn are_declared(spec: &pb::JobSpec) -> bool {
@@ -39,27 +43,29 @@ pub async fn store_block(
     let (size, data) = (block.len() as u64, block.clone());
     let hash = blocking(move || blake3::hash(&data)).await;
     let blob = Blob { hash, size, usage: pb::BlobUse::Input, source: Source::Memory(block) };
-    match store(client, owner(job, task), &[blob], wait).await? {
-        Ok(()) => Ok(pb::Content::from_blob(hash, size)),
-        Err(StoreError::SpoolFull(reason)) => Err(Error::SpoolFull(reason)),
-        Err(cause) => Err(Error::BlockNotStored { block: task, cause }),
+    loop {
+        match store(client, owner(job, task), std::slice::from_ref(&blob), wait).await? {
+            Ok(()) => return Ok(pb::Content::from_blob(hash, size)),
+            Err(StoreError::SpoolFull(reason)) => return Err(Error::SpoolFull(reason)),
+            Err(cause) if has_ended(&cause) && takes_items(&client.get_job(job).await?) => {
+                tokio::time::sleep(UNTIL_REOPENED).await;
+            }
+            Err(cause) => return Err(Error::BlockNotStored { block: task, cause }),
+        }
     }
 }
 
-/// Whether everything that a task declares as output is there, seen from the current directory.
-pub fn outputs_present(templates: &Templates, task: u64, values: &[Bytes]) -> bool {
-    TaskLayout::new(templates, task, values)
-        .is_ok_and(|layout| all_present(Path::new("."), &layout))
+/// A submitter that slept finds its job cut short, and is about to reopen it.
+fn takes_items(job: &pb::Job) -> bool {
+    job.open || (job.cut_short && job.round == 0)
 }
 
-fn all_present(directory: &Path, layout: &TaskLayout) -> bool {
-    layout.outputs.iter().all(|output| {
-        let path = directory.join(&output.place.origin);
-        match &output.glob {
-            Some(glob) => glob.find(&path).is_ok_and(|found| !found.is_empty()),
-            None => path.exists(),
-        }
-    })
+/// Whether blobs were refused because their job has ended.
+fn has_ended(error: &StoreError) -> bool {
+    let (StoreError::Reserve(error) | StoreError::Upload { error, .. }) = error else {
+        return false;
+    };
+    matches!(error, TransferError::Peer(status) if status.code() == tonic::Code::Aborted)
 }
 
 /// Stores blobs through any outage. The outer error is the cluster's; the inner, this task's.

@@ -7,7 +7,10 @@ use std::{
     fs, mem,
     path::PathBuf,
     pin::pin,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -15,22 +18,21 @@ use cluster_proto::{
     ids::JobKey,
     limits,
     pb::{self, Cause},
-    transfer::{StoreError, TransferError, Transfers, blocking},
+    transfer::{StoreError, blocking},
 };
 use cluster_task::layout::{AtPath, PathError, Stamp};
 use futures_util::{FutureExt, StreamExt};
 use prost::Message;
-use tokio::{
-    sync::{Semaphore, mpsc},
-    task::JoinSet,
-};
+use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
+    UNTIL_REOPENED, has_ended,
     lookahead::Lookahead,
     owner,
     pending::PendingItems,
-    room::{self, RoomCheck},
+    read_ahead::{Scanned, scan, upload_early},
+    room::{Allowance, RoomCheck},
     scan::{Manifest, Scanner, SharedFiles},
 };
 use crate::{
@@ -65,20 +67,35 @@ pub async fn provide(client: &Client, job: &pb::Job, options: &ProvideOptions) -
         client.notify(Notice::InputsDeferred { job: job.id });
         return Ok(());
     }
+    let mut resume = options.resume.clone();
+    if resume.is_none() {
+        let inherited = Resume::inherited_by(client, job, record.directory.clone())?;
+        resume = inherited.map(|resume| Arc::new(Mutex::new(resume)));
+    }
     let mut provider = Provider {
         client,
         job: job.clone(),
         record: Arc::new(record),
         folder,
         detach: options.detach,
-        resume: options.resume.clone(),
+        resume,
         began_open: job.open,
         stopped: false,
         batch: pb::ProvideRequest { job: job.key, round: job.round, ..Default::default() },
         batch_bytes: 0,
-        early_bytes: u64::MAX,
+        allowance: Allowance::default(),
+        ended: Arc::default(),
     };
-    provider.run().await
+    loop {
+        provider.run().await?;
+        if !(mem::take(&mut provider.stopped) && provider.began_open) {
+            return Ok(());
+        }
+        // It may only have been cut short while this process slept. What it refused is sent again.
+        tokio::time::sleep(UNTIL_REOPENED).await;
+        provider.see(client.get_job(provider.key()).await?);
+        provider.batch = pb::ProvideRequest { job: job.key, round: job.round, ..<_>::default() };
+    }
 }
 
 fn is_covered(job: &pb::Job) -> bool {
@@ -98,20 +115,14 @@ struct Provider<'a> {
     detach: bool,
     resume: Option<Arc<Mutex<Resume>>>,
     began_open: bool,
-    /// The job was cancelled or halted, and only waits for its running tasks.
+    /// The job has refused inputs: it was cancelled, halted or cut short.
     stopped: bool,
     /// What is ready and not yet sent.
     batch: pb::ProvideRequest,
     batch_bytes: usize,
-    /// How much more may be uploaded without waiting for room.
-    early_bytes: u64,
-}
-
-/// A task on its way to the batch.
-struct Scanned {
-    task: pb::Task,
-    manifest: Manifest,
-    outcome: Option<pb::Outcome>,
+    allowance: Allowance,
+    /// How many tasks had ended when the job was last seen.
+    ended: Arc<AtomicU64>,
 }
 
 impl Provider<'_> {
@@ -122,9 +133,7 @@ impl Provider<'_> {
         }
         let cluster = self.client.reach().await?;
         let window_kib = (cluster.spool_limit_bytes / SPOOL_SHARE / 1024).clamp(1, 1 << 20) as u32;
-        if !self.detach {
-            self.early_bytes = room::early_bytes(&cluster);
-        }
+        self.allowance = Allowance::new(&cluster, self.detach);
         let record = self.record.clone();
         let shared = blocking(move || SharedFiles::list(&record.directory, &record.files)).await;
         let shared = shared.map_err(Error::SharedUnreadable)?;
@@ -157,11 +166,11 @@ impl Provider<'_> {
         let files = &self.record.files;
         let guarded = !files.outputs.is_empty() && !files.in_place;
         let claims = guarded.then(|| Claims::open(&self.folder)).transpose();
+        let mut scanner = Scanner::new(self.record.directory.clone(), self.client.wording());
         // A detached job must not depend on files that the user is now free to delete.
-        let by_reference = self.client.is_local() && !self.detach;
-        let directory = self.record.directory.clone();
-        let mut scanner =
-            Scanner::new(directory, by_reference, claims.map_err(Error::RecordUnwritable)?);
+        scanner.by_reference = self.client.is_local() && !self.detach;
+        (scanner.in_place, scanner.claims) =
+            (files.in_place, claims.map_err(Error::RecordUnwritable)?);
         scanner.reserve_names(&shared);
         let digest_file = self.folder.join("shared");
         if self.job.provided > 0 {
@@ -189,14 +198,17 @@ impl Provider<'_> {
     ) -> Result<Scanner> {
         let (sender, receiver) = mpsc::channel(AHEAD);
         let (record, resume) = (self.record.clone(), self.resume.clone());
+        let is_retry = self.job.round > 0;
         let reading = blocking(move || {
-            let mut scans =
-                tasks.into_iter().map(|task| scan(&mut scanner, &record, task, resume.as_deref()));
+            let mut scans = tasks
+                .into_iter()
+                .map(|task| scan(&mut scanner, &record, task, resume.as_deref(), is_retry));
             let _ = scans.try_for_each(|scanned| sender.blocking_send(scanned).map_err(drop));
             scanner
         });
         let (window, transfers) = (&Semaphore::new(window_kib as usize), self.client.transfers());
-        let (key, mut early_bytes) = (self.key(), self.early_bytes);
+        let (key, ended, mut allowance) =
+            (self.key(), self.ended.clone(), mem::take(&mut self.allowance));
         let uploads = ReceiverStream::new(receiver)
             .then(|scanned| async move {
                 let kib = (scanned.manifest.new_bytes / 1024).min(window_kib.into());
@@ -204,7 +216,14 @@ impl Provider<'_> {
                 (scanned, window.acquire_many(kib).await)
             })
             .map(|(scanned, room)| {
-                upload_early(transfers, key, scanned, &mut early_bytes).map(|done| (done, room))
+                let Manifest { blobs, new_bytes, .. } = &scanned.manifest;
+                let is_allowed = !blobs.is_empty()
+                    && allowance.take(
+                        scanned.task.number,
+                        *new_bytes,
+                        ended.load(Ordering::Relaxed),
+                    );
+                upload_early(transfers, key, scanned, is_allowed).map(|done| (done, room))
             })
             .buffered(AHEAD);
         {
@@ -218,7 +237,7 @@ impl Provider<'_> {
                 self.add(scanned, stored).await?;
             }
         }
-        self.early_bytes = early_bytes;
+        self.allowance = allowance;
         Ok(reading.await)
     }
 
@@ -250,9 +269,7 @@ impl Provider<'_> {
             match super::store(self.client, owner, &manifest.blobs, !self.detach).await? {
                 Ok(()) => return Ok(Ok(())),
                 Err(StoreError::SpoolFull(reason)) => return Err(Error::SpoolFull(reason)),
-                Err(StoreError::Reserve(error) | StoreError::Upload { error, .. })
-                    if has_ended(&error) =>
-                {
+                Err(error) if has_ended(&error) => {
                     self.stopped = true;
                     return Ok(Ok(()));
                 }
@@ -304,6 +321,9 @@ impl Provider<'_> {
         if job.cut_short && self.began_open {
             (job.open, job.finished) = (true, false);
         }
+        let tasks = job.tasks.unwrap_or_default();
+        self.ended
+            .store(tasks.total.saturating_sub(tasks.pending + tasks.running), Ordering::Relaxed);
         self.job = job;
     }
 
@@ -315,52 +335,4 @@ impl Provider<'_> {
     fn key(&self) -> JobKey {
         JobKey(self.batch.job)
     }
-}
-
-fn has_ended(error: &TransferError) -> bool {
-    matches!(error, TransferError::Peer(status) if status.code() == tonic::Code::Aborted)
-}
-
-fn scan(
-    scanner: &mut Scanner,
-    record: &Record,
-    task: pb::Task,
-    resume: Option<&Mutex<Resume>>,
-) -> Scanned {
-    let read = record
-        .layout(&task)
-        .and_then(|layout| scanner.read_task(&layout).map_err(|error| format!("input {error}")));
-    let is_done = |digest: &[u8]| {
-        resume.zip(task.item.as_ref()).is_some_and(|(resume, item)| {
-            resume.lock().unwrap_or_else(PoisonError::into_inner).claim(task.number, item, digest)
-        })
-    };
-    let (manifest, outcome) = match read {
-        Ok(Manifest { digest, .. }) if is_done(&digest) => {
-            (Manifest { digest, ..Manifest::default() }, Some(pb::Outcome::new(Cause::Skipped, "")))
-        }
-        Ok(manifest) => (manifest, None),
-        Err(detail) => (Manifest::default(), Some(pb::Outcome::new(Cause::BadInput, detail))),
-    };
-    Scanned { task, manifest, outcome }
-}
-
-/// Tries to store a task's blobs without waiting for room, and says whether that worked.
-///
-/// It is spawned, since it must go on while the provider itself waits on the coordinator.
-fn upload_early(
-    transfers: &Transfers,
-    job: JobKey,
-    scanned: Scanned,
-    allowance: &mut u64,
-) -> impl Future<Output = (Scanned, bool)> + use<> {
-    let mut upload = JoinSet::new();
-    let is_done = scanned.manifest.blobs.is_empty();
-    if !is_done && let Some(left) = allowance.checked_sub(scanned.manifest.new_bytes) {
-        *allowance = left;
-        let (transfers, blobs) = (transfers.clone(), scanned.manifest.blobs.clone());
-        let owner = owner(job, scanned.task.number);
-        upload.spawn(async move { transfers.store(owner, &blobs, false).await.is_ok() });
-    }
-    async move { (scanned, upload.join_next().await.map_or(is_done, |stored| stored.unwrap_or(false))) }
 }

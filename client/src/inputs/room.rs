@@ -1,7 +1,7 @@
 //! What fits on the coordinator. A detached job is refused before any upload, unless all inputs do.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{HashMap, HashSet, VecDeque},
     sync::Arc,
 };
 
@@ -76,9 +76,46 @@ impl RoomCheck {
 
 /// How much an attached job may upload without waiting for room. Such uploads could fill a disk
 /// that is small for its spool, since only those that wait leave room for outputs.
-pub fn early_bytes(cluster: &pb::Cluster) -> u64 {
-    match cluster.disk_free_bytes {
-        free if free / 3 < cluster.spool_limit_bytes => free / 4,
-        _ => u64::MAX,
+#[derive(Default)]
+pub struct Allowance {
+    left: u64,
+    /// The tasks that have some of it, oldest first.
+    lent: VecDeque<(u64, u64)>,
+}
+
+impl Allowance {
+    pub fn new(cluster: &pb::Cluster, detach: bool) -> Self {
+        let left = match cluster.disk_free_bytes {
+            free if free / 3 < cluster.spool_limit_bytes && !detach => free / 4,
+            _ => u64::MAX,
+        };
+        Self { left, lent: VecDeque::new() }
+    }
+
+    /// Says whether there is enough. Tasks end roughly in order, and their inputs go with them, so
+    /// the shares of the first `ended` tasks come back.
+    pub fn take(&mut self, task: u64, bytes: u64, ended: u64) -> bool {
+        while let Some((_, share)) = self.lent.pop_front_if(|(task, _)| *task <= ended) {
+            self.left += share;
+        }
+        let Some(left) = self.left.checked_sub(bytes) else { return false };
+        self.left = left;
+        self.lent.push_back((task, bytes));
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_that_has_ended_gives_its_share_of_the_allowance_back() {
+        let cluster =
+            pb::Cluster { disk_free_bytes: 400, spool_limit_bytes: 400, ..<_>::default() };
+        let mut allowance = Allowance::new(&cluster, false);
+        assert!(allowance.take(1, 60, 0));
+        assert!(!allowance.take(2, 60, 0));
+        assert!((3..100).all(|task| allowance.take(task, 60, task - 1)));
     }
 }

@@ -12,13 +12,13 @@ use cluster_proto::{
     limits, pb,
     transfer::{Blob, Source, hash_file, read_small},
 };
-use cluster_task::{
-    layout::{AtPath, Entry, PathError, Placed, Stamp, TaskLayout, as_path, path_bytes, walk},
-    template::Templates,
+use cluster_task::layout::{
+    AtPath, Entry, PathError, Placed, Stamp, TaskLayout, as_path, path_bytes, walk,
 };
 use prost::Message;
 
-use crate::{Error, Result, record::claims::Claims};
+use super::digest::InputDigest;
+use crate::{Conflict, Wording, record::claims::Claims};
 
 /// Hashes remembered, beyond which all are forgotten: a path that many tasks use soon returns.
 const REMEMBERED: usize = 100_000;
@@ -51,9 +51,11 @@ impl SharedFiles {
 pub struct Scanner {
     directory: PathBuf,
     /// Whether the agent can read inputs where they are.
-    by_reference: bool,
+    pub by_reference: bool,
+    pub in_place: bool,
+    pub wording: Wording,
     /// Only where an output must not replace an input.
-    claims: Option<Claims>,
+    pub claims: Option<Claims>,
     /// Stamps by name in scratch, `None` for a folder.
     shared: HashMap<PathBuf, Option<Stamp>>,
     pub shared_digest: Bytes,
@@ -61,9 +63,18 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    pub fn new(directory: PathBuf, by_reference: bool, claims: Option<Claims>) -> Self {
+    pub fn new(directory: PathBuf, wording: Wording) -> Self {
         let (shared, hashes) = (HashMap::new(), HashMap::new());
-        Self { directory, by_reference, claims, shared, shared_digest: Bytes::new(), hashes }
+        Self {
+            directory,
+            by_reference: false,
+            in_place: false,
+            wording,
+            claims: None,
+            shared,
+            shared_digest: Bytes::new(),
+            hashes,
+        }
     }
 
     /// Notes where the shared files go, without reading them.
@@ -85,14 +96,14 @@ impl Scanner {
         claims.refresh().at("the job's record")?;
         for input in layouts.flat_map(|layout| layout.inputs) {
             claimed_as(&self.directory.join(input.origin))
-                .for_each(|path| claims.note_input(&path));
+                .try_for_each(|path| claims.note_input(&path).at(path))?;
         }
         claims.save().at("the job's record")
     }
 
     /// Shared files are never inline, since every node is told of them on every connection.
     pub fn read_shared(&mut self, shared: &SharedFiles) -> Result<Manifest, PathError> {
-        let manifest = self.read(&shared.entries, 0);
+        let manifest = self.read(&shared.entries, 0, false);
         let manifest = manifest.map_err(|error| error.seen_from(&self.directory))?;
         self.shared_digest = manifest.digest.clone();
         Ok(manifest)
@@ -103,7 +114,7 @@ impl Scanner {
             self.check_not_written(layout)?;
             self.check_not_replaced(layout, &entries)?;
             self.check_names_differ(layout, &entries)?;
-            self.read(&entries, limits::INLINE_FILES_BYTES as u64)
+            self.read(&entries, limits::INLINE_FILES_BYTES as u64, self.in_place)
         });
         manifest.map_err(|error| error.seen_from(&self.directory))
     }
@@ -113,10 +124,12 @@ impl Scanner {
         let Some(claims) = &mut self.claims else { return Ok(()) };
         claims.refresh().at("the job's record")?;
         for path in layout.inputs.iter().map(|input| self.directory.join(&input.origin)) {
-            if let Some(task) = claimed_as(&path).find_map(|path| claims.writer(&path)) {
-                let problem =
-                    format!("task {task} has written it, and only --in-place lets it be an input");
-                return Err(PathError::new(path, problem));
+            let writer = claimed_as(&path).find_map(|path| claims.writer(&path).transpose());
+            if let Some(task) = writer.transpose().at(&path)? {
+                return Err(PathError::new(
+                    path,
+                    (self.wording)(Conflict::InputWrittenBy { task }),
+                ));
             }
         }
         Ok(())
@@ -151,24 +164,27 @@ impl Scanner {
         for path in outputs.map(|output| self.directory.join(&output.place.origin)) {
             let is_input = |entry: &Entry| entry.metadata.is_file() && entry.path == path;
             if self.claims.is_some() && entries.iter().any(is_input) {
-                let problem = "it is also an output, and replacing an input needs --in-place";
-                return Err(PathError::new(path, problem));
+                return Err(PathError::new(path, (self.wording)(Conflict::InputIsOutput)));
             }
         }
         Ok(())
     }
 
-    fn read(&mut self, entries: &[Entry], mut inline_left: u64) -> Result<Manifest, PathError> {
+    fn read(
+        &mut self,
+        entries: &[Entry],
+        mut inline_left: u64,
+        in_place: bool,
+    ) -> Result<Manifest, PathError> {
         let mut manifest = Manifest::default();
-        let mut digest = blake3::Hasher::new();
-        digest.update(&self.shared_digest);
+        let mut digest = InputDigest::new(&self.shared_digest, in_place);
         let mut encoded_bytes = 0;
         for entry in entries {
             let (file, hash) = match entry.metadata.is_file() {
                 true => self.read_file(entry, &mut inline_left, &mut manifest)?,
                 false => (entry.describe(None), Hash::from_bytes([0; blake3::OUT_LEN])),
             };
-            digest.update(&file.path).update(&[0, file.executable.into()]).update(hash.as_bytes());
+            digest.add(&file.path, file.executable, hash);
             encoded_bytes += file.encoded_len() + prost::length_delimiter_len(usize::MAX);
             if encoded_bytes > limits::MANIFEST_BYTES {
                 let problem = "too many files for one task; pack them into an archive";
@@ -179,7 +195,7 @@ impl Scanner {
         if let Some(claims) = &mut self.claims {
             claims.save().at("the job's record")?;
         }
-        manifest.digest = Bytes::copy_from_slice(digest.finalize().as_bytes());
+        manifest.digest = digest.finish();
         Ok(manifest)
     }
 
@@ -225,33 +241,9 @@ impl Scanner {
         }
         let is_new = self.hashes.insert(entry.path.clone(), (entry.stamp(), hash)).is_none();
         if let Some(claims) = self.claims.as_mut().filter(|_| is_new) {
-            claims.note_input(&fs::canonicalize(&entry.path).at(&entry.path)?);
+            claims.note_input(&fs::canonicalize(&entry.path).at(&entry.path)?).at(&entry.path)?;
         }
         Ok(())
-    }
-}
-
-/// Gives the digests that `Provide` would carry, for a dry run of resuming.
-pub struct Digests {
-    scanner: Scanner,
-}
-
-impl Digests {
-    /// Reads the shared files, seen from the current directory.
-    pub fn new(spec: &pb::JobSpec) -> Result<Self> {
-        let mut scanner = Scanner::new(PathBuf::from("."), true, None);
-        let files = spec.files.clone().unwrap_or_default();
-        let shared =
-            SharedFiles::list(&scanner.directory, &files).map_err(Error::SharedUnreadable)?;
-        scanner.reserve_names(&shared);
-        scanner.read_shared(&shared).map_err(Error::SharedUnreadable)?;
-        Ok(Self { scanner })
-    }
-
-    /// `None` if an input cannot be read.
-    pub fn of(&mut self, templates: &Templates, task: u64, values: &[Bytes]) -> Option<Bytes> {
-        let layout = TaskLayout::new(templates, task, values).ok()?;
-        self.scanner.read_task(&layout).ok().map(|manifest| manifest.digest)
     }
 }
 
@@ -306,7 +298,8 @@ mod tests {
     fn a_small_file_goes_inline_once_and_then_as_a_blob_with_the_same_digest() {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("a"), "bytes").unwrap();
-        let mut scanner = Scanner::new(folder.path().to_owned(), false, None);
+        let mut scanner =
+            Scanner::new(folder.path().to_owned(), |conflict| format!("{conflict:?}"));
         let layout = reading(&[Path::new("a")]);
         let (first, second) =
             (scanner.read_task(&layout).unwrap(), scanner.read_task(&layout).unwrap());
@@ -323,7 +316,7 @@ mod tests {
         let other = elsewhere.path().join("a");
         fs::write(here.path().join("a"), "1").unwrap();
         fs::write(&other, "2").unwrap();
-        let mut scanner = Scanner::new(here.path().to_owned(), false, None);
+        let mut scanner = Scanner::new(here.path().to_owned(), |conflict| format!("{conflict:?}"));
         let twice = scanner.read_task(&reading(&[Path::new("a"), Path::new("./a")])).unwrap();
         assert_eq!(twice.files.len(), 1);
         let clash = scanner.read_task(&reading(&[Path::new("a"), &other])).err().unwrap();

@@ -6,11 +6,14 @@ use std::{
 };
 
 use cluster_proto::pb;
-use futures_util::{FutureExt, future::FusedFuture};
+use futures_util::{
+    FutureExt,
+    future::{Fuse, FusedFuture},
+};
 use tokio::sync::{Mutex, oneshot};
 
 use super::{Event, JobHandle, Watch};
-use crate::{Result, delivery::Delivery};
+use crate::{Error, Notice, Result, delivery::Delivery, history::History, resume::has_printed};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct EventsWanted {
@@ -25,36 +28,47 @@ pub struct Events<'a> {
     watch: Watch,
     delivery: Arc<Mutex<Delivery>>,
     /// How the delivery of files ended, unless there is none or that has been seen.
-    delivered: futures_util::future::Fuse<oneshot::Receiver<Result<()>>>,
+    delivered: Fuse<oneshot::Receiver<Result<()>>>,
     /// Blocks that the caller has been given, and has dealt with once it asks for more.
     blocks_given: Vec<pb::Task>,
     finished: Option<pb::Job>,
 }
 
 impl JobHandle {
-    /// Files are delivered from now on, however slowly the events are read.
+    /// Files are delivered from now on, however slowly the events are read. In a job of blocks,
+    /// this waits until nobody else is reading them.
     pub async fn events(&self, wanted: EventsWanted) -> Result<Events<'_>> {
         // After a retry, blocks that nobody has read yet are still part of the result.
-        let is_retry = self.started_job && !self.is_pipe();
-        let after_sequence = if is_retry { self.job.round_sequence } else { 0 };
+        let after_sequence = if self.is_pipe() { 0 } else { self.earlier_sequence };
         let as_ended = pb::WatchRequest { job: self.job.key, after_sequence, ..Default::default() };
         let keeps_order = self.job.spec.as_ref().is_some_and(|spec| spec.keep_order);
-        let watch = |position, live| {
-            Watch::new(&self.client, position, live).outlasting_absence(self.adding.clone())
+        let (client, adding) = (self.client.clone(), self.adding.clone());
+        let watch = move |position, live| {
+            Watch::new(&client, position, live).outlasting_absence(adding.clone())
         };
+        let position =
+            pb::WatchRequest { in_task_order: wanted.in_task_order || keeps_order, ..as_ended };
+        let own_watch = watch(position, wanted.live_output);
         let delivery = self.delivery().await?.clone();
-        let mut delivered = futures_util::future::Fuse::terminated();
-        if !self.is_pipe() && delivery.lock().await.has_files() {
+        let mut delivered = Fuse::terminated();
+        if self.is_pipe() {
+            wait_for_turn(&delivery).await?;
+        } else if delivery.lock().await.has_files() {
             let (sender, receiver) = oneshot::channel();
-            let files = deliver_files(watch(as_ended, false), delivery.clone());
+            let files = deliver_files(move || watch(as_ended, false), delivery.clone());
             let mut delivering = self.delivering.lock().unwrap_or_else(PoisonError::into_inner);
             delivering.spawn(files.map(|result| drop(sender.send(result))));
             delivered = receiver.fuse();
         }
-        let in_task_order = wanted.in_task_order || keeps_order;
-        let watch = watch(pb::WatchRequest { in_task_order, ..as_ended }, wanted.live_output);
         let blocks_given = Vec::new();
-        Ok(Events { handle: self, watch, delivery, delivered, blocks_given, finished: None })
+        Ok(Events {
+            handle: self,
+            watch: own_watch,
+            delivery,
+            delivered,
+            blocks_given,
+            finished: None,
+        })
     }
 }
 
@@ -75,6 +89,13 @@ impl Events<'_> {
         };
         if let Event::Progress { job, ended } = &event {
             if self.handle.is_pipe() {
+                let JobHandle { job: began, earlier_sequence, .. } = self.handle;
+                let is_taken = |task: &pb::Task| {
+                    task.collected && task.sequence > *earlier_sequence && has_printed(task)
+                };
+                if self.handle.started_job && ended.iter().any(is_taken) {
+                    return Err(Error::OutputTaken { job: began.id });
+                }
                 self.blocks_given.clone_from(ended);
             }
             self.finished = job.finished.then(|| job.clone());
@@ -90,24 +111,54 @@ impl Events<'_> {
     /// Passes over any events that are left, and gives the finished job once its files are on disk.
     pub async fn finish(mut self) -> Result<pb::Job> {
         while self.next().await?.is_some() {}
-        let has_files = self.delivery.lock().await.has_files();
         if !self.delivered.is_terminated() {
             // Without an answer, `JobHandle::deliver_rest` has taken over.
             self.delivered.await.unwrap_or(Ok(()))?;
         }
+        let JobHandle { client, job: began, started_job, .. } = self.handle;
+        let (has_files, taken) = {
+            let mut delivery = self.delivery.lock().await;
+            delivery.end_turn();
+            (delivery.has_files(), delivery.taken())
+        };
+        if taken > 0 && *started_job {
+            return Err(Error::OutputTaken { job: began.id });
+        }
+        // An older release delivered files without a trace in the history.
+        if taken > 0 && History::of(client).find_job(|entry| entry.key == began.key)?.is_some() {
+            client.notify(Notice::OutputsTaken { tasks: taken });
+        }
         match self.finished {
             Some(job) if !has_files => Ok(job),
             // An output that could not be put in place has failed its task.
-            _ => self.handle.client.get_job(self.handle.key()).await,
+            _ => client.get_job(self.handle.key()).await,
         }
     }
 }
 
-async fn deliver_files(mut watch: Watch, delivery: Arc<Mutex<Delivery>>) -> Result<()> {
-    loop {
-        if let Event::Progress { job, ended } = watch.next().await? {
-            delivery.lock().await.deliver(ended).await?;
+/// Leaves `delivery` unlocked while it waits.
+async fn wait_for_turn(delivery: &Mutex<Delivery>) -> Result<()> {
+    let turn = delivery.lock().await.turn()?;
+    match turn {
+        Some(mut turn) => turn.wait().await,
+        None => Ok(()),
+    }
+}
+
+async fn deliver_files(watch: impl Fn() -> Watch, delivery: Arc<Mutex<Delivery>>) -> Result<()> {
+    'turn: loop {
+        wait_for_turn(&delivery).await?;
+        let mut watch = watch();
+        loop {
+            let Event::Progress { job, ended } = watch.next().await? else { continue };
+            let mut delivery = delivery.lock().await;
+            match delivery.deliver(ended).await {
+                // It lost its place during an outage.
+                Err(Error::OtherCollector(_)) => continue 'turn,
+                delivered => drop(delivered?),
+            }
             if job.finished {
+                delivery.end_turn();
                 return Ok(());
             }
         }

@@ -22,6 +22,7 @@ pub use self::{
 use crate::{
     Client, Error, Result,
     delivery::Delivery,
+    history::{self, History, JobEntry},
     inputs::{self, ProvideOptions},
     record,
 };
@@ -34,6 +35,8 @@ pub struct JobHandle {
     job: pb::Job,
     /// This handle submitted the job, or retried it.
     started_job: bool,
+    /// `Job.sequence` before this handle retried the job.
+    earlier_sequence: u64,
     options: ProvideOptions,
     /// How many items the coordinator has. Held while adding, which keeps them in order.
     added: tokio::sync::Mutex<u64>,
@@ -52,6 +55,7 @@ impl JobHandle {
             added: job.tasks.map_or(0, |tasks| tasks.total).into(),
             job,
             started_job: false,
+            earlier_sequence: 0,
             options: ProvideOptions::default(),
             adding: Arc::default(),
             delivery: OnceCell::new(),
@@ -91,7 +95,15 @@ impl JobHandle {
     pub async fn retry(&mut self) -> Result<()> {
         let request = pb::RetryRequest { job: self.job.key, round: self.job.round };
         let call = |client: Client| async move { client.jobs().retry(request).await };
+        self.earlier_sequence = self.job.sequence;
         (self.job, self.started_job) = (self.client.persist(call).await?, true);
+        self.delivery = OnceCell::new();
+        // Without this, the new round's outputs merely count as old as the job.
+        let history = History::of(&self.client);
+        if let Ok(Some(entry)) = history.find_job(|entry| entry.key == self.job.key) {
+            let _ = history
+                .add_job(&JobEntry { started_unix_micros: history::now_unix_micros(), ..entry });
+        }
         Ok(())
     }
 
@@ -102,7 +114,9 @@ impl JobHandle {
         }
         let mut delivery = self.delivery().await?.lock().await;
         self.delivering.lock().unwrap_or_else(PoisonError::into_inner).abort_all();
-        delivery.deliver_rest().await.map(drop)
+        let delivered = delivery.deliver_rest().await;
+        delivery.end_turn();
+        delivered.map(drop)
     }
 
     /// Deletes a finished job, and this home's record of it.

@@ -10,15 +10,18 @@ use std::{
 use cluster_proto::{
     ids::JobKey, limits::INLINE_BYTES, paths::as_path, pb, spec::Spec, transfer::blocking,
 };
+use cluster_task::key::Environment;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::JobHandle;
 use crate::{
-    Client, Error, Result, Resume,
+    Client, Error, Notice, Result, Resume,
+    history::{History, JobEntry},
     inputs::{self, ProvideOptions, SharedFiles},
     record,
+    resume::Verdict,
 };
 
 /// Blocks upload side by side, up to this many and this much, so that each one's round trips and
@@ -42,6 +45,8 @@ pub struct NewJob {
     pub spec: Spec,
     /// What the paths of its files start from.
     pub directory: PathBuf,
+    /// The variables that the user named, which a later job compares with its own.
+    pub environment: Environment,
     /// All its input must be stored now, because the submitter will not stay.
     pub detach: bool,
     pub resume: Option<Resume>,
@@ -50,13 +55,28 @@ pub struct NewJob {
 impl NewJob {
     pub fn new(spec: Spec, directory: PathBuf) -> Result<Self> {
         let key = JobKey::random().map_err(|error| Error::NoRandomBytes(error.to_string()))?;
-        Ok(Self { key, spec, directory, detach: false, resume: None })
+        Ok(Self {
+            key,
+            spec,
+            directory,
+            environment: Environment::default(),
+            detach: false,
+            resume: None,
+        })
     }
 
     /// Creates the job. If `first` is all the input, one call does everything. Large blocks can
     /// be stored only for a job that exists, so they stay in `first`, for [`JobHandle::add_blocks`].
     pub async fn submit(self, client: &Client, first: &mut Batch) -> Result<JobHandle> {
         self.check_paths()?;
+        let history = History::of(client);
+        let entry = JobEntry::new(client, self.key, &self.spec.wire().name, self.environment);
+        let handed_on = self.resume.as_ref().map_or(Ok(()), |resume| resume.hand_on(self.key));
+        if let Err(error) = handed_on.and_then(|()| history.add_job(&entry))
+            && (self.spec.has_outputs() || self.environment != Environment::default())
+        {
+            client.notify(Notice::HistoryNotWritten { cause: error.to_string() });
+        }
         let has_large = first.items.iter().any(|item| block_bytes(item) > INLINE_BYTES as u64);
         let items = if has_large { Vec::new() } else { mem::take(&mut first.items) };
         let resume = self.resume.map(|resume| Arc::new(Mutex::new(resume)));
@@ -69,6 +89,10 @@ impl NewJob {
         let request = &pb::SubmitRequest { key: self.key.0, spec: Some(spec.clone()), items, open };
         let call = |client: Client| async move { client.jobs().submit(request.clone()).await };
         let handle = JobHandle::new(client, client.persist(call).await?);
+        if self.spec.has_outputs() {
+            // Without its id, it can still be resumed until it is removed.
+            let _ = history.add_job(&JobEntry { id: handle.job.id, ..entry });
+        }
         Ok(JobHandle { started_job: true, options, adding: Arc::new(open.into()), ..handle })
     }
 
@@ -177,7 +201,7 @@ async fn mark_done(
     blocking(move || {
         let mut resume = resume.lock().unwrap_or_else(PoisonError::into_inner);
         for (task, item) in (first_task..).zip(&mut items) {
-            item.skip = resume.claim(task, item, &[]);
+            item.skip = resume.judge(task, item, &[]) == Verdict::Done;
         }
         items
     })

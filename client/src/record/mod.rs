@@ -8,8 +8,12 @@
 //! - `values`: each item after its length, in a job with inputs. `items` vouches for them
 //! - `shared`: the digest of the shared files, as they were provided
 //! - `claims`: see [`claims`]
+//! - `partials`: see [`partials`]
+//! - `cluster`: whose job it is, since a home may join one fleet after another
 
 pub mod claims;
+pub mod partials;
+pub mod path_map;
 
 use std::{
     fs::{self, File, OpenOptions},
@@ -106,6 +110,8 @@ pub async fn record_submission(
     let folder = record_folder(client, job);
     create_private_dir(&folder)?;
     write_record(&folder, &recorded).at(&folder).map_err(Error::RecordUnwritable)?;
+    let cluster = folder.join("cluster");
+    fs::write(&cluster, client.cluster_name()).at(&cluster).map_err(Error::RecordUnwritable)?;
     review_old_records(client).await;
     Ok(())
 }
@@ -149,6 +155,7 @@ fn append_values(path: &Path, items: &[pb::Item]) -> io::Result<()> {
 
 /// Deletes the record of a job that will never again read or deliver a file.
 pub fn forget_submission(client: &Client, job: JobKey) {
+    partials::delete(&record_folder(client, job));
     // Most jobs have none, and one that stays is reviewed later.
     let _ = fs::remove_dir_all(record_folder(client, job));
 }
@@ -167,7 +174,6 @@ pub fn record_folder(client: &Client, job: JobKey) -> PathBuf {
     records_folder(client).join(job.to_string())
 }
 
-/// Each cluster's records are kept apart, since only it can say which of its jobs are gone.
 fn records_folder(client: &Client) -> PathBuf {
     let cluster = if client.is_local() { format!("local-{}", host_name()) } else { "fleet".into() };
     client.home().submissions_dir().join(cluster)
@@ -199,6 +205,11 @@ async fn review_old_records(client: &Client) {
     });
     let mut due: Vec<(Duration, JobKey)> = due.collect();
     due.sort_unstable();
+    // Only a job's own cluster can say that it is gone.
+    let is_ours = |job| match fs::read_to_string(record_folder(client, job).join("cluster")) {
+        Ok(cluster) => cluster == client.cluster_name(),
+        Err(_) => client.is_local() || !is_recorded(client, job),
+    };
     for (_, job) in due.into_iter().rev().take(REVIEWED_PER_SUBMIT) {
         match client
             .jobs()
@@ -206,7 +217,9 @@ async fn review_old_records(client: &Client) {
             .await
         {
             Ok(found) if is_settled(found.get_ref()) => forget_submission(client, job),
-            Err(status) if status.code() == tonic::Code::NotFound => forget_submission(client, job),
+            Err(status) if status.code() == tonic::Code::NotFound && is_ours(job) => {
+                forget_submission(client, job)
+            }
             _ => {
                 let folder = File::open(record_folder(client, job));
                 let _ = folder.and_then(|folder| folder.set_modified(SystemTime::now()));

@@ -10,6 +10,7 @@ mod output;
 mod resources;
 mod scheduling;
 mod signals;
+mod summary;
 
 use std::{
     fs,

@@ -1,5 +1,6 @@
 //! Inputs, outputs and stages, on the local cluster and on a fleet alike.
 
+mod collecting;
 mod faults;
 mod flow;
 mod full_disk;

@@ -75,3 +75,115 @@ fn a_block_that_printed_runs_again_so_that_the_output_is_whole() {
         assert!(checked(&again, 0).says("2 blocks that printed").stdout == input);
     }
 }
+
+#[test]
+fn a_task_runs_again_if_any_one_file_that_it_delivered_is_gone() {
+    let sandbox = Sandbox::new();
+    let job = "--out '{}.bam*' --out out/ -c 'touch {}.bam {}.bam.bai out/{}; echo {}' a b c";
+    printed(submit(&sandbox, job, ""));
+    for lost in ["a.bam", "out/b"] {
+        fs::remove_file(sandbox.path(lost)).unwrap();
+    }
+    let again = checked(&submit(&sandbox, &format!("-k --resume last {job}"), ""), 0);
+    let again = again.says("task 1 runs again: its output a.bam is gone");
+    assert_eq!(again.says("1 skipped task is not printed again; it is in job 1").stdout, "a\nb\n");
+}
+
+#[test]
+fn an_output_is_judged_by_its_bytes_and_not_by_its_time() {
+    let sandbox = Sandbox::new();
+    let job = "--out {} -c 'echo {} | tee {}' a b";
+    printed(submit(&sandbox, job, ""));
+    ended(sandbox.shell("touch -r a time; echo x >a; touch -r time a; touch -d 2001-01-01 b"), 0);
+    let again = checked(&submit(&sandbox, &format!("--resume last {job}"), ""), 0);
+    assert_eq!(again.says("its output a has changed").stdout, "a\n");
+}
+
+#[test]
+fn a_changed_variable_shell_or_folder_runs_again_but_a_changed_limit_does_not() {
+    let sandbox = Sandbox::new();
+    sandbox.save("other/file", "");
+    printed(submit(&sandbox, "--env RATE=1", "echo ran"));
+    let resume =
+        |options| checked(&submit(&sandbox, &format!("--resume 1 {options}"), "echo ran"), 0);
+    assert_eq!(resume("--env RATE=1 --timeout 1h -j 3").stdout, "");
+    for (options, reason) in [
+        ("--env RATE=2", "--env has changed"),
+        ("", "--env has changed"),
+        ("--env RATE=1 --shell sh", "the shell has changed"),
+        ("--env RATE=1 --workdir other", "the working folder has changed"),
+    ] {
+        assert_eq!(resume(options).says(reason).stdout, "ran\n");
+    }
+}
+
+#[test]
+fn a_line_that_reads_its_number_runs_again_when_it_moves() {
+    let sandbox = Sandbox::new();
+    printed(submit(&sandbox, "", "echo $CLUSTER_TASK\n"));
+    assert_eq!(printed(submit(&sandbox, "--resume 1", "true\necho $CLUSTER_TASK\n")), "2\n");
+}
+
+#[test]
+fn a_job_with_outputs_is_resumed_after_it_has_been_removed() {
+    let sandbox = Sandbox::new();
+    let job = "--out {} -c 'echo {} | tee {}' a";
+    printed(submit(&sandbox, &format!("--name first {job}"), ""));
+    for selector in ["last", "1", "first"] {
+        sandbox.prints("remove last");
+        assert_eq!(printed(submit(&sandbox, &format!("--resume {selector} {job}"), "")), "");
+    }
+}
+
+#[test]
+fn a_file_is_changed_in_place_once_however_the_resuming_job_is_interrupted() {
+    let sandbox = Sandbox::new();
+    let job = "--in-place --in {} --out {} -c 'echo pass >>{}' a";
+    sandbox.save("a", "");
+    sandbox.save("b", "");
+    printed(submit(&sandbox, job, ""));
+    // Its inputs are not read while it waits, so it has judged no task when it is cancelled.
+    sandbox.prints(&format!("submit --detach --name gate -c {GATED} x"));
+    sandbox.prints(&format!("submit --detach --name second --after gate --resume 1 {job} b"));
+    sandbox.prints("cancel second");
+    sandbox.open_gate();
+    sandbox.prints("wait gate");
+    sandbox.prints(&format!("submit --resume second {job}"));
+    sandbox.prints("retry second");
+    sandbox.prints(&format!("submit --resume second {job} b"));
+    assert_eq!([sandbox.contents("a"), sandbox.contents("b")], ["pass\n", "pass\n"]);
+}
+
+#[test]
+fn a_folder_changed_in_place_runs_again_only_if_somebody_else_changed_it() {
+    let sandbox = Sandbox::new();
+    let job = "--in-place --in {} --out {}/ -c 'echo pass | tee -a {}/f {}/made' d";
+    sandbox.save("d/f", "");
+    sandbox.save("d/untouched", "");
+    printed(submit(&sandbox, job, ""));
+    assert_eq!(printed(submit(&sandbox, &format!("--resume last {job}"), "")), "");
+    sandbox.save("d/untouched", "edited");
+    assert_eq!(printed(submit(&sandbox, &format!("--resume last {job}"), "")), "pass\n");
+}
+
+#[test]
+fn a_lost_output_does_not_get_its_sibling_changed_in_place_twice() {
+    let sandbox = Sandbox::new();
+    let job = "--in-place --in {} --out {} --out {}.log -c 'echo pass | tee -a {} {}.log' a";
+    sandbox.save("a", "");
+    printed(submit(&sandbox, job, ""));
+    fs::remove_file(sandbox.path("a.log")).unwrap();
+    checked(&submit(&sandbox, &format!("--resume last {job}"), ""), 1).says("a.log is gone");
+    assert_eq!(sandbox.contents("a"), "pass\n");
+}
+
+#[test]
+fn a_job_that_this_home_has_no_history_of_is_resumed_from_the_coordinators_list() {
+    let sandbox = Sandbox::new();
+    let job = "--env A=1 --out {} -c 'echo {} | tee {}' a b";
+    printed(submit(&sandbox, job, ""));
+    fs::remove_dir_all(sandbox.home().join("history")).unwrap();
+    sandbox.save("b", "longer");
+    let again = checked(&submit(&sandbox, &format!("--resume last {job}"), ""), 0);
+    assert_eq!(again.says("no record of job 1's --env").stdout, "b\n");
+}

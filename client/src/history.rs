@@ -1,0 +1,282 @@
+//! What a home remembers after its jobs are gone: which it started, and which files they delivered.
+//!
+//! The folder `history` has a file `jobs`, and a file by the key of each job with outputs. Each
+//! line of either is a message in base64. They only grow, need no lock, and are not synced: a
+//! line that is lost or torn means at worst that a task runs again.
+
+use std::{
+    fs::{File, OpenOptions},
+    io::{self, BufRead, BufReader, ErrorKind, Seek, SeekFrom, Write},
+    path::{Path, PathBuf},
+    time::UNIX_EPOCH,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use cluster_proto::{ids::JobKey, pb};
+use cluster_task::{
+    key::{Environment, TaskKey},
+    layout::AtPath,
+};
+use prost::Message;
+
+use crate::{Client, Error, Result, home::create_private_dir};
+
+/// A job that this home submitted or retried. Its latest entry counts.
+#[derive(Clone, Message)]
+pub struct JobEntry {
+    /// 0 until the coordinator has given it one.
+    #[prost(uint64, tag = 1)]
+    pub id: u64,
+    #[prost(string, tag = 2)]
+    pub name: String,
+    /// As in [`Client::cluster_name`].
+    #[prost(string, tag = 3)]
+    pub cluster: String,
+    /// By this home's clock.
+    #[prost(int64, tag = 4)]
+    pub submitted_unix_micros: i64,
+    /// When it was submitted, or last retried.
+    #[prost(int64, tag = 5)]
+    pub started_unix_micros: i64,
+    #[prost(bytes = "vec", tag = 6)]
+    pub environment: Vec<u8>,
+    #[prost(bool, tag = 7)]
+    pub environment_names_task_number: bool,
+    /// Last, so that a torn entry belongs to no job.
+    #[prost(fixed64, tag = 15)]
+    pub key: u64,
+}
+
+/// A task that succeeded. It is written before the files land, and proves nothing without them.
+#[derive(Clone, Message)]
+pub struct Success {
+    #[prost(uint64, tag = 1)]
+    pub task: u64,
+    #[prost(message, repeated, tag = 2)]
+    pub files: Vec<DeliveredFile>,
+    /// `Inputs.digest`.
+    #[prost(bytes = "bytes", tag = 3)]
+    pub input_digest: Bytes,
+    /// Of the round that ran it.
+    #[prost(int64, tag = 4)]
+    pub started_unix_micros: i64,
+    /// Taken over from a job that this one resumes.
+    #[prost(bool, tag = 5)]
+    pub inherited: bool,
+    /// The files went to a folder that the collector chose.
+    #[prost(bool, tag = 6)]
+    pub redirected: bool,
+    /// Its job only skipped it, and did not record its files.
+    #[prost(bool, tag = 7)]
+    pub files_unknown: bool,
+    /// Last, so that a torn entry has none.
+    #[prost(bytes = "vec", tag = 15)]
+    pub key: Vec<u8>,
+}
+
+#[derive(Clone, Message)]
+pub struct DeliveredFile {
+    /// In scratch.
+    #[prost(bytes = "bytes", tag = 1)]
+    pub name: Bytes,
+    /// Absent for a folder.
+    #[prost(uint64, optional, tag = 2)]
+    pub size: Option<u64>,
+    /// Empty for a small file that was collected with no record.
+    #[prost(bytes = "vec", tag = 3)]
+    pub hash: Vec<u8>,
+    #[prost(int64, tag = 4)]
+    pub modified_unix_nanos: i64,
+    /// The hash of its canonical path, if that is known.
+    #[prost(bytes = "vec", tag = 5)]
+    pub place: Vec<u8>,
+}
+
+impl JobEntry {
+    pub fn new(client: &Client, job: JobKey, name: &str, environment: Environment) -> Self {
+        let now = now_unix_micros();
+        Self {
+            id: 0,
+            name: name.to_owned(),
+            cluster: client.cluster_name(),
+            submitted_unix_micros: now,
+            started_unix_micros: now,
+            environment: environment.digest.into(),
+            environment_names_task_number: environment.names_task_number,
+            key: job.0,
+        }
+    }
+
+    pub fn environment(&self) -> Option<Environment> {
+        let digest = self.environment[..].try_into().ok()?;
+        Some(Environment { digest, names_task_number: self.environment_names_task_number })
+    }
+}
+
+impl Success {
+    pub fn key(&self) -> Option<TaskKey> {
+        TaskKey::from_bytes(&self.key)
+    }
+}
+
+impl From<&pb::File> for DeliveredFile {
+    fn from(file: &pb::File) -> Self {
+        let hash = file.content.as_ref().and_then(|content| {
+            let is_inline = content.inline.len() as u64 == content.size;
+            content.blob().or_else(|| is_inline.then(|| blake3::hash(&content.inline)))
+        });
+        Self {
+            // A slice would keep its whole message in memory.
+            name: Bytes::copy_from_slice(&file.path),
+            size: file.content.as_ref().map(|content| content.size),
+            hash: hash.map_or(Vec::new(), |hash| hash.as_bytes().into()),
+            modified_unix_nanos: file.modified_unix_nanos,
+            place: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct History {
+    folder: PathBuf,
+}
+
+impl History {
+    pub fn of(client: &Client) -> Self {
+        Self { folder: client.home().history_dir() }
+    }
+
+    #[cfg(test)]
+    pub fn at(folder: &Path) -> Self {
+        Self { folder: folder.to_owned() }
+    }
+
+    pub fn add_job(&self, entry: &JobEntry) -> Result<()> {
+        self.append("jobs", [entry])
+    }
+
+    pub fn add_successes<'a>(
+        &self,
+        job: JobKey,
+        all: impl IntoIterator<Item = &'a Success>,
+    ) -> Result<()> {
+        self.append(&job.to_string(), all)
+    }
+
+    /// The latest entry that is `wanted`.
+    pub fn find_job(&self, wanted: impl Fn(&JobEntry) -> bool) -> Result<Option<JobEntry>> {
+        let mut found = None;
+        self.read_jobs(&mut 0, |entry| {
+            if wanted(&entry) {
+                found = Some(entry);
+            }
+        })?;
+        Ok(found)
+    }
+
+    /// Like the one below, it reads on from `offset`, and moves that.
+    pub fn read_jobs(&self, offset: &mut u64, mut visit: impl FnMut(JobEntry)) -> Result<()> {
+        self.read("jobs", offset, |entry: JobEntry| {
+            if entry.key != 0 {
+                visit(entry);
+            }
+            Ok(())
+        })
+    }
+
+    pub fn read_successes(
+        &self,
+        job: JobKey,
+        offset: &mut u64,
+        mut visit: impl FnMut(Success) -> io::Result<()>,
+    ) -> Result<()> {
+        let whole =
+            |success: Success| if success.key().is_some() { visit(success) } else { Ok(()) };
+        self.read(&job.to_string(), offset, whole)
+    }
+
+    fn append<'a, M: Message + 'a>(
+        &self,
+        name: &str,
+        all: impl IntoIterator<Item = &'a M>,
+    ) -> Result<()> {
+        // The first newline ends whatever a full disk has cut short.
+        let mut lines = String::from("\n");
+        for message in all {
+            BASE64_STANDARD.encode_string(message.encode_to_vec(), &mut lines);
+            lines.push('\n');
+        }
+        if lines.len() == 1 {
+            return Ok(());
+        }
+        create_private_dir(&self.folder)?;
+        let path = self.folder.join(name);
+        let file = OpenOptions::new().append(true).create(true).open(&path);
+        let written = file.and_then(|mut file| file.write_all(lines.as_bytes()));
+        written.at(path).map_err(Error::RecordUnwritable)
+    }
+
+    fn read<M: Message + Default>(
+        &self,
+        name: &str,
+        offset: &mut u64,
+        visit: impl FnMut(M) -> io::Result<()>,
+    ) -> Result<()> {
+        let path = self.folder.join(name);
+        read_lines(&path, offset, visit).at(path).map_err(Error::HistoryUnreadable)
+    }
+}
+
+pub fn now_unix_micros() -> i64 {
+    UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64)
+}
+
+fn read_lines<M: Message + Default>(
+    path: &Path,
+    offset: &mut u64,
+    mut visit: impl FnMut(M) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut reader = match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        file => BufReader::new(file?),
+    };
+    reader.seek(SeekFrom::Start(*offset))?;
+    loop {
+        let mut line = Vec::new();
+        reader.read_until(b'\n', &mut line)?;
+        let Some(text) = line.strip_suffix(b"\n") else { return Ok(()) };
+        let encoded = BASE64_STANDARD.decode(text).ok();
+        if let Some(message) = encoded.and_then(|encoded| M::decode(&encoded[..]).ok()) {
+            visit(message)?;
+        }
+        *offset += line.len() as u64;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_torn_at_any_byte_is_passed_over_and_harms_no_other() {
+        let (folder, job) = (tempfile::tempdir().unwrap(), JobKey(1));
+        let (history, path) = (History::at(folder.path()), folder.path().join(job.to_string()));
+        let files = vec![DeliveredFile { name: "a".into(), ..Default::default() }; 3];
+        let success =
+            |task| Success { task, files: files.clone(), key: vec![1; 128], ..<_>::default() };
+        history.add_successes(job, [&success(1)]).unwrap();
+        let whole = std::fs::read(&path).unwrap();
+        for length in 0..whole.len() - 1 {
+            std::fs::write(&path, &whole[..length]).unwrap();
+            history.add_successes(job, [&success(2)]).unwrap();
+            let mut tasks = Vec::new();
+            let visit = |success: Success| {
+                tasks.push(success.task);
+                Ok(())
+            };
+            history.read_successes(job, &mut 0, visit).unwrap();
+            assert_eq!(tasks, [2], "{length}");
+        }
+    }
+}

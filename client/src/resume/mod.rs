@@ -1,0 +1,180 @@
+//! Decides what a resuming job skips: tasks whose key has a success, and whose files are intact.
+
+mod load;
+mod verdict;
+
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+};
+
+use cluster_proto::{ids::JobKey, pb, spec::Spec};
+use cluster_task::{
+    key::{Digest, Environment, Keys},
+    layout::TaskLayout,
+};
+
+pub use self::{
+    load::has_printed,
+    verdict::{RerunReason, Verdict},
+};
+use crate::{
+    Client, Error, Notice, Result,
+    history::{History, Success},
+    inputs::{Scanner, SharedFiles, digest},
+};
+
+pub struct Resume {
+    client: Client,
+    /// The id of the job that it resumes, if that is known.
+    earlier_id: Option<u64>,
+    /// The new job's, like the two below.
+    keys: Keys,
+    files: pb::Files,
+    directory: PathBuf,
+    /// What the earlier job did, by each task's identity. Each success excuses only one task.
+    done: Done,
+    /// Tasks with inputs may be asked about twice.
+    skipped: HashSet<u64>,
+}
+
+enum Done {
+    /// Tasks without files differ only as their jobs do, so counting them is enough.
+    Counts(Box<Keys>, HashMap<Digest, u32>),
+    /// Oldest first.
+    Successes(HashMap<Digest, Vec<Success>>),
+}
+
+impl Resume {
+    /// Finds what the job named by `selector` has done. The other arguments are the new job's.
+    pub async fn load(
+        client: &Client,
+        selector: &str,
+        spec: &Spec,
+        directory: PathBuf,
+        environment: Environment,
+    ) -> Result<Self> {
+        let (id, done) = load::what_is_done(client, selector, environment).await?;
+        Self::new(client, Some(id), spec.wire(), directory, environment, done)
+    }
+
+    /// Carries on for a job whose submitter did not get to judge every task.
+    pub(crate) fn inherited_by(
+        client: &Client,
+        job: &pb::Job,
+        directory: PathBuf,
+    ) -> Result<Option<Self>> {
+        let (history, mut inherited) = (History::of(client), Vec::new());
+        history.read_successes(JobKey(job.key), &mut 0, |success| {
+            inherited.extend(success.inherited.then_some(success));
+            Ok(())
+        })?;
+        let Some(spec) = job.spec.as_ref().filter(|_| !inherited.is_empty()) else {
+            return Ok(None);
+        };
+        let entry = history.find_job(|entry| entry.key == job.key)?;
+        let Some(environment) = entry.and_then(|entry| entry.environment()) else {
+            return Ok(None);
+        };
+        let done = load::by_identity(inherited, environment);
+        Self::new(client, None, spec, directory, environment, done).map(Some)
+    }
+
+    fn new(
+        client: &Client,
+        earlier_id: Option<u64>,
+        spec: &pb::JobSpec,
+        directory: PathBuf,
+        environment: Environment,
+        done: Done,
+    ) -> Result<Self> {
+        let (keys, files) =
+            (Keys::new(spec, Some(environment))?, spec.files.clone().unwrap_or_default());
+        let (client, skipped) = (client.clone(), HashSet::new());
+        Ok(Self { client, earlier_id, keys, files, directory, done, skipped })
+    }
+
+    pub fn earlier_id(&self) -> Option<u64> {
+        self.earlier_id
+    }
+
+    /// Gives the new job all the successes, so that none is forgotten if it too is interrupted.
+    pub(crate) fn hand_on(&self, job: JobKey) -> Result<()> {
+        match &self.done {
+            Done::Successes(done) if !self.files.outputs.is_empty() => {
+                History::of(&self.client).add_successes(job, done.values().flatten())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Judges a task of the new job. It reads the task's outputs, and so blocks.
+    pub(crate) fn judge(&mut self, task: u64, item: &pb::Item, input_digest: &[u8]) -> Verdict {
+        if self.skipped.contains(&task) {
+            return Verdict::Done;
+        }
+        // An item that does not fit the templates fails when it runs.
+        let Ok(key) = self.keys.of(task, item, digest::whole(input_digest)) else {
+            return Verdict::New;
+        };
+        let verdict = match &mut self.done {
+            Done::Counts(earlier, counts) => match counts.get_mut(&key.identity()) {
+                Some(left @ 1..) => {
+                    *left -= 1;
+                    let difference = self.keys.difference(earlier).map(RerunReason::Changed);
+                    difference.map_or(Verdict::Done, Verdict::RunAgain)
+                }
+                _ => Verdict::New,
+            },
+            Done::Successes(done) => {
+                let success = done.get_mut(&key.identity()).and_then(Vec::pop);
+                let layout = TaskLayout::new(&self.keys.templates, task, &item.values).ok();
+                success.zip(layout).map_or(Verdict::New, |(success, layout)| {
+                    let (directory, in_place) = (&self.directory, self.files.in_place);
+                    verdict::Task { key, input_digest, layout, directory, in_place }.judge(&success)
+                })
+            }
+        };
+        match &verdict {
+            Verdict::Done if !input_digest.is_empty() => drop(self.skipped.insert(task)),
+            Verdict::RunAgain(reason) => {
+                self.client.notify(Notice::TaskRunsAgain { task, reason: reason.clone() });
+            }
+            _ => {}
+        }
+        verdict
+    }
+
+    /// For a dry run. It reads the shared files.
+    pub fn preview(self) -> Result<ResumePreview> {
+        let mut scanner = None;
+        if !self.files.inputs.is_empty() || !self.files.shared.is_empty() {
+            let (client, files) = (&self.client, &self.files);
+            let scanner = scanner.insert(Scanner::new(self.directory.clone(), client.wording()));
+            scanner.in_place = files.in_place;
+            let shared =
+                SharedFiles::list(&self.directory, files).map_err(Error::SharedUnreadable)?;
+            scanner.reserve_names(&shared);
+            scanner.read_shared(&shared).map_err(Error::SharedUnreadable)?;
+        }
+        Ok(ResumePreview { resume: self, scanner })
+    }
+}
+
+pub struct ResumePreview {
+    resume: Resume,
+    scanner: Option<Scanner>,
+}
+
+impl ResumePreview {
+    /// Whether the job would skip a task. Ask in task order.
+    pub fn skips(&mut self, task: u64, item: &pb::Item) -> bool {
+        let digest = match &mut self.scanner {
+            None => Some(bytes::Bytes::new()),
+            Some(scanner) => TaskLayout::new(&self.resume.keys.templates, task, &item.values)
+                .ok()
+                .and_then(|layout| Some(scanner.read_task(&layout).ok()?.digest)),
+        };
+        digest.is_some_and(|digest| self.resume.judge(task, item, &digest) == Verdict::Done)
+    }
+}

@@ -1,0 +1,44 @@
+//! The last words about a job point to what will help.
+
+use super::*;
+
+#[test]
+fn a_timeout_points_to_a_higher_limit_and_is_logged_with_its_signal() {
+    let sandbox = Sandbox::new();
+    let ran = sandbox.exits(1, "submit --timeout 0.1 --joblog - -c sleep 600");
+    let ran = ran.says("`--resume 1` and a higher --timeout");
+    assert!(!ran.stderr.contains("retry"), "{}", ran.stderr);
+    assert!(ran.stdout.contains("\t-1\t15\tsleep 600"), "{}", ran.stdout);
+}
+
+#[test]
+fn a_job_cancelled_by_the_one_before_it_points_to_that_one() {
+    let sandbox = Sandbox::new();
+    sandbox.exits(1, "submit -c exit 3");
+    sandbox
+        .exits(1, "submit --after 1 -c echo a")
+        .says("`cluster retry 1`, then `cluster retry 2`");
+    assert!(sandbox.prints("status 2").contains("`cluster retry 1`"));
+}
+
+#[test]
+fn processes_that_were_killed_are_named_even_if_all_succeeded() {
+    let sandbox = Sandbox::new();
+    let command = "sleep 600 & until grep -q sleep /proc/$!/comm; do :; done; echo {}";
+    let ran = sandbox.exits(0, &format!("submit --quiet -c '{command}' a"));
+    ran.says("task 1 left processes running, which were killed: sleep");
+}
+
+#[test]
+fn a_selector_that_no_job_could_have_is_bad_usage() {
+    Sandbox::new().exits(2, &format!("status {}", "x".repeat(40_000))).says("40000 bytes");
+}
+
+#[test]
+fn the_name_in_scratch_of_an_outside_path_leaves_out_the_items_folders() {
+    let sandbox = Sandbox::new();
+    let submit = "mkdir here; cd here; \
+                  cluster submit --out '../t/{.}.jpg' -c 'touch {/.}.jpg; : ../t/{.}.jpg' d/a.png";
+    ended(sandbox.shell(submit), 0).says("that is {/.}.jpg");
+    assert!(sandbox.path("t/d/a.jpg").exists());
+}

@@ -1,0 +1,146 @@
+//! Who collects a job's outputs, and that none goes astray.
+
+use std::io::{Read, Write};
+
+use super::*;
+
+fn await_finished(site: &Sandbox, job: &str) {
+    eventually("the job has finished", || site.job(job)["finished"] == true);
+}
+
+#[test]
+fn a_second_wait_takes_no_block_from_a_submitter_whose_reader_is_slow() {
+    let site = Sandbox::with_slots(2);
+    let input = numbers(100_000);
+    site.save("input", &input);
+    let (mut reader, writer) = std::io::pipe().unwrap();
+    let mut command = site.line("submit --pipe --block 20K -k -c cat");
+    command.stdin(fs::File::open(site.path("input")).unwrap());
+    let submit = Process::spawn_into(&mut command, writer);
+    drop(command);
+    let mut printed = vec![0];
+    reader.read_exact(&mut printed).unwrap();
+    let wait = site.begin("wait last");
+    eventually("it waits for its turn", || wait.stderr().contains("is collecting"));
+    reader.read_to_end(&mut printed).unwrap();
+    submit.exits(0);
+    assert!(printed == input.as_bytes());
+    assert_eq!(wait.exits(0).says("leaving out blocks").stdout, "");
+}
+
+#[test]
+fn files_land_while_nobody_reads_the_submitters_output_and_no_fetch_takes_them() {
+    let site = Sandbox::with_slots(2);
+    let (mut reader, writer) = std::io::pipe().unwrap();
+    let command =
+        "seq 100000; touch {}; while [ {} = last -a ! -e $HERE/gate ]; do sleep .02; done";
+    let here = site.path(".").display().to_string();
+    let submit = format!("submit --env HERE={here} --out {{}} -c '{command}' a b c last");
+    let submit = site.begin_into(&submit, writer);
+    eventually("the files have landed", || site.list(".") == ["a", "b", "c"]);
+    site.exits(3, "fetch last --to elsewhere").says("is collecting the outputs of job 1");
+    site.open_gate();
+    reader.read_to_end(&mut Vec::new()).unwrap();
+    submit.exits(0);
+    assert_eq!(site.list("."), ["a", "b", "c", "gate", "last"]);
+}
+
+#[test]
+fn wait_says_that_outputs_were_fetched_to_another_folder() {
+    let site = Sandbox::new();
+    site.prints("submit --detach --out {} -c 'touch {}' a");
+    await_finished(&site, "1");
+    assert!(site.prints("status").contains("outputs of 1 task not collected"));
+    site.prints("fetch 1 --to elsewhere");
+    site.exits(0, "wait --quiet 1").says("the outputs of 1 task are not delivered here");
+}
+
+#[test]
+fn a_fetch_that_cannot_write_fails_no_task_and_cancels_no_later_job() {
+    let site = Sandbox::new();
+    site.prints("submit --detach --out {} -c 'echo made >{}' a");
+    site.prints("submit --detach --after 1 -c echo next");
+    await_finished(&site, "1");
+    site.save("plain", "");
+    site.save("blocked/a/file", "");
+    site.exits(2, "fetch 1 --to plain/sub").says("plain/sub");
+    site.exits(1, "fetch 1 --to blocked").says("still on the coordinator");
+    assert_eq!(site.job("1")["state"], "succeeded");
+    site.prints("fetch 1 --to good");
+    assert_eq!(site.contents("good/a"), "made\n");
+    assert_eq!(site.prints("wait 2"), "next\n");
+}
+
+#[test]
+fn an_old_job_replaces_no_file_that_a_newer_one_delivered_until_it_is_retried() {
+    let site = Sandbox::new();
+    let job = "--in {} --out {}.o -c 'cp {} {}.o' a same";
+    site.save("a", "old");
+    site.save("same", "same");
+    site.prints(&format!("submit --detach {job}"));
+    site.save("a", "new");
+    site.prints(&format!("submit {job}"));
+    site.exits(1, "wait 1").says("a.o: the newer job 2 has delivered it").says("1 succeeded");
+    assert_eq!(site.contents("a.o"), "new");
+    site.save("a", "newest");
+    site.prints("retry 1");
+    assert_eq!(site.contents("a.o"), "newest");
+}
+
+#[test]
+fn the_temporary_files_of_a_killed_fetch_go_with_the_next_one_to_any_folder() {
+    let site = Sandbox::new();
+    site.prints("submit --detach --out d/ -c 'cd d; touch $(seq {})' 5000");
+    await_finished(&site, "1");
+    let parts = || {
+        let names = fs::read_dir(site.path("first/d")).into_iter().flatten().flatten();
+        names.filter(|name| name.file_name().to_string_lossy().ends_with(".part")).count()
+    };
+    let mut fetch = site.begin("fetch 1 --to first");
+    eventually("it has begun", || parts() > 0 || fetch.has_exited());
+    drop(fetch);
+    site.prints("fetch 1 --to second");
+    assert_eq!(parts(), 0);
+}
+
+#[test]
+fn a_job_of_one_fleet_keeps_its_record_while_the_home_uses_another() {
+    let (first, second, user) =
+        (Fleet::with_agents(&[1]), Fleet::with_agents(&[1]), Sandbox::new());
+    let join = |fleet: &Fleet| {
+        user.prints(&format!("join --force {}", fleet.prints("token create --role admin").trim()));
+    };
+    join(&first);
+    user.prints("submit --detach --out {} -c 'touch {}' a");
+    user.shell("touch -d 2001-01-01 $CLUSTER_HOME/submissions/*/*").exits(0);
+    join(&second);
+    user.prints("submit --out {} -c 'touch {}' b");
+    join(&first);
+    user.shell("mkdir sub; cd sub; cluster wait 1").exits(0);
+    assert_eq!(user.list("."), ["a", "b", "sub"]);
+}
+
+#[test]
+fn a_submitter_that_slept_until_its_job_was_cut_short_sends_the_remaining_inputs() {
+    let mut fleet = Fleet::with_options("--agent-timeout 3s");
+    fleet.add_agent("node", "--slots 2");
+    (0..60).for_each(|seed| fleet.save(format!("data/{seed}"), noise(200_000, seed)));
+    let (submit, mut items) = fleet.begin_piped("submit --in {} --out {}.o -c 'cp {} {}.o'");
+    (0..59).for_each(|seed| writeln!(items, "data/{seed}").unwrap());
+    eventually("the job exists", || fleet.job("1")["id"] == 1);
+    submit.signal(Signal::STOP);
+    fleet.restart_coordinator(Signal::TERM);
+    await_finished(&fleet, "1");
+    submit.signal(Signal::CONT);
+    writeln!(items, "data/59").unwrap();
+    drop(items);
+    submit.exits(0);
+    assert_eq!(fleet.counts(), (60, 0));
+}
+
+#[test]
+fn a_folder_hundreds_deep_comes_back_whole() {
+    let site = Sandbox::new();
+    site.prints("submit --out d/ -c 'p=$(printf d/%.0s $(seq {})); mkdir -p $p; echo x >$p/f' 600");
+    assert_eq!(site.contents("d/".repeat(600) + "f"), "x\n");
+}
