@@ -15,6 +15,7 @@ use crate::{
     client,
     error::{Error, Exit, Result},
     follow::{self, Follow, Interrupts, OutputArgs, Tag},
+    local,
 };
 
 const EXAMPLES: &str = "\
@@ -53,16 +54,19 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let command = script(&args.command)?;
     let client = client::connect(globals).await?;
     let micros = |duration: Option<Duration>| duration.unwrap_or_default().as_micros() as u64;
-    let spec = Spec::new(pb::JobSpec {
+    let mut spec = pb::JobSpec {
         broadcast: true,
         surroundings: Some(args.surroundings.resolve(client.is_local())?),
         timeout_micros: micros(args.timeout),
         max_time_micros: micros(args.timeout.map(|timeout| timeout + ANSWER_GRACE)),
         ..base_spec()
-    })
-    .map_err(Error::usage)?;
+    };
+    if client.is_local() {
+        local::join_surroundings(client.home(), &mut spec, globals.quiet).await?;
+    }
+    let spec = Spec::new(spec).map_err(Error::usage)?;
     let item = |node| pb::Item { values: vec![command.clone()], node, ..Default::default() };
-    let items = matching_nodes(&client, &args).await?.into_iter().map(item).collect();
+    let items = matching_nodes(&client, &args, &spec).await?.into_iter().map(item).collect();
     let mut all = Batch { items, last: true };
     let handle = NewJob::new(spec, PathBuf::new())?.submit(&client, &mut all).await?;
     let mut follow = Follow::new(&OutputArgs::default(), globals.quiet)?;
@@ -106,7 +110,7 @@ fn script(words: &[OsString]) -> Result<Bytes> {
 }
 
 /// Lost nodes are among them, so that the summary names them.
-async fn matching_nodes(client: &Client, args: &Args) -> Result<Vec<String>> {
+async fn matching_nodes(client: &Client, args: &Args, spec: &Spec) -> Result<Vec<String>> {
     let mut nodes = client.all_nodes().await?;
     if let Some(unknown) = args.on.iter().find(|name| nodes.iter().all(|node| node.name != **name))
     {
@@ -120,7 +124,10 @@ async fn matching_nodes(client: &Client, args: &Args) -> Result<Vec<String>> {
         );
     }
     nodes.retain(|node| {
-        args.require.iter().all(|label| node.labels.contains(label))
+        args.require
+            .iter()
+            .chain(&spec.wire().required_labels)
+            .all(|label| node.labels.contains(label))
             && (args.on.is_empty() || args.on.contains(&node.name))
     });
     if nodes.is_empty() {

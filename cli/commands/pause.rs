@@ -35,7 +35,11 @@ pub async fn unpause(args: UnpauseArgs, globals: &Globals) -> Result<Exit> {
 
 async fn set_paused(selector: &str, paused: bool, globals: &Globals) -> Result<Exit> {
     let client = client::connect(globals).await?;
-    let job = client.find_job(selector).await?.key;
+    let found = client.find_job(selector).await?;
+    if !paused && !found.finished {
+        client::adopt(&client, &found).await?;
+    }
+    let job = found.key;
     let job = client.jobs().set_paused(pb::SetPausedRequest { job, paused }).await?.into_inner();
     let (id, state) = (job.id, render::job_state(job.state()));
     if job.finished {

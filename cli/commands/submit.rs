@@ -85,13 +85,13 @@ async fn prepare(mut plan: Plan, args: &Args, globals: &Globals) -> Result<Optio
     }
     let Plan { mut spec, items, pace, .. } = plan;
     let mut feed = Feed::start(items, pace.is_stream)?;
-    if client.is_local() {
-        local::mention_other_limits(&client.home().clone().into(), globals.quiet)?;
-    }
     spec.surroundings = Some(args.surroundings.resolve(client.is_local())?);
     spec.keep_order = args.output.keep_order;
     if let Some(selector) = &args.after {
         spec.after_job = client.find_job(selector).await?.key;
+    }
+    if client.is_local() {
+        local::join_surroundings(client.home(), &mut spec, globals.quiet).await?;
     }
     let spec = Spec::new(spec).map_err(Error::usage)?;
     let resume = resume::load(&client, args, &spec).await?;
