@@ -4,7 +4,6 @@ mod client;
 mod commands;
 mod error;
 mod follow;
-mod home;
 mod input;
 mod local;
 mod logging;
