@@ -1,6 +1,11 @@
 //! `cluster agent`: runs this host's agent in the foreground.
 
-use std::{fs::File, io, path::PathBuf, time::Duration};
+use std::{
+    fs::{self, File},
+    io,
+    path::PathBuf,
+    time::Duration,
+};
 
 use cluster_client::Home;
 use cluster_coordinator::authority::Authority;
@@ -54,6 +59,10 @@ pub fn run(args: Args, globals: &Globals) -> Result<Exit> {
 
 async fn serve(args: Args) -> Result<Exit> {
     let home = Home::locate()?;
+    // Otherwise a home that is away for a moment would look like one with no identity.
+    if let Some(error) = fs::read_dir(home.agents_dir()).err().filter(transport::may_pass) {
+        return Err(Error::failure(format!("cannot read {}: {error}", home.root().display())));
+    }
     let settings = args.settings.resolve(&home)?;
     let token = join::read_agent_token(args.join.as_deref())?;
     let identity = AgentIdentity::choose(&home, settings.name.clone(), token)?;

@@ -54,9 +54,13 @@ impl Process {
         is_active(&self.stat) || (self.stat.num_threads > 1 && in_any_thread())
     }
 
-    pub fn reads_from_pipe(&self) -> bool {
-        let stdin = self.open().and_then(|process| process.fd_from_fd(0).ok());
-        stdin.is_some_and(|stdin| matches!(stdin.target, FDTarget::Pipe(_)))
+    /// `None` if it is closed, or may not be seen.
+    pub fn stdin(&self) -> Option<FDTarget> {
+        Some(self.open()?.fd_from_fd(0).ok()?.target)
+    }
+
+    pub fn ignores(&self, signal: Signal) -> bool {
+        self.stat.sigignore & (1 << (signal.as_raw() - 1)) != 0
     }
 
     /// Does nothing if the process has gone.

@@ -238,11 +238,11 @@ mod tests {
     #[tokio::test]
     async fn a_file_changed_through_a_link_is_fetched_again() {
         let (folder, scratch) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let pin = pin_in(folder.path());
+        let pin = Arc::new(pin_in(folder.path()));
         fetched(&pin).await;
         let link = scratch.path().join("link");
         let cached = pin.verified().unwrap();
-        let _link = cached.link(&link, &pb::File::default()).unwrap().unwrap();
+        let _link = cached.link(&link, &pb::File::default(), &pin).unwrap().unwrap();
         let changed_at =
             || fs::metadata(&link).map(|file| (file.ctime(), file.ctime_nsec())).unwrap();
         let linked_at = changed_at();

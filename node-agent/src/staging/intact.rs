@@ -19,7 +19,7 @@ use blake3::Hash;
 use cluster_proto::{pb, transfer::hash_file};
 use cluster_task::layout::Stamp;
 
-use super::{lock, place};
+use super::{cache::Pin, lock, place};
 
 /// A file that once had a blob's bytes. Only `is_spoiled` may be called on the runtime's thread.
 pub(super) struct Verified {
@@ -90,7 +90,12 @@ impl Verified {
     /// Makes a read-only link at `path` that looks like `file`. `None` if a link cannot serve.
     ///
     /// All links share one mode and time, which can change only while there are no others.
-    pub(super) fn link(self: &Arc<Self>, path: &Path, file: &pb::File) -> io::Result<Option<Link>> {
+    pub(super) fn link(
+        self: &Arc<Self>,
+        path: &Path,
+        file: &pb::File,
+        pin: &Arc<Pin>,
+    ) -> io::Result<Option<Link>> {
         let mut seen = lock(&self.seen);
         let Some(blob) = self.open_locked(&mut seen) else { return Ok(None) };
         let metadata = blob.metadata()?;
@@ -104,7 +109,12 @@ impl Verified {
         }
         let is_linked = fs::hard_link(&self.path, path).is_ok();
         *seen = Some(Seen::from(&blob.metadata()?));
-        Ok(is_linked.then(|| Link { file: self.clone(), path: path.to_owned(), start: None }))
+        Ok(is_linked.then(|| Link {
+            file: self.clone(),
+            path: path.to_owned(),
+            start: None,
+            _pin: pin.clone(),
+        }))
     }
 }
 
@@ -113,6 +123,8 @@ pub(super) struct Link {
     file: Arc<Verified>,
     pub(super) path: PathBuf,
     start: Option<Start>,
+    /// An evicted file could not be told from a changed one.
+    _pin: Arc<Pin>,
 }
 
 struct Start {

@@ -87,7 +87,7 @@ fn place_file(
     let failed = |error| blame(root, name, error);
     if let (InputSource::Cache(pin), true) = (source, shared)
         && let Some(cached) = pin.verified()
-        && let Some(link) = cached.link(&path, file).map_err(failed)?
+        && let Some(link) = cached.link(&path, file, pin).map_err(failed)?
     {
         links.push(link);
         return Ok(Some(Stamp::from(&fs::metadata(&path).map_err(failed)?)));

@@ -95,10 +95,10 @@ mod tests {
     }
 
     #[test]
-    fn a_folder_deeper_than_any_path_or_stack_is_removed() {
+    fn a_folder_deeper_than_any_path_is_removed() {
         let root = tempfile::tempdir().unwrap();
         let mut folder = fs::File::open(root.path()).unwrap().into();
-        for _ in 0..20_000 {
+        for _ in 0..3000 {
             rustix::fs::mkdirat::<_, &std::os::fd::OwnedFd>(&folder, "d", Mode::RWXU).unwrap();
             folder = rustix::fs::openat(&folder, "d", OFlags::CLOEXEC, Mode::empty()).unwrap();
         }

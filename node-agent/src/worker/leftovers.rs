@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant};
 
+use procfs::process::FDTarget;
 use rustc_hash::FxHashSet;
 use rustix::process::{Pid, Signal};
 
@@ -33,7 +34,7 @@ pub struct Leftovers {
 struct Readers {
     /// A reader stays one after it has closed its pipe.
     known: FxHashSet<Pid>,
-    may_sleep: bool,
+    has_substitution: bool,
     active_at: Instant,
     cpu_ticks: u64,
 }
@@ -45,12 +46,7 @@ impl Leftovers {
             since: now,
             others_active_at: now,
             terminated_at: None,
-            readers: Some(Readers {
-                known,
-                may_sleep: has_substitution,
-                active_at: now,
-                cpu_ticks: 0,
-            }),
+            readers: Some(Readers { known, has_substitution, active_at: now, cpu_ticks: 0 }),
             killed: Vec::new(),
         }
     }
@@ -108,7 +104,7 @@ impl Readers {
         processes.retain(|process| {
             let is_reader = before.contains(&process.pid)
                 || process.parent().is_some_and(|parent| self.known.contains(&parent))
-                || process.reads_from_pipe();
+                || self.looks_like_one(process);
             if is_reader {
                 self.known.insert(process.pid);
                 cpu_ticks += process.cpu_ticks();
@@ -121,7 +117,19 @@ impl Readers {
         }
     }
 
+    fn looks_like_one(&self, process: &Process) -> bool {
+        match process.stdin() {
+            Some(FDTarget::Pipe(_)) => true,
+            Some(FDTarget::Path(path)) if path.as_os_str() == "/dev/null" => false,
+            // It may have read all and gone on, as in `>(cat >a; xz <a >b)`. What bash starts with
+            // `&` ignores SIGINT.
+            _ => self.has_substitution && !process.ignores(Signal::INT),
+        }
+    }
+
     fn have_stalled(&self, now: Instant) -> bool {
-        !self.may_sleep && !self.known.is_empty() && now >= self.active_at + LONGEST_READER_SLEEP
+        !self.has_substitution
+            && !self.known.is_empty()
+            && now >= self.active_at + LONGEST_READER_SLEEP
     }
 }

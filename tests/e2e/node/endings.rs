@@ -1,5 +1,10 @@
 //! How an attempt ends: what it leaves running, its limits, and an agent that stops under it.
 
+use cluster_proto::{
+    pb::{self, jobs_client::JobsClient},
+    transport::Dialer,
+};
+
 use super::*;
 
 #[test]
@@ -7,9 +12,11 @@ fn what_reads_from_a_process_substitution_runs_to_its_end() {
     let sandbox = Sandbox::new();
     sandbox.save("inner.sh", "echo deep > >(sleep 1.5; cat >from-script)");
     let line = "{ sleep 600 & echo own; } > >(cat >copy; exec <&-; sleep 6; mv copy from-line)";
-    sandbox.save("jobs", format!("{line}\nbash inner.sh\n"));
-    sandbox.prints("submit -j2 jobs");
-    assert_eq!(sandbox.contents("from-line") + &sandbox.contents("from-script"), "own\ndeep\n");
+    let moved_on = "echo late > >(cat >first; sh -c 'sleep 3; cat' <first >second); sleep 1";
+    sandbox.save("jobs", format!("{line}\nbash inner.sh\n{moved_on}\n"));
+    sandbox.prints("submit -j3 jobs");
+    let written = ["from-line", "from-script", "second"].map(|name| sandbox.contents(name));
+    assert_eq!(written, ["own\n", "deep\n", "late\n"]);
 }
 
 #[test]
@@ -28,6 +35,22 @@ fn what_is_left_in_the_background_is_killed_and_named() {
     for task in sandbox.listed("tasks last") {
         assert_eq!(task["detail"], "killed what it left running: sleep");
     }
+}
+
+#[tokio::test]
+async fn a_result_names_what_was_killed_and_ends_with_the_last_of_a_long_standard_error() {
+    let fleet = Fleet::with_agents(&[1]);
+    fleet.save("jobs", "sleep 600 <jobs & seq 20000 >&2; echo > >(cat); exit 3\n");
+    fleet.exits(1, "submit jobs");
+    let channel = Dialer::tls(fleet.home().join("identity")).connect().await.unwrap();
+    let mut jobs = JobsClient::new(channel);
+    let job = jobs.list_jobs(pb::ListJobsRequest::default()).await.unwrap().get_ref().jobs[0].key;
+    let request = pb::ListTasksRequest { job, with_content: true, ..Default::default() };
+    let result =
+        jobs.list_tasks(request).await.unwrap().into_inner().tasks.remove(0).result.unwrap();
+    assert_eq!(result.killed_processes, ["sleep"]);
+    assert_eq!(result.stderr_end.len(), 1024);
+    assert!(result.stderr_end.ends_with(b"\n20000\n"));
 }
 
 #[test]

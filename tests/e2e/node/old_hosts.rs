@@ -7,17 +7,18 @@ use libc::{BPF_ABS, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filt
 
 use super::*;
 
-/// On every architecture, the numbers from here on belong to Linux 5.1 and later.
-const FIRST_NEWER_CALL: u32 = 424;
+/// On every architecture, these numbers belong to Linux 5.1 and later.
+const NEWER_CALLS: RangeInclusive<u32> = 424..=u32::MAX;
+const FLOCK: RangeInclusive<u32> = libc::SYS_flock as u32..=libc::SYS_flock as u32;
 
-/// Runs `test` on a thread for which, as for all that it starts, these calls do not exist.
-fn without_calls(calls: RangeInclusive<u32>, test: impl FnOnce() + Send) {
+/// Runs `test` on a thread for which, as for all that it starts, these calls fail.
+fn with_failing(calls: RangeInclusive<u32>, error: i32, test: impl FnOnce() + Send) {
     let step = |code: u32, jt, jf, k| sock_filter { code: code as u16, jt, jf, k };
     let mut steps = [
         step(BPF_LD | BPF_W | BPF_ABS, 0, 0, 0),
         step(BPF_JMP | BPF_JGE, 0, 2, *calls.start()),
         step(BPF_JMP | BPF_JGT, 1, 0, *calls.end()),
-        step(BPF_RET, 0, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+        step(BPF_RET, 0, 0, libc::SECCOMP_RET_ERRNO | error as u32),
         step(BPF_RET, 0, 0, libc::SECCOMP_RET_ALLOW),
     ];
     let confined = move || {
@@ -33,7 +34,7 @@ fn without_calls(calls: RangeInclusive<u32>, test: impl FnOnce() + Send) {
 
 #[test]
 fn without_newer_system_calls_tasks_inherit_no_stray_descriptor() {
-    without_calls(FIRST_NEWER_CALL..=u32::MAX, || {
+    with_failing(NEWER_CALLS, libc::ENOSYS, || {
         let fleet = Fleet::with_agents(&[]);
         let _agent = fleet.shell("exec cluster agent --name node 37</dev/null");
         fleet.prints("submit -c 'test ! -e /proc/self/fd/{}' 37");
@@ -42,7 +43,7 @@ fn without_newer_system_calls_tasks_inherit_no_stray_descriptor() {
 
 #[test]
 fn without_newer_system_calls_files_and_limits_work() {
-    without_calls(FIRST_NEWER_CALL..=u32::MAX, || {
+    with_failing(NEWER_CALLS, libc::ENOSYS, || {
         let sandbox = Sandbox::new();
         sandbox.save("model", "m".repeat(100_000));
         sandbox.save("item", "i".repeat(100_000));
@@ -56,10 +57,16 @@ fn without_newer_system_calls_files_and_limits_work() {
 #[test]
 fn a_home_without_locks_is_refused_with_what_to_do() {
     let (sandbox, fleet) = (Sandbox::new(), Fleet::with_agents(&[]));
-    without_calls(libc::SYS_flock as u32..=libc::SYS_flock as u32, || {
+    with_failing(FLOCK, libc::ENOSYS, || {
         sandbox.exits(1, "submit -c echo a").says("set CLUSTER_HOME");
         fleet.exits(2, "agent").says("set CLUSTER_HOME");
     });
+}
+
+#[test]
+fn an_agent_that_finds_its_home_stale_exits_so_that_it_is_started_again() {
+    let fleet = Fleet::with_agents(&[]);
+    with_failing(FLOCK, libc::ESTALE, || drop(fleet.exits(1, "agent").says("Stale")));
 }
 
 #[test]

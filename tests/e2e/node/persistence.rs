@@ -80,3 +80,30 @@ fn gpus_whose_device_files_appear_late_are_found() {
     fs::write(format!("/proc/{}/root/dev/nvidia0", agent.pid()), "").unwrap();
     assert_eq!(fleet.prints("submit --gpus 1 -c printenv CUDA_VISIBLE_DEVICES"), "0\n");
 }
+
+/// The first name server and the first address are sockets of the test's that never answer.
+#[test]
+#[ignore = "needs root and python3"]
+fn a_silent_name_server_and_a_silent_address_do_not_hide_the_coordinator() {
+    let sandbox = Sandbox::new();
+    sandbox.save("resolv.conf", "nameserver 127.0.0.2\noptions timeout:6 attempts:1\n");
+    sandbox.save("nsswitch.conf", "hosts: dns files\n");
+    sandbox.save("hosts", "::1 head.test\n127.0.0.1 head.test\n");
+    sandbox.save(
+        "silent.py",
+        "import signal; from socket import *\n\
+         names = socket(AF_INET, SOCK_DGRAM); names.bind(('127.0.0.2', 53))\n\
+         first = create_server(('::1', 7447), family=AF_INET6)\n\
+         open('listening', 'w'); signal.pause()",
+    );
+    sandbox.save(
+        "test.sh",
+        "ip link set lo up; python3 silent.py &
+         for file in resolv.conf nsswitch.conf hosts; do mount --bind $file /etc/$file; done
+         until [ -e listening ]; do sleep 0.02; done
+         cluster init --address head.test:7447 >&2; cluster coordinator --listen 127.0.0.1:7447 &
+         until (: </dev/tcp/127.0.0.1/7447); do sleep 0.02; done
+         cluster nodes",
+    );
+    script(&sandbox, "exec unshare --net --mount --pid --fork --kill-child bash -e test.sh");
+}
