@@ -13,7 +13,7 @@ mod surroundings;
 mod values;
 
 use cluster_client::{Batch, Client, JobHandle, NewJob, Resume};
-use cluster_proto::spec::Spec;
+use cluster_proto::{ids::JobKey, spec::Spec};
 use tokio::time::Instant;
 
 use self::plan::{Pace, Plan};
@@ -87,8 +87,8 @@ async fn prepare(mut plan: Plan, args: &Args, globals: &Globals) -> Result<Optio
     let mut feed = Feed::start(items, pace.is_stream)?;
     spec.surroundings = Some(args.surroundings.resolve(client.is_local())?);
     spec.keep_order = args.output.keep_order;
-    if let Some(selector) = &args.after {
-        spec.after_job = client.find_job(selector).await?.key;
+    for selector in &args.after {
+        spec.run_after(JobKey(client.find_job(selector).await?.key));
     }
     if client.is_local() {
         local::join_surroundings(client.home(), &mut spec, globals.quiet).await?;

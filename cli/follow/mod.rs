@@ -12,7 +12,6 @@ mod summary;
 use std::{cell::RefCell, env, io, path::PathBuf, time::Duration};
 
 use cluster_client::{Client, Event, EventsWanted, JobHandle, ParentTask};
-use cluster_coordinator::PAUSED_AT_START;
 use cluster_proto::{ids::JobKey, pb};
 use cluster_task::template::Templates;
 use futures_util::FutureExt;
@@ -167,7 +166,7 @@ impl Follow {
             if let (Some(joblog), Some(templates)) = (&mut self.joblog, &templates) {
                 joblog.add(templates, &tasks)?;
             }
-            if job.reason == PAUSED_AT_START {
+            if job.obstacle() == pb::Obstacle::PausedAtStart {
                 let request = pb::SetPausedRequest { job: job.key, paused: false };
                 client
                     .persist(|client| async move { client.jobs().set_paused(request).await })

@@ -23,8 +23,8 @@ use std::{
 
 use tokio::sync::oneshot;
 
-pub use self::{core::PAUSED_AT_START, driver::Handle, store::StoreError};
 use self::{driver::Driver, engine::Engine, ledger::BlobFolder, store::Store};
+pub use self::{driver::Handle, store::StoreError};
 
 #[derive(Clone, Debug)]
 pub struct Config {

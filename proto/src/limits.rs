@@ -28,3 +28,5 @@ pub const BACKLOG: u32 = 4096;
 pub const NAME_BYTES: usize = 128;
 /// The jobs that one job runs after.
 pub const EARLIER_JOBS: usize = 1_000;
+/// The end of an attempt's standard error, as a task's history keeps it.
+pub const STDERR_END_BYTES: usize = 1 << 10;

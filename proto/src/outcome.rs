@@ -1,6 +1,11 @@
 //! What an attempt's ending means: whose fault it was, and what state it leaves the task in.
 
-use crate::pb::{self, Cause, TaskState};
+use bytes::Bytes;
+
+use crate::{
+    limits::STDERR_END_BYTES,
+    pb::{self, Cause, TaskState},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -58,6 +63,14 @@ impl pb::TaskResult {
 
     pub fn cause(&self) -> Cause {
         self.outcome.as_ref().map_or(Cause::Unspecified, pb::Outcome::cause)
+    }
+
+    /// As much of the end of its standard error as a task's history keeps.
+    pub fn last_of_stderr(&self) -> Bytes {
+        let inline =
+            self.stderr.as_ref().map(|stderr| &stderr.inline).filter(|text| !text.is_empty());
+        let text = inline.unwrap_or(&self.stderr_end);
+        text.slice(text.len().saturating_sub(STDERR_END_BYTES)..)
     }
 
     /// The time for which its stages ran.

@@ -14,7 +14,7 @@ use crate::{
 /// The values of `JobSpec.capabilities` that this release understands. A field added to the
 /// specification later gets a name here, so that an older peer refuses it instead of ignoring it.
 pub const CAPABILITIES: &[&str] = &["base", AFTER_SEVERAL];
-pub const AFTER_SEVERAL: &str = "after-several";
+const AFTER_SEVERAL: &str = "after-several";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -148,6 +148,19 @@ impl Spec {
 
     fn files_have(&self, test: impl FnOnce(&pb::Files) -> bool) -> bool {
         self.wire.files.as_ref().is_some_and(test)
+    }
+}
+
+impl pb::JobSpec {
+    pub fn run_after(&mut self, JobKey(earlier): JobKey) {
+        if self.after_job == 0 {
+            self.after_job = earlier;
+        } else if self.after_job != earlier && !self.also_after_jobs.contains(&earlier) {
+            if self.also_after_jobs.is_empty() {
+                self.capabilities.push(AFTER_SEVERAL.to_owned());
+            }
+            self.also_after_jobs.push(earlier);
+        }
     }
 }
 

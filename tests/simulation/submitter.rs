@@ -124,7 +124,7 @@ impl Submitter {
         match self.whims.first().copied() {
             Some(Whim::Cancel) => engine.cancel(&caller, self.key, &[])?,
             Some(Whim::CancelTask(task)) if task <= job.tasks.unwrap().total => {
-                engine.cancel(&caller, self.key, &[task])?
+                engine.cancel(&caller, self.key, &[cluster_proto::ids::TaskNumber(task)])?
             }
             Some(Whim::Pause(paused)) => engine.set_paused(&caller, self.key, paused)?,
             Some(Whim::Retry) if job.finished && !feeding => {

@@ -86,9 +86,9 @@ pub struct Args {
     /// Jobs with a higher number go first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true, help_heading = "Pace")]
     pub priority: Option<i32>,
-    /// Start once JOB has succeeded and delivered its outputs; be cancelled if it does not
+    /// Start once JOB has succeeded and delivered its outputs; be cancelled if it does not. Repeatable
     #[arg(long, value_name = "JOB", help_heading = "Pace")]
-    pub after: Option<String>,
+    pub after: Vec<String>,
 
     /// Try a failed task N more times, on another node if there is one [default: 0]
     #[arg(long, value_name = "N", help_heading = "Failures")]

@@ -1,52 +1,42 @@
 //! The first level as a plain state machine: time and events go in, effects come out.
 //!
+//! It has three parts, each closed to the others: [`jobs`] knows what there is to do, [`nodes`] who
+//! is there to do it, and [`placement`] which task is where. The files beside them turn each event
+//! into calls on the parts, or answer questions.
+//!
 //! Nothing here reads a clock, a file or a socket, and every collection iterates in a fixed order,
 //! so one sequence of events always gives the same effects. A turn is [`Core::advance`], any
 //! events, [`Core::dispatch`] with the items that it asks for, and [`Core::take_effects`].
+//!
+//! A job, node or task that must exist is looked up by indexing, which panics if it does not.
+//! `get` is for ids that come from outside, or that may outlive what they name.
 
-mod allowance;
-mod attempts;
-mod booking;
+mod agent_events;
 mod effects;
-mod health;
-mod invariants;
-mod job;
-mod lifecycle;
-mod locality;
-mod node;
+mod job_events;
+mod jobs;
+mod nodes;
 mod obstacles;
 mod placement;
-mod pools;
-mod presence;
-mod queue;
 mod records;
-mod sessions;
-mod take_back;
 mod timers;
 mod view;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::time::Duration;
 
-use cluster_proto::{ids::JobKey, pb};
-use rustc_hash::FxHashMap;
+use cluster_proto::pb;
 
 pub use self::{
     effects::{Effects, Ending, SessionId, Write},
-    job::{Definition, ItemsWanted, Work},
-    lifecycle::PAUSED_AT_START,
-    records::{EndedRecord, JobRecord, LiveRecord, NodeRecord, Stop},
-    sessions::Refusal,
+    jobs::{Definition, ItemsWanted, Work},
+    nodes::Refusal,
+    records::{EndedRecord, Intake, JobRecord, JobState, LiveRecord, NodeRecord, Pause, Stop},
     view::describe_job,
 };
 use self::{
-    job::Job,
-    locality::Locality,
-    node::{Node, NodeId},
-    pools::Pools,
-    queue::Queue,
+    jobs::Jobs,
+    nodes::Nodes,
+    placement::{Placement, Placer},
     timers::{Timer, Timers},
 };
 
@@ -58,97 +48,65 @@ pub struct Now {
 }
 
 pub struct Core {
+    jobs: Jobs,
+    nodes: Nodes,
+    placement: Placement,
+    turn: Turn,
+}
+
+/// What every part is handed: the time, and where to put deadlines and effects.
+#[derive(Default)]
+struct Turn {
     now: Now,
     agent_timeout: Duration,
     /// When this coordinator last began to listen, after a start or a stall. Silence before that
     /// is not held against anyone.
     listening_since: Duration,
     timers: Timers,
-
-    /// Unfinished jobs, and for part of a turn a finished one that is being changed.
-    jobs: FxHashMap<JobKey, Job>,
-    queue: Queue,
-    /// Jobs that changed since their place in the queue was worked out.
-    unsettled: BTreeSet<JobKey>,
-    /// Jobs whose record changed in this turn.
-    unsaved: BTreeSet<JobKey>,
-    wanting_items: BTreeSet<JobKey>,
-    /// Jobs that idle nodes have not been offered yet.
-    to_offer: BTreeSet<JobKey>,
-    /// For each job, those that run after it.
-    dependants: FxHashMap<JobKey, Vec<JobKey>>,
-    attendants: FxHashMap<JobKey, u32>,
-    /// Readers of live output, by job and task, where task 0 stands for all.
-    followers: FxHashMap<(JobKey, u64), u32>,
-
-    nodes: FxHashMap<NodeId, Node>,
-    names: BTreeMap<String, NodeId>,
-    sessions: FxHashMap<SessionId, NodeId>,
-    next_node: u32,
-    /// The sum of every node's queued tasks.
-    queued: u32,
-    pools: Pools,
-    locality: Locality,
-    /// Nodes whose demand has not been looked at yet.
-    to_fill: BTreeSet<NodeId>,
-    /// Nodes that tasks were taken back for, which therefore go first.
-    to_fill_first: BTreeSet<NodeId>,
-    with_orders: BTreeSet<NodeId>,
-
     totals: pb::Totals,
     effects: Effects,
+}
+
+impl Turn {
+    fn set_timer(&mut self, timer: Timer, after: Duration) {
+        self.timers.set(timer, self.now.elapsed + after);
+    }
+
+    /// Turns come at least this often, which is how a stall can be told from a quiet spell.
+    fn longest_sleep(&self) -> Duration {
+        (self.agent_timeout / 8).clamp(Duration::from_millis(10), Duration::from_secs(5))
+    }
 }
 
 impl Core {
     pub fn new(now: Now, agent_timeout: Duration) -> Self {
         Self {
-            now,
-            agent_timeout,
-            listening_since: now.elapsed,
-            timers: Timers::default(),
-            jobs: FxHashMap::default(),
-            queue: Queue::default(),
-            unsettled: BTreeSet::new(),
-            unsaved: BTreeSet::new(),
-            wanting_items: BTreeSet::new(),
-            to_offer: BTreeSet::new(),
-            dependants: FxHashMap::default(),
-            attendants: FxHashMap::default(),
-            followers: FxHashMap::default(),
-            nodes: FxHashMap::default(),
-            names: BTreeMap::new(),
-            sessions: FxHashMap::default(),
-            next_node: 0,
-            queued: 0,
-            pools: Pools::default(),
-            locality: Locality::default(),
-            to_fill: BTreeSet::new(),
-            to_fill_first: BTreeSet::new(),
-            with_orders: BTreeSet::new(),
-            totals: pb::Totals::default(),
-            effects: Effects::default(),
+            jobs: Jobs::default(),
+            nodes: Nodes::default(),
+            placement: Placement::default(),
+            turn: Turn { now, agent_timeout, listening_since: now.elapsed, ..Turn::default() },
         }
     }
 
     pub fn now(&self) -> Now {
-        self.now
+        self.turn.now
     }
 
     /// Starts a turn.
     pub fn advance(&mut self, now: Now) {
-        if now.elapsed.saturating_sub(self.now.elapsed) > 2 * self.longest_sleep() {
-            self.listening_since = now.elapsed;
+        if now.elapsed.saturating_sub(self.turn.now.elapsed) > 2 * self.turn.longest_sleep() {
+            self.turn.listening_since = now.elapsed;
         }
-        self.now = now;
-        while let Some(timer) = self.timers.pop_due(now.elapsed) {
+        self.turn.now = now;
+        while let Some(timer) = self.turn.timers.pop_due(now.elapsed) {
             match timer {
                 Timer::Silence(node) => self.on_silence_timer(node),
-                Timer::Quarantine(node) => self.end_quarantine(node),
-                Timer::Isolation(node) => self.end_isolation(node),
-                Timer::Delay(job) => self.on_delay_over(job),
-                Timer::MaxTime(job) => self.on_max_time(job),
-                Timer::Absence(job) => self.on_absence_timer(job),
-                Timer::Suspicion(job) => self.on_suspicion_timer(job),
+                Timer::Quarantine(node) => self.placer().end_quarantine(node),
+                Timer::Isolation(node) => self.placer().end_isolation(node),
+                Timer::Delay(job) => self.placer().end_delay(job),
+                Timer::Suspicion(job) => self.placer().on_suspicion_timer(job),
+                Timer::MaxTime(job) => self.on_cancel(job, "it ran past --max-time".to_owned()),
+                Timer::Absence(job) => self.jobs.on_absence_timer(job, &mut self.turn),
             }
         }
     }
@@ -156,57 +114,71 @@ impl Core {
     /// When the next turn is due, even if nothing happens.
     pub fn next_turn(&self) -> Duration {
         if self.has_dispatching_left() {
-            return self.now.elapsed;
+            return self.turn.now.elapsed;
         }
-        let latest = self.now.elapsed + self.longest_sleep();
-        self.timers.next_due().map_or(latest, |due| due.min(latest))
+        let latest = self.turn.now.elapsed + self.turn.longest_sleep();
+        self.turn.timers.next_due().map_or(latest, |due| due.min(latest))
+    }
+
+    /// What the next [`Self::dispatch`] needs from the store.
+    pub fn take_items_wanted(&mut self) -> Vec<ItemsWanted> {
+        self.settle();
+        self.jobs.take_items_wanted()
+    }
+
+    /// Grants what can be granted. It stops early when a job's window runs out, so that a job
+    /// further back does not get its turn: load [`Self::take_items_wanted`] and call it again.
+    pub fn dispatch(&mut self) {
+        self.settle();
+        self.placer().dispatch();
+        self.settle();
+    }
+
+    pub fn has_dispatching_left(&self) -> bool {
+        self.jobs.has_changes() || self.placement.has_changes()
+    }
+
+    /// Tells placement of every changed job, and lets go of finished ones.
+    pub fn settle(&mut self) {
+        while let Some((key, change)) = self.jobs.next_change(&mut self.turn) {
+            self.placer().on_job_changed(key, change);
+            if self.jobs[key].record().is_finished() {
+                self.placer().remove_job(key);
+                self.jobs.remove(key, &mut self.turn);
+            }
+        }
+        self.placer().update_queue();
     }
 
     /// Changes to tasks and nodes so far, for a caller that is about to read the store.
     pub fn take_writes(&mut self) -> Vec<Write> {
-        std::mem::take(&mut self.effects.writes)
+        std::mem::take(&mut self.turn.effects.writes)
     }
 
     /// Ends a turn. Nothing but the writes may be acted on before they are committed.
     pub fn take_effects(&mut self) -> Effects {
         self.settle();
-        for key in std::mem::take(&mut self.unsaved) {
-            if let Some(job) = self.jobs.get_mut(&key) {
-                self.effects.writes.push(Write::Job(job.saved_record()));
-                self.effects.changed.push(key);
-            }
-        }
-        for id in std::mem::take(&mut self.with_orders) {
-            self.send_orders(id);
-        }
-        std::mem::take(&mut self.effects)
+        self.jobs.save(&mut self.turn);
+        self.nodes.send_all_orders(&mut self.turn);
+        std::mem::take(&mut self.turn.effects)
     }
 
-    /// Turns come at least this often, which is how a stall can be told from a quiet spell.
-    fn longest_sleep(&self) -> Duration {
-        (self.agent_timeout / 8).clamp(Duration::from_millis(10), Duration::from_secs(5))
+    /// Panics if the state contradicts itself. Tests call it between turns.
+    pub fn check_invariants(&self) {
+        self.jobs.check_invariants();
+        self.nodes.check_invariants();
+        self.placement.check_invariants(&self.jobs, &self.nodes);
     }
 
-    /// A job that is about to change.
-    fn job_mut(&mut self, key: JobKey) -> Option<&mut Job> {
-        let job = self.jobs.get_mut(&key)?;
-        self.unsettled.insert(key);
-        self.unsaved.insert(key);
-        Some(job)
+    fn placer(&mut self) -> Placer<'_> {
+        Placer::new(&mut self.placement, &mut self.jobs, &mut self.nodes, &mut self.turn)
     }
+}
 
-    /// The orders being gathered for a node, unless it is not connected. What it misses then is
-    /// made good when it next says hello.
-    fn orders(&mut self, id: NodeId) -> Option<&mut effects::Outbox> {
-        let session = self.nodes.get_mut(&id)?.session_mut()?;
-        self.with_orders.insert(id);
-        Some(&mut session.outbox)
-    }
-
-    fn send_orders(&mut self, id: NodeId) {
-        if let Some(session) = self.nodes.get_mut(&id).and_then(Node::session_mut) {
-            let to = session.id;
-            self.effects.orders.extend(session.outbox.drain().map(|orders| (to, orders)));
-        }
+fn set_member<T: Ord>(set: &mut std::collections::BTreeSet<T>, value: T, member: bool) {
+    if member {
+        set.insert(value);
+    } else {
+        set.remove(&value);
     }
 }

@@ -1,125 +1,163 @@
 //! Says why a job is not running, and what to do about it.
 
-use std::time::Duration;
+use cluster_proto::{
+    pb::Obstacle::{
+        self, Busy, EarlierJob, NoNode, NodeTrouble, OwnLimit, Paused, PausedAtStart, Submitter,
+    },
+    resources::SLOT,
+    spec::Spec,
+};
 
-use cluster_proto::{ids::JobKey, resources::SLOT, spec::Spec};
+use super::{
+    Core, JobState, Pause,
+    jobs::Job,
+    nodes::{Node, Profile},
+    placement::Objection,
+};
 
-use super::{Core, job::Job, node::Node, pools::Profile};
-
-/// A waiting upload asks again more often than this.
-const SPOOL_REFUSAL_LASTS: Duration = Duration::from_secs(2);
+/// How many nodes are looked at for one that stands idle beside the job's tasks.
+const NODES_ASKED: usize = 64;
 
 /// Why a job does not simply run.
-#[derive(Default)]
-pub struct Obstacle {
+pub struct Wait {
+    pub obstacle: Obstacle,
     pub reason: String,
     pub hint: String,
+    /// It lasts until somebody acts.
     pub stuck: bool,
 }
 
-impl Obstacle {
-    fn passing(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), ..Self::default() }
+impl Wait {
+    fn new(obstacle: Obstacle, reason: impl Into<String>) -> Self {
+        Self { obstacle, reason: reason.into(), hint: String::new(), stuck: false }
     }
 
-    fn stuck(reason: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { reason: reason.into(), hint: hint.into(), stuck: true }
+    fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: hint.into(), ..self }
+    }
+
+    fn stuck(self) -> Self {
+        Self { stuck: true, ..self }
     }
 }
 
 impl Core {
-    pub(super) fn obstacle(&self, job: &Job) -> Option<Obstacle> {
-        let (record, id) = (&job.record, job.record.id);
-        if record.finished || record.is_stopped() {
-            return None;
-        }
-        if record.paused {
-            return Some(Obstacle::stuck(
-                &record.reason,
-                format!("`cluster unpause {id}` lets it go on"),
-            ));
+    pub(super) fn wait_of(&self, job: &Job) -> Option<Wait> {
+        let (record, spec, id) = (job.record(), job.spec(), job.record().id);
+        match record.state() {
+            JobState::Going => {}
+            JobState::Stopping(_) | JobState::Finished(_) => return None,
+            JobState::Paused(pause) => {
+                let obstacle = if pause == Pause::AtStart { PausedAtStart } else { Paused };
+                let hint = format!("`cluster unpause {id}` lets it go on");
+                return Some(Wait::new(obstacle, &record.reason).hint(hint).stuck());
+            }
         }
         if record.waits_for_job {
-            return Some(match self.record(JobKey(job.spec.wire().after_job)) {
-                _ if self.capable_nodes(&job.spec).next().is_none() => self.mismatch(&job.spec),
-                Some(first) => Obstacle::passing(format!("it runs after job {}", first.id)),
-                None => Obstacle {
-                    reason: "it runs once the outputs of the job before it have been collected"
-                        .to_owned(),
-                    hint: "`cluster wait` on that job collects them".to_owned(),
-                    stuck: false,
-                },
-            });
+            return Some(self.wait_for_earlier_job(job));
         }
-        if job.spool_refused.is_some_and(|at| self.now.elapsed - at < SPOOL_REFUSAL_LASTS) {
-            return Some(Obstacle {
-                reason: "the coordinator's spool is full of outputs that nobody has collected"
-                    .to_owned(),
-                hint: format!(
-                    "`cluster wait {id}` collects this job's; `cluster remove` frees another's"
-                ),
-                stuck: false,
-            });
+        if spec.wire().broadcast {
+            return None;
         }
-        if job.running > 0 || job.spec.wire().broadcast {
+        if let Some(wait) = self.wait_beside_idle_node(job) {
+            return Some(wait);
+        }
+        if self.placement.running(job.key()) > 0 {
             return None;
         }
         if record.counts.total > record.ended_tasks()
-            && let Some(obstacle) = self.placement_obstacle(&job.spec)
+            && let Some(wait) = self.wait_for_node(spec)
         {
-            return Some(obstacle);
+            return Some(wait);
         }
-        Some(if job.delayed {
-            Obstacle::passing("it waits out --delay")
+        Some(if self.placement.is_delayed(job.key()) {
+            Wait::new(OwnLimit, "it waits out --delay")
         } else if job.available() > 0 || job.granted() > 0 {
-            Obstacle::passing("it waits for a free slot")
-        } else if job.spec.has_inputs() && record.provided < record.counts.total {
-            let hint = format!("if its submitter is gone, `cluster wait {id}` sends them");
-            Obstacle { hint, ..Obstacle::passing("it waits for its input files") }
+            Wait::new(Busy, "it waits for a free slot")
+        } else if spec.has_inputs() && record.provided < record.counts.total {
+            Wait::new(Submitter, "it waits for its input files")
+                .hint(format!("if its submitter is gone, `cluster wait {id}` sends them"))
         } else {
-            Obstacle::passing("it waits for more items")
+            Wait::new(Submitter, "it waits for more items")
         })
     }
 
-    fn placement_obstacle(&self, spec: &Spec) -> Option<Obstacle> {
-        let mut capable = self.capable_nodes(spec).map(|(_, node)| node).peekable();
-        let Some(first) = capable.peek().copied() else { return Some(self.mismatch(spec)) };
-        let withheld =
-            |node: &Node| node.session.as_ref().is_some_and(|session| !session.withheld.is_empty());
-        if capable.any(|node| node.takes_work() && !withheld(node)) {
+    /// The id of an unfinished job that this one waits for.
+    pub(super) fn unfinished_earlier_job(&self, job: &Job) -> Option<u64> {
+        job.awaited_jobs().find_map(|key| Some(self.jobs.get(key)?.record().id))
+    }
+
+    fn wait_for_earlier_job(&self, job: &Job) -> Wait {
+        if self.nodes.capable(job.spec()).next().is_none() {
+            return self.mismatch(job.spec());
+        }
+        match (self.unfinished_earlier_job(job), job.record().blocking_job_ids.first()) {
+            (Some(id), _) => Wait::new(EarlierJob, format!("it runs after job {id}")),
+            (None, Some(id)) => {
+                let reason = format!("it runs once the outputs of job {id} have been collected");
+                Wait::new(EarlierJob, reason).hint(format!("`cluster wait {id}` collects them"))
+            }
+            (None, None) => Wait::new(EarlierJob, "it runs after another job"),
+        }
+    }
+
+    /// Why a node with room for one of the job's tasks does not get it.
+    fn wait_beside_idle_node(&self, job: &Job) -> Option<Wait> {
+        if job.available() == 0 {
             return None;
         }
-        let view = self.node_view(first);
-        Some(if first.record.drained {
-            let hint = format!("`cluster undrain {}` puts that one back to work", view.name);
-            Obstacle::stuck(
-                format!("no node that can run it takes work: {} is draining", view.name),
-                hint,
-            )
+        self.nodes.capable(job.spec()).take(NODES_ASKED).find_map(|(id, node)| {
+            let need = job.spec().holds(0, node.slots());
+            node.demand().filter(|demand| demand.idle.covers(&need))?;
+            let name = node.name();
+            let reason = match self.placement.next_task(job, id, &self.nodes).err()?? {
+                Objection::Suspect => {
+                    format!("{name} failed many of its tasks in a row, so other nodes try first")
+                }
+                Objection::Isolating => {
+                    "nodes keep vanishing under its tasks, so those start one at a time".to_owned()
+                }
+                Objection::WentWrongHere => {
+                    format!("a task that went wrong on {name} waits to be tried on another node")
+                }
+            };
+            Some(Wait::new(NodeTrouble, reason))
+        })
+    }
+
+    fn wait_for_node(&self, spec: &Spec) -> Option<Wait> {
+        let mut capable = self.nodes.capable(spec).map(|(_, node)| node).peekable();
+        let Some(first) = capable.peek().copied() else { return Some(self.mismatch(spec)) };
+        if capable.any(Node::is_healthy) {
+            return None;
+        }
+        let name = first.name();
+        Some(if first.record().drained {
+            Wait::new(NoNode, format!("no node that can run it takes work: {name} is draining"))
+                .hint(format!("`cluster undrain {name}` puts that one back to work"))
+                .stuck()
         } else {
-            Obstacle::passing(format!(
-                "no node that can run it takes work now; {}: {}",
-                view.name, view.reason
-            ))
+            let reason =
+                format!("no node that can run it takes work now; {name}: {}", first.reason());
+            Wait::new(NodeTrouble, reason)
         })
     }
 
     /// Says why no node can run a job, by the first requirement that rules out all that are left.
-    fn mismatch(&self, spec: &Spec) -> Obstacle {
+    fn mismatch(&self, spec: &Spec) -> Wait {
         let wire = spec.wire();
         let ids: Vec<_> = match wire.nodes.as_slice() {
-            [] => self.pools.iter().filter_map(|pool| pool.members.first()).collect(),
-            named => named.iter().filter_map(|name| self.names.get(name)).collect(),
+            [] => {
+                self.nodes.pools().iter().filter_map(|pool| pool.members.first().copied()).collect()
+            }
+            named => named.iter().filter_map(|name| self.nodes.named(name)).collect(),
         };
-        let mut nodes: Vec<&Node> = ids
-            .into_iter()
-            .filter_map(|id| self.nodes.get(id))
-            .filter(|node| node.pool.is_some())
-            .collect();
+        let mut nodes: Vec<&Node> =
+            ids.into_iter().map(|id| &self.nodes[id]).filter(|node| !node.is_lost()).collect();
         let among =
             if wire.nodes.is_empty() || nodes.is_empty() { "" } else { "of those in --on, " };
         let cannot = |why: String, hint: &str| {
-            Obstacle::stuck(format!("no node can run it: {among}{why}"), hint)
+            Wait::new(NoNode, format!("no node can run it: {among}{why}")).hint(hint).stuck()
         };
         if nodes.is_empty() {
             return match wire.nodes.as_slice() {
@@ -134,16 +172,16 @@ impl Core {
             };
         }
         nodes.retain(|node| {
-            wire.required_labels.iter().all(|label| node.profile.labels.contains(label))
+            wire.required_labels.iter().all(|label| node.profile().labels.contains(label))
         });
         if nodes.is_empty() {
             let why = format!("none is labelled {}", wire.required_labels.join(" and "));
             return cannot(why, "change --require, or start an agent with --label");
         }
         let shortage = |need: u64, offered: &dyn Fn(&Profile) -> u64| {
-            let largest = nodes.iter().max_by_key(|node| offered(&node.profile))?;
-            let has = offered(&largest.profile);
-            (has < need).then_some((&largest.record.name, has))
+            let largest = nodes.iter().max_by_key(|node| offered(node.profile()))?;
+            let has = offered(largest.profile());
+            (has < need).then_some((largest.name(), has))
         };
         for needs in spec.needs() {
             let too_small = |need: String, node: &str, has: u64, flag: &str| {
@@ -167,16 +205,13 @@ impl Core {
             }
             for (name, need) in &needs.named {
                 if let Some((node, has)) = shortage(*need, &|of| of.capacity.amount(name)) {
-                    let mut obstacle =
-                        too_small(format!("{need} of the resource {name}"), node, has, "");
-                    obstacle.hint =
-                        format!("ask for less, or start an agent with --resource {name}=N");
-                    return obstacle;
+                    return too_small(format!("{need} of the resource {name}"), node, has, "")
+                        .hint(format!("ask for less, or start an agent with --resource {name}=N"));
                 }
             }
         }
         if nodes.iter().any(|node| {
-            wire.capabilities.iter().all(|needed| node.profile.capabilities.contains(needed))
+            wire.capabilities.iter().all(|needed| node.profile().capabilities.contains(needed))
         }) {
             cannot(
                 "none has all that a task needs at once".to_owned(),

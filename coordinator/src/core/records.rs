@@ -6,12 +6,41 @@ use bytes::Bytes;
 use cluster_proto::{
     ids::{JobId, JobKey},
     pb::{self, TaskState},
+    spec::Spec,
 };
+
+/// The reason of a job with [`Pause::AtStart`]. It is how the store and the first release's clients
+/// tell that pause from the other, so it cannot be reworded.
+const PAUSED_AT_START: &str = "the local cluster stopped before this job had finished";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobState {
+    Going,
+    Paused(Pause),
+    /// It starts no more tasks, and nodes still have some.
+    Stopping(Stop),
+    Finished(Option<Stop>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pause {
+    ByUser,
+    /// The local cluster found the job unfinished when it started.
+    AtStart,
+}
+
+/// Whether a job has all its items.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intake {
+    Open,
+    Complete,
+    /// It was closed without its last item.
+    CutShort,
+}
 
 /// Why a job starts no more tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum Stop {
-    None = 0,
     Cancelled = 1,
     /// By `--halt soon`.
     Halted = 2,
@@ -28,22 +57,29 @@ pub struct JobRecord {
     #[prost(string, tag = "3")]
     pub owner: String,
 
+    // These five are how `Intake` and `JobState` are stored.
     #[prost(bool, tag = "4")]
-    pub open: bool,
-    /// It was closed without its last item.
+    open: bool,
     #[prost(bool, tag = "5")]
-    pub cut_short: bool,
+    cut_short: bool,
     #[prost(bool, tag = "6")]
-    pub paused: bool,
-    #[prost(enumeration = "Stop", tag = "7")]
-    pub stop: i32,
+    paused: bool,
+    #[prost(int32, tag = "7")]
+    stop: i32,
+    #[prost(bool, tag = "10")]
+    finished: bool,
+
     /// Why it is paused or stopped.
     #[prost(string, tag = "8")]
     pub reason: String,
     #[prost(bool, tag = "9")]
     pub waits_for_job: bool,
-    #[prost(bool, tag = "10")]
-    pub finished: bool,
+    /// The keys of the earlier jobs that it need no longer wait for.
+    #[prost(fixed64, repeated, tag = "40")]
+    pub passed_jobs: Vec<u64>,
+    /// The earlier jobs that have finished and keep it from running: uncollected, or failed.
+    #[prost(uint64, repeated, tag = "41")]
+    pub blocking_job_ids: Vec<u64>,
 
     /// The total, and the tasks that have a result that counts in this round.
     #[prost(message, required, tag = "11")]
@@ -74,6 +110,9 @@ pub struct JobRecord {
     pub notices: Vec<String>,
     #[prost(uint64, tag = "22")]
     pub uncollected: u64,
+    /// Those that nobody waits for since the job was cancelled. A retry makes them count again.
+    #[prost(uint64, tag = "42")]
+    pub abandoned: u64,
     #[prost(uint64, tag = "23")]
     pub discarding_tasks: u64,
     #[prost(uint64, tag = "24")]
@@ -85,9 +124,7 @@ pub struct JobRecord {
     #[prost(uint64, tag = "27")]
     pub cpu_micros: u64,
 
-    /// About how much disk its items, results and logs take.
-    #[prost(uint64, tag = "28")]
-    pub stored_bytes: u64,
+    // Tag 28 was its stored bytes, which the store now counts.
     /// It has reserved a blob, so the end of each task must look for holds to release.
     #[prost(bool, tag = "29")]
     pub has_blobs: bool,
@@ -102,6 +139,20 @@ pub struct JobRecord {
 }
 
 impl JobRecord {
+    /// A job that has no items yet.
+    pub fn new(id: JobId, key: JobKey, owner: &str, spec: &Spec, unix_micros: i64) -> Self {
+        Self {
+            id: id.0,
+            key: key.0,
+            owner: owner.to_owned(),
+            open: true,
+            waits_for_job: spec.earlier_jobs().next().is_some(),
+            submitted_unix_micros: unix_micros,
+            round_unix_micros: unix_micros,
+            ..Self::default()
+        }
+    }
+
     /// Stands in for a record that cannot be read: a cancelled job with no tasks.
     pub fn damaged(id: JobId, key: JobKey, owner: String, finished: bool) -> Self {
         let (stop, reason) = (Stop::Cancelled.into(), "its record in the store is damaged".into());
@@ -112,8 +163,64 @@ impl JobRecord {
         JobKey(self.key)
     }
 
+    pub fn job_id(&self) -> JobId {
+        JobId(self.id)
+    }
+
+    pub fn state(&self) -> JobState {
+        match self.stop() {
+            stop if self.finished => JobState::Finished(stop),
+            Some(stop) => JobState::Stopping(stop),
+            None if !self.paused => JobState::Going,
+            None if self.reason == PAUSED_AT_START => JobState::Paused(Pause::AtStart),
+            None => JobState::Paused(Pause::ByUser),
+        }
+    }
+
+    /// The reason of a stop is for the caller to give.
+    pub(super) fn set_state(&mut self, state: JobState) {
+        let (stop, reason) = match state {
+            JobState::Going | JobState::Finished(None) => (None, Some("")),
+            JobState::Paused(Pause::ByUser) => (None, Some("it is paused")),
+            JobState::Paused(Pause::AtStart) => (None, Some(PAUSED_AT_START)),
+            JobState::Stopping(stop) | JobState::Finished(Some(stop)) => (Some(stop), None),
+        };
+        self.stop = stop.map_or(0, i32::from);
+        self.paused = matches!(state, JobState::Paused(_));
+        self.finished = matches!(state, JobState::Finished(_));
+        self.finished_unix_micros = 0;
+        if let Some(reason) = reason {
+            reason.clone_into(&mut self.reason);
+        }
+    }
+
+    pub fn intake(&self) -> Intake {
+        match (self.open, self.cut_short) {
+            (true, _) => Intake::Open,
+            (_, true) => Intake::CutShort,
+            _ => Intake::Complete,
+        }
+    }
+
+    pub(super) fn set_intake(&mut self, intake: Intake) {
+        (self.open, self.cut_short) = (intake == Intake::Open, intake == Intake::CutShort);
+    }
+
+    pub fn stop(&self) -> Option<Stop> {
+        Stop::try_from(self.stop).ok()
+    }
+
     pub fn is_stopped(&self) -> bool {
-        self.stop() != Stop::None
+        self.stop().is_some()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.finished
+    }
+
+    /// Whether it was cut short, and its submitter may yet turn out to have been asleep.
+    pub fn may_reopen(&self) -> bool {
+        self.cut_short && self.round == 0 && !self.is_stopped()
     }
 
     pub fn ended_tasks(&self) -> u64 {
@@ -201,6 +308,25 @@ pub struct EndedRecord {
 impl EndedRecord {
     pub fn state(&self) -> TaskState {
         self.result.cause().final_state()
+    }
+
+    /// `None` if the task ended on no node, or its last attempt is in its history already.
+    pub fn as_earlier_attempt(&self) -> Option<pb::EarlierAttempt> {
+        let result = &self.result;
+        let was_tried = !result.stages.is_empty() || result.cause().fault().is_some();
+        let waited = result.stages.iter().map(|stage| stage.wait_micros);
+        let length = waited
+            .chain([result.download_micros, result.wall_micros(), result.upload_micros])
+            .fold(0, u64::saturating_add);
+        (was_tried && !self.node.is_empty()).then(|| pb::EarlierAttempt {
+            attempt: self.attempts,
+            round: self.round,
+            node: self.node.clone(),
+            started_unix_micros: self.unix_micros.saturating_sub_unsigned(length),
+            ended_unix_micros: self.unix_micros,
+            outcome: result.outcome.clone(),
+            stderr_end: result.last_of_stderr(),
+        })
     }
 }
 

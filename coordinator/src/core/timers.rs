@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use cluster_proto::ids::JobKey;
 use rustc_hash::FxHashMap;
 
-use super::node::NodeId;
+use super::nodes::NodeId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Timer {
@@ -35,10 +35,6 @@ impl Timers {
         if let Some(due) = self.due.remove(&timer) {
             self.by_time.remove(&(due, timer));
         }
-    }
-
-    pub fn is_set(&self, timer: Timer) -> bool {
-        self.due.contains_key(&timer)
     }
 
     pub fn next_due(&self) -> Option<Duration> {

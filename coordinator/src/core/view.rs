@@ -3,15 +3,16 @@
 use std::ops::Bound;
 
 use cluster_proto::{
-    ids::{AttemptId, JobKey},
-    pb::{self, JobState, NodeState, TaskState},
+    ids::{AttemptId, JobKey, TaskId, TaskNumber},
+    pb::{self, NodeState, TaskState},
     spec::Spec,
 };
 
 use super::{
-    Core, JobRecord, Now, Stop,
-    job::{Job, LiveTask, Phase},
-    node::Node,
+    Core, Intake, JobRecord, JobState, Now, Stop,
+    jobs::{Job, LiveTask},
+    nodes::NodeId,
+    placement::Phase,
 };
 
 /// A job as its record alone shows it, which is all there is to a finished one.
@@ -22,30 +23,28 @@ pub fn describe_job(record: &JobRecord, now: Now) -> pb::Job {
         TaskState::Pending => tasks.pending = untouched,
         _ => tasks.cancelled += untouched,
     }
-    let state = match record.stop() {
-        Stop::Cancelled => JobState::Cancelled,
-        _ if record.has_succeeded() => JobState::Succeeded,
-        _ if record.finished => JobState::Failed,
-        _ if record.paused => JobState::Paused,
-        _ if record.started_unix_micros == 0 => JobState::Pending,
-        _ => JobState::Running,
+    let state = match record.state() {
+        _ if record.stop() == Some(Stop::Cancelled) => pb::JobState::Cancelled,
+        _ if record.has_succeeded() => pb::JobState::Succeeded,
+        JobState::Finished(_) => pb::JobState::Failed,
+        JobState::Paused(_) => pb::JobState::Paused,
+        _ if record.started_unix_micros == 0 => pb::JobState::Pending,
+        JobState::Going | JobState::Stopping(_) => pb::JobState::Running,
     };
-    let cut_short = record.cut_short && !record.is_stopped();
+    let cut_short = record.intake() == Intake::CutShort && !record.is_stopped();
     let reason = match record.reason.as_str() {
         "" if cut_short => "it was cut short: its submitter vanished before the last item",
-        _ if record.finished && !record.is_stopped() => "",
+        _ if record.state() == JobState::Finished(None) => "",
         reason => reason,
     };
     pb::Job {
-        obstacle: pb::Obstacle::Unspecified.into(),
-        earlier_job_id: 0,
         id: record.id,
         key: record.key,
         owner: record.owner.clone(),
         spec: None,
         state: state.into(),
-        finished: record.finished,
-        open: record.open,
+        finished: record.is_finished(),
+        open: record.intake() == Intake::Open,
         tasks: Some(tasks),
         reason: reason.to_owned(),
         hint: String::new(),
@@ -68,150 +67,133 @@ pub fn describe_job(record: &JobRecord, now: Now) -> pb::Job {
         cpu_micros: record.cpu_micros,
         cut_short,
         fed_unix_micros: record.fed_unix_micros,
+        obstacle: pb::Obstacle::Unspecified.into(),
+        earlier_job_id: record.blocking_job_ids.first().copied().unwrap_or(0),
     }
 }
 
 impl Core {
+    pub fn record(&self, key: JobKey) -> Option<&JobRecord> {
+        self.jobs.get(key).map(Job::record)
+    }
+
     pub fn spec(&self, key: JobKey) -> Option<&Spec> {
-        self.jobs.get(&key).map(|job| &job.spec)
+        self.jobs.get(key).map(Job::spec)
+    }
+
+    /// The earlier jobs that a job still waits for.
+    pub fn awaited_jobs(&self, key: JobKey) -> Vec<JobKey> {
+        self.jobs.get(key).into_iter().flat_map(Job::awaited_jobs).collect()
     }
 
     pub fn describe_job(&self, key: JobKey) -> Option<pb::Job> {
-        let job = self.jobs.get(&key)?;
-        let mut view = describe_job(&job.record, self.now);
-        if let Some(tasks) = &mut view.tasks {
-            if job.record.is_stopped() {
-                tasks.running = job.live.len() as u64;
-                tasks.cancelled -= tasks.running;
-            } else {
-                tasks.running = job.running;
-                tasks.pending -= tasks.running;
-            }
+        let job = self.jobs.get(key)?;
+        let mut view = describe_job(job.record(), self.turn.now);
+        let tasks = view.tasks.get_or_insert_default();
+        if job.record().is_stopped() {
+            tasks.running = job.live().len() as u64;
+            tasks.cancelled -= tasks.running;
+        } else {
+            tasks.running = self.placement.running(key);
+            tasks.pending -= tasks.running;
+            view.earlier_job_id = self.unfinished_earlier_job(job).unwrap_or(view.earlier_job_id);
         }
-        if let Some(obstacle) = self.obstacle(job) {
-            (view.reason, view.hint, view.stuck) = (obstacle.reason, obstacle.hint, obstacle.stuck);
+        if let Some(wait) = self.wait_of(job) {
+            view.set_obstacle(wait.obstacle);
+            (view.reason, view.hint, view.stuck) = (wait.reason, wait.hint, wait.stuck);
         }
         Some(view)
     }
 
-    /// A task that has been granted and has not ended, without its item.
-    pub fn describe_live_task(&self, key: JobKey, number: u64) -> Option<pb::Task> {
-        let job = self.jobs.get(&key)?;
-        let live = job.live.get(&number)?;
-        let running = is_running(job, live);
-        let queued = live.booking.is_some() && !running;
-        Some(pb::Task {
-            number,
-            state: if running { TaskState::Running } else { TaskState::Pending }.into(),
-            node: live.booking.map(|_| live.record.node.clone()).unwrap_or_default(),
-            attempts: live.record.attempt - u32::from(queued),
-            unix_micros: if running { live.record.since_unix_micros } else { 0 },
-            ..pb::Task::default()
+    /// A job's live tasks past the first `after` of all its tasks, in order, without their items.
+    pub fn live_tasks(&self, key: JobKey, after: u64) -> impl Iterator<Item = pb::Task> {
+        let rest = (Bound::Excluded(TaskNumber(after)), Bound::Unbounded);
+        let live = self.jobs.get(key).into_iter().flat_map(move |job| job.live().range(rest));
+        live.map(move |(&number, LiveTask { record, .. })| {
+            let running = self.is_running(TaskId { job: key, number });
+            pb::Task {
+                number: number.0,
+                state: if running { TaskState::Running } else { TaskState::Pending }.into(),
+                node: if record.granted { record.node.clone() } else { String::new() },
+                attempts: record.attempt - u32::from(record.granted && !running),
+                unix_micros: if running { record.since_unix_micros } else { 0 },
+                ..pb::Task::default()
+            }
         })
     }
 
-    /// The numbers of a job's tasks that have been granted and have not ended, in order.
-    pub fn live_tasks(&self, key: JobKey, after: u64) -> impl Iterator<Item = u64> {
-        let job = self.jobs.get(&key);
-        job.into_iter().flat_map(move |job| job.live.range(after + 1..).map(|(task, _)| *task))
+    /// The nodes that have any of these tasks, or of the job if none are named.
+    pub fn nodes_with(&self, key: JobKey, tasks: &[TaskNumber]) -> Vec<String> {
+        let nodes =
+            self.jobs.get(key).into_iter().flat_map(|_| self.placement.nodes_with(key, tasks));
+        nodes.map(|id| self.nodes[id].name().to_owned()).collect()
     }
 
-    /// The numbers of a job's running tasks, in order.
-    pub fn running_tasks(&self, key: JobKey, after: u64) -> impl Iterator<Item = u64> {
-        self.jobs.get(&key).into_iter().flat_map(move |job| {
-            job.live
-                .range(after + 1..)
-                .filter(|(_, live)| is_running(job, live))
-                .map(|(task, _)| *task)
-        })
-    }
-
-    /// The nodes that hold any of these tasks, or of the job if none are named.
-    pub fn holders(&self, key: JobKey, tasks: &[u64]) -> Vec<String> {
-        let Some(job) = self.jobs.get(&key) else { return Vec::new() };
-        let holds = |node: &&Node| {
-            node.held.get(&key).is_some_and(|held| match tasks {
-                [] => !held.tasks.is_empty(),
-                tasks => tasks.iter().any(|task| held.tasks.contains(task)),
-            })
-        };
-        let nodes = job.nodes.iter().filter_map(|id| self.nodes.get(id));
-        nodes.filter(holds).map(|node| node.record.name.clone()).collect()
-    }
-
-    /// The node that holds this attempt, if it is its task's current one.
-    pub fn holder(&self, attempt: AttemptId) -> Option<&str> {
-        let live = self.jobs.get(&attempt.job)?.live.get(&attempt.task)?;
-        let current = live.record.attempt == attempt.attempt
-            && (live.record.granted || live.record.adoptable);
-        current.then_some(&live.record.node)
+    /// The node that has this attempt, if it is its task's current one.
+    pub fn node_with(&self, attempt: AttemptId) -> Option<&str> {
+        let record = &self.jobs.live_task(attempt.task_id())?.record;
+        let current = record.attempt == attempt.attempt && (record.granted || record.adoptable);
+        current.then_some(&record.node)
     }
 
     /// Tasks that could be granted, and have not been.
     pub fn queued_tasks(&self, key: JobKey) -> u64 {
-        self.jobs.get(&key).filter(|job| !job.record.is_stopped()).map_or(0, Job::available)
+        self.jobs.get(key).filter(|job| !job.record().is_stopped()).map_or(0, Job::available)
     }
 
     /// Whether the job can do nothing until it gets more input.
     pub fn is_starved(&self, key: JobKey) -> bool {
-        self.jobs.get(&key).is_none_or(|job| job.live.is_empty() && job.available() == 0)
+        self.jobs.get(key).is_none_or(|job| job.live().is_empty() && job.available() == 0)
     }
 
     /// The job's oldest unfinished task, if none older than `task` is known to have started.
-    pub fn oldest_task_if_first(&self, key: JobKey, task: u64) -> Option<u64> {
-        let job = self.jobs.get(&key)?;
-        let started =
-            |live: &LiveTask| live.booking.is_some_and(|booking| booking.phase == Phase::Started);
-        (!job.live.range(..task).any(|(_, live)| started(live))).then(|| job.oldest_unfinished())
-    }
-
-    /// Notes, for `status`, that the job's outputs wait for room in the spool.
-    pub fn on_spool_refused(&mut self, key: JobKey) {
-        if let Some(job) = self.jobs.get_mut(&key) {
-            job.spool_refused = Some(self.now.elapsed);
-        }
+    pub fn oldest_task_if_first(&self, task: TaskId) -> Option<TaskNumber> {
+        let job = self.jobs.get(task.job)?;
+        let mut older = job.live().range(..task.number).map(|(older, _)| job.task_id(*older));
+        let has_started =
+            |older| self.placement.booking(older).is_some_and(|at| at.phase == Phase::Started);
+        (!older.any(has_started)).then(|| job.oldest_unfinished())
     }
 
     /// Whether anything would happen if no client called again.
     pub fn is_busy(&self) -> bool {
-        self.jobs.values().any(|job| {
-            let can_run = || self.capable_nodes(&job.spec).any(|(_, node)| !node.record.drained);
+        self.jobs.iter().any(|job| {
+            let can_run = || self.nodes.capable(job.spec()).any(|(_, node)| !node.record().drained);
             job.granted() > 0
-                || job.record.open
-                || job.spec.wire().tied
+                || job.needs_submitter()
                 || (job.is_active() && job.available() > 0 && can_run())
         })
     }
 
     pub fn describe_node(&self, name: &str) -> Option<pb::Node> {
-        self.nodes.get(self.names.get(name)?).map(|node| self.node_view(node))
+        self.nodes.named(name).map(|id| self.node_view(id))
     }
 
     pub fn describe_nodes(&self, after: &str) -> impl Iterator<Item = pb::Node> {
-        let ids = self.names.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
-        ids.filter_map(|(_, id)| self.nodes.get(id)).map(|node| self.node_view(node))
+        self.nodes.after(after).map(|id| self.node_view(id))
     }
 
     pub fn describe_cluster(&self) -> pb::Cluster {
         let mut cluster = pb::Cluster {
-            now_unix_micros: self.now.unix_micros,
-            unfinished_jobs: self.jobs.len() as u64,
-            totals: Some(self.totals),
+            now_unix_micros: self.turn.now.unix_micros,
+            unfinished_jobs: self.jobs.iter().len() as u64,
+            totals: Some(self.turn.totals),
             ..pb::Cluster::default()
         };
-        for node in self.nodes.values() {
-            match node_state(node) {
+        for node in self.nodes.iter() {
+            match node.state() {
                 NodeState::Lost => cluster.lost_nodes += 1,
                 NodeState::Draining => cluster.draining_nodes += 1,
                 NodeState::Quarantined => cluster.quarantined_nodes += 1,
                 _ => {
                     cluster.ready_nodes += 1;
                     cluster.slots += u64::from(node.slots());
-                    cluster.idle_slots += u64::from(idle_slots(node));
+                    cluster.idle_slots += u64::from(node.idle_slots());
                 }
             }
         }
-        for Job { record, running, .. } in self.jobs.values() {
+        for job in self.jobs.iter() {
+            let (record, running) = (job.record(), self.placement.running(job.key()));
             cluster.running_tasks += running;
             if !record.is_stopped() {
                 cluster.pending_tasks += record.counts.total - record.ended_tasks() - running;
@@ -220,48 +202,14 @@ impl Core {
         cluster
     }
 
-    pub(super) fn node_view(&self, node: &Node) -> pb::Node {
-        let held: u32 = node.held.values().map(|holding| holding.count()).sum();
-        let reason = match (&node.record.lost, &node.quarantine, &node.session) {
-            (Some(reason), ..) => reason.clone(),
-            (_, Some(quarantine), _) => quarantine.reason.clone(),
-            (.., Some(session)) => session.withheld.clone(),
-            (.., None) => "waiting for it to reconnect".to_owned(),
-        };
-        pb::Node {
-            name: node.record.name.clone(),
-            state: node_state(node).into(),
-            reason,
-            connected: node.session.is_some(),
-            slots: node.slots(),
-            idle_slots: idle_slots(node),
-            capacity: Some(node.record.capacity.clone()),
-            labels: node.record.labels.clone(),
-            version: node.record.version.clone(),
-            running_tasks: held - node.queued,
-            queued_tasks: node.queued,
-            load: node.load.filter(|_| node.session.is_some()),
-            silent_micros: (self.now.elapsed - node.last_heard).as_micros() as u64,
-            succeeded: node.succeeded,
-            failed: node.failed,
-        }
+    fn node_view(&self, id: NodeId) -> pb::Node {
+        let (running_tasks, queued_tasks) = self.placement.counts_on(id);
+        pb::Node { running_tasks, queued_tasks, ..self.nodes[id].describe(self.turn.now.elapsed) }
     }
-}
 
-/// A task of a stopped job counts as running until its node has confirmed that it is not.
-fn is_running(job: &Job, live: &LiveTask) -> bool {
-    live.booking.is_some_and(|booking| booking.phase.holds_slot() || job.record.is_stopped())
-}
-
-fn node_state(node: &Node) -> NodeState {
-    match node {
-        _ if node.record.lost.is_some() => NodeState::Lost,
-        _ if node.record.drained => NodeState::Draining,
-        _ if node.quarantine.is_some() => NodeState::Quarantined,
-        _ => NodeState::Ready,
+    /// A task of a stopped job counts as running until its node has confirmed that it is not.
+    fn is_running(&self, task: TaskId) -> bool {
+        let is_stopped = self.jobs[task.job].record().is_stopped();
+        self.placement.booking(task).is_some_and(|booking| booking.phase.uses_slot() || is_stopped)
     }
-}
-
-fn idle_slots(node: &Node) -> u32 {
-    node.session.as_ref().map_or(0, |session| session.room.idle.whole_slots())
 }

@@ -30,7 +30,7 @@ impl Driver {
             }
             Command::Cancel { caller, key, tasks, reply } => {
                 let cancelled = engine.cancel(&caller, key, &tasks);
-                let nodes = cancelled.map(|()| engine.core.holders(key, &tasks));
+                let nodes = cancelled.map(|()| engine.core.nodes_with(key, &tasks));
                 self.reply(reply, nodes)?;
             }
             Command::Remove { caller, key, reply } => {
@@ -54,7 +54,7 @@ impl Driver {
             }
             Command::Tail { call, key, only, reply } => {
                 let opened = engine.describe_progress(key).map(|_| {
-                    engine.core.on_follower_arrived(key, only.map_or(0, |task| task.0));
+                    engine.core.on_follower_arrived(key, only);
                     OpenCall::Tail(key, only)
                 });
                 let pieces = self.open(call, opened).map(|()| self.tail(key));
@@ -121,7 +121,7 @@ impl Driver {
             Some(OpenCall::Attend(attendance)) => self.engine.leave(attendance),
             Some(OpenCall::Collector(collector)) => self.engine.stop_collecting(collector),
             Some(OpenCall::Tail(key, only)) => {
-                self.engine.core.on_follower_left(key, only.map_or(0, |task| task.0));
+                self.engine.core.on_follower_left(key, only);
             }
             Some(OpenCall::Session) => {
                 self.sessions.remove(&SessionId(call.0));

@@ -48,7 +48,7 @@ pub enum Command {
     Cancel {
         caller: Caller,
         key: JobKey,
-        tasks: Arc<[u64]>,
+        tasks: Arc<[TaskNumber]>,
         reply: Reply<Vec<String>>,
     },
     Remove {
@@ -118,7 +118,7 @@ pub enum Question {
     /// Which of the nodes that were running these tasks may still be.
     Cancellation {
         key: JobKey,
-        tasks: Arc<[u64]>,
+        tasks: Arc<[TaskNumber]>,
         nodes: Vec<String>,
         reply: Reply<Cancellation>,
     },

@@ -1,7 +1,7 @@
 //! Answers questions, just after a commit.
 
 use cluster_proto::{
-    ids::JobKey,
+    ids::{JobKey, TaskNumber},
     pb::{self, NodeState},
 };
 
@@ -67,12 +67,12 @@ impl Driver {
     fn cancellation(
         &mut self,
         key: JobKey,
-        tasks: &[u64],
+        tasks: &[TaskNumber],
         mut nodes: Vec<String>,
     ) -> Result<Cancellation> {
         let core = &self.engine.core;
         let running: std::collections::HashSet<String> =
-            core.holders(key, tasks).into_iter().collect();
+            core.nodes_with(key, tasks).into_iter().collect();
         // A node that was lost meanwhile has no task any more, but has confirmed nothing either.
         let is_lost = |name: &str| {
             core.describe_node(name).is_some_and(|node| node.state() == NodeState::Lost)

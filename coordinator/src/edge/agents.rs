@@ -16,7 +16,6 @@ const DESCRIPTION_BYTES: usize = 12 << 10;
 /// A sentence for people, or a path.
 const TEXT_BYTES: usize = 16 << 10;
 const REASON_BYTES: usize = 1 << 10;
-const STDERR_END_BYTES: usize = 1 << 10;
 const KILLED_PROCESSES: usize = 8;
 
 #[derive(Debug)]
@@ -61,7 +60,7 @@ impl Report {
             }
             result.killed_processes.truncate(KILLED_PROCESSES);
             result.killed_processes.iter_mut().for_each(|name| shorten(name, limits::NAME_BYTES));
-            let excess = result.stderr_end.len().saturating_sub(STDERR_END_BYTES);
+            let excess = result.stderr_end.len().saturating_sub(limits::STDERR_END_BYTES);
             drop(result.stderr_end.split_to(excess));
             if let Some(fault) = fault_of(result) {
                 refuse_result(result, fault);

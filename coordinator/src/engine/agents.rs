@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cluster_proto::{
-    ids::{AttemptId, JobId, JobKey},
+    ids::{AttemptId, JobKey},
     pb::{self, Cause},
 };
 use prost::Message;
@@ -147,10 +147,10 @@ impl Engine {
     ) -> store::Result<bool> {
         let attempt = AttemptId::from(finished.attempt.unwrap_or_default());
         let node = self.agents.names.get(&session).map(String::as_str);
-        let job = self.core.record(attempt.job).filter(|_| self.core.holder(attempt) == node);
+        let job = self.core.record(attempt.job).filter(|_| self.core.node_with(attempt) == node);
         // The core only acknowledges the result of an attempt that is not this node's.
         let (Some(job), Some(result)) = (job, &mut finished.result) else { return Ok(true) };
-        let row = RowId::of(JobId(job.id), attempt.task_id().number);
+        let row = RowId::of(job.job_id(), attempt.task_id().number);
         let mut is_whole = true;
         for (hash, size) in contents(result).filter_map(|part| Some((part.blob()?, part.size))) {
             is_whole &= self.ledger.is_uploaded(&self.store, row, hash, size)?;
@@ -162,7 +162,7 @@ impl Engine {
             return Ok(true);
         }
         // A job must be able to end, since removing it is how room is made.
-        let is_cancelled = job.stop() == Stop::Cancelled;
+        let is_cancelled = job.stop() == Some(Stop::Cancelled);
         if is_cancelled && contents(result).next().is_some() {
             let detail = format!("its output was dropped: {DISK_FULL}");
             *result = pb::TaskResult::bare(pb::Outcome::new(Cause::Cancelled, detail));

@@ -2,19 +2,22 @@
 
 use cluster_proto::{
     identity::Caller,
-    ids::{JobId, JobKey, TaskNumber},
+    ids::{JobId, JobKey, TaskId, TaskNumber},
     limits, pb,
 };
 use tonic::Status;
 
 use super::{Engine, Result};
-use crate::{core::JobRecord, store::RowId};
+use crate::{
+    core::{JobRecord, Pause},
+    store::RowId,
+};
 
 /// An open `Attend` call, to be handed back when it ends.
 #[derive(Clone, Copy, Debug)]
 pub struct Attendance {
     submitter_of: Option<JobKey>,
-    lender: Option<(JobKey, u64)>,
+    lender: Option<TaskId>,
 }
 
 impl Engine {
@@ -31,9 +34,9 @@ impl Engine {
                     .record(*parent)
                     .is_some_and(|record| caller.is_admin() || record.owner == caller.name())
             });
-        let lender = parent.map(|parent| (parent, request.parent_task));
-        if let Some((parent, task)) = lender {
-            self.core.on_lending(parent, task, true);
+        let lender = parent.map(|job| TaskId { job, number: TaskNumber(request.parent_task) });
+        if let Some(task) = lender {
+            self.core.on_lending(task, true);
         }
         Ok(Attendance { submitter_of, lender })
     }
@@ -42,15 +45,15 @@ impl Engine {
         if let Some(key) = attendance.submitter_of {
             self.core.on_submitter_left(key);
         }
-        if let Some((parent, task)) = attendance.lender {
-            self.core.on_lending(parent, task, false);
+        if let Some(task) = attendance.lender {
+            self.core.on_lending(task, false);
         }
     }
 
     /// With no tasks, cancels the whole job.
-    pub fn cancel(&mut self, caller: &Caller, key: JobKey, tasks: &[u64]) -> Result<()> {
+    pub fn cancel(&mut self, caller: &Caller, key: JobKey, tasks: &[TaskNumber]) -> Result<()> {
         let record = self.own_record(caller, key)?;
-        if let Some(task) = tasks.iter().find(|task| !(1..=record.counts.total).contains(task)) {
+        if let Some(task) = tasks.iter().find(|task| !(1..=record.counts.total).contains(&task.0)) {
             return Err(Status::not_found(format!("job {} has no task {task}", record.id)).into());
         }
         if tasks.is_empty() {
@@ -61,9 +64,9 @@ impl Engine {
             };
             self.core.on_cancel(key, format!("it was cancelled{by}"));
         }
-        for &task in tasks.iter().filter(|_| !record.finished) {
+        for &task in tasks.iter().filter(|_| !record.is_finished()) {
             self.flush()?;
-            let row = RowId::of(JobId(record.id), TaskNumber(task));
+            let row = RowId::of(record.job_id(), task);
             let mut work = self.store.load_task(row)?;
             work.earlier_attempts = match self.store.ended(row)? {
                 Some(ended) if record.counts_result(ended.state(), ended.round) => continue,
@@ -77,7 +80,7 @@ impl Engine {
 
     pub fn set_paused(&mut self, caller: &Caller, key: JobKey, paused: bool) -> Result<()> {
         self.own_record(caller, key)?;
-        self.core.on_pause(key, paused.then(|| "it is paused".to_owned()));
+        self.core.on_pause(key, paused.then_some(Pause::ByUser));
         Ok(())
     }
 
@@ -96,12 +99,8 @@ impl Engine {
             .into());
         }
         self.own_job(caller, key)?;
-        let first = match self.core.spec(key).filter(|_| record.waits_for_job) {
-            Some(spec) => self.find_record(JobKey(spec.wire().after_job))?,
-            None => None,
-        };
-        self.core.on_retry(key, first.is_some());
-        self.consult(first)
+        self.core.on_retry(key);
+        self.consult_earlier_jobs(key)
     }
 
     pub fn remove(&mut self, caller: &Caller, key: JobKey) -> Result<()> {
@@ -115,7 +114,7 @@ impl Engine {
 }
 
 fn require_finished(record: &JobRecord, remedy: &str) -> Result<(), Status> {
-    match record.finished {
+    match record.is_finished() {
         true => Ok(()),
         false => Err(Status::failed_precondition(format!(
             "job {} has not finished: {remedy}",

@@ -2,7 +2,7 @@
 
 use cluster_proto::{
     identity::Caller,
-    ids::{JobId, JobKey, TaskNumber},
+    ids::{JobKey, TaskNumber},
     pb::{self, Cause},
 };
 
@@ -22,7 +22,7 @@ impl Engine {
         let undelivered =
             request.undelivered.into_iter().map(|failure| (failure.task, Some(failure.detail)));
         for (task, failure) in delivered.chain(undelivered) {
-            let task = RowId::of(JobId(record.id), TaskNumber(task));
+            let task = RowId::of(record.job_id(), TaskNumber(task));
             let stored = self.store.ended(task)?;
             let waiting = |ended: &EndedRecord| {
                 ended.uncollected && record.counts_result(ended.state(), ended.round)
@@ -34,10 +34,14 @@ impl Engine {
         Ok(())
     }
 
-    /// Frees what a result from an earlier round holds, and returns its number of attempts.
+    /// Moves a result from an earlier round into its task's history, frees what it holds, and
+    /// returns its number of attempts.
     pub(super) fn void_result(&mut self, key: JobKey, task: RowId) -> store::Result<u32> {
         let Some(mut ended) = self.store.ended(task)? else { return Ok(0) };
         let attempts = ended.attempts;
+        if let Some(attempt) = ended.as_earlier_attempt() {
+            self.store.batch.add_earlier_attempt(task, &attempt);
+        }
         if ended.uncollected {
             self.free_outputs(key, task, &mut ended)?;
             self.store.batch.amend_ended(task, ended);
@@ -93,9 +97,7 @@ impl Engine {
             .chain(result.stdout.as_mut().filter(|_| piped))
             .for_each(|content| content.inline.clear());
         ended.uncollected = false;
-        if let Some(record) = self.core.record_mut(key) {
-            record.uncollected = record.uncollected.saturating_sub(1);
-        }
+        self.core.on_outputs_freed(key);
         self.ledger.release_outputs(&mut self.store, task)
     }
 }

@@ -12,7 +12,7 @@ use tonic::Status;
 
 use super::{Engine, Result};
 use crate::{
-    core::{JobRecord, Stop},
+    core::{Intake, JobRecord},
     store::RowId,
 };
 
@@ -34,10 +34,9 @@ impl Engine {
         let spec = Spec::new(request.spec.unwrap_or_default())
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
         check_items(&spec, 0, &request.items)?;
-        let first = match spec.wire().after_job {
-            0 => None,
-            first => Some(self.record(JobKey(first))?),
-        };
+        for earlier in spec.earlier_jobs() {
+            self.record(earlier)?;
+        }
 
         let id = self.store.create_job(key, caller.name(), &spec.wire().name);
         let definition = pb::JobDefinition {
@@ -47,20 +46,11 @@ impl Engine {
             shared: Vec::new(),
         };
         self.store.batch.save_definition(&definition);
-        let now = self.core.now().unix_micros;
+        let record = JobRecord::new(id, key, caller.name(), &spec, self.core.now().unix_micros);
         // Read back from the store, the specification does not keep the whole request in memory.
-        self.load_job(JobRecord {
-            id: id.0,
-            key: key.0,
-            owner: caller.name().to_owned(),
-            open: request.open,
-            waits_for_job: first.is_some(),
-            submitted_unix_micros: now,
-            round_unix_micros: now,
-            ..JobRecord::default()
-        })?;
+        self.load_job(record)?;
         self.append(key, id, 0, &request.items, request.open);
-        self.consult(first)?;
+        self.consult_earlier_jobs(key)?;
         Ok(true)
     }
 
@@ -78,12 +68,11 @@ impl Engine {
             return Err(Status::failed_precondition(message).into());
         };
         let items = request.items.get(known as usize..).unwrap_or_default();
-        let reopens = record.cut_short && record.round == 0;
         let repeated = items.is_empty() && (request.open || known > request.items.len() as u64);
-        if record.stop() != Stop::None || repeated {
+        if record.is_stopped() || repeated {
             return Ok(());
         }
-        if !record.open && !reopens {
+        if record.intake() != Intake::Open && !record.may_reopen() {
             let refusal =
                 Status::failed_precondition(format!("job {} takes no more items", record.id));
             return if items.is_empty() { Ok(()) } else { Err(refusal.into()) };
@@ -92,14 +81,15 @@ impl Engine {
             check_items(spec, total, items)?;
         }
         self.core.reopen(key);
-        self.append(key, JobId(record.id), total, items, request.open);
+        self.append(key, record.job_id(), total, items, request.open);
         Ok(())
     }
 
     pub fn provide(&mut self, caller: &Caller, request: pb::ProvideRequest) -> Result<()> {
         let key = JobKey(request.job);
         let record = self.own_record(caller, key)?;
-        let Some(spec) = self.core.spec(key).filter(|_| !record.finished && !record.is_stopped())
+        let Some(spec) =
+            self.core.spec(key).filter(|_| !record.is_finished() && !record.is_stopped())
         else {
             return Ok(());
         };
@@ -123,16 +113,23 @@ impl Engine {
             });
         }
         for inputs in request.tasks.iter().filter(|inputs| inputs.task > record.provided) {
-            let task = RowId::of(JobId(record.id), TaskNumber(inputs.task));
+            let task = RowId::of(record.job_id(), TaskNumber(inputs.task));
             self.store.batch.save_inputs(task, Some(inputs));
         }
         self.core.on_provided(key, request.through, shared);
         Ok(())
     }
 
-    /// Has the core look at the job that another runs after, which may have finished long ago.
-    pub(super) fn consult(&mut self, first: Option<JobRecord>) -> Result<()> {
-        let unloaded = first.filter(|first| self.core.record(first.job_key()).is_none());
+    /// Has the core look at the jobs that one runs after, which may have finished long ago.
+    pub(super) fn consult_earlier_jobs(&mut self, key: JobKey) -> Result<()> {
+        let mut unloaded = Vec::new();
+        for earlier in self.core.awaited_jobs(key) {
+            match self.find_record(earlier)? {
+                None => self.core.on_earlier_job_gone(key, earlier),
+                Some(record) if self.core.record(earlier).is_none() => unloaded.push(record),
+                Some(_) => {}
+            }
+        }
         Ok(self.load_jobs(unloaded)?)
     }
 

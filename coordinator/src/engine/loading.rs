@@ -1,10 +1,6 @@
 //! Reads jobs and their tasks from the store into the core. A job that is damaged stops alone.
 
-use cluster_proto::{
-    ids::{JobId, JobKey, TaskNumber},
-    pb,
-    spec::Spec,
-};
+use cluster_proto::{ids::JobKey, pb, spec::Spec};
 
 use super::Engine;
 use crate::{
@@ -14,11 +10,11 @@ use crate::{
 
 impl Engine {
     pub(super) fn load_job(&mut self, record: JobRecord) -> Result<()> {
-        let id = JobId(record.id);
+        let id = record.job_id();
         let pb::JobDefinition { spec, shared, .. } = self.store.definition(id)?;
         let spec = Spec::new(spec.unwrap_or_default())
             .map_err(|error| StoreError::Record(format!("job {id}: {error}")))?;
-        let live = match record.finished {
+        let live = match record.is_finished() {
             true => Vec::new(),
             false => self.store.load_live(id, spec.has_inputs())?,
         };
@@ -42,7 +38,7 @@ impl Engine {
         }
         for (record, error) in damaged {
             let key = record.job_key();
-            self.store.batch.clear_live(JobId(record.id));
+            self.store.batch.clear_live(record.job_id());
             // The core needs some specification to end a job by, and must keep it no longer.
             let spec = Spec::new(pb::JobSpec::default()).expect("the empty specification is valid");
             self.core.adopt_job(record, Definition { spec, shared: Vec::new() }, Vec::new());
@@ -66,11 +62,11 @@ impl Engine {
             debug_assert!(false, "the core wants items of job {key}, which it does not have");
             return Ok(());
         };
-        let id = JobId(record.id);
+        let id = record.job_id();
         let mut window = self.store.load_window(record, spec.has_inputs(), tasks)?;
         for index in window.voided {
             let work = &mut window.works[index];
-            work.earlier_attempts = self.void_result(key, RowId::of(id, TaskNumber(work.task)))?;
+            work.earlier_attempts = self.void_result(key, RowId::of(id, work.task))?;
         }
         self.core.on_items_loaded(key, window.works, window.through);
         Ok(())

@@ -16,17 +16,14 @@ mod views;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use cluster_proto::{
-    identity::Caller,
-    ids::{JobId, JobKey, TaskNumber},
-};
+use cluster_proto::{identity::Caller, ids::JobKey};
 use tonic::Status;
 
 use self::{agents::Agents, collectors::Collectors, retention::Retention, views::SHORTAGE_LASTS};
 pub use self::{collectors::CollectorCall, control::Attendance};
 use crate::{
     Config,
-    core::{Core, Effects, Ending, JobRecord, Now, PAUSED_AT_START, Write},
+    core::{Core, Effects, Ending, JobRecord, JobState, Now, Pause, Write},
     ledger::{BlobFiles, Ledger, Shortage},
     store::{self, RowId, Store, StoreError},
 };
@@ -108,11 +105,13 @@ impl Engine {
             engine.core.adopt_node(node);
         }
         let records = engine.store.tables().jobs(None, true, usize::MAX)?;
-        let to_pause = records.iter().filter(|record| config.pause_unfinished && !record.paused);
+        let to_pause = records
+            .iter()
+            .filter(|record| config.pause_unfinished && record.state() == JobState::Going);
         let to_pause: Vec<JobKey> = to_pause.map(JobRecord::job_key).collect();
         engine.load_jobs(records.into_iter().rev())?;
         for key in to_pause {
-            engine.core.on_pause(key, Some(PAUSED_AT_START.to_owned()));
+            engine.core.on_pause(key, Some(Pause::AtStart));
         }
         Ok(engine)
     }
@@ -193,17 +192,17 @@ impl Engine {
         let Self { store, ledger, .. } = self;
         match write {
             Write::Job(record) => {
-                if record.finished && record.has_blobs {
-                    ledger.on_job_finished(store, JobId(record.id))?;
+                if record.is_finished() && record.has_blobs {
+                    ledger.on_job_finished(store, record.job_id())?;
                 }
                 store.batch.save_job(record);
             }
             Write::Live { job, task, record } => {
-                store.batch.save_live(RowId::of(JobId(job), TaskNumber(task)), Some(record));
+                store.batch.save_live(RowId::of(job, task), Some(record));
             }
             Write::Ended(ending) => {
                 let Ending { job, task, record, was_live, has_inputs, has_blobs } = *ending;
-                let row = RowId::of(JobId(job), TaskNumber(task));
+                let row = RowId::of(job, task);
                 if was_live {
                     store.batch.save_live(row, None);
                 }
@@ -216,13 +215,13 @@ impl Engine {
                 store.batch.end_task(row, record);
             }
             Write::EarlierAttempt { job, task, attempt } => {
-                store.batch.add_earlier_attempt(RowId::of(JobId(job), TaskNumber(task)), &attempt);
+                store.batch.add_earlier_attempt(RowId::of(job, task), &attempt);
             }
             Write::ReleaseInputs { job, pipe } => {
-                store.batch.clear_inputs(JobId(job));
-                ledger.release_inputs(store, JobId(job), pipe)?;
+                store.batch.clear_inputs(job);
+                ledger.release_inputs(store, job, pipe)?;
             }
-            Write::AbandonOutputs { job } => ledger.keep_outputs_as_logs(store, JobId(job))?,
+            Write::AbandonOutputs { job } => ledger.keep_outputs_as_logs(store, job)?,
             Write::Node(record) => store.batch.save_node(record.name.clone(), Some(record)),
             Write::ForgetNode(name) => store.batch.save_node(name, None),
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cluster_proto::ids::{JobId, JobKey};
+use cluster_proto::ids::JobKey;
 
 use super::Engine;
 use crate::{
@@ -80,7 +80,7 @@ impl Engine {
         // The core may still have it from an earlier change in this turn.
         self.core.settle();
         self.flush()?;
-        self.ledger.release_job(&mut self.store, JobId(record.id), HOLDS_PER_STEP)?;
+        self.ledger.release_job(&mut self.store, record.job_id(), HOLDS_PER_STEP)?;
         self.store.batch.remove_job(record);
         self.core.on_removed(record);
         self.retention.next_deletion = Some(self.core.now().elapsed);
@@ -144,6 +144,6 @@ impl Engine {
     fn has_unread_output(&self, record: &JobRecord) -> Result<bool> {
         Ok(record.has_blobs
             && record.followed_sequence < record.sequence
-            && self.ledger.has_logs(&self.store, JobId(record.id))?)
+            && self.ledger.has_logs(&self.store, record.job_id())?)
     }
 }

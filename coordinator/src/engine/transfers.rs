@@ -3,7 +3,7 @@
 use blake3::Hash;
 use cluster_proto::{
     identity::{Caller, Role},
-    ids::{AttemptId, JobId, TaskNumber},
+    ids::{AttemptId, JobId},
 };
 use tonic::Status;
 
@@ -21,8 +21,8 @@ impl Engine {
         self.flush()?;
         let sender = match owner {
             BlobOwner::Attempt(attempt) => {
-                let oldest = self.core.oldest_task_if_first(key, attempt.task);
-                Sender::Attempt { oldest: oldest.map(TaskNumber) }
+                let oldest = self.core.oldest_task_if_first(attempt.task_id());
+                Sender::Attempt { oldest }
             }
             _ => Sender::Submitter { is_starved: self.core.is_starved(key) },
         };
@@ -72,15 +72,15 @@ impl Engine {
         }
         let record = self.own_job(caller, key)?;
         self.core.reopen(key);
-        if record.is_stopped() || self.core.record(key).is_none_or(|record| record.finished) {
+        if record.is_stopped() || self.core.record(key).is_none_or(|record| record.is_finished()) {
             return Err(Status::aborted(format!("job {} has ended", record.id)).into());
         }
-        Ok(row_of(JobId(record.id), owner))
+        Ok(row_of(record.job_id(), owner))
     }
 
     /// An agent acts only for attempts that are its own, and nobody else acts for any.
     fn access(&self, caller: &Caller, owner: BlobOwner) -> Result<Access, Status> {
-        let node_of = |attempt: AttemptId| self.core.holder(attempt);
+        let node_of = |attempt: AttemptId| self.core.node_with(attempt);
         match (caller, owner) {
             (Caller::Local, BlobOwner::Attempt(attempt)) if node_of(attempt).is_some() => {
                 Ok(Access::Attempt)

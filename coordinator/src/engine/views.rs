@@ -37,7 +37,7 @@ impl Engine {
         let record = self.record(key)?;
         let spec = match self.core.spec(key) {
             Some(spec) => Ok(Some(spec.wire().clone())),
-            None => self.store.definition(JobId(record.id)).map(|definition| definition.spec),
+            None => self.store.definition(record.job_id()).map(|definition| definition.spec),
         };
         Ok(pb::Job { spec: Some(listing::public_spec(spec)?), ..self.progress(&record) })
     }

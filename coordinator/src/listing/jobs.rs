@@ -48,7 +48,7 @@ impl JobListing {
             }
             let unfinished = self.unfinished.remove(&record.job_key());
             let mut job = unfinished.unwrap_or_else(|| core::describe_job(&record, self.now));
-            let spec = tables.definition(JobId(record.id)).map(|definition| definition.spec);
+            let spec = tables.definition(record.job_id()).map(|definition| definition.spec);
             job.spec = Some(public_spec(spec)?);
             bytes += job.encoded_len();
             response.jobs.push(job);

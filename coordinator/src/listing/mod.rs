@@ -7,10 +7,7 @@ mod jobs;
 mod tasks;
 mod watch;
 
-use cluster_proto::{
-    ids::{JobId, TaskNumber},
-    limits, pb,
-};
+use cluster_proto::{ids::TaskNumber, limits, pb};
 use prost::Message;
 
 pub use self::{
@@ -58,7 +55,7 @@ fn page_limit(asked: u32, most: usize) -> usize {
 /// A task whose result still stands.
 fn ended_task(tables: &Tables, job: &JobRecord, number: TaskNumber) -> Result<Option<pb::Task>> {
     let stands = |ended: &EndedRecord| job.counts_result(ended.state(), ended.round);
-    Ok(tables.ended(RowId::of(JobId(job.id), number))?.filter(stands).map(|ended| pb::Task {
+    Ok(tables.ended(RowId::of(job.job_id(), number))?.filter(stands).map(|ended| pb::Task {
         earlier_attempts: Vec::new(),
         number: number.0,
         state: ended.state().into(),

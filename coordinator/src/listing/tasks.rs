@@ -45,17 +45,13 @@ impl TaskListing {
             page: Page::new(page_limit(request.limit, TASKS_PER_PAGE), request.with_content),
             record,
         };
-        let live: Vec<_> = if listing.is_only(&[TaskState::Running]) {
-            core.running_tasks(key, listing.after).take(TASKS_PER_PAGE).collect()
-        } else if listing.wants(TaskState::Running)
-            || listing.wants(TaskState::Pending)
-            || listing.wants(TaskState::Cancelled)
-        {
-            core.live_tasks(key, listing.after).take(TASKS_PER_PAGE).collect()
-        } else {
-            Vec::new()
-        };
-        let described = live.into_iter().filter_map(|task| core.describe_live_task(key, task));
+        let unended = [TaskState::Running, TaskState::Pending, TaskState::Cancelled];
+        let wanted =
+            if unended.iter().any(|state| listing.wants(*state)) { TASKS_PER_PAGE } else { 0 };
+        let only_running = listing.is_only(&[TaskState::Running]);
+        let live = core.live_tasks(key, listing.after);
+        let described =
+            live.filter(|task| !only_running || task.state() == TaskState::Running).take(wanted);
         listing.live = described.map(|task| (TaskNumber(task.number), task)).collect();
         listing.horizon = listing.live.keys().nth(TASKS_PER_PAGE - 1).map_or(total, |last| last.0);
         listing
@@ -134,8 +130,9 @@ impl TaskListing {
             || values.any(|value| self.search.find(value).is_some());
         if is_found && self.wants(task.state()) {
             if self.with_history {
-                task.earlier_attempts =
+                let stored =
                     tables.earlier_attempts(RowId::of(self.job(), TaskNumber(task.number)))?;
+                task.earlier_attempts = without_repeats(stored, &task);
             }
             self.page.push(task);
         }
@@ -151,6 +148,21 @@ impl TaskListing {
     }
 
     fn job(&self) -> JobId {
-        JobId(self.record.id)
+        self.record.job_id()
     }
+}
+
+/// An attempt that was given up for lost may have been taken up again, and then its last word counts.
+fn without_repeats(
+    mut history: Vec<pb::EarlierAttempt>,
+    task: &pb::Task,
+) -> Vec<pb::EarlierAttempt> {
+    history.reverse();
+    history.dedup_by_key(|earlier| earlier.attempt);
+    history.reverse();
+    let has_run = task.result.as_ref().is_some_and(|result| !result.stages.is_empty());
+    if has_run || task.state() == TaskState::Running {
+        history.retain(|earlier| earlier.attempt != task.attempts);
+    }
+    history
 }

@@ -1,9 +1,6 @@
 //! The next ended tasks for a watcher.
 
-use cluster_proto::{
-    ids::{JobId, TaskNumber},
-    pb,
-};
+use cluster_proto::{ids::TaskNumber, pb};
 
 use super::{Page, TASKS_PER_PAGE, ended_task};
 use crate::{
@@ -40,7 +37,7 @@ fn read_as_ended(
     position: &mut pb::WatchRequest,
     page: &mut Page,
 ) -> Result<bool> {
-    let endings = tables.endings_after(JobId(record.id), position.after_sequence, page.limit)?;
+    let endings = tables.endings_after(record.job_id(), position.after_sequence, page.limit)?;
     let found_any = !endings.is_empty();
     for (sequence, number) in endings {
         // A task that a retry ran again is here twice, and counts where it ended last.
@@ -64,14 +61,14 @@ fn read_in_task_order(
     page: &mut Page,
 ) -> Result<bool> {
     for _ in 0..page.limit {
-        let next = match record.finished {
-            true => tables.next_ended(JobId(record.id), position.after_task)?,
+        let next = match record.is_finished() {
+            true => tables.next_ended(record.job_id(), position.after_task)?,
             false => Some(TaskNumber(position.after_task.saturating_add(1))),
         };
         let Some(number) = next else { return Ok(false) };
         match ended_task(tables, record, number)? {
             Some(task) if task.sequence > position.after_sequence => page.push(task),
-            None if !record.finished => return Ok(false),
+            None if !record.is_finished() => return Ok(false),
             _ => {}
         }
         position.after_task = number.0;

@@ -151,8 +151,8 @@ impl Jobs for Handle {
 
     async fn cancel(&self, request: Request<pb::CancelRequest>) -> Reply<pb::CancelResponse> {
         let (caller, pb::CancelRequest { job, tasks }) = split(request)?;
-        let (key, tasks, deadline) =
-            (JobKey(job), Arc::<[u64]>::from(tasks), Instant::now() + CANCEL_WAIT);
+        let (key, deadline) = (JobKey(job), Instant::now() + CANCEL_WAIT);
+        let tasks: Arc<[TaskNumber]> = tasks.into_iter().map(TaskNumber).collect();
         let nodes =
             self.call(|reply| Command::Cancel { caller, key, tasks: tasks.clone(), reply }).await?;
         loop {

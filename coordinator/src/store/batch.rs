@@ -70,7 +70,7 @@ impl Batch {
 
     /// Makes a job vanish at once. Its other rows, which may be millions, become garbage.
     pub fn remove_job(&mut self, record: &JobRecord) {
-        let (id, key, keeps_files) = (JobId(record.id), record.job_key(), record.keeps_files);
+        let (id, key, keeps_files) = (record.job_id(), record.job_key(), record.keeps_files);
         self.change().job_events.push(JobEvent::Removed { id, key, keeps_files });
         self.jobs.insert(key, None);
     }
@@ -142,7 +142,7 @@ impl Batch {
         self.write_tasks(tables, &mut growth)?;
         self.write_holds(tables, &mut growth)?;
         for record in self.jobs.values().flatten() {
-            tables.save_job(record, growth.0.remove(&JobId(record.id)).unwrap_or(0))?;
+            tables.save_job(record, growth.0.remove(&record.job_id()).unwrap_or(0))?;
         }
         for (job, bytes) in growth.0 {
             let sql = "UPDATE jobs SET stored_bytes = stored_bytes + ? WHERE id = ?";

@@ -65,7 +65,7 @@ impl Store {
         has_inputs: bool,
         tasks: &RangeInclusive<u64>,
     ) -> Result<Window> {
-        let (job, mut bytes) = (JobId(record.id), 0);
+        let (job, mut bytes) = (record.job_id(), 0);
         let ended = self.ended_states(job, tasks)?;
         let mut window = Window { works: Vec::new(), voided: Vec::new(), through: *tasks.end() };
         self.visit_items(job, tasks, |task, item| {
@@ -108,12 +108,12 @@ impl Store {
 
     /// One task's item, with no inputs.
     pub fn load_task(&self, task: RowId) -> Result<Work> {
-        let mut work = Work::default();
+        let mut work = None;
         self.visit_items(task.job(), &(task.task().0..=task.task().0), |_, item| {
-            work = self.work(task, false, item)?;
+            work = Some(self.work(task, false, item)?);
             Ok(ControlFlow::Break(()))
         })?;
-        Ok(work)
+        Ok(work.expect("a visit finds each item of its range, or fails"))
     }
 
     fn work(&self, task: RowId, has_inputs: bool, item: &[u8]) -> Result<Work> {
@@ -125,7 +125,7 @@ impl Store {
             true => Some(Box::new(self.inputs(task)?.unwrap_or_else(missing))),
             false => None,
         };
-        Ok(Work { task: task.task().0, item: pb::Item::decode(item)?, inputs, ..Work::default() })
+        Ok(Work { task: task.task(), item: pb::Item::decode(item)?, inputs, earlier_attempts: 0 })
     }
 
     fn inputs(&self, task: RowId) -> Result<Option<pb::Inputs>> {

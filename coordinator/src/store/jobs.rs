@@ -154,7 +154,7 @@ impl Tables {
 
     pub(super) fn save_job(&self, record: &JobRecord, growth: i64) -> Result<()> {
         let id = record.id as i64;
-        let disposable = record.finished && record.uncollected == 0 && !record.keeps_files;
+        let disposable = record.is_finished() && record.uncollected == 0 && !record.keeps_files;
         self.execute(
             "UPDATE jobs SET stored_bytes = stored_bytes + ?, record = ? WHERE id = ?",
             params![growth, record.encode_to_vec(), id],
@@ -163,7 +163,7 @@ impl Tables {
         self.execute(
             "UPDATE jobs SET finished = ?1, disposable_since = ?2
              WHERE id = ?3 AND (finished != ?1 OR disposable_since IS NOT ?2)",
-            (record.finished, disposable.then_some(record.finished_unix_micros), id),
+            (record.is_finished(), disposable.then_some(record.finished_unix_micros), id),
         )?;
         Ok(())
     }

@@ -1,15 +1,15 @@
 //! Nodes grouped by what they offer, so that finding one for a job looks at each kind of machine
 //! and not at each machine.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Index,
+};
 
 use cluster_proto::{resources::Resources, spec::Spec};
 
-use super::{
-    Core,
-    node::{Node, NodeId},
-    records::NodeRecord,
-};
+use super::{Node, NodeId};
+use crate::core::{NodeRecord, set_member};
 
 /// Like machines differ by a few megabytes of usable memory.
 const MEMORY_STEP: u64 = 1 << 30;
@@ -57,8 +57,16 @@ pub struct Pools {
     created: u64,
 }
 
+impl Index<PoolId> for Pools {
+    type Output = Pool;
+
+    fn index(&self, id: PoolId) -> &Pool {
+        &self.pools[&id]
+    }
+}
+
 impl Pools {
-    pub fn join(&mut self, id: NodeId, node: &mut Node) {
+    pub(super) fn join(&mut self, id: NodeId, node: &mut Node) {
         self.leave(id, node);
         let mut profile = node.profile.clone();
         let memory = &mut profile.capacity.memory_bytes;
@@ -75,9 +83,9 @@ impl Pools {
         node.pool = Some(pool_id);
     }
 
-    pub fn leave(&mut self, id: NodeId, node: &mut Node) {
+    pub(super) fn leave(&mut self, id: NodeId, node: &mut Node) {
         let Some(pool_id) = node.pool.take() else { return };
-        let Some(pool) = self.pools.get_mut(&pool_id) else { return };
+        let pool = self.pools.get_mut(&pool_id).expect("a pool lasts while it has members");
         for set in [&mut pool.members, &mut pool.idle, &mut pool.queueing] {
             set.remove(&id);
         }
@@ -88,15 +96,12 @@ impl Pools {
     }
 
     /// Files a node under what it now asks for.
-    pub fn update(&mut self, id: NodeId, node: &Node) {
+    pub(super) fn update(&mut self, id: NodeId, node: &Node) {
+        // A lost node is in none.
         let Some(pool) = node.pool.and_then(|pool| self.pools.get_mut(&pool)) else { return };
-        let room = node.room();
-        set_member(&mut pool.idle, id, room.is_some_and(|room| room.idle.microslots > 0));
-        set_member(&mut pool.queueing, id, room.is_some_and(|room| room.wants_queue()));
-    }
-
-    pub fn get(&self, id: PoolId) -> Option<&Pool> {
-        self.pools.get(&id)
+        let demand = node.demand();
+        set_member(&mut pool.idle, id, demand.is_some_and(|demand| demand.idle.microslots > 0));
+        set_member(&mut pool.queueing, id, demand.is_some_and(|demand| demand.wants_queue()));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Pool> {
@@ -108,29 +113,5 @@ impl Pools {
             .iter()
             .filter(|(_, pool)| pool.profile.can_run(spec))
             .map(|(id, pool)| (*id, pool))
-    }
-}
-
-impl Core {
-    /// The nodes that are not lost and could run a job, found lazily.
-    pub(super) fn capable_nodes<'a>(
-        &'a self,
-        spec: &'a Spec,
-    ) -> impl Iterator<Item = (NodeId, &'a Node)> {
-        let named = &spec.wire().nodes;
-        let pooled = self.pools.matching(spec).filter(|_| named.is_empty());
-        let by_name = named.iter().filter_map(|name| self.names.get(name));
-        by_name
-            .chain(pooled.flat_map(|(_, pool)| &pool.members))
-            .filter_map(|id| Some((*id, self.nodes.get(id)?)))
-            .filter(|(_, node)| node.pool.is_some() && node.can_run(spec))
-    }
-}
-
-pub fn set_member<T: Ord>(set: &mut BTreeSet<T>, value: T, member: bool) {
-    if member {
-        set.insert(value);
-    } else {
-        set.remove(&value);
     }
 }

@@ -3,7 +3,7 @@
 use cluster_proto::pb;
 use rustc_hash::FxHashMap;
 
-use super::{job::Work, node::NodeId};
+use crate::core::{Work, nodes::NodeId};
 
 /// Twice this many inputs are remembered at most, in a few megabytes.
 const GENERATION: usize = 100_000;
