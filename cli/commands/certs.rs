@@ -9,6 +9,7 @@ use super::{
     token::{self, date, role_name},
 };
 use crate::{
+    client,
     error::{Exit, Result},
     render::{self, Table},
     systemd::daemon,
@@ -33,22 +34,18 @@ too long, and its holder needs a new token.";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     daemon::refuse_local(globals.local)?;
-    let mut identities = token::connect(&Home::locate()?).await?;
+    token::require_fleet(&Home::locate()?)?;
+    let client = client::connect(globals).await?;
     let mut table = Table::new(&["NAME", "ROLE", "STATE", "EXPIRES", "ENROLLED", "INVITED BY"]);
-    let mut cursor = 0;
-    loop {
-        let page =
-            identities.list_identities(pb::ListIdentitiesRequest { cursor }).await?.into_inner();
+    let mut pages = client.pages(pb::ListIdentitiesRequest::default()).without_waiting();
+    while let Some(identities) = pages.next().await? {
         if args.json {
-            render::print_json_lines(page.identities.iter().map(to_json))?;
+            render::print_json_lines(identities.iter().map(to_json))?;
         } else {
-            table.print(page.identities.into_iter().map(to_row))?;
-        }
-        cursor = page.cursor;
-        if cursor == 0 {
-            return Ok(Exit::Success);
+            table.print(identities.into_iter().map(to_row))?;
         }
     }
+    Ok(Exit::Success)
 }
 
 fn to_row(identity: pb::Identity) -> Vec<String> {

@@ -124,6 +124,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
 
 /// Connects to the fleet of this home, which the local cluster cannot stand in for.
 pub async fn connect(home: &Home) -> Result<IdentitiesClient<Channel>> {
+    require_fleet(home)?;
+    Ok(IdentitiesClient::new(Dialer::tls(home.identity_dir()).connect().await?))
+}
+
+pub fn require_fleet(home: &Home) -> Result<()> {
     if !Credentials::exists(&home.identity_dir()) {
         return Err(Error::usage(format!(
             "{} is no admin's or user's home in a fleet",
@@ -131,7 +136,7 @@ pub async fn connect(home: &Home) -> Result<IdentitiesClient<Channel>> {
         ))
         .hint("create one with `cluster init --address HOST:PORT`, or run `cluster join TOKEN`"));
     }
-    Ok(IdentitiesClient::new(Dialer::tls(home.identity_dir()).connect().await?))
+    Ok(())
 }
 
 async fn find_store(home: &Home) -> Result<TokenStore> {

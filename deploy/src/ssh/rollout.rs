@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 use cluster_client::Client;
 use cluster_proto::{
     identity::Role,
-    pb::{self, NodeState, identities_client::IdentitiesClient},
+    pb::{self, NodeState},
     tls::Token,
 };
 use tokio::time::{sleep, timeout};
@@ -93,10 +93,9 @@ impl Rollout {
 
     /// The token travels on standard input, where no other user of either host can see it.
     async fn enrol(&self, session: &mut Session) -> Result<Prepared> {
-        let identities = |client: Client| IdentitiesClient::new(client.channel());
         let ttl_micros = TOKEN_TTL.as_micros() as u64;
         let request = pb::CreateTokenRequest { role: Role::Agent.to_wire(), uses: 1, ttl_micros };
-        let create = async |client| identities(client).create_token(request).await;
+        let create = async |client: Client| client.identities().create_token(request).await;
         let token = self.client.persist(create).await?.token;
         let id = token
             .parse::<Token>()
@@ -111,7 +110,7 @@ impl Rollout {
             Err(error) => Err(error),
         };
         // A host that was enrolled has not spent it. If this fails, the token soon expires.
-        let _ = identities(self.client.clone()).revoke_token(pb::RevokeTokenRequest { id }).await;
+        let _ = self.client.identities().revoke_token(pb::RevokeTokenRequest { id }).await;
         prepared
     }
 
