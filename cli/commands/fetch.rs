@@ -9,6 +9,7 @@ use super::Globals;
 use crate::{
     client,
     error::{Error, Exit, Result},
+    follow::Interrupts,
     render::{self, notice, printable},
 };
 
@@ -16,7 +17,7 @@ use crate::{
 ///
 /// Files return to their true paths if this home submitted the job, and otherwise land under the
 /// current directory. Each is collected once: the coordinator then frees it. So an admin who
-/// fetches another user's outputs takes them from that user.
+/// fetches another user's outputs takes them from that user. What cannot be written stays there.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -33,13 +34,16 @@ Examples:
   cluster fetch last                  Collect what is ready, without waiting
   cluster fetch 7 --to results        Put job 7's files under results/
 
-Exit status: 0 unless a task has failed, or an output could not be written.";
+Exit status: 0 unless a task has failed, or an output could not be written.
+3 while a `submit` or `wait` is collecting the same job.";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let client = client::connect(globals).await?;
     let job = client.find_job(&args.job).await?;
     check_has_files(&job)?;
-    let Fetched { delivered, undelivered } = cluster_client::fetch(&client, &job, args.to).await?;
+    // A signal must not end the process before its temporary files are deleted.
+    let fetching = async { Ok(cluster_client::fetch(&client, &job, args.to).await?) };
+    let Fetched { delivered, undelivered } = Interrupts::listen()?.guard(fetching).await?;
     for pb::Undelivered { task, detail } in &undelivered {
         Error::failure(format!("task {task}: {}", printable(detail.as_bytes()))).report();
     }
