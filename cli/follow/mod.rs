@@ -166,12 +166,6 @@ impl Follow {
             if let (Some(joblog), Some(templates)) = (&mut self.joblog, &templates) {
                 joblog.add(templates, &tasks)?;
             }
-            if job.obstacle() == pb::Obstacle::PausedAtStart {
-                let request = pb::SetPausedRequest { job: job.key, paused: false };
-                client
-                    .persist(|client| async move { client.jobs().set_paused(request).await })
-                    .await?;
-            }
         }
         Ok((events.finish().await?, self.summary))
     }

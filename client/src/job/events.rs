@@ -13,7 +13,9 @@ use futures_util::{
 use tokio::sync::{Mutex, oneshot};
 
 use super::{Event, JobHandle, Watch};
-use crate::{Error, Notice, Result, delivery::Delivery, history::History, resume::has_printed};
+use crate::{
+    Client, Error, Notice, Result, delivery::Delivery, history::History, resume::has_printed,
+};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct EventsWanted {
@@ -97,6 +99,12 @@ impl Events<'_> {
                     return Err(Error::OutputTaken { job: began.id });
                 }
                 self.blocks_given.clone_from(ended);
+            }
+            if job.obstacle() == pb::Obstacle::PausedAtStart {
+                let request = pb::SetPausedRequest { job: job.key, paused: false };
+                let unpause =
+                    |client: Client| async move { client.jobs().set_paused(request).await };
+                self.handle.client.persist(unpause).await?;
             }
             self.finished = job.finished.then(|| job.clone());
         }
