@@ -132,6 +132,11 @@ impl Wanted {
         name.trim_end_matches(['.', '/']).to_lowercase()
     }
 
+    pub fn has(&self, name: &[u8]) -> bool {
+        let key = Self::key(&String::from_utf8_lossy(name));
+        self.required.contains(&key) || self.possible.contains(&key)
+    }
+
     fn is_met_by(&self, cells: &[Bytes], is_under_text: bool) -> bool {
         let keys: Vec<_> =
             cells.iter().map(|cell| Self::key(&String::from_utf8_lossy(cell))).collect();

@@ -49,6 +49,8 @@ struct Reader {
     lines: Lines,
     index: u32,
     table: Option<Table>,
+    /// Those that the templates name.
+    used_columns: Vec<usize>,
     job_list: JobList,
     text: Vec<u8>,
     /// How many lines since the header have had no row.
@@ -73,10 +75,8 @@ impl Rows {
             if let Some(reader) = &mut self.current
                 && let Some(mut row) = reader.next(&self.format)?
             {
-                if self.format.header && reader.table.is_some() && row.values == self.names {
-                    let place = reader.lines.place(row.line);
-                    let problem = "the header is repeated, and runs as a row like any other";
-                    self.format.notices.once(problem, || format!("{place}: {problem}"));
+                if self.format.header && reader.table.is_some() {
+                    reader.mention_odd_row(&row, &self.names, &self.format.notices);
                 }
                 if self.format.joined && self.format.header {
                     // The header has vouched for all but the empty cells that pad either.
@@ -109,6 +109,7 @@ impl Rows {
             lines,
             index: part.index,
             table: columns.clone().map(Table::new),
+            used_columns: Vec::new(),
             job_list: JobList::default(),
             text: Vec::new(),
             empty_lines: 0,
@@ -136,6 +137,8 @@ impl Rows {
                 self.names[0] = header::uncommented(&self.names[0]);
             }
             reader.empty_lines = 0;
+            let is_used = |column: &usize| self.format.wanted.has(&self.names[*column]);
+            reader.used_columns = (0..self.names.len()).filter(is_used).collect();
             if let Some(table) = &mut reader.table {
                 table.set_header(&self.names, &reader.text, &reader.lines)?;
             }
@@ -194,6 +197,25 @@ impl Reader {
                 }));
             }
             self.empty_lines += 1;
+        }
+    }
+
+    /// Such rows are often not data: a second table's header, a row of units, or a total.
+    fn mention_odd_row(&self, row: &pb::Item, names: &[Bytes], notices: &Notices) {
+        let place = || self.lines.place(row.line);
+        if row.values == names {
+            let problem = "the header is repeated, and runs as a row like any other";
+            notices.once(problem, || format!("{}: {problem}", place()));
+        }
+        let is_empty = |column: &&usize| row.values.get(**column).is_none_or(Bytes::is_empty);
+        if let Some(column) = self.used_columns.iter().find(is_empty) {
+            let name = printable(&names[*column]);
+            notices.once("empty cell", || {
+                format!(
+                    "{}: the cell for `{name}` is empty, and the row runs all the same",
+                    place()
+                )
+            });
         }
     }
 

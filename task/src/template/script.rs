@@ -35,6 +35,8 @@ pub struct Hole {
     pub one_value: bool,
     /// How many command substitutions it is in.
     pub substitutions: usize,
+    /// The innermost of those prints it, as `$(basename {})` does.
+    pub is_printed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -143,6 +145,7 @@ impl Hole {
             rule: Rule::Text,
             one_value: false,
             substitutions: 0,
+            is_printed: false,
         }
     }
 

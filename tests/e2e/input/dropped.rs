@@ -87,6 +87,14 @@ fn empty_lines_that_shift_pairs_get_a_notice() {
 }
 
 #[test]
+fn a_row_that_may_not_be_data_gets_a_notice() {
+    let sandbox = Sandbox::new();
+    let arguments = "--header -c 'x {a} {b}'";
+    assert_notices(&sandbox, arguments, "a,b,c\n1,2,\nTotal,,3\n", &["line 3: the cell for `b`"]);
+    assert_notices(&sandbox, arguments, "a,b\n1,2\na,b\n", &["line 3: the header is repeated"]);
+}
+
+#[test]
 fn an_item_that_a_second_shell_would_misread_gets_a_notice() {
     let sandbox = Sandbox::new();
     assert_notices(

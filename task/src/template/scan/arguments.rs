@@ -26,6 +26,8 @@ pub enum Reading {
     Text,
     /// As a name, or in a way that is not known to be safe.
     Evaluated,
+    /// `read`, whose arguments are names.
+    Read,
     /// `let`
     Arithmetic,
     Declaration,
@@ -40,6 +42,7 @@ pub enum Reading {
     MayTakeCallback,
     ShellOptions,
     ShellScript,
+    Eval,
     /// `eval` and `ssh` join all their arguments into a script.
     Script,
 }
@@ -54,7 +57,7 @@ impl Reading {
             Self::CommandName => (Self::of_command(word), Rule::Text),
             // A program may start another, as `timeout 5 sh -c ...` does.
             Self::Text => (Self::of_program(word), Rule::Text),
-            Self::Evaluated | Self::Arithmetic | Self::TypedDeclaration => {
+            Self::Evaluated | Self::Read | Self::Arithmetic | Self::TypedDeclaration => {
                 (*self, Rule::NoSubstitution)
             }
             Self::Declaration => {
@@ -92,7 +95,8 @@ impl Reading {
             // A script that is nothing but the item is meant to be code.
             Self::ShellScript if word == [HOLE] => (Self::Text, Rule::Text),
             Self::ShellScript => (Self::Text, Rule::Script(Context::Bare)),
-            Self::Script => (*self, Rule::Script(Context::Bare)),
+            Self::Eval if word == [HOLE] => (Self::Script, Rule::Text),
+            Self::Eval | Self::Script => (Self::Script, Rule::Script(Context::Bare)),
         };
         *self = next;
         rule
@@ -106,12 +110,13 @@ impl Reading {
         match name {
             b"command" | b"builtin" | b"jobs" => Self::CommandName,
             b"declare" | b"typeset" | b"local" | b"export" | b"readonly" => Self::Declaration,
+            b"read" => Self::Read,
             b"let" => Self::Arithmetic,
             b"test" | b"[" => Self::Test,
             b"printf" => Self::PrintfOptions,
             b"trap" | b"alias" | b"bind" | b"complete" | b"fc" => Self::Callback,
             b"mapfile" | b"readarray" | b"compgen" => Self::MayTakeCallback,
-            b"eval" => Self::Script,
+            b"eval" => Self::Eval,
             _ if TEXT_BUILTINS.contains(&name) => Self::Text,
             _ if is_shell_word(name) => Self::Evaluated,
             _ => Self::of_program(name),

@@ -25,6 +25,8 @@ pub(super) struct List<'a> {
     pub descriptor: Option<&'a [u8]>,
     /// The name in the latest assignment.
     pub assigned: &'a [u8],
+    /// The variables that the `read` at hand sets.
+    pub read_into: Vec<&'a [u8]>,
     /// These are not commands, but the elements of this array.
     pub array: Option<&'a [u8]>,
     /// Inside `[[ ]]`.
@@ -42,6 +44,7 @@ pub(super) struct List<'a> {
 #[derive(Clone, Copy)]
 pub(super) enum Target {
     Plain,
+    HereString,
     /// After `>&`.
     BothOutputs {
         ampersand: usize,
@@ -141,7 +144,9 @@ impl<'a> Scanner<'a> {
         list.target = Some(Target::Plain);
         if is_output && self.eat(b">&") {
             list.target = Some(Target::BothOutputs { ampersand: self.at - 1 });
-        } else if self.eat(b"<<<") || self.eat(b">&") || self.eat(b"<&") || self.eat(b">|") {
+        } else if self.eat(b"<<<") {
+            list.target = Some(Target::HereString);
+        } else if self.eat(b">&") || self.eat(b"<&") || self.eat(b">|") {
             // Their second character is no operator of its own.
         } else if self.eat(b"<<") {
             list.target = None;

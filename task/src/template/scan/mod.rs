@@ -239,12 +239,14 @@ impl<'a> Scanner<'a> {
         } else if self.eat(b"$(") {
             // A substitution's output may be evaluated, but its own arguments never are.
             let outer = std::mem::take(&mut self.pending);
+            let (start, first_edit) = (self.at, self.found.edits.len());
             self.commands(Scope {
                 refused: None,
                 substitutions: scope.substitutions + 1,
                 ..scope
             })?;
             self.pending.splice(..0, outer);
+            self.note_printed(start..self.at, first_edit, scope.substitutions);
             Ok(())
         } else if self.eat(b"${") {
             self.parameter(quoted, scope)
@@ -268,7 +270,7 @@ impl<'a> Scanner<'a> {
 
     fn arithmetic(&mut self, closer: &[u8], scope: Scope) -> Scanned {
         let scope = scope.deeper()?.refusing(ARITHMETIC);
-        let start = self.at;
+        let (start, first_edit) = (self.at, self.found.edits.len());
         self.until(closer, ARITHMETIC, |scanner| {
             if scanner.eat(b"(") {
                 scanner.arithmetic(b")", scope)
@@ -279,6 +281,7 @@ impl<'a> Scanner<'a> {
             }
         })?;
         self.note_arithmetic(start..self.at);
+        self.restrict_printed(first_edit..self.found.edits.len(), scope.substitutions);
         Ok(())
     }
 

@@ -1,10 +1,11 @@
-//! Follows values through assignments, to the places that evaluate a variable: `n={}; let n++`.
+//! Follows values to the places that evaluate them later: through variables, as in
+//! `n={}; let n++`, and through commands that print them, as in `$(( $(basename {}) ))`.
 //!
-//! What a command prints or reads, and a function's arguments, are not followed.
+//! Files, functions' arguments and what other commands print are not followed.
 
 use std::{collections::HashMap, ops::Range};
 
-use super::{Scanner, Word, arguments::leading_name};
+use super::{Scanner, Word, arguments::leading_name, ends_word, word::holes};
 use crate::template::rule::Rule;
 
 /// Bash evaluates whatever these are given.
@@ -13,6 +14,8 @@ const ALWAYS_EVALUATED: &[&[u8]] = &[
     b"BASH_ENV", b"BASHPID", b"ENV", b"HISTCMD", b"OPTIND", b"PS4", b"RANDOM", b"SECONDS",
     b"SRANDOM",
 ];
+
+const PRINTERS: &[&[u8]] = &[b"basename", b"dirname", b"echo", b"printf", b"readlink", b"realpath"];
 
 #[derive(Default)]
 pub(super) struct Variables<'a> {
@@ -54,6 +57,27 @@ impl<'a> Variables<'a> {
 impl Scanner<'_> {
     pub(super) fn note_arithmetic(&mut self, text: Range<usize>) {
         self.variables.evaluate_in(&self.text[text], true);
+    }
+
+    /// Looks at a substitution that has just been read, which is inside `outer` others.
+    pub(super) fn note_printed(&mut self, text: Range<usize>, first_edit: usize, outer: usize) {
+        let mut words =
+            self.text[text].split(|byte| ends_word(*byte)).filter(|word| !word.is_empty());
+        let prints = words.next().is_some_and(|first| PRINTERS.contains(&first));
+        if prints && !words.any(|word| word == b"wc") {
+            for hole in holes(&mut self.found.edits[first_edit..]) {
+                hole.is_printed |= hole.substitutions == outer + 1;
+            }
+        }
+    }
+
+    /// A part of such a value may be a number though the whole is not, so the rule is the mildest.
+    pub(super) fn restrict_printed(&mut self, edits: Range<usize>, outer: usize) {
+        for hole in holes(&mut self.found.edits[edits]) {
+            if hole.is_printed && hole.substitutions == outer + 1 {
+                hole.rule = hole.rule.max(Rule::NoSubstitution);
+            }
+        }
     }
 
     /// Call it at the end, since a function or a loop may use a variable above its assignment.

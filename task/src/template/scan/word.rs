@@ -69,7 +69,7 @@ impl<'a> Scanner<'a> {
             }
         }
         if let Some(target) = target {
-            self.redirection_target(&word, &plain, target);
+            self.redirection_target(&word, &plain, target, list);
         } else if self.is_descriptor(written) {
             // As in `{a[{}]}>file`.
             self.restrict(&word, Rule::NoSubstitution);
@@ -107,6 +107,9 @@ impl<'a> Scanner<'a> {
     fn argument(&mut self, word: &Word, plain: &[u8], is_first: bool, list: &mut List<'a>) {
         if is_first {
             list.reading = Reading::CommandName;
+            list.read_into.clear();
+        } else if list.reading == Reading::Read {
+            list.read_into.push(leading_name(&self.text[word.text.clone()]));
         }
         if let Some(variable) = list.loop_variable() {
             self.variables.assign(variable, word);
@@ -151,8 +154,17 @@ impl<'a> Scanner<'a> {
         list.previous = word.clone();
     }
 
-    fn redirection_target(&mut self, word: &Word, plain: &[u8], target: Target) {
+    fn redirection_target(
+        &mut self,
+        word: &Word,
+        plain: &[u8],
+        target: Target,
+        list: &mut List<'a>,
+    ) {
         self.allow_one_value(word);
+        if let Target::HereString = target {
+            list.read_into.drain(..).for_each(|name| self.variables.assign(name, word));
+        }
         let Target::BothOutputs { ampersand } = target else { return };
         let varies = plain.iter().any(|byte| [HOLE, b'$', b'`'].contains(byte));
         let is_spellable =
@@ -179,6 +191,9 @@ impl<'a> Scanner<'a> {
             rule => rule,
         };
         self.own_holes(word).for_each(|hole| hole.rule = hole.rule.max(rule));
+        if rule >= Rule::NoSubstitution {
+            self.restrict_printed(word.edits.clone(), word.substitutions);
+        }
     }
 
     fn restrict_by_quotes(&mut self, word: &Word, plain: &[u8], rule: fn(Context) -> Rule) {
@@ -256,22 +271,16 @@ impl<'a> Scanner<'a> {
             self.at = start;
             return Ok(false);
         };
-        if rest[1..end].contains(&b'[') {
-            // Its caller restricts the values, which a plain subscript does not take at all.
-            let end = self.at + end;
-            while self.at < end {
-                self.element(Context::Bare, scope)?;
-            }
-            self.note_arithmetic(start..end);
-        } else {
-            self.skip(1);
-            self.arithmetic(b"]", scope)?;
+        let subscript = self.at..self.at + end;
+        while self.at < subscript.end {
+            self.element(Context::Bare, scope)?;
         }
+        self.note_arithmetic(subscript);
         Ok(true)
     }
 }
 
-fn holes(edits: &mut [Edit]) -> impl Iterator<Item = &mut Hole> {
+pub(super) fn holes(edits: &mut [Edit]) -> impl Iterator<Item = &mut Hole> {
     edits.iter_mut().filter_map(|edit| match &mut edit.piece {
         Piece::Hole(hole) => Some(hole),
         Piece::Text(_) => None,

@@ -18,6 +18,11 @@ fn a_place_that_evaluates_takes_harmless_values_and_refuses_code() {
         ("a[b[0] + {}]=1", "3"),
         ("n={}; m=${n#run}; echo $((m + 1))", "run3"),
         ("for n in {}; do [[ $n -gt 3 ]]; done", "4"),
+        ("function f { a[{}]=1; }", "3"),
+        ("m=([{}]=1)", "a key"),
+        ("IFS=, read -r a b <<< {}; echo $((a + b))", "1,2"),
+        ("n=$(basename {} .txt); [[ $n -gt 3 ]]", "my files/4.txt"),
+        ("echo $(( $(echo {} | cut -d_ -f2) + 1 ))", "run_4"),
         ("RANDOM={}", "42"),
         ("echo >& {}", "my file (1)"),
         ("trap 'rm {}.tmp' EXIT", "d/a.b"),
@@ -32,6 +37,7 @@ fn a_place_that_evaluates_takes_harmless_values_and_refuses_code() {
 fn the_usual_templates_take_any_value() {
     for template in [
         "export A={} B=\"{}\"; local c={}; declare -a d=({}); readonly e={}",
+        "a[1]={}; b=$(basename {}); read c <<<{}; echo $(( $(echo {} | wc -c) ))",
         "printf '%s\\n' {}; printf -v x %s {}; printf {}",
         "[ -f {} ] && test {} = x && [[ {} == x && $(wc -l <{}) -gt 3 ]]",
         "f={}; echo $(( $(wc -l <\"$f\") + ${#f} )); trap 'rm \"$f\"' EXIT; unset f",
@@ -90,7 +96,7 @@ fn a_value_that_a_second_shell_would_misread_is_noticed() {
         ("sh -c 'rm \"{}\"'", "$x", true),
         ("ssh host rm {}", "a;b", true),
         ("sh -c 'rm \"$1\"' sh {}", "a b", false),
-        ("sh -c {}", "a b", false),
+        ("sh -c {}; eval {}", "a b", false),
     ] {
         let templates = Templates::parse(&spec(&[template])).unwrap();
         assert_eq!(templates.reinterprets(&list(&[value])), misread, "{template}");

@@ -107,8 +107,6 @@ fn places_where_a_value_would_be_evaluated_are_refused() {
         "echo ${x:1:{}}",
         "echo ${x[{}]}",
         "echo ${x{}}",
-        "a[{}]=1",
-        "a=([{}]=1)",
         "echo \"${x:-'{}'}\"",
         "echo $(( ${x:-{}} ))",
         "cat <<{}",
