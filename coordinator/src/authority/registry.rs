@@ -107,7 +107,7 @@ impl Registry<'_> {
         if let Some(fault) = self.fault_of(&token) {
             return Err(Status::unauthenticated(fault).into());
         }
-        if accept_suffix && self.holder_of(&name)?.is_some() {
+        if accept_suffix && self.current_member_named(&name)?.is_some() {
             name.truncate(NAME_BYTES - 1 - 2 * SUFFIX_BYTES);
             name = format!("{name}-{}", hex::encode(&key.0[1..=SUFFIX_BYTES]));
         }
@@ -171,7 +171,7 @@ impl Registry<'_> {
 
     fn add(&self, mut member: Member) -> Result<Enrolment> {
         let name = &member.record.name;
-        if self.holder_of(name)?.is_some() {
+        if self.current_member_named(name)?.is_some() {
             return Err(Status::already_exists(format!("the name {name} is taken")).into());
         }
         let displaced = match self.store.member_named(name)? {
@@ -190,7 +190,7 @@ impl Registry<'_> {
         Ok(member)
     }
 
-    fn holder_of(&self, name: &str) -> Result<Option<Member>> {
+    fn current_member_named(&self, name: &str) -> Result<Option<Member>> {
         Ok(self.store.member_named(name)?.filter(|member| self.is_current(member)))
     }
 

@@ -22,7 +22,7 @@ use rustls::{
     version::TLS13,
 };
 
-use super::roster::Roster;
+use super::known_keys::KnownKeys;
 use crate::authority::{Authority, Terms};
 
 /// Far less than its lifetime, so that a member whose clock is ahead still accepts it.
@@ -30,14 +30,14 @@ const OWN_CERTIFICATE_USE: SignedDuration = SignedDuration::from_hours(24);
 
 pub fn server_config(
     authority: &Arc<Authority>,
-    roster: &Arc<Roster>,
+    known_keys: &Arc<KnownKeys>,
 ) -> anyhow::Result<ServerConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(authority.certificate().clone())?;
     let members = Members {
         chain: WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?,
         terms: authority.terms().clone(),
-        roster: Arc::clone(roster),
+        known_keys: Arc::clone(known_keys),
     };
     let own = OwnCertificate {
         present: Mutex::new(Issue::new(authority, Timestamp::now())?),
@@ -102,7 +102,7 @@ impl fmt::Debug for OwnCertificate {
 struct Members {
     chain: Arc<dyn ClientCertVerifier>,
     terms: Terms,
-    roster: Arc<Roster>,
+    known_keys: Arc<KnownKeys>,
 }
 
 impl ClientCertVerifier for Members {
@@ -124,7 +124,7 @@ impl ClientCertVerifier for Members {
         let expires = Duration::from_secs(claims.expires.as_second().try_into().unwrap_or(0));
         let last_valid = now.min(UnixTime::since_unix_epoch(expires));
         let verified = self.chain.verify_client_cert(end_entity, &[], last_valid)?;
-        if self.roster.is_revoked(claims.key) {
+        if self.known_keys.is_revoked(claims.key) {
             Err(CertificateError::Revoked.into())
         } else if self.terms.has_lapsed(claims.expires, Timestamp::now()) {
             Err(CertificateError::Expired.into())

@@ -1,4 +1,4 @@
-//! The `Identities` service, which keeps the store, the roster and the log in step.
+//! The `Identities` service, which keeps the store, the known keys and the log in step.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -14,7 +14,7 @@ use tonic::{Code, Request, Response, Status};
 
 use super::{
     access::Peer,
-    roster::{Roster, Seat},
+    known_keys::{ConnectionPermit, KnownKeys},
 };
 use crate::{
     Handle,
@@ -32,41 +32,45 @@ type Reply<T> = Result<Response<T>, Status>;
 pub struct Membership {
     handle: Handle,
     authority: Arc<Authority>,
-    roster: Arc<Roster>,
+    known_keys: Arc<KnownKeys>,
     /// Held while the list of revoked keys is written, so that an older list cannot win.
     saving: Arc<Mutex<()>>,
 }
 
 impl Membership {
     pub async fn load(handle: Handle, authority: Arc<Authority>) -> anyhow::Result<Self> {
-        let membership = Self { handle, authority, roster: Arc::default(), saving: Arc::default() };
-        let roster = &membership.roster;
-        membership.authority.load_revoked()?.into_iter().for_each(|key| roster.revoke(key));
+        let membership =
+            Self { handle, authority, known_keys: Arc::default(), saving: Arc::default() };
+        let known_keys = &membership.known_keys;
+        membership.authority.load_revoked()?.into_iter().for_each(|key| known_keys.revoke(key));
         for (key, is_revoked) in membership.call(MemberCommand::Keys).await? {
-            if is_revoked { roster.revoke(key) } else { roster.add(key) }
+            if is_revoked { known_keys.revoke(key) } else { known_keys.add(key) }
         }
         Ok(membership)
     }
 
-    pub fn roster(&self) -> &Arc<Roster> {
-        &self.roster
+    pub fn known_keys(&self) -> &Arc<KnownKeys> {
+        &self.known_keys
     }
 
     /// Admits a connection whose certificate has been verified.
-    pub async fn seat(&self, certificate: &Certificate) -> anyhow::Result<Seat> {
+    pub async fn admit_connection(
+        &self,
+        certificate: &Certificate,
+    ) -> anyhow::Result<ConnectionPermit> {
         let key = certificate.key;
-        if !self.roster.is_current(key) {
+        if !self.known_keys.is_current(key) {
             let certificate = certificate.clone();
             match self.admit(move |reply| MemberCommand::Adopt(certificate, reply)).await {
                 Err(taken) if taken.code() == Code::AlreadyExists => {
                     // So that its next handshake tells it to join again.
-                    self.roster.revoke(key);
+                    self.known_keys.revoke(key);
                     anyhow::bail!("another identity has its name");
                 }
                 adopted => drop(adopted?),
             }
         }
-        self.roster.seat(key)
+        self.known_keys.admit_connection(key)
     }
 
     async fn call<T>(
@@ -81,12 +85,12 @@ impl Membership {
         add: impl FnOnce(DriverReply<Enrolment>) -> MemberCommand + Send + 'static,
     ) -> Result<Member, Status> {
         let this = self.clone();
-        // In a task of its own, it keeps the roster in step even if the caller hangs up.
+        // In a task of its own, it keeps the known keys in step even if the caller hangs up.
         let admitted = tokio::spawn(async move {
             let Enrolment { member, displaced } = this.call(add).await?;
-            displaced.into_iter().for_each(|key| this.roster.revoke(key));
+            displaced.into_iter().for_each(|key| this.known_keys.revoke(key));
             if !member.is_revoked() {
-                this.roster.add(member.key);
+                this.known_keys.add(member.key);
             }
             Ok(member)
         });
@@ -103,14 +107,14 @@ impl Membership {
     async fn revoke_by(self, name: String, admin: String) -> Reply<pb::RevokeResponse> {
         let revoked = self.call(|reply| MemberCommand::Revoke { name, admin, reply });
         let (key, identity, live_token) = revoked.await?;
-        self.roster.revoke(key);
+        self.known_keys.revoke(key);
         let role = role(identity.role)?;
         tracing::info!("{role} {} revoked by {}", identity.name, identity.revoked_by);
         if role == Role::Agent {
             self.handle.evict_node(identity.name.clone()).await;
         }
         let _saving = self.saving.lock().await;
-        let (authority, keys) = (Arc::clone(&self.authority), self.roster.revoked());
+        let (authority, keys) = (Arc::clone(&self.authority), self.known_keys.revoked());
         let saved =
             spawn_blocking(move || authority.save_revoked(&keys)).await.map_err(internal)?;
         saved.map_err(|error| internal(format!("it is revoked in the store alone: {error}")))?;

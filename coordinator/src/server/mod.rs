@@ -4,10 +4,10 @@ mod access;
 mod connection;
 mod handshake;
 mod identities;
-mod lobby;
-mod roster;
+mod known_keys;
 mod tls;
 mod unix;
+mod unverified;
 
 pub use tls::serve_tls;
 pub use unix::{OpenConnections, serve_unix};

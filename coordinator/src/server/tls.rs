@@ -29,7 +29,7 @@ use super::{
     connection::{self, Request},
     handshake,
     identities::Membership,
-    lobby::{Lobby, Place},
+    unverified::{Unverified, UnverifiedConnections},
 };
 use crate::{Handle, authority::Authority};
 
@@ -68,16 +68,16 @@ pub async fn serve_tls(
     let authority = Arc::new(Authority::load(&coordinator_dir)?);
     let membership = Membership::load(handle.clone(), Arc::clone(&authority)).await?;
     let server = Arc::new(Server {
-        acceptor: Arc::new(handshake::server_config(&authority, membership.roster())?).into(),
+        acceptor: Arc::new(handshake::server_config(&authority, membership.known_keys())?).into(),
         routes: routes(&handle, &membership).await?,
         membership,
         member_connections: Semaphore::new(members),
     });
-    let lobby = Lobby::new(strangers);
+    let strangers = UnverifiedConnections::new(strangers);
     let accepting = async {
         for number in 0.. {
             let (tcp, from) = connection::next(|| listener.accept()).await;
-            let served = Arc::clone(&server).serve(tcp, from, lobby.enter(number).await);
+            let served = Arc::clone(&server).serve(tcp, from, strangers.enter(number).await);
             tokio::spawn(stop.child_token().run_until_cancelled_owned(served));
         }
     };
@@ -113,8 +113,9 @@ async fn routes(handle: &Handle, membership: &Membership) -> anyhow::Result<Rout
 }
 
 impl Server {
-    async fn serve(self: Arc<Self>, tcp: TcpStream, from: SocketAddr, place: Place) {
-        let stream = match place.evicted.run_until_cancelled(Box::pin(self.secure(tcp))).await {
+    async fn serve(self: Arc<Self>, tcp: TcpStream, from: SocketAddr, unverified: Unverified) {
+        let stream = match unverified.evicted.run_until_cancelled(Box::pin(self.secure(tcp))).await
+        {
             Some(Ok(stream)) => stream,
             Some(Err(error)) => return tracing::debug!("no handshake with {from}: {error}"),
             None => return,
@@ -127,20 +128,20 @@ impl Server {
                 .initial_stream_window_size(STRANGER_BYTES)
                 .initial_connection_window_size(STRANGER_BYTES);
             let served = Box::pin(self.answer(&http2, stream, from, None));
-            timeout(STRANGER_TIME, place.evicted.run_until_cancelled(served)).await.ok();
+            timeout(STRANGER_TIME, unverified.evicted.run_until_cancelled(served)).await.ok();
             return;
         };
         let admitted = async {
             let full =
                 "the coordinator has all the connections that its limit on open files allows";
             let permit = self.member_connections.try_acquire().ok().context(full)?;
-            anyhow::Ok((permit, self.membership.seat(&certificate).await?))
+            anyhow::Ok((permit, self.membership.admit_connection(&certificate).await?))
         };
-        let (_permit, seat) = match Box::pin(admitted).await {
+        let (_permit, connection) = match Box::pin(admitted).await {
             Ok(admitted) => admitted,
             Err(error) => return tracing::warn!("refused {} at {from}: {error}", certificate.name),
         };
-        drop(place);
+        drop(unverified);
         let mut http2 = connection::http2();
         http2.keep_alive_interval(KEEPALIVE_INTERVAL).keep_alive_timeout(KEEPALIVE_TIMEOUT);
         let peer = Arc::new(Peer::new(certificate, Timestamp::now()));
@@ -148,7 +149,7 @@ impl Server {
         tokio::select! {
             // First, so that nothing more is read from a revoked member.
             biased;
-            () = seat.revoked.cancelled() => {}
+            () = connection.revoked.cancelled() => {}
             () = served => {}
         }
     }

@@ -12,32 +12,32 @@ use tokio_util::sync::CancellationToken;
 const CONNECTIONS_PER_IDENTITY: usize = 1_024;
 
 #[derive(Debug, Default)]
-pub struct Roster(Mutex<Keys>);
+pub struct KnownKeys(Mutex<Keys>);
 
 #[derive(Debug, Default)]
 struct Keys {
-    current: HashMap<PublicKey, Standing>,
+    current: HashMap<PublicKey, CurrentKey>,
     revoked: HashSet<PublicKey>,
 }
 
 #[derive(Debug)]
-struct Standing {
+struct CurrentKey {
     connections: Arc<Semaphore>,
     revoked: CancellationToken,
 }
 
 /// One connection's claim on its identity.
-pub struct Seat {
+pub struct ConnectionPermit {
     pub revoked: CancellationToken,
     _connection: OwnedSemaphorePermit,
 }
 
-impl Roster {
+impl KnownKeys {
     /// A revoked key stays revoked.
     pub fn add(&self, key: PublicKey) {
         let mut keys = self.lock();
         if !keys.revoked.contains(&key) {
-            keys.current.entry(key).or_insert_with(|| Standing {
+            keys.current.entry(key).or_insert_with(|| CurrentKey {
                 connections: Arc::new(Semaphore::new(CONNECTIONS_PER_IDENTITY)),
                 revoked: Default::default(),
             });
@@ -48,8 +48,8 @@ impl Roster {
     pub fn revoke(&self, key: PublicKey) {
         let mut keys = self.lock();
         keys.revoked.insert(key);
-        if let Some(standing) = keys.current.remove(&key) {
-            standing.revoked.cancel();
+        if let Some(current) = keys.current.remove(&key) {
+            current.revoked.cancel();
         }
     }
 
@@ -65,13 +65,13 @@ impl Roster {
         self.lock().revoked.iter().copied().collect()
     }
 
-    pub fn seat(&self, key: PublicKey) -> anyhow::Result<Seat> {
+    pub fn admit_connection(&self, key: PublicKey) -> anyhow::Result<ConnectionPermit> {
         let keys = self.lock();
-        let Some(standing) = keys.current.get(&key) else { anyhow::bail!("it was revoked") };
-        let Ok(connection) = Arc::clone(&standing.connections).try_acquire_owned() else {
+        let Some(current) = keys.current.get(&key) else { anyhow::bail!("it was revoked") };
+        let Ok(connection) = Arc::clone(&current.connections).try_acquire_owned() else {
             anyhow::bail!("it already has {CONNECTIONS_PER_IDENTITY} connections")
         };
-        Ok(Seat { revoked: standing.revoked.clone(), _connection: connection })
+        Ok(ConnectionPermit { revoked: current.revoked.clone(), _connection: connection })
     }
 
     fn lock(&self) -> MutexGuard<'_, Keys> {

@@ -1,6 +1,6 @@
 //! Bounds the connections that have shown no certificate, without letting them lock members out.
 //!
-//! When the lobby is full, its oldest connection makes way for a new one, but only after it has
+//! When there are too many, the oldest makes way for a new one, but only after it has
 //! had time for a handshake: a whole fleet that reconnects at once must not push itself out.
 
 use std::{
@@ -17,33 +17,33 @@ use tokio_util::sync::CancellationToken;
 
 const FAIR_CHANCE: Duration = Duration::from_secs(1);
 
-pub struct Lobby {
+pub struct UnverifiedConnections {
     capacity: usize,
     /// By order of arrival: when each came, and how to send it away.
     waiting: Mutex<BTreeMap<u64, (Instant, CancellationToken)>>,
     left: Notify,
 }
 
-/// Dropping it leaves the lobby.
-pub struct Place {
+/// One of them, which counts until this is dropped.
+pub struct Unverified {
     pub evicted: CancellationToken,
     number: u64,
-    lobby: Arc<Lobby>,
+    all: Arc<UnverifiedConnections>,
 }
 
-impl Lobby {
+impl UnverifiedConnections {
     pub fn new(capacity: usize) -> Arc<Self> {
         Arc::new(Self { capacity, waiting: Mutex::default(), left: Notify::new() })
     }
 
     /// `number` must grow from call to call.
-    pub async fn enter(self: &Arc<Self>, number: u64) -> Place {
+    pub async fn enter(self: &Arc<Self>, number: u64) -> Unverified {
         while let Some(time) = self.make_room() {
             timeout_at(time, self.left.notified()).await.ok();
         }
         let evicted = CancellationToken::new();
         self.lock().insert(number, (Instant::now(), evicted.clone()));
-        Place { evicted, number, lobby: Arc::clone(self) }
+        Unverified { evicted, number, all: Arc::clone(self) }
     }
 
     /// If it cannot yet, says when it can.
@@ -66,9 +66,9 @@ impl Lobby {
     }
 }
 
-impl Drop for Place {
+impl Drop for Unverified {
     fn drop(&mut self) {
-        self.lobby.lock().remove(&self.number);
-        self.lobby.left.notify_one();
+        self.all.lock().remove(&self.number);
+        self.all.left.notify_one();
     }
 }
