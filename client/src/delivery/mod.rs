@@ -36,6 +36,8 @@ pub struct Delivery {
     collector: Option<Collector>,
     /// Whether a task fails if its outputs cannot be put in place.
     fails_tasks: bool,
+    /// The job depends on this client, which therefore never stops for a bad destination.
+    pub started_job: bool,
     delivered: u64,
     /// Tasks that this home has delivered, and how much of its history that covers.
     in_history: (HashSet<u64>, u64),
@@ -85,6 +87,7 @@ impl Delivery {
             writer: writer.map(Arc::new),
             collector: None,
             fails_tasks: true,
+            started_job: false,
             delivered: 0,
             in_history: Default::default(),
             taken: HashSet::new(),
@@ -169,6 +172,13 @@ impl Delivery {
                 Err(_) if self.is_collected(task).await? => self.note_collected(task)?,
                 Err(detail) => undelivered.push(pb::Undelivered { task, detail }),
             }
+        }
+        // Outputs may go elsewhere than the base, so it is blamed only if nothing lands at all.
+        if let Some(writer) = &self.writer
+            && !self.started_job
+            && (self.delivered == 0 && request.tasks.is_empty() && !undelivered.is_empty())
+        {
+            writer.check_base()?;
         }
         if self.fails_tasks {
             request.undelivered.clone_from(&undelivered);

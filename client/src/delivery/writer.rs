@@ -17,7 +17,7 @@ use cluster_task::{
     layout::{AtPath, PathError},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
-use rustix::fs::Access;
+use rustix::{fs::Access, io::Errno};
 
 use super::{
     destination::{Authority, Destinations, Folders, Target},
@@ -103,6 +103,17 @@ impl FileWriter {
             folder,
             said_unrecorded: AtomicBool::new(false),
         })
+    }
+
+    /// Fails if the folder that outputs go under is there and cannot be written to.
+    pub fn check_base(&self) -> Result<()> {
+        match rustix::fs::access(&self.base, Access::WRITE_OK) {
+            Ok(()) | Err(Errno::NOENT) => Ok(()),
+            Err(error) => Err(Error::BadDestination {
+                job: self.job.id,
+                cause: PathError::new(&self.base, error),
+            }),
+        }
     }
 
     /// Gives a verdict for each task. One without an error has its files in place, durably.

@@ -131,7 +131,11 @@ impl JobHandle {
     }
 
     async fn delivery(&self) -> Result<&Arc<tokio::sync::Mutex<Delivery>>> {
-        let open = async || Ok(Arc::new(Delivery::new(&self.client, &self.job)?.into()));
+        let open = async || {
+            let mut delivery = Delivery::new(&self.client, &self.job)?;
+            delivery.started_job = self.started_job;
+            Ok(Arc::new(delivery.into()))
+        };
         self.delivery.get_or_try_init(open).await
     }
 }

@@ -72,6 +72,23 @@ fn a_fetch_that_cannot_write_fails_no_task_and_cancels_no_later_job() {
 }
 
 #[test]
+#[ignore = "needs root"]
+fn a_wait_in_a_folder_that_has_become_read_only_changes_nothing() {
+    let site = Sandbox::new();
+    site.prints("submit --detach --out {} -c 'echo made >{}' a");
+    await_finished(&site, "1");
+    // It keeps the local cluster running, outside the namespace.
+    let _other = site.begin("submit -c sleep 600");
+    eventually("the other job exists", || site.job("2")["id"] == 2);
+    let script = "mount --bind -o ro . $PWD; cluster wait 1";
+    let wait = Process::spawn(site.program("unshare").args(["--mount", "bash", "-ec", script]));
+    wait.exits(2).says("Read-only file system");
+    assert_eq!(site.job("1")["state"], "succeeded");
+    site.prints("wait 1");
+    assert_eq!(site.contents("a"), "made\n");
+}
+
+#[test]
 fn an_old_job_replaces_no_file_that_a_newer_one_delivered_until_it_is_retried() {
     let site = Sandbox::new();
     let job = "--in {} --out {}.o -c 'cp {} {}.o' a same";
