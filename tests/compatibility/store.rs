@@ -23,6 +23,8 @@ pub fn write(fixture: &Path) {
     fleet.prints("revoke user");
     fleet.stop_coordinator(Signal::TERM);
     copy(&fleet.home().join("coordinator/store"), fixture);
+    // It is all zeros, and is made anew.
+    fs::remove_file(fixture.join("store/spare")).unwrap();
 }
 
 pub fn check(fixture: &Path) {
@@ -33,6 +35,7 @@ pub fn check(fixture: &Path) {
     assert!(revoked.map(|(member, _)| &member.record.name).eq(["user"]));
     assert!(store.member_named("old").unwrap().is_some());
     assert!(!store.tokens().unwrap().is_empty());
+    assert_eq!(store.tables().miscounted_jobs().unwrap(), []);
     drop(store);
 
     let names: Vec<_> = sandbox.listed("status").iter().map(|job| job["name"].clone()).collect();

@@ -12,3 +12,4 @@ mod released;
 #[path = "../rig/mod.rs"]
 pub mod rig;
 mod security;
+mod store;

@@ -162,7 +162,7 @@ impl Engine {
             return Ok(true);
         }
         // A job must be able to end, since removing it is how room is made.
-        let is_cancelled = job.stop() == Some(Stop::Cancelled);
+        let is_cancelled = matches!(job.stop(), Some(Stop::Cancelled | Stop::HaltedNow));
         if is_cancelled && contents(result).next().is_some() {
             let detail = format!("its output was dropped: {DISK_FULL}");
             *result = pb::TaskResult::bare(pb::Outcome::new(Cause::Cancelled, detail));

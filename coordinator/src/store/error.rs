@@ -21,7 +21,7 @@ pub enum StoreError {
     )]
     Damaged { path: PathBuf, detail: String },
     #[error(
-        "{0} has lost {loss}, because {0}-wal was damaged or deleted, or {0} was replaced: restore its folder from a backup, or delete {1} to go on without them; tasks whose results are lost then run again",
+        "{0} has lost {loss}, because cluster.db-wal was damaged or deleted, or the database was replaced: restore its folder from a backup, or delete {1} to go on without them; tasks whose results are lost then run again",
         path.display(), count_file.display()
     )]
     LostCommits { path: PathBuf, loss: String, count_file: PathBuf },

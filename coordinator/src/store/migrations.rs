@@ -155,3 +155,48 @@ fn is_output(tables: &Tables, task: RowId, hash: [u8; 32]) -> bool {
         .flatten()
         .is_some_and(|ended| ended.item.stdin.is_none_or(|block| block.hash != hash[..]))
 }
+
+#[cfg(test)]
+mod tests {
+    use cluster_proto::{ids::TaskNumber, pb};
+    use prost::Message;
+
+    use super::*;
+    use crate::{core::EndedRecord, store::HoldKind};
+
+    #[test]
+    fn format_1_blocks_and_inputs_of_finished_jobs_become_kept_inputs_and_are_counted() {
+        let tables = Tables::new(rusqlite::Connection::open_in_memory().unwrap());
+        first_step(&tables).unwrap();
+        let spec = Some(pb::JobSpec { pipe: true, ..Default::default() });
+        let definition = pb::JobDefinition { spec, ..Default::default() }.encode_to_vec();
+        tables.execute("INSERT INTO jobs VALUES (1, 1, '', '', 1, 0, 0, x'')", []).unwrap();
+        tables.execute("INSERT INTO definitions VALUES (1, ?)", [definition]).unwrap();
+        let [block, log, shared, unrun] = [1, 2, 3, 4].map(|byte| [byte; 32]);
+        let [failed, pending] = [1, 2].map(|task| RowId::of(JobId(1), TaskNumber(task)));
+        let stdin = Some(Box::new(pb::Content::from_blob(block.into(), 1 << 20)));
+        let ended =
+            EndedRecord { item: pb::Item { stdin, ..Default::default() }, ..Default::default() };
+        tables
+            .execute("INSERT INTO ended VALUES (?, 4, 0, ?)", (failed, ended.encode_to_vec()))
+            .unwrap();
+        let holds = [
+            (failed, 3, block),
+            (failed, 3, log),
+            (RowId::shared(JobId(1)), 1, shared),
+            (pending, 3, unrun),
+        ];
+        for hold in holds {
+            tables.execute("INSERT INTO holds VALUES (?, ?, ?, 1 << 20)", hold).unwrap();
+        }
+
+        migrate(&tables, 1).unwrap();
+        let held = [HoldKind::Input, HoldKind::Log, HoldKind::KeptInput].map(|kind| {
+            let mut hashes = Vec::new();
+            tables.visit_holds(kind, |hold| hashes.push(*hold.hash.as_bytes())).unwrap();
+            hashes
+        });
+        assert_eq!(held, [vec![], vec![log], vec![shared, block, unrun]]);
+        assert_eq!(tables.stored_bytes().unwrap() >> 20, 4);
+    }
+}

@@ -113,3 +113,69 @@ impl Store {
         dir.join("store")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cluster_proto::{ids::TaskNumber, pb};
+
+    use super::*;
+
+    fn add_job(store: &mut Store, key: u64) -> JobId {
+        let id = store.create_job(JobKey(key), "ada", "");
+        store.batch.save_job(crate::core::JobRecord::damaged(id, JobKey(key), "ada".into(), true));
+        id
+    }
+
+    #[test]
+    fn a_tasks_history_is_its_latest_attempts_is_counted_and_goes_with_its_job() {
+        let mut store = Store::in_memory().unwrap();
+        let task = RowId::of(add_job(&mut store, 7), TaskNumber(1));
+        for attempt in 1..=11 {
+            store
+                .batch
+                .add_earlier_attempt(task, &pb::EarlierAttempt { attempt, ..Default::default() });
+            if attempt % 3 == 2 {
+                store.commit().unwrap();
+            }
+        }
+        let history = store.tables.earlier_attempts(task).unwrap();
+        assert!(history.iter().map(|earlier| earlier.attempt).eq(4..=11));
+        assert_eq!(store.tables.stored_bytes().unwrap(), 16);
+
+        let record = store.job(JobKey(7)).unwrap().unwrap();
+        store.batch.remove_job(&record);
+        store.commit().unwrap();
+        while store.delete_garbage(false).unwrap() {}
+        assert_eq!(store.tables.earlier_attempts(task).unwrap(), []);
+    }
+
+    #[test]
+    fn a_reader_sees_one_commit_and_its_log_has_no_index_on_the_disk() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut store = Store::open(dir.path()).unwrap();
+        let reader = store.open_reader().unwrap();
+        let jobs_seen = || reader.jobs(None, false, 10).unwrap().len();
+        add_job(&mut store, 1);
+        store.commit().unwrap();
+        add_job(&mut store, 2);
+        reader.begin_snapshot().unwrap();
+        store.commit().unwrap();
+        assert_eq!(jobs_seen(), 1);
+        reader.begin_snapshot().unwrap();
+        assert_eq!(jobs_seen(), 2);
+        assert!(!store.path().with_extension("db-shm").exists());
+    }
+
+    #[test]
+    fn a_path_too_long_for_sqlite_is_refused_with_advice() {
+        let dir = tempfile::tempdir().unwrap();
+        let open = |length: usize| {
+            let rest = length
+                - dir.path().canonicalize().unwrap().as_os_str().len()
+                - "//store/cluster.db".len();
+            Store::open(&dir.path().join("a".repeat(250)).join("b".repeat(rest - 251))).map(drop)
+        };
+        open(500).unwrap();
+        assert!(open(510).unwrap_err().to_string().contains("set CLUSTER_HOME"));
+    }
+}

@@ -61,3 +61,46 @@ fn a_batch_far_larger_than_the_coordinators_disk_flows_through_it() {
     ran.exits(1).says("data/30-huge: cannot upload it").says("No space left");
     assert_eq!(site.list("out").len(), 40);
 }
+
+/// Starts a job whose small outputs cannot all fit, and waits until they have filled the disk.
+const FILL_THE_STORE: &str = "
+    export CLUSTER_HOME=$PWD/small/home CLUSTER_AGENT_SLOTS=2
+    seq 500 | cluster submit --detach -c 'printf %15000s {}' >/dev/null
+    until cluster status 1 --json | grep -q 'disk is full'; do sleep .1; done";
+
+#[test]
+#[ignore = "needs root"]
+fn a_job_that_has_filled_the_store_can_be_cancelled_and_removed() {
+    let script = format!(
+        "head -c 6M /dev/zero >small/filler; {FILL_THE_STORE}
+         cluster cancel 1 >&2; cluster remove 1 >&2
+         until cluster submit -c echo again; do sleep .1; done"
+    );
+    assert_eq!(with_small_disk(&Sandbox::new(), &script).stdout, "again\n");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_job_that_has_filled_the_store_goes_on_whole_once_there_is_room() {
+    let script = format!(
+        "head -c 6M /dev/zero >small/filler; {FILL_THE_STORE}
+         mount -o remount,size=64m small; cluster wait -k 1 | wc -c"
+    );
+    assert_eq!(with_small_disk(&Sandbox::new(), &script).stdout, "7500000\n");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_disk_that_another_program_fills_leaves_status_cancel_and_remove_working() {
+    let ran = with_small_disk(
+        &Sandbox::new(),
+        "export CLUSTER_HOME=$PWD/small/home
+         cluster submit --detach -c 'touch started; sleep 600' a >&2
+         until [ -e started ]; do sleep .1; done
+         cat /dev/zero >small/filler || true
+         cluster status >&2; cluster cancel 1 >&2; cluster remove 1 >&2
+         cluster submit -c echo refused || echo $?
+         rm small/filler; until cluster submit -c echo again; do sleep .1; done",
+    );
+    assert_eq!(ran.says("No space left").stdout, "3\nagain\n");
+}

@@ -1,6 +1,7 @@
 //! Who gets into a fleet and what they may do there, against the test's own coordinator.
 
 mod api;
+mod bad_agents;
 mod certificates;
 mod limits;
 mod ownership;
