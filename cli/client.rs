@@ -5,7 +5,7 @@ use cluster_proto::pb;
 use futures_util::FutureExt;
 
 use crate::{
-    error::Result,
+    error::{Error, Result},
     local,
     render::{ClientNotices, describe_conflict},
 };
@@ -19,6 +19,17 @@ pub struct Globals {
     /// Print only errors and failures on standard error
     #[arg(long, global = true)]
     pub quiet: bool,
+}
+
+impl Globals {
+    /// For the commands that mean nothing on the local cluster.
+    pub fn refuse_local(&self) -> Result<()> {
+        if self.local {
+            return Err(Error::usage("this command is for a fleet, and cannot take --local")
+                .hint("the local cluster starts by itself when it is needed"));
+        }
+        Ok(())
+    }
 }
 
 /// Connects to the home's fleet or else to the local cluster, which it starts if need be.

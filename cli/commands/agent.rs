@@ -52,7 +52,7 @@ A setting such as --cache-limit may also come from CLUSTER_AGENT_CACHE_LIMIT, or
 `cache-limit` under [agent] in config.toml in the cluster's home.";
 
 pub fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals.local)?;
+    globals.refuse_local()?;
     logging::init();
     daemon::finish(block_on(serve(args)))
 }

@@ -12,7 +12,6 @@ use crate::{
     client,
     error::{Exit, Result},
     render::{self, Table},
-    systemd::daemon,
 };
 
 /// List the fleet's agents, users and admins, and their certificates
@@ -33,7 +32,7 @@ An expired certificate is renewed when its holder next connects. A lapsed one ha
 too long, and its holder needs a new token.";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals.local)?;
+    globals.refuse_local()?;
     token::require_fleet(&Home::locate()?)?;
     let client = client::connect(globals).await?;
     let mut table = Table::new(&["NAME", "ROLE", "STATE", "EXPIRES", "ENROLLED", "INVITED BY"]);

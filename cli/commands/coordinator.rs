@@ -40,7 +40,7 @@ A setting such as --spool-limit may also come from CLUSTER_COORDINATOR_SPOOL_LIM
 `spool-limit` under [coordinator] in config.toml in the cluster's home.";
 
 pub fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals.local)?;
+    globals.refuse_local()?;
     logging::init();
     let cpus = thread::available_parallelism().map_or(1, usize::from);
     let runtime = if cpus > 2 {

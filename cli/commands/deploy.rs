@@ -76,7 +76,7 @@ pub async fn run(mut args: Args, globals: &Globals) -> Result<Exit> {
     if args.receive {
         return receive::run().await;
     }
-    daemon::refuse_local(globals.local)?;
+    globals.refuse_local()?;
     let mut seen = HashSet::new();
     args.hosts.retain(|host| seen.insert(host.clone()));
     let home = Home::locate()?;

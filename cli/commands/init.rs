@@ -16,7 +16,6 @@ use super::Globals;
 use crate::{
     error::{Error, Exit, Result},
     render,
-    systemd::daemon,
     units::parse_duration,
 };
 
@@ -45,7 +44,7 @@ Examples:
   cluster deploy node1 node2";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals.local)?;
+    globals.refuse_local()?;
     let home = Home::locate()?;
     let (dir, root) = (home.coordinator_dir(), home.root().display());
     if Authority::exists(&dir) || Credentials::exists(&home.identity_dir()) {

@@ -15,7 +15,6 @@ use super::{Globals, init};
 use crate::{
     error::{Error, Exit, Result},
     render,
-    systemd::daemon,
 };
 
 /// Far more than any token, whatever its host's name.
@@ -41,7 +40,7 @@ Examples:
   ssh head cluster token create --role user | cluster join -";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals.local)?;
+    globals.refuse_local()?;
     let (token, home) = (read_token(&args.token)?, Home::locate()?);
     let is_agent = token.role() == Role::Agent;
     let naming = match args.name {

@@ -7,7 +7,6 @@ use super::{Globals, token};
 use crate::{
     error::{Exit, Result},
     render,
-    systemd::daemon,
 };
 
 /// Shut an agent, user or admin out of the fleet, at once and for good
@@ -26,7 +25,7 @@ An agent's tasks move to other nodes. A user's jobs go on until they are cancell
 tokens stop working. The name is free for whoever joins next.";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals.local)?;
+    globals.refuse_local()?;
     let mut identities = token::connect(&Home::locate()?).await?;
     let revoked = identities.revoke(pb::RevokeRequest { name: args.name }).await?.into_inner();
     let pb::Identity { name, role, .. } = revoked.identity.unwrap_or_default();

@@ -17,7 +17,6 @@ use super::{Globals, doctor::some_names};
 use crate::{
     error::{Error, Exit, Result},
     logging, render,
-    systemd::daemon,
 };
 
 /// Run the agent or the coordinator under systemd
@@ -111,7 +110,7 @@ impl Target {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals.local)?;
+    globals.refuse_local()?;
     logging::init();
     let quiet = globals.quiet;
     match args.action {

@@ -23,7 +23,6 @@ use super::Globals;
 use crate::{
     error::{Error, Exit, Result},
     render,
-    systemd::daemon,
     units::parse_duration,
 };
 
@@ -80,7 +79,7 @@ enum TokenStore {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
-    daemon::refuse_local(globals.local)?;
+    globals.refuse_local()?;
     let home = Home::locate()?;
     let store = find_store(&home).await?;
     match args.action {

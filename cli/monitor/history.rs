@@ -1,6 +1,6 @@
 //! A task's earlier attempts, which tell why it ran more than once.
 
-use cluster_proto::pb;
+use cluster_proto::{limits::STDERR_END_BYTES, pb};
 use serde::Serialize;
 
 use super::{
@@ -10,9 +10,6 @@ use super::{
     units::time,
 };
 use crate::render::{self, count, printable};
-
-/// As much as the coordinator keeps of an earlier attempt's standard error.
-const STDERR_END_BYTES: usize = 1 << 10;
 
 /// For people. All text is safe for a terminal.
 #[derive(Clone, Debug, Default, Serialize)]

@@ -1,5 +1,6 @@
 //! How commands show things: notices on standard error, and data on standard output.
 
+mod client_errors;
 mod client_notices;
 mod names;
 mod status_line;

@@ -11,14 +11,6 @@ use crate::error::{Error, Exit, Result};
 
 static STOP_SIGNAL: OnceLock<i32> = OnceLock::new();
 
-pub fn refuse_local(local: bool) -> Result<()> {
-    if local {
-        return Err(Error::usage("this command is for a fleet, and cannot take --local")
-            .hint("the local cluster starts by itself when it is needed"));
-    }
-    Ok(())
-}
-
 /// A token that SIGTERM or Ctrl-C cancels. A second signal ends the process at once.
 pub fn stop_on_signal() -> Result<CancellationToken> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;

@@ -21,6 +21,14 @@ impl pb::Content {
     }
 }
 
+impl pb::TaskResult {
+    /// The bytes of its files, standard output and standard error.
+    pub fn contents(&self) -> impl Iterator<Item = &pb::Content> {
+        let files = self.outputs.iter().filter_map(|file| file.content.as_ref());
+        files.chain(&self.stdout).chain(&self.stderr)
+    }
+}
+
 impl pb::File {
     pub fn modified(&self) -> SystemTime {
         let distance = Duration::from_nanos(self.modified_unix_nanos.unsigned_abs());

@@ -9,8 +9,6 @@ use cluster_proto::{
 use prost::Message;
 use tonic::Status;
 
-use crate::ledger::contents;
-
 /// A node's labels, capabilities and resources, encoded. A page of nodes holds a thousand.
 const DESCRIPTION_BYTES: usize = 12 << 10;
 /// A sentence for people, or a path.
@@ -93,9 +91,9 @@ fn fault_of(result: &pb::TaskResult) -> Option<&'static str> {
         false => content.blob().is_some() && content.inline.is_empty(),
     };
     let list_bytes: usize = result.outputs.iter().map(Message::encoded_len).sum();
-    if !contents(result).all(is_sound) {
+    if !result.contents().all(is_sound) {
         Some("misstates the size or hash of its output")
-    } else if contents(result).any(|content| content.inline.len() > limits::INLINE_BYTES)
+    } else if result.contents().any(|content| content.inline.len() > limits::INLINE_BYTES)
         || list_bytes > limits::MANIFEST_BYTES
         || result.stages.len() > limits::STAGES
         || result.kept_directory.len() > TEXT_BYTES

@@ -16,7 +16,6 @@ use super::{Engine, Result};
 use crate::{
     core::{Refusal, SessionId, Stop},
     edge::{Hello, Report, refuse_result},
-    ledger::contents,
     store::{self, RowId},
 };
 
@@ -152,7 +151,7 @@ impl Engine {
         let (Some(job), Some(result)) = (job, &mut finished.result) else { return Ok(true) };
         let row = RowId::of(job.job_id(), attempt.task_id().number);
         let mut is_whole = true;
-        for (hash, size) in contents(result).filter_map(|part| Some((part.blob()?, part.size))) {
+        for (hash, size) in result.contents().filter_map(|part| Some((part.blob()?, part.size))) {
             is_whole &= self.ledger.is_uploaded(&self.store, row, hash, size)?;
         }
         if !is_whole {
@@ -163,7 +162,7 @@ impl Engine {
         }
         // A job must be able to end, since removing it is how room is made.
         let is_cancelled = matches!(job.stop(), Some(Stop::Cancelled | Stop::HaltedNow));
-        if is_cancelled && contents(result).next().is_some() {
+        if is_cancelled && result.contents().next().is_some() {
             let detail = format!("its output was dropped: {DISK_FULL}");
             *result = pb::TaskResult::bare(pb::Outcome::new(Cause::Cancelled, detail));
         }

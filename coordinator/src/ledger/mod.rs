@@ -123,7 +123,7 @@ impl Ledger {
         // A block of standard input cannot be read again, so it is kept for a retry.
         let block = ended.item.stdin.as_deref().filter(|_| !ended.state().is_done());
         let block = block.and_then(pb::Content::blob);
-        let named: HashSet<Hash> = contents(&ended.result).filter_map(pb::Content::blob).collect();
+        let named: HashSet<Hash> = ended.result.contents().filter_map(pb::Content::blob).collect();
         for kind in [KeptInput, Log, Output, Input, ReservedLog] {
             for hold in store.holds(kind, &(row..=row), usize::MAX)? {
                 let is_named = named.contains(&hold.hash);
@@ -251,12 +251,6 @@ impl Ledger {
             .iter()
             .try_for_each(|hold| self.convert(store, hold, to))
     }
-}
-
-/// The bytes of a result's files, standard output and standard error.
-pub fn contents(result: &pb::TaskResult) -> impl Iterator<Item = &pb::Content> {
-    let files = result.outputs.iter().filter_map(|file| file.content.as_ref());
-    files.chain(&result.stdout).chain(&result.stderr)
 }
 
 fn held_size(store: &Store, kinds: &[HoldKind], row: RowId, hash: Hash) -> Result<Option<u64>> {

@@ -9,6 +9,7 @@ use std::{
 
 use cluster_proto::{
     ids::AttemptId,
+    limits::STDERR_END_BYTES,
     outcome::Fault,
     pb::{self, BlobUse, Cause},
     transfer::{StoreError, blocking},
@@ -21,9 +22,6 @@ use super::{
     micros, node_fault, remove_tree, space,
     workspace::TemporaryPaths,
 };
-
-/// As `TaskResult.stderr_end` has it.
-const STDERR_END_BYTES: u64 = 1 << 10;
 
 /// An attempt between the end of its last stage and its report.
 struct Completion {
@@ -217,7 +215,7 @@ impl Completion {
 fn end_of(path: &Path) -> std::io::Result<Vec<u8>> {
     let file = File::open(path)?;
     let size = file.metadata()?.len();
-    let mut end = vec![0; size.min(STDERR_END_BYTES) as usize];
-    file.read_exact_at(&mut end, size.saturating_sub(STDERR_END_BYTES))?;
+    let mut end = vec![0; size.min(STDERR_END_BYTES as u64) as usize];
+    file.read_exact_at(&mut end, size.saturating_sub(STDERR_END_BYTES as u64))?;
     Ok(end)
 }

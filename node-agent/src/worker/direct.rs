@@ -6,7 +6,7 @@
 
 use std::ffi::CString;
 
-use cluster_task::template::is_shell_word;
+use cluster_task::template::plain_words;
 
 use super::{
     environment::Environment,
@@ -81,57 +81,8 @@ impl Direct {
     }
 }
 
-fn plain_words(script: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let words = split(script)?;
-    let program = words.first()?.as_slice();
-    // An empty name, an assignment, a job such as `%1`, or an option to the shell itself.
-    let is_syntax = matches!(program, [] | [b'%' | b'-' | b'+', ..]) || program.contains(&b'=');
-    (!is_syntax && !is_shell_word(program)).then_some(words)
-}
-
-fn split(script: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let mut words = Vec::new();
-    let mut word: Option<Vec<u8>> = None;
-    let mut rest = script;
-    while let [first, after @ ..] = rest {
-        let text;
-        (text, rest) = match first {
-            b' ' | b'\t' => {
-                words.extend(word.take());
-                rest = after;
-                continue;
-            }
-            b'\'' | b'"' => {
-                let (quoted, after) = after.split_at(memchr::memchr(*first, after)?);
-                let expands = |byte: &u8| matches!(byte, b'$' | b'`' | b'\\' | 0x80..);
-                if *first == b'"' && quoted.iter().any(expands) {
-                    return None;
-                }
-                (quoted, &after[1..])
-            }
-            b'\\' if after.first().is_some_and(|next| matches!(next, b' '..=b'~')) => {
-                after.split_at(1)
-            }
-            _ if is_plain(*first) => {
-                rest.split_at(rest.iter().take_while(|byte| is_plain(**byte)).count())
-            }
-            _ => return None,
-        };
-        word.get_or_insert_default().extend_from_slice(text);
-    }
-    words.extend(word);
-    Some(words)
-}
-
-fn is_plain(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric()
-        || matches!(byte, b'_' | b'-' | b'+' | b'.' | b'/' | b',' | b':' | b'=' | b'@' | b'%')
-}
-
 #[cfg(test)]
 mod tests {
-    use std::{iter, process::Command};
-
     use cluster_proto::pb;
 
     use super::*;
@@ -155,35 +106,5 @@ mod tests {
             assert!(!skips_shell("ls a", entry, ""), "{entry}");
         }
         assert!(!skips_shell("ls a", "A=1", "dash"));
-    }
-
-    #[test]
-    fn syntax_and_builtins_keep_the_shell() {
-        let listed = Command::new("bash").args(["-c", "compgen -b; compgen -k"]).output().unwrap();
-        let builtins = String::from_utf8(listed.stdout).unwrap();
-        assert!(builtins.lines().count() > 50);
-        let syntax = "A=1 env|'echo' a|ls *|ls ~|ls $x|ls \"$x\"|ls >f|ls; ls|ls {a,b}|ls #|! ls|%1|''|\
-                      ls 'a|ls\nls|-x|";
-        for line in builtins.lines().chain(syntax.split('|')) {
-            assert_eq!(plain_words(line.as_bytes()), None, "{line}");
-        }
-    }
-
-    #[test]
-    fn plain_words_are_the_words_that_bash_sees() {
-        let pieces =
-            ["a", " ", "\t", "'", "\"", "\\", "=", "-", "%", "$", "*", "#", "~", "é", "\n", "{,}"];
-        let mut random = fastrand::Rng::with_seed(1);
-        let (mut script, mut expected) = (String::new(), Vec::new());
-        for _ in 0..5000 {
-            let rest = (0..random.usize(1..7)).map(|_| pieces[random.usize(..pieces.len())]);
-            let line: String = iter::once("x ").chain(rest).collect();
-            if let Some(words) = plain_words(line.as_bytes()) {
-                script += &format!("printf '%s\\0' {line}\n");
-                expected.extend(words.into_iter().flat_map(|word| word.into_iter().chain([0])));
-            }
-        }
-        assert!(!expected.is_empty());
-        assert_eq!(Command::new("bash").args(["-c", &script]).output().unwrap().stdout, expected);
     }
 }

@@ -21,11 +21,9 @@ use self::{
     path::PathTemplate,
     placeholder::{Placeholder, Syntax},
     script::Script,
-    words::plain_words,
 };
 pub use self::{
-    quote::quote, respell::line as respell_line, rule::Evaluation, stray::Stray,
-    words::is_shell_word,
+    quote::quote, respell::line as respell_line, rule::Evaluation, stray::Stray, words::plain_words,
 };
 use cluster_proto::pb;
 
@@ -132,14 +130,6 @@ pub struct Values<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Command {
-    /// For `SHELL -c`.
-    pub script: Vec<u8>,
-    /// Present if the script is only plain words. The worker decides whether they may skip the shell.
-    pub words: Option<Vec<Vec<u8>>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OutputPattern {
     Path(Vec<u8>),
     /// The template held a glob. Values in it are escaped as `[*]`, `[?]` and `[[]`.
@@ -181,12 +171,6 @@ impl Templates {
             inputs,
             outputs,
         })
-    }
-
-    /// One stage of a task. In a job with no stages, that is the item itself.
-    pub fn command(&self, stage: usize, values: &Values) -> Result<Command, TemplateError> {
-        let script = self.expand(stage, values)?;
-        Ok(Command { words: plain_words(&script), script: self.for_shell(script) })
     }
 
     /// What to give the shell for a result of `expand`.
@@ -284,6 +268,7 @@ impl Templates {
         self.stages.iter().flat_map(Script::placeholders).chain(paths)
     }
 
+    /// One stage of a task. In a job with no stages, that is the item itself.
     pub fn expand(&self, stage: usize, values: &Values) -> Result<Vec<u8>, TemplateError> {
         let script = match (self.stages.get(stage), values.values) {
             (Some(script), _) => script.expand(values)?,

@@ -16,6 +16,7 @@ const SHELL_WORDS: &[&[u8]] = &[
     b"until", b"wait", b"while",
 ];
 
+/// `None` if the line has any shell syntax, or names a builtin.
 pub fn plain_words(script: &[u8]) -> Option<Vec<Vec<u8>>> {
     let words = split(script)?;
     let program = words.first()?.as_slice();

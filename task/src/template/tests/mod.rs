@@ -24,12 +24,15 @@ fn with_files(template: &str, inputs: &[&str], outputs: &[&str]) -> pb::JobSpec 
     pb::JobSpec { files: Some(files), ..spec(&[template]) }
 }
 
-fn command(spec: &pb::JobSpec, values: &[&str]) -> Result<Command, TemplateError> {
-    Templates::parse(spec)?.command(0, &Values { values: &list(values), task: 7, slot: 2 })
+/// What the shell would be given.
+fn command(spec: &pb::JobSpec, values: &[&str]) -> Result<Vec<u8>, TemplateError> {
+    let templates = Templates::parse(spec)?;
+    let line = templates.expand(0, &Values { values: &list(values), task: 7, slot: 2 })?;
+    Ok(templates.for_shell(line))
 }
 
 fn script(spec: &pb::JobSpec, values: &[&str]) -> String {
-    String::from_utf8(command(spec, values).unwrap().script).unwrap()
+    String::from_utf8(command(spec, values).unwrap()).unwrap()
 }
 
 #[test]
@@ -217,7 +220,7 @@ fn paths_take_values_unquoted_and_never_as_globs() {
 
 #[test]
 fn only_plain_words_that_name_a_program_skip_the_shell() {
-    let words = |spec: &pb::JobSpec, value| command(spec, &[value]).unwrap().words;
+    let words = |spec: &pb::JobSpec, value| plain_words(&command(spec, &[value]).unwrap());
     let lines = spec(&[]);
     let expected = ["cp", "a b", "it's", ""].map(|word| word.as_bytes().to_vec());
     assert_eq!(words(&lines, r#" cp "a b"  it\'s ''"#).unwrap(), expected);
@@ -242,6 +245,7 @@ fn only_plain_words_that_name_a_program_skip_the_shell() {
         "ls 'a",
         "ls\nls",
         "-x",
+        "",
     ] {
         assert_eq!(words(&lines, line), None, "{line}");
     }

@@ -138,8 +138,7 @@ fn values_arrive_unchanged(shell: &str, cases: &[(&str, &str)]) {
         let fixed = FRAGMENTS.iter().map(|fragment| fragment.to_vec());
         let values: Vec<Bytes> =
             fixed.chain((0..60).map(|_| random_value(&mut random))).map(Bytes::from).collect();
-        let script =
-            |values| templates.command(0, &Values { values, task: 1, slot: 1 }).unwrap().script;
+        let script = |values| templates.expand(0, &Values { values, task: 1, slot: 1 }).unwrap();
         let scripts: Vec<Vec<u8>> = values.chunks(1).map(script).collect();
         for ((value, script), output) in values.iter().zip(&scripts).zip(run(shell, &scripts)) {
             let expected = expected.replace('|', "\0") + "\0";
@@ -165,14 +164,12 @@ fn any_value_reaches_a_posix_shell_as_text() {
 #[test]
 fn plain_words_are_the_words_that_bash_finds() {
     let mut random = fastrand::Rng::with_seed(7);
-    let templates = Templates::parse(&spec(&[])).unwrap();
     let (mut scripts, mut expected) = (Vec::new(), Vec::new());
     while scripts.len() < 2_000 {
         let line = [b"p x ", &random_value(&mut random)[..], &random_value(&mut random)].concat();
-        let values = Values { values: &[line.into()], task: 1, slot: 1 };
-        if let Command { script, words: Some(words) } = templates.command(0, &values).unwrap() {
+        if let Some(words) = plain_words(&line) {
             expected.push([words[1..].join(&0), vec![0]].concat());
-            scripts.push(script);
+            scripts.push(line);
         }
     }
     for ((script, expected), output) in scripts.iter().zip(expected).zip(run("bash", &scripts)) {
@@ -186,6 +183,6 @@ fn every_builtin_and_keyword_of_bash_goes_to_the_shell() {
     let names: Vec<&str> = str::from_utf8(&listed).unwrap().lines().collect();
     assert!(names.len() > 50);
     for name in names {
-        assert_eq!(command(&spec(&[]), &[name]).unwrap().words, None, "{name}");
+        assert_eq!(plain_words(name.as_bytes()), None, "{name}");
     }
 }
