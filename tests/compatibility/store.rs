@@ -15,11 +15,19 @@ pub fn write(fixture: &Path) {
     let submit = |code, line: &str| user.exits(code, &format!("submit --workdir / {line}"));
 
     submit(0, "--name done -c seq 3 5000");
-    submit(1, "--name failed -c '[ $CLUSTER_NODE != old ] || exit {}' 0 3");
+    submit(1, "--name failed --retries 1 -c '[ $CLUSTER_NODE != old ] || exit {}' 0 3");
     submit(0, "--detach --name running -c '[ $CLUSTER_NODE != old ] || sleep 600; echo {}' a b");
     eventually("a task runs", || fleet.job("3")["tasks"]["running"] == 1);
     user.save("data", numbers(5_000));
     user.prints("submit --detach --name files --in {} --out {}.out -c 'tac {} >{}.out' data");
+    ended(
+        user.shell(
+            "seq 5000 | cluster submit --detach --workdir / --name blocks --pipe -c 'wc -l'",
+        ),
+        0,
+    );
+    user.prints("cancel 5");
+    submit(0, "--detach --name later --after 3 --after 4 -c echo last");
     fleet.prints("revoke user");
     fleet.stop_coordinator(Signal::TERM);
     copy(&fleet.home().join("coordinator/store"), fixture);
@@ -27,7 +35,7 @@ pub fn write(fixture: &Path) {
     fs::remove_file(fixture.join("store/spare")).unwrap();
 }
 
-pub fn check(fixture: &Path) {
+pub fn check(fixture: &Path, version: u32) {
     let sandbox = holding(fixture);
     let store = Store::open(&sandbox.local_dir()).unwrap();
     let members = store.members(0, 10).unwrap();
@@ -39,15 +47,23 @@ pub fn check(fixture: &Path) {
     drop(store);
 
     let names: Vec<_> = sandbox.listed("status").iter().map(|job| job["name"].clone()).collect();
-    assert_eq!(names, ["files", "running", "failed", "done"]);
+    let all = ["later", "blocks", "files", "running", "failed", "done"];
+    assert_eq!(names, if version == 1 { &all[2..] } else { &all[..] });
     assert!(sandbox.prints("logs 1") == numbers(3) + &numbers(5_000));
     assert_eq!(sandbox.listed("tasks 2 --state failed")[0]["exit_code"], 3);
+    if version > 1 {
+        assert_eq!(sandbox.listed("tasks 2 2")[0]["earlier_attempts"][0]["node"], "old");
+        assert_eq!(sandbox.prints("retry 5"), "5000\n");
+    }
     sandbox.prints("retry 2");
     assert_eq!(sandbox.prints("wait -k 3"), "a\nb\n");
     assert_eq!(sandbox.listed("tasks 3")[0]["attempts"], 2);
     sandbox.prints("wait 4");
     assert!(sandbox.contents("data.out").lines().rev().eq(numbers(5_000).lines()));
-    assert_eq!(sandbox.prints("submit --detach -c true x"), "5\n");
+    if version > 1 {
+        assert_eq!(sandbox.prints("wait 6"), "last\n");
+    }
+    assert_eq!(sandbox.prints("submit --detach -c true x"), format!("{}\n", names.len() + 1));
 }
 
 #[test]

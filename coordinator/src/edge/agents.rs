@@ -12,7 +12,7 @@ use tonic::Status;
 /// A node's labels, capabilities and resources, encoded. A page of nodes holds a thousand.
 const DESCRIPTION_BYTES: usize = 12 << 10;
 /// A sentence for people, or a path.
-const TEXT_BYTES: usize = 16 << 10;
+pub(crate) const TEXT_BYTES: usize = 16 << 10;
 const REASON_BYTES: usize = 1 << 10;
 const KILLED_PROCESSES: usize = 8;
 
@@ -104,7 +104,7 @@ fn fault_of(result: &pb::TaskResult) -> Option<&'static str> {
     }
 }
 
-fn shorten(text: &mut String, bytes: usize) {
+pub(crate) fn shorten(text: &mut String, bytes: usize) {
     if text.len() > bytes {
         text.truncate(text.floor_char_boundary(bytes));
         text.push('…');

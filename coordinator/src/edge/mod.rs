@@ -4,7 +4,7 @@ mod agents;
 mod blobs;
 mod decoded_size;
 
-pub(crate) use self::agents::refuse_result;
+pub(crate) use self::agents::{TEXT_BYTES, refuse_result, shorten};
 pub(crate) use self::decoded_size::limit_decoded_size;
 pub use self::{
     agents::{Hello, Report},

@@ -22,9 +22,12 @@ impl Engine {
         let sender = match owner {
             BlobOwner::Attempt(attempt) => {
                 let oldest = self.core.oldest_task_if_first(attempt.task_id());
-                Sender::Attempt { oldest }
+                Sender::Attempt { oldest, is_local: *caller == Caller::Local }
             }
-            _ => Sender::Submitter { is_starved: self.core.is_starved(key) },
+            _ => Sender::Submitter {
+                has_none_ready: self.core.queued_tasks(key) == 0,
+                is_starved: self.core.is_starved(key),
+            },
         };
         let admission = self.ledger.reserve(&mut self.store, row, sender, reservation)?;
         match admission {

@@ -114,21 +114,37 @@ impl Engine {
         }
         let &(_, Shortage { of_inputs, largest_job, disk_left, .. }) =
             self.shortages.get(&JobKey(job.key))?;
-        let is_running = job.tasks.is_some_and(|tasks| tasks.running > 0);
         match (of_inputs, disk_left, largest_job) {
-            // Inputs that wait their turn behind running tasks keep nothing idle.
-            (true, ..) if is_running => None,
+            (true, ..) if !self.is_idle_for_inputs(job) => None,
             (_, Some(_), _) | (.., None) => full_disk(),
             (true, _, Some(id)) => Some((
                 format!("the coordinator's spool is full of inputs, most of them job {id}'s"),
-                format!("they go as job {id} runs; `cluster cancel {id}` frees them"),
+                match id.0 == job.id {
+                    true => {
+                        "a larger `coordinator --spool-limit` lets more of its tasks run at once"
+                            .to_owned()
+                    }
+                    false => format!("they go as job {id} runs; `cluster cancel {id}` frees them"),
+                },
             )),
             (false, _, Some(id)) => Some((
                 format!(
                     "the coordinator's spool is full of outputs that nobody has collected, most of them job {id}'s"
                 ),
-                format!("`cluster wait {id}` collects them; `cluster remove {id}` deletes them"),
+                format!(
+                    "`cluster wait {id}` collects them; once that job has ended or is cancelled, `cluster remove {id}` deletes them"
+                ),
             )),
         }
+    }
+
+    /// Inputs that wait their turn behind tasks that are ready, or that fill every slot, keep
+    /// nothing idle.
+    fn is_idle_for_inputs(&self, job: &pb::Job) -> bool {
+        let is_running = job.tasks.is_some_and(|tasks| tasks.running > 0);
+        job.obstacle() == pb::Obstacle::Submitter
+            || (is_running
+                && self.core.queued_tasks(JobKey(job.key)) == 0
+                && self.core.describe_cluster().idle_slots > 0)
     }
 }

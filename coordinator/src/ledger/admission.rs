@@ -1,18 +1,27 @@
 //! Decides whether blobs may be sent now.
 //!
 //! A sender past its budget waits. A job that could otherwise never move again is admitted all the
-//! same, one task at a time. A disk that is short holds senders back in the same way.
+//! same, one task at a time. One with no task ready may have a small share beyond the budget, so
+//! that a large shared file or another job cannot keep it to that pace. A disk that is short makes
+//! senders wait in the same way.
 
 use std::{collections::HashSet, fmt};
 
 use blake3::Hash;
 use cluster_proto::ids::{JobId, TaskNumber};
 
-use super::{Ledger, budget::largest_job, room::ROOM_FOR_BLOBS};
+use super::{
+    Ledger,
+    budget::largest_job,
+    room::{ROOM_FOR_BLOBS, ROOM_FOR_NEW_WORK},
+};
 use crate::{
     edge::Reservation,
     store::{Hold, HoldKind, Result, RowId, Rows, Store},
 };
+
+/// Whatever else is in the spool, a job's tasks may have this part of the limit for their inputs.
+const SHARES_OF_THE_SPOOL: u64 = 4;
 
 #[derive(Debug)]
 pub enum Admission {
@@ -26,10 +35,18 @@ pub enum Admission {
 /// Who reserves, and whether waiting could help it.
 #[derive(Clone, Copy, Debug)]
 pub enum Sender {
-    /// `is_starved` if its job can do nothing until it gets more input.
-    Submitter { is_starved: bool },
-    /// With the job's oldest unfinished task, if none older than this one has started.
-    Attempt { oldest: Option<TaskNumber> },
+    Submitter {
+        /// Its job has no task that a node could be given.
+        has_none_ready: bool,
+        /// Nor any on a node, so it can do nothing until it gets more input.
+        is_starved: bool,
+    },
+    Attempt {
+        /// The job's oldest unfinished task, if none older than this one has started.
+        oldest: Option<TaskNumber>,
+        /// Its files are linked and not sent, which takes no more of the disk.
+        is_local: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,30 +107,44 @@ impl Ledger {
 
         let wanted = total(holds.iter().filter(|hold| hold.kind == kind && !tally.has(hold.hash)));
         let fits = wanted == 0 || used.saturating_add(wanted) <= budgets.limit;
-        if !(fits || (*wait && would_stall(store, row.job(), sender)?)) {
+        let is_own_share = matches!(sender, Sender::Submitter { has_none_ready: true, .. })
+            && !row.is_shared()
+            && tally.unshared_bytes(row.job()).saturating_add(wanted)
+                <= budgets.limit / SHARES_OF_THE_SPOOL;
+        if !(fits || (*wait && (is_own_share || would_stall(store, row.job(), sender)?))) {
             return no_room(None);
         }
 
         // A file of another size is damaged, and the upload replaces it, or else the upload fails.
         let is_missing = |hold: &Hold| self.files.size(hold.hash) != Some(hold.size);
         let missing: Vec<Hold> = holds.iter().copied().filter(is_missing).collect();
-        let free = self.files.free_bytes().saturating_sub(ROOM_FOR_BLOBS);
+        let on_disk = self.files.free_bytes();
+        let free = on_disk.saturating_sub(ROOM_FOR_BLOBS);
         let own: HashSet<Hash> = missing.iter().map(|hold| hold.hash).collect();
         let others = self.awaited.iter().filter(|(hash, _)| !own.contains(*hash));
         let room = others.fold(free, |room, (_, size)| room.saturating_sub(*size));
-        let bytes = total(missing.iter().filter(|hold| hold.kind == kind));
-        // With no room even for rows, failing a task for its upload would fail them all.
+        let bytes = total(missing.iter());
+        let is_linked = matches!(sender, Sender::Attempt { is_local: true, .. });
+        // On a full disk, failing a task for its upload would fail them all.
         if (self.is_disk_full() && !missing.is_empty())
+            || (*wait && !is_linked && self.fits_once_room_is_made(store, bytes, on_disk)?)
             || !self.disk_admits(store, row.job(), sender, *wait, bytes, room)?
         {
             return no_room(Some(room));
         }
-
         holds.iter().try_for_each(|hold| self.add_hold(store, hold))?;
         // A blob that cannot fit is about to be refused, and must not hold up others meanwhile.
         let fitting = missing.iter().filter(|hold| hold.size <= free);
         self.awaited.extend(fitting.map(|hold| (hold.hash, hold.size)));
         Ok(Admission::Admitted { missing: missing.iter().map(|hold| hold.hash).collect() })
+    }
+
+    /// Whether an upload would be refused because the disk has filled, and not for its own size.
+    fn fits_once_room_is_made(&self, store: &Store, bytes: u64, free: u64) -> Result<bool> {
+        let lacking = bytes.saturating_add(ROOM_FOR_NEW_WORK).saturating_sub(free);
+        Ok(bytes > 0
+            && lacking > 0
+            && (free < ROOM_FOR_BLOBS || lacking <= self.removable_bytes(store)?))
     }
 
     /// Whether to try writing `bytes` now. What never fits is let through once waiting cannot help,
@@ -144,10 +175,10 @@ impl Ledger {
 /// Whether nothing that the job has would ever free room for this sender.
 fn would_stall(store: &Store, job: JobId, sender: Sender) -> Result<bool> {
     match sender {
-        Sender::Submitter { is_starved } => Ok(is_starved),
-        Sender::Attempt { oldest: None } => Ok(false),
+        Sender::Submitter { is_starved, .. } => Ok(is_starved),
+        Sender::Attempt { oldest: None, .. } => Ok(false),
         // Outputs after the oldest task do not count: a reader that keeps order cannot take them yet.
-        Sender::Attempt { oldest: Some(oldest) } => {
+        Sender::Attempt { oldest: Some(oldest), .. } => {
             Ok(!has_outputs(store, &RowId::span(job, &(0..=oldest.0 - 1)))?)
         }
     }

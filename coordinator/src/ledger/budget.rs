@@ -21,8 +21,8 @@ pub struct Tally {
     bytes: u128,
     /// Each blob's size and number of holds.
     blobs: HashMap<Hash, (u64, u64)>,
-    /// The sum over each job's holds.
-    jobs: BTreeMap<JobId, u128>,
+    /// The sum over each job's holds: those of its shared files (`true`), and those of its tasks.
+    jobs: BTreeMap<(JobId, bool), u128>,
 }
 
 impl Budgets {
@@ -47,7 +47,8 @@ impl Budgets {
             tally.bytes += u128::from(hold.size);
         }
         if hold.size > 0 {
-            *tally.jobs.entry(hold.row.job()).or_default() += u128::from(hold.size);
+            *tally.jobs.entry((hold.row.job(), hold.row.is_shared())).or_default() +=
+                u128::from(hold.size);
         }
     }
 
@@ -61,9 +62,9 @@ impl Budgets {
             tally.bytes -= u128::from(*size);
             tally.blobs.remove(&hold.hash);
         }
-        let job = hold.row.job();
-        let left = tally.jobs.remove(&job).unwrap_or(0).saturating_sub(hold.size.into());
-        tally.jobs.extend((left > 0).then_some((job, left)));
+        let part = (hold.row.job(), hold.row.is_shared());
+        let left = tally.jobs.remove(&part).unwrap_or(0).saturating_sub(hold.size.into());
+        tally.jobs.extend((left > 0).then_some((part, left)));
     }
 
     fn tally(&mut self, kind: HoldKind) -> Option<&mut Tally> {
@@ -81,6 +82,11 @@ impl Tally {
         self.bytes.try_into().unwrap_or(u64::MAX)
     }
 
+    /// What a job's tasks hold, apart from the files that they share.
+    pub fn unshared_bytes(&self, job: JobId) -> u64 {
+        self.jobs.get(&(job, false)).map_or(0, |bytes| (*bytes).try_into().unwrap_or(u64::MAX))
+    }
+
     pub fn has(&self, hash: Hash) -> bool {
         self.blobs.contains_key(&hash)
     }
@@ -88,6 +94,9 @@ impl Tally {
 
 /// The job that holds most in these tallies together.
 pub fn largest_job(tallies: &[&Tally]) -> Option<JobId> {
-    let total = |job: &JobId| tallies.iter().filter_map(|tally| tally.jobs.get(job)).sum::<u128>();
-    tallies.iter().flat_map(|tally| tally.jobs.keys().copied()).max_by_key(total)
+    let total = |job: &JobId| -> u128 {
+        let parts = tallies.iter().flat_map(|tally| tally.jobs.range((*job, false)..=(*job, true)));
+        parts.map(|(_, bytes)| bytes).sum()
+    };
+    tallies.iter().flat_map(|tally| tally.jobs.keys().map(|(job, _)| *job)).max_by_key(total)
 }

@@ -74,7 +74,11 @@ impl BlobFolder {
         }
         file.sync_data()?;
         match self.name(hash, |path| fs::hard_link(source, path))? {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+            // A file of another size that has the name already is damaged.
+            Err(error)
+                if error.kind() != io::ErrorKind::AlreadyExists
+                    || self.size(hash) != Some(size) =>
+            {
                 let mut copy = self.begin()?;
                 io::copy(&mut file, copy.as_file_mut())?;
                 copy.as_file().sync_data()?;
@@ -145,6 +149,16 @@ impl BlobFiles for BlobFolder {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn adopting_a_file_replaces_a_blob_that_was_cut_short() {
+        let dir = tempfile::tempdir().unwrap();
+        let (folder, hash) = (BlobFolder::open(dir.path().into()).unwrap(), blake3::hash(b"whole"));
+        fs::write(folder.path(hash), "wh").unwrap();
+        fs::write(dir.path().join("source"), "whole").unwrap();
+        folder.adopt(&dir.path().join("source"), hash, 5).unwrap();
+        assert_eq!(fs::read(folder.path(hash)).unwrap(), b"whole");
+    }
 
     #[test]
     fn a_name_that_is_not_synced_yet_is_synced_before_it_is_trusted() {

@@ -2,10 +2,10 @@
 //!
 //! Blobs stop first, then new work, then results. What is left is for cancelling and removing.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use super::Ledger;
-use crate::store::Store;
+use crate::store::{Result, Store};
 
 /// What each of them leaves free.
 pub const ROOM_FOR_BLOBS: u64 = 8 << 20;
@@ -23,6 +23,8 @@ const DISK_BYTES_PER_BYTE: u64 = 3;
 pub struct Room {
     bytes: u64,
     measured: Duration,
+    /// What all jobs store, since many senders that wait may ask within a second.
+    removable: Cell<Option<u64>>,
 }
 
 impl Ledger {
@@ -30,8 +32,18 @@ impl Ledger {
         if self.room.bytes < AMPLE || now >= self.room.measured + MEASUREMENT_LASTS {
             let free = self.files.free_bytes();
             // Whatever keeps the store from measuring itself will fail its next commit.
-            self.room = Room { bytes: store.room(free).unwrap_or(free), measured: now };
+            self.room.bytes = store.room(free).unwrap_or(free);
+            if std::mem::replace(&mut self.room.measured, now).as_secs() != now.as_secs() {
+                self.room.removable.set(None);
+            }
         }
+    }
+
+    /// About how much removing every job would free.
+    pub(super) fn removable_bytes(&self, store: &Store) -> Result<u64> {
+        let bytes = self.room.removable.get().map_or_else(|| self.stored_bytes(store), Ok)?;
+        self.room.removable.set(Some(bytes));
+        Ok(bytes)
     }
 
     pub fn room(&self) -> u64 {

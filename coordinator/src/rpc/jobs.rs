@@ -18,6 +18,7 @@ use tonic::{Request, Response, Status};
 use super::{Reply, Stream, split};
 use crate::{
     driver::{Backlog, Cancellation, Changes, Command, Handle, JobChange, Question},
+    edge,
     listing::{JobListing, TaskListing, WatchPage},
 };
 
@@ -124,7 +125,12 @@ impl Jobs for Handle {
     }
 
     async fn collect(&self, request: Request<pb::CollectRequest>) -> Reply<pb::Job> {
-        let (caller, request) = split(request)?;
+        let (caller, mut request) = split(request)?;
+        // It becomes part of a task, which must fit in a page.
+        request
+            .undelivered
+            .iter_mut()
+            .for_each(|failure| edge::shorten(&mut failure.detail, edge::TEXT_BYTES));
         self.change_job(caller, JobKey(request.job), JobChange::Collect(request)).await
     }
 

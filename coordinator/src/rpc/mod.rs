@@ -44,7 +44,9 @@ impl Handle {
             || self.blobs().free_bytes() < needed
         {
             if !wait {
-                return Err(self.full_disk());
+                let why = self.full_disk();
+                let remedy = "free some room there, or `cluster remove` jobs";
+                return Err(Status::new(why.code(), format!("{}; {remedy}", why.message())));
             }
             tokio::time::sleep(ASK_AGAIN).await;
         }

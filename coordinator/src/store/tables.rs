@@ -134,6 +134,10 @@ impl RowId {
         JobId(self.0 as u64 >> 32)
     }
 
+    pub fn is_shared(self) -> bool {
+        self == Self::shared(self.job())
+    }
+
     pub fn task(self) -> TaskNumber {
         TaskNumber(self.0 as u64 & LAST_TASK)
     }

@@ -22,7 +22,9 @@ fn damaged_jobs_are_cancelled_and_can_be_removed_while_the_others_run() {
     fleet.prints("submit --detach --after 1 -c echo later");
     fleet.prints("submit --detach -c echo sound");
     fleet.stop_coordinator(Signal::TERM);
-    ["echo spoilt-template", "spoilt-item", "it is paused"].map(|text| spoil(&fleet, text));
+    for text in ["echo spoilt-template", "spoilt-item", "it is paused"] {
+        spoil(&fleet, text);
+    }
     fleet.start_coordinator();
     fleet.add_agent("node", "--slots 1");
 

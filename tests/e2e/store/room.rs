@@ -71,8 +71,8 @@ fn the_database_shrinks_when_a_job_is_removed() {
 async fn undelivered_outputs_stay_although_they_take_most_of_the_spool() {
     let mut fleet = Fleet::with_options("--spool-limit 1M");
     fleet.add_agent("node", "--slots 1");
-    fleet.prints("submit --detach --out {} -c 'yes {} | head -c 100000 >{}' 1 2 3 4 5 6 7 8 9");
-    eventually("the job has run", || fleet.job("1")["finished"] == true);
+    fleet.prints("submit --detach --out {} -c 'head -c 100000 /dev/urandom >{}' 1 2 3 4 5 6 7 8 9");
+    eventually("the job has run", || fleet.job("1")["state"] == "succeeded");
     let mut jobs = jobs_client(&fleet).await;
     let undelivered = (1..=9).map(|task| pb::Undelivered { task, detail: "no room".to_owned() });
     let job = find_job(&mut jobs, "1").await.key;
@@ -101,4 +101,48 @@ fn a_full_spool_names_the_job_that_fills_it() {
     });
     fleet.prints("remove 1");
     eventually("the second job goes on", || fleet.job("2")["state"] == "succeeded");
+}
+
+#[test]
+fn a_job_fills_every_slot_although_its_shared_file_and_another_job_fill_the_spool() {
+    let mut fleet = Fleet::with_options("--spool-limit 1M");
+    fleet.add_agent("node", "--slots 3");
+    fleet.save("parked", vec![0; 1_000_000]);
+    fleet.prints("submit --detach --require absent --in {} -c 'true {}' parked");
+    fleet.save("model", vec![9; 2_000_000]);
+    (1..=3).for_each(|input| fleet.save(input.to_string(), vec![input; 25_000]));
+    let _submit = fleet.begin("submit --shared model --in {} -c 'sleep 600 #{}' 1 2 3");
+    eventually("all three run", || fleet.job("2")["tasks"]["running"] == 3);
+}
+
+#[test]
+fn a_job_whose_own_inputs_fill_the_spool_says_so_beside_an_idle_slot() {
+    let mut fleet = Fleet::with_options("--spool-limit 1M");
+    fleet.add_agent("node", "--slots 2");
+    (1..=2).for_each(|input| fleet.save(input.to_string(), vec![input; 700_000]));
+    let _submit = fleet.begin("submit --in {} -c 'sleep 600 #{}' 1 2");
+    eventually("it says what would help", || {
+        fleet.job("1")["hint"].as_str().is_some_and(|hint| hint.contains("--spool-limit"))
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn output_that_has_filled_a_fleets_disk_waits_and_no_task_runs_twice() {
+    let (sandbox, port) = (Sandbox::new(), Port::reserve());
+    let script = format!(
+        "mkdir small; mount -t tmpfs -o size=32m tmpfs small; trap 'kill $(jobs -p); wait' EXIT
+         node=$CLUSTER_HOME; export CLUSTER_HOME=$PWD/small/home
+         cluster init --address {} >&2; cluster coordinator &
+         until cluster status >&2; do sleep .05; done; token=$(cluster token create --role agent)
+         CLUSTER_HOME=$node cluster join $token --name node >&2
+         CLUSTER_HOME=$node cluster agent --name node --slots 4 &
+         seq 12 | cluster submit --detach -c \"echo {{}} >>$PWD/ran; head -c 3M /dev/urandom\" >&2
+         until [ $(du -sm small | cut -f1) -ge 25 ] && cluster status 1 --json | grep -q 'disk is full'
+         do sleep .1; done
+         mount -o remount,size=128m small; cluster wait 1 | wc -c; wc -l <ran",
+        port.address()
+    );
+    let ran = Process::spawn(sandbox.program("unshare").args(["--mount", "bash", "-ec", &script]));
+    assert_eq!(ran.exits(0).stdout, format!("{}\n12\n", 36 << 20));
 }
