@@ -82,7 +82,8 @@ async fn undelivered_outputs_stay_although_they_take_most_of_the_spool() {
 
     fleet.prints("submit --out {} -c 'head -c 400000 /dev/zero >{}' other");
     fleet.prints("fetch 1 --to roomy");
-    assert!((1..=9).all(|task| fleet.contents(format!("roomy/{task}")).len() == 100_000));
+    let size = |task| fleet.path(format!("roomy/{task}")).metadata().unwrap().len();
+    assert!((1..=9).all(|task| size(task) == 100_000));
     assert_eq!(fleet.job("1")["state"], "succeeded");
     assert_eq!(blob_count(&fleet), 0);
 }
@@ -144,5 +145,5 @@ fn output_that_has_filled_a_fleets_disk_waits_and_no_task_runs_twice() {
         port.address()
     );
     let ran = Process::spawn(sandbox.program("unshare").args(["--mount", "bash", "-ec", &script]));
-    assert_eq!(ran.exits(0).stdout, format!("{}\n12\n", 36 << 20));
+    assert_eq!(ended(ran, 0).stdout, format!("{}\n12\n", 36 << 20));
 }
