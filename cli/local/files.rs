@@ -42,6 +42,11 @@ impl Files {
         self.dir.join("agents")
     }
 
+    /// Holds what each label stands for.
+    pub fn confinements(&self) -> PathBuf {
+        self.dir.join("confinements")
+    }
+
     pub fn log(&self) -> PathBuf {
         self.dir.join("log")
     }

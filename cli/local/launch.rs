@@ -9,7 +9,7 @@ use std::{
 use anyhow::Context;
 use cluster_client::Home;
 
-use super::files::Files;
+use super::{confinement::Confinement, files::Files};
 use crate::{
     error::{Error, Result},
     render,
@@ -45,15 +45,21 @@ fn spawn(home: &Home, files: &Files, label: Option<&str>) -> io::Result<String> 
     let (mut answers, stdout) = io::pipe()?;
     // On a full disk it must still start, to let jobs be removed.
     let log = File::options().create(true).append(true).open(files.log());
-    Command::new(std::env::current_exe()?)
+    let mut command = Command::new(std::env::current_exe()?);
+    command
         .arg("local-cluster")
         .args(label)
         .env("CLUSTER_HOME", home.root())
         .current_dir("/")
         .stdin(Stdio::null())
         .stdout(stdout)
-        .stderr(log.map_or_else(|_| Stdio::null(), Stdio::from))
-        .spawn()?;
+        .stderr(log.map_or_else(|_| Stdio::null(), Stdio::from));
+    match label.and_then(|label| Confinement::recall(&files.confinements(), label)) {
+        Some(submitters) => submitters.spawn(&mut command)?,
+        None => command.spawn()?,
+    };
+    // It holds the pipe's other end.
+    drop(command);
     let mut answer = String::new();
     answers.read_to_string(&mut answer)?;
     Ok(answer)

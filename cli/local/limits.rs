@@ -18,7 +18,6 @@ const ULIMITS: [Resource; 6] = [
 pub struct Limits {
     cpus: u32,
     memory: u64,
-
     nice: i32,
     ulimits: [Option<u64>; ULIMITS.len()],
 }
@@ -28,7 +27,6 @@ impl Limits {
         Self {
             cpus: host::usable_cpus(),
             memory: host::memory_limit(),
-
             nice: getpriority_process(None).unwrap_or(0),
             ulimits: ULIMITS.map(|resource| getrlimit(resource).current),
         }

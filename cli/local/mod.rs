@@ -116,20 +116,25 @@ fn cannot_lock(files: &Files, error: io::Error) -> Error {
 
 /// Keeps a new job to this command's CPUs, GPUs and batch job, and sees that an agent has them.
 pub async fn join_surroundings(home: &Home, spec: &mut pb::JobSpec, quiet: bool) -> Result<()> {
-    let label = Confinement::own().label_for(spec);
+    let (files, own) = (Files::create(home)?, Confinement::own());
+    let (label, folder) = (own.label_for(spec), files.confinements());
+    own.save(&folder, &label).map_err(|error| {
+        Error::failure(format!("cannot write to {}: {error}", folder.display()))
+    })?;
     // A further agent is on this host too, under another name.
     if spec.nodes.contains(&name_from(&host_name())) {
         spec.nodes.clear();
     }
     spec.required_labels.push(label.clone());
     adopt(home, spec).await?;
-    if further_agent::is_running(&Files::create(home)?, &label) {
+    if further_agent::is_running(&files, &label) {
         return Ok(());
     }
     mention_other_limits(home, quiet)
 }
 
-/// If no agent has a job's label any more, starts one under this command's confinement.
+/// If no agent has a job's label any more, starts one with its submitter's CPUs and GPUs. From
+/// another batch job, those are this command's instead.
 pub async fn adopt(home: &Home, spec: &pb::JobSpec) -> Result<()> {
     let Some(label) = confinement::label_of(spec) else { return Ok(()) };
     JOB_LABEL.get_or_init(|| label.clone());

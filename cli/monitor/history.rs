@@ -59,15 +59,13 @@ impl AttemptRow {
     /// The attempt that gave a task's result, if anything ran. The task must come with content.
     pub fn of_result(job: &pb::Job, task: &pb::Task) -> Option<Self> {
         let AttemptSpans { result, whole, .. } = AttemptSpans::of(task)?;
-        let inline = result.stderr.as_ref().map(|stderr| &stderr.inline);
-        let stderr = inline.filter(|inline| !inline.is_empty()).unwrap_or(&result.stderr_end);
         let attempt = pb::EarlierAttempt {
             attempt: task.attempts,
             node: task.node.clone(),
             started_unix_micros: whole.start,
             ended_unix_micros: whole.end,
             outcome: result.outcome.clone(),
-            stderr_end: stderr.slice(stderr.len().saturating_sub(STDERR_END_BYTES)..),
+            stderr_end: result.last_of_stderr(),
             ..<_>::default()
         };
         Some(Self::new(job, &attempt))

@@ -165,6 +165,7 @@ impl Drop for Pin {
 }
 
 fn begin(folder: &Path) -> io::Result<(File, TempPath)> {
+    fs::create_dir_all(folder)?;
     let (file, partial) = tempfile::NamedTempFile::with_prefix_in("partial-", folder)?.into_parts();
     place::mark_writer(&file);
     Ok((file, partial))

@@ -117,7 +117,7 @@ impl Completion {
         }
     }
 
-    /// Nor does the status of a task whose input was changed under it.
+    /// The exit status of a task whose input was changed under it says nothing about the task.
     fn check_shared_files(&mut self) {
         let ran = self.result.cause() == Cause::Succeeded
             || self.result.cause().fault() == Some(Fault::Task);
@@ -215,7 +215,8 @@ impl Completion {
 fn end_of(path: &Path) -> std::io::Result<Vec<u8>> {
     let file = File::open(path)?;
     let size = file.metadata()?.len();
-    let mut end = vec![0; size.min(STDERR_END_BYTES as u64) as usize];
-    file.read_exact_at(&mut end, size.saturating_sub(STDERR_END_BYTES as u64))?;
+    let start = size.saturating_sub(STDERR_END_BYTES as u64);
+    let mut end = vec![0; (size - start) as usize];
+    file.read_exact_at(&mut end, start)?;
     Ok(end)
 }

@@ -46,6 +46,17 @@ impl From<&Metadata> for Seen {
     }
 }
 
+impl Seen {
+    fn at(path: &Path) -> Option<Self> {
+        fs::symlink_metadata(path).ok().map(|metadata| Self::from(&metadata))
+    }
+
+    /// A link moves only the change time. Any more is a task's write in that same moment.
+    fn after_link_change(self, path: &Path) -> Option<Self> {
+        Self::at(path).filter(|now| now.stamp == self.stamp)
+    }
+}
+
 impl Verified {
     /// For a file whose bytes were just checked, and that nothing else can reach.
     pub(super) fn fresh(path: PathBuf, hash: Hash, size: u64) -> io::Result<Arc<Self>> {
@@ -106,9 +117,10 @@ impl Verified {
             }
             blob.set_permissions(Permissions::from_mode(mode))?;
             blob.set_modified(file.modified())?;
+            *seen = Some(Seen::from(&blob.metadata()?));
         }
         let is_linked = fs::hard_link(&self.path, path).is_ok();
-        *seen = Some(Seen::from(&blob.metadata()?));
+        *seen = seen.and_then(|seen| seen.after_link_change(&self.path));
         Ok(is_linked.then(|| Link {
             file: self.clone(),
             path: path.to_owned(),
@@ -151,11 +163,28 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         let mut seen = lock(&self.file.seen);
-        let look = |path| fs::symlink_metadata(path).ok().map(|metadata| Seen::from(&metadata));
         // Otherwise it goes with the rest of scratch, and the file is hashed before its next use.
-        if seen.is_some() && look(&self.path) == *seen && fs::remove_file(&self.path).is_ok() {
-            *seen = look(&self.file.path);
+        if seen.is_some() && Seen::at(&self.path) == *seen && fs::remove_file(&self.path).is_ok() {
+            *seen = seen.and_then(|seen| seen.after_link_change(&self.file.path));
         }
         self.file.running.fetch_sub(self.start.is_some().into(), SeqCst);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_beside_the_agents_own_link_is_not_taken_for_its_own() {
+        let folder = tempfile::tempdir().unwrap();
+        let (cached, link) = (folder.path().join("cached"), folder.path().join("link"));
+        fs::write(&cached, "right").unwrap();
+        File::open(&cached).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        let seen = Seen::at(&cached).unwrap();
+        fs::hard_link(&cached, &link).unwrap();
+        assert!(seen.after_link_change(&cached).is_some());
+        fs::write(&link, "wrong").unwrap();
+        assert!(seen.after_link_change(&cached).is_none());
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! A task whose files all travel inline costs two trips to a blocking thread: one to build its
 //! scratch directory, and one to gather its outputs and remove it.
+//!
+//! Each folder is made again where it is needed, since people delete them to free a disk.
 
 mod cache;
 mod eviction;

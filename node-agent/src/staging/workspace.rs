@@ -45,7 +45,6 @@ pub(super) struct Recipe {
 }
 
 /// Dropping it removes the files at once.
-
 pub(super) struct TemporaryPaths {
     pub(super) paths: Vec<PathBuf>,
     /// The shared files among them that are links into the cache.

@@ -1,7 +1,7 @@
 //! Keeps a task's standard output and error: in memory while small, and in files beyond that.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, PipeReader, Read},
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::Path,
@@ -91,6 +91,8 @@ impl<'a> Capture<'a> {
             Some(file) => Ok(file),
             unopened => {
                 let path = &wire::spill_paths(self.spill_prefix, self.run)[index];
+                // Somebody may have deleted it, to free the disk.
+                path.parent().map_or(Ok(()), fs::create_dir_all)?;
                 let mut options = File::options();
                 options.read(true).write(true).create(true).truncate(false).mode(0o600);
                 Ok(unopened.insert(options.open(path)?))

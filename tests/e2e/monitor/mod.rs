@@ -1,5 +1,6 @@
 //! What people see of their cluster: `report`, `top`, `web` and the metrics.
 
+mod attempts;
 mod browser;
 #[path = "../../bench/delay.rs"]
 mod delay;

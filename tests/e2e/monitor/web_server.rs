@@ -7,12 +7,6 @@ use serde_json::Value;
 use super::{browser::Browser, http_request};
 use crate::harness::*;
 
-/// Options for a job whose timeline shows 250 tasks at a time. `first` should fail, which spares
-/// running the other stages.
-pub fn sixteen_stages(first: &str) -> String {
-    format!("-c '{first}' {}", "-c 'true {}' ".repeat(15))
-}
-
 pub struct WebServer {
     pub url: String,
     pub address: SocketAddr,

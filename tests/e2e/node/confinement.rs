@@ -48,6 +48,24 @@ fn each_caller_gets_only_its_own_cpus() {
 }
 
 #[test]
+fn a_retry_from_elsewhere_keeps_to_the_submitters_cpus_and_gpus() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let one = (0..).find(|cpu| allowed.is_set(*cpu)).unwrap();
+    let sandbox = Sandbox::new();
+    let shows = "echo $CUDA_VISIBLE_DEVICES; grep Cpus_allowed_list /proc/self/status";
+    sandbox.save("jobs", format!("{shows}; test -e mended\n"));
+    let given = |list| format!("CLUSTER_AGENT_RESOURCE=gpus=2 CUDA_VISIBLE_DEVICES={list}");
+    let submit = format!("{} taskset -c {one} cluster submit --gpus 1 jobs", given("2,3"));
+    ended(sandbox.shell(&submit), 1);
+    sandbox.stop_local_cluster();
+
+    sandbox.save("mended", "");
+    let seen = script(&sandbox, &format!("{} cluster retry last", given("0,1,2,3")));
+    assert_eq!(seen, format!("2\nCpus_allowed_list:\t{one}\n"));
+    stop(&sandbox);
+}
+
+#[test]
 fn each_batch_job_has_an_agent_of_its_own_and_a_later_one_can_retry_its_work() {
     let sandbox = started_by("SLURM_JOB_ID=1");
     sandbox.save("jobs", "grep -z ^SLURM_JOB_ID /proc/$PPID/environ; test -e mended\n");

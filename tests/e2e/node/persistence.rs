@@ -26,6 +26,20 @@ fn an_agent_waits_out_a_home_that_cannot_be_read() {
 }
 
 #[test]
+fn an_agent_makes_its_folders_again_after_they_were_deleted() {
+    let fleet = Fleet::with_agents(&[1]);
+    fleet.prints("submit -c echo a");
+    let work = fleet.local_dir().with_file_name("agents").join("node1/work");
+    for (name, bytes) in [("small", 100_000), ("large", 1_000_000)] {
+        for folder in ["scratch", "cache", "output"] {
+            fs::remove_dir_all(work.join(folder)).unwrap();
+        }
+        fleet.save(name, vec![b'a'; bytes]);
+        assert_eq!(fleet.prints(&format!("submit --in {{}} -c 'cat {{}}' {name}")).len(), bytes);
+    }
+}
+
+#[test]
 fn a_node_short_of_descriptors_runs_fewer_tasks_and_says_so() {
     let fleet = Fleet::with_agents(&[]);
     let _agent = fleet.shell("ulimit -n 64; exec cluster agent --name node --slots 40");
