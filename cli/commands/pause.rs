@@ -37,7 +37,7 @@ async fn set_paused(selector: &str, paused: bool, globals: &Globals) -> Result<E
     let client = client::connect(globals).await?;
     let found = client.find_job(selector).await?;
     if !paused && !found.finished {
-        client::adopt(&client, &found).await?;
+        client::ensure_agent_for(&client, &found).await?;
     }
     let job = found.key;
     let job = client.jobs().set_paused(pb::SetPausedRequest { job, paused }).await?.into_inner();

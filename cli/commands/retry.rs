@@ -40,7 +40,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     if handle.job().finished && handle.job().uncollected > 0 {
         handle.deliver_rest().await?;
     }
-    client::adopt(&client, handle.job()).await?;
+    client::ensure_agent_for(&client, handle.job()).await?;
     let mut interrupts = Interrupts::listen()?;
     interrupts.guard(async { Ok(handle.retry().await?) }).await?;
 

@@ -91,7 +91,7 @@ async fn prepare(mut plan: Plan, args: &Args, globals: &Globals) -> Result<Optio
         spec.run_after(JobKey(client.find_job(selector).await?.key));
     }
     if client.is_local() {
-        local::join_surroundings(client.home(), &mut spec, globals.quiet).await?;
+        local::confine_job(client.home(), &mut spec, globals.quiet).await?;
     }
     let spec = Spec::new(spec).map_err(Error::usage)?;
     let resume = resume::load(&client, args, &spec).await?;

@@ -32,7 +32,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let client = client::connect(globals).await?;
     let handle = JobHandle::new(&client, client.find_job(&args.job).await?);
     if !handle.job().finished {
-        client::adopt(&client, handle.job()).await?;
+        client::ensure_agent_for(&client, handle.job()).await?;
     }
     let feeding = async { Ok(handle.provide_inputs().await?) };
     Follow::new(&args.output, globals.quiet)?.run(&handle, Interrupts::listen()?, feeding).await

@@ -115,7 +115,7 @@ fn cannot_lock(files: &Files, error: io::Error) -> Error {
 }
 
 /// Keeps a new job to this command's CPUs, GPUs and batch job, and sees that an agent has them.
-pub async fn join_surroundings(home: &Home, spec: &mut pb::JobSpec, quiet: bool) -> Result<()> {
+pub async fn confine_job(home: &Home, spec: &mut pb::JobSpec, quiet: bool) -> Result<()> {
     let (files, own) = (Files::create(home)?, Confinement::own());
     let (label, folder) = (own.label_for(spec), files.confinements());
     own.save(&folder, &label).map_err(|error| {
@@ -126,7 +126,7 @@ pub async fn join_surroundings(home: &Home, spec: &mut pb::JobSpec, quiet: bool)
         spec.nodes.clear();
     }
     spec.required_labels.push(label.clone());
-    adopt(home, spec).await?;
+    ensure_agent_for(home, spec).await?;
     if further_agent::is_running(&files, &label) {
         return Ok(());
     }
@@ -135,7 +135,7 @@ pub async fn join_surroundings(home: &Home, spec: &mut pb::JobSpec, quiet: bool)
 
 /// If no agent has a job's label any more, starts one with its submitter's CPUs and GPUs. From
 /// another batch job, those are this command's instead.
-pub async fn adopt(home: &Home, spec: &pb::JobSpec) -> Result<()> {
+pub async fn ensure_agent_for(home: &Home, spec: &pb::JobSpec) -> Result<()> {
     let Some(label) = confinement::label_of(spec) else { return Ok(()) };
     JOB_LABEL.get_or_init(|| label.clone());
     connect(home).await.map(drop)

@@ -10,7 +10,7 @@ use super::{
     queries::{self, TaskFilter},
     rows::{self, JobRow, StageRow, TaskRow, TaskRows},
 };
-use crate::error::Result;
+use crate::{error::Result, render::printable};
 
 /// The ways to narrow a list of tasks by state.
 pub const FILTERS: [(&str, &[TaskState]); 6] = [
@@ -98,7 +98,7 @@ pub struct TaskPage {
     pub stderr: Output,
     /// The output is that of a running task, as far as it has come.
     pub is_live: bool,
-    /// Why the output may be out of date, if it may.
+    /// Why the output may be out of date, or what befell a task that did not fail.
     pub warning: String,
 }
 
@@ -122,6 +122,10 @@ impl TaskPage {
         let row = rows.row(&task);
         let warning = silence
             .map(|silence| format!("{} has been {silence}, so this may be out of date.", row.node));
+        let outcome = task.result.as_ref().and_then(|result| result.outcome.as_ref());
+        // A failed task's detail is part of its failure.
+        let detail = outcome.filter(|outcome| outcome.cause().fault().is_none());
+        let warning = warning.or(detail.map(|outcome| printable(outcome.detail.as_bytes())));
         Ok(Self {
             task: row,
             command: rows.whole_command(&task),

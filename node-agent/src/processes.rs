@@ -35,6 +35,12 @@ impl Process {
         self.stat.pgrp
     }
 
+    /// Whether it, or a process before it, has left this one's session, as a daemon does.
+    pub fn is_in_another_session(&self) -> bool {
+        let own = process::Process::myself().and_then(|own| own.stat());
+        own.is_ok_and(|own| own.session != self.stat.session)
+    }
+
     pub fn cpu_ticks(&self) -> u64 {
         self.stat.utime + self.stat.stime
     }

@@ -157,7 +157,12 @@ fn compare(cluster: &pb::Cluster, now: Timestamp, findings: &mut Findings) {
         let detail = format!("the coordinator is {}, and this program {VERSION}", cluster.version);
         findings.warning("versions", detail, "upgrade the older one");
     }
-    host::free_space("the coordinator's store", cluster.disk_free_bytes, findings);
+    host::free_space(
+        "the coordinator's store",
+        cluster.disk_free_bytes,
+        host::FREE_STORE,
+        findings,
+    );
 }
 
 fn nodes(nodes: &[pb::Node], is_local: bool, findings: &mut Findings) {

@@ -1,7 +1,5 @@
 //! The checks that need no coordinator: settings, disk and systemd.
 
-use std::path::Path;
-
 use cluster_client::Home;
 use cluster_deploy::systemd::{self, Activity, Manager, Scope, Service, system};
 
@@ -15,6 +13,10 @@ use crate::{
 /// Below this, a store or a task's output is about to fail.
 const FULL_BYTES: u64 = 64 << 20;
 const LOW_BYTES: u64 = 1 << 30;
+pub const FREE_STORE: &str =
+    "free some space; `cluster remove JOB` deletes a job's records and data";
+const FREE_NODE: &str = "free some space; an agent's --cache-limit bounds its cache, and what \
+                         --keep-failed left goes when its job is removed";
 
 pub fn examine(home: &Home, findings: &mut Findings) {
     settings(home, findings);
@@ -27,7 +29,7 @@ pub fn examine(home: &Home, findings: &mut Findings) {
             settings(&theirs, findings);
         }
     }
-    disk(home.root(), findings);
+    disk(home, findings);
     if !systemd::is_booted() {
         return findings.ok("systemd", "not running here, so agents need `cluster agent`");
     }
@@ -52,12 +54,16 @@ fn settings(home: &Home, findings: &mut Findings) {
     }
 }
 
-fn disk(dir: &Path, findings: &mut Findings) {
+fn disk(home: &Home, findings: &mut Findings) {
+    let has_store = home.coordinator_dir().exists() || home.local_dir().exists();
+    let (dir, remedy) = (home.root(), if has_store { FREE_STORE } else { FREE_NODE });
     // The home is made when it is first needed.
     let existing = dir.ancestors().find(|dir| dir.exists()).unwrap_or(dir);
     let writable = rustix::fs::access(existing, rustix::fs::Access::WRITE_OK);
     match writable.and_then(|()| rustix::fs::statvfs(existing)) {
-        Ok(disk) => free_space(&dir.to_string_lossy(), disk.f_bavail * disk.f_frsize, findings),
+        Ok(disk) => {
+            free_space(&dir.to_string_lossy(), disk.f_bavail * disk.f_frsize, remedy, findings)
+        }
         Err(error) => findings.fault(
             "disk",
             format!("cannot write to {}: {error}", existing.display()),
@@ -66,9 +72,8 @@ fn disk(dir: &Path, findings: &mut Findings) {
     }
 }
 
-pub fn free_space(place: &str, bytes: u64, findings: &mut Findings) {
+pub fn free_space(place: &str, bytes: u64, remedy: &str, findings: &mut Findings) {
     let detail = format!("{} free for {place}", render::size(bytes));
-    let remedy = "free some space; `cluster remove JOB` deletes a job's records and data";
     match bytes {
         ..FULL_BYTES => findings.fault("disk", detail, remedy),
         FULL_BYTES..LOW_BYTES => findings.warning("disk", detail, remedy),

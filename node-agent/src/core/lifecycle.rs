@@ -90,6 +90,7 @@ impl Core {
             return;
         }
         let (task, job) = task_and_job(&mut self.tasks, &mut self.jobs, run);
+        // Only a running stage has CPUs to lend, and the order may come after its end.
         let Phase::Running(running) = &mut task.phase else { return };
         if mem::replace(&mut running.lending, lending) == lending {
             return;
@@ -130,6 +131,7 @@ impl Core {
         result: Result<(), pb::Outcome>,
         effects: &mut Vec<Effect>,
     ) {
+        // It may have been recalled while its inputs were coming.
         let Some(task) = self.tasks.get_mut(&run) else { return };
         let next = match task.phase {
             Phase::Queued(Inputs::Coming) => Phase::Queued(Inputs::Present),

@@ -122,6 +122,7 @@ impl Core {
 
     fn accept(&mut self, grant: pb::Grant) {
         self.unreported.grants_seen += 1;
+        // No coordinator sends such a grant, and there would be nothing to name in an answer.
         let Some(attempt) = grant.attempt.map(AttemptId::from) else { return };
         if self.runs.contains_key(&attempt) || self.outbox.contains(attempt) {
             return;

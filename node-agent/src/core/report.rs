@@ -159,6 +159,7 @@ impl Core {
     }
 
     pub(super) fn read_output(&mut self, run: RunId, effects: &mut Vec<Effect>) {
+        // A task may end before its last piece is sent.
         let Some(task) = self.tasks.get_mut(&run) else { return };
         if let (Phase::Running(_), Some(follower)) = (&task.phase, &mut task.follower)
             && !mem::replace(&mut follower.busy, true)

@@ -46,7 +46,7 @@ const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(4);
 /// Descriptors that workers leave for connections and transfers, or half of all if that is less.
 const SPARED_DESCRIPTORS: u64 = 256;
 
-pub struct Pool {
+pub struct WorkerPool {
     slots: usize,
     workers_lock: PathBuf,
     workers: FxHashMap<Pid, Worker>,
@@ -81,7 +81,7 @@ pub enum WorkerEvent {
     Lost(RunId),
 }
 
-impl Pool {
+impl WorkerPool {
     pub fn new(slots: u32, workers_lock: PathBuf) -> io::Result<Self> {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         Ok(Self {

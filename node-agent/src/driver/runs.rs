@@ -24,7 +24,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use super::{
     Node,
     output::RunOutput,
-    pool::{Pool, WorkerEvent},
+    pool::{WorkerEvent, WorkerPool},
 };
 use crate::{
     core::{Event, Launch, RunId},
@@ -42,7 +42,7 @@ pub struct Runs {
     open_files: Option<u64>,
     jobs: FxHashMap<JobKey, Job>,
     runs: FxHashMap<RunId, Run>,
-    pool: Pool,
+    pool: WorkerPool,
     transfers: JoinSet<(RunId, Transferred)>,
 }
 
@@ -62,11 +62,14 @@ struct Run {
     output: RunOutput,
     /// While its shared files are being checked: the stage that follows, and the output asked for.
     due: Option<(Launch, Option<wire::Offsets>)>,
+    /// A missing output may halt the job, so the stage keeps its slot until that is ruled out.
+    checks_outputs: bool,
 }
 
 #[allow(clippy::large_enum_variant, reason = "it is moved once")]
 enum Transferred {
     In(Result<Workspace, pb::Outcome>),
+    Checked(Workspace, Event),
     Out(pb::TaskResult),
 }
 
@@ -79,7 +82,7 @@ impl Runs {
         {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
-        let pool = Pool::new(node.slots, node.workers_lock.clone())
+        let pool = WorkerPool::new(node.slots, node.workers_lock.clone())
             .context("cannot become a child subreaper")?;
         let (jobs, runs) = Default::default();
         Ok(Self { node, staging, open_files, jobs, runs, pool, transfers: JoinSet::new() })
@@ -175,6 +178,8 @@ impl Runs {
             }
         };
         let run = self.runs.get_mut(&id).expect("a launched run is known");
+        let pb::JobSpec { halt, files, stages, .. } = &self.jobs[&attempt.job].for_workers.spec;
+        run.checks_outputs = halt.is_some() && files.is_some() && stage + 1 >= stages.len();
         let workspace = run.workspace.as_ref();
         let stdin = workspace.and_then(Workspace::stdin).filter(|_| stage == 0);
         let gpus: Vec<&str> = launch.gpus.iter().map(|&gpu| self.node.gpus[gpu].as_str()).collect();
@@ -246,6 +251,7 @@ impl Runs {
     }
 
     pub fn release(&mut self, id: RunId) {
+        // A run that was never prepared or launched has nothing here.
         let Some(run) = self.runs.remove(&id) else { return };
         if let Some(transfer) = run.transfer {
             transfer.abort();
@@ -255,7 +261,8 @@ impl Runs {
 
     pub fn poll(&mut self, context: &mut Context, events: &mut Events) {
         self.poll_transfers(context, events);
-        let Self { pool, runs, jobs, node, .. } = self;
+        let waker = context.waker();
+        let Self { pool, runs, jobs, node, transfers, .. } = self;
         pool.poll(context, |event| {
             let (WorkerEvent::Replied(id, _) | WorkerEvent::Lost(id)) = event;
             let run = runs.get_mut(&id).expect("a run is not released while it has a worker");
@@ -278,7 +285,17 @@ impl Runs {
             }
             run.output.add_stage(&mut ended);
             run.worker = None;
-            let wire::Ended { outcome, usage, postponed, .. } = ended;
+            let wire::Ended { mut outcome, usage, postponed, .. } = ended;
+            let must_check = run.checks_outputs && outcome.cause() == Cause::Succeeded;
+            if let Some(workspace) = run.workspace.take_if(|_| must_check) {
+                transfers.spawn_blocking(move || {
+                    workspace.check_outputs(&mut outcome);
+                    let ended = Event::StageEnded { run: id, outcome, usage };
+                    (id, Transferred::Checked(workspace, ended))
+                });
+                // The set must be polled again to hear of its new member.
+                return waker.wake_by_ref();
+            }
             events.push_back(match postponed {
                 Some(stage) => Event::StagePostponed { run: id, values: stage.values, outcome },
                 None => Event::StageEnded { run: id, outcome, usage },
@@ -311,6 +328,11 @@ impl Runs {
                         failure
                     }
                 }
+            }
+            Transferred::Checked(workspace, ended) => {
+                self.runs.get_mut(&id).expect("its stage has not ended").workspace =
+                    Some(workspace);
+                Some(ended)
             }
             Transferred::Out(result) => {
                 self.runs.remove(&id)?;
@@ -351,6 +373,7 @@ impl Run {
             worker: None,
             output: RunOutput::default(),
             due: None,
+            checks_outputs: false,
         }
     }
 }

@@ -61,7 +61,7 @@ impl Staging {
             workspace,
             stdout_file,
             stderr_file,
-            _spilled: TemporaryPaths { paths: spilled, links: Vec::new(), reservation: None },
+            _spilled: TemporaryPaths { paths: spilled, links: Vec::new(), claim: None },
             packer: Packer::new(),
             pipe: job.spec.wire().pipe,
             runs_in_scratch: job.spec.has_files(),
@@ -90,6 +90,16 @@ impl Staging {
         };
         result.upload_micros = micros(started.elapsed());
         result
+    }
+}
+
+impl Workspace {
+    /// Turns a last stage's success into a failure if an output is missing. It blocks.
+    pub fn check_outputs(&self, outcome: &mut pb::Outcome) {
+        if let Err(error) = gather::check(self) {
+            outcome.set_cause(Cause::MissingOutput);
+            outcome.detail = format!("output {}", error.seen_from(&self.directory));
+        }
     }
 }
 
@@ -134,7 +144,8 @@ impl Completion {
 
     /// On a full disk neither an exit status of 0 nor any other says much about the task.
     fn check_disk(&mut self) {
-        let ended_itself = matches!(self.result.cause(), Cause::Succeeded | Cause::Exited);
+        let ended_itself =
+            matches!(self.result.cause(), Cause::Succeeded | Cause::Exited | Cause::MissingOutput);
         if let (Some(workspace), Some(outcome)) = (&self.workspace, &mut self.result.outcome)
             && ended_itself
             && space::is_full(&workspace.directory)

@@ -78,6 +78,11 @@ pub(super) fn outputs(
     Ok(files)
 }
 
+/// Whether each declared output is there, without reading it.
+pub(super) fn check(workspace: &Workspace) -> Result<(), PathError> {
+    workspace.layout.outputs.iter().try_for_each(|output| find(workspace, output).map(drop))
+}
+
 fn find(workspace: &Workspace, output: &Output) -> Result<Vec<Entry>, PathError> {
     let declared = &output.place.scratch;
     let Some(glob) = &output.glob else {

@@ -138,8 +138,8 @@ impl Staging {
         let stdin = stdin.as_ref();
         let stdin_bytes = stdin.map_or(0, |block| block.size);
         let needed = space_needed(&inputs).saturating_add(stdin_bytes);
-        let reservation = self.0.space.admit(needed, &self.0.cache).await;
-        let reservation = reservation.map_err(|error| node_fault("use", error))?;
+        let claim = self.0.space.admit(needed, &self.0.cache).await;
+        let claim = claim.map_err(|error| node_fault("use", error))?;
         let uncached = inputs.iter().filter(|input| !matches!(input.source, InputSource::Cache(_)));
         let bytes_in = uncached
             .map(|input| input.file.size())
@@ -159,11 +159,7 @@ impl Staging {
                 recipe: None,
                 bytes_in,
                 download_time: Duration::ZERO,
-                temporary: Some(TemporaryPaths {
-                    paths,
-                    links: Vec::new(),
-                    reservation: Some(reservation),
-                }),
+                temporary: Some(TemporaryPaths { paths, links: Vec::new(), claim: Some(claim) }),
             };
             let placed = place::build(&mut workspace, &inputs).and_then(|placement| {
                 let stdin = workspace.stdin().zip(block);
@@ -180,10 +176,8 @@ impl Staging {
             let fetched = self.0.transfers.download(attempt.into(), hash, stdin_bytes, into, false);
             fetched.await.map_err(|error| fetch_fault(Path::new("standard input"), path, error))?;
         }
-        if let Some(TemporaryPaths { reservation: Some(reservation), .. }) =
-            &mut workspace.temporary
-        {
-            reservation.settle();
+        if let Some(TemporaryPaths { claim: Some(claim), .. }) = &mut workspace.temporary {
+            claim.settle();
         }
         Ok(Some(workspace))
     }
@@ -237,8 +231,8 @@ fn pin_common(job: &StagedJob, layout: &TaskLayout, own: &[Input]) {
     let mut pins = lock(&job.common_pins);
     for (file, pin) in cached(own) {
         let name = as_path(&file.path);
-        let holds_it = |input: &&Placed| name.starts_with(&input.scratch);
-        if common.iter().any(holds_it) && !varying.iter().any(holds_it) {
+        let contains_it = |input: &&Placed| name.starts_with(&input.scratch);
+        if common.iter().any(contains_it) && !varying.iter().any(contains_it) {
             pins.insert(name.to_owned(), pin.clone());
         }
     }

@@ -23,32 +23,32 @@ const PATIENCE: Duration = Duration::from_secs(600);
 
 pub(super) struct Space {
     folder: PathBuf,
-    reservations: Mutex<Reservations>,
+    claims: Mutex<DiskClaims>,
     freed: Notify,
 }
 
 #[derive(Default)]
-struct Reservations {
+struct DiskClaims {
     count: usize,
     /// Bytes that tasks are about to write, which the filesystem may still count as free.
     promised: u64,
 }
 
 /// A task's claim on the disk, from before its inputs arrive until its scratch is gone.
-pub(super) struct Reservation {
+pub(super) struct DiskClaim {
     space: Arc<Space>,
     promised: u64,
 }
 
 enum Answer {
-    Admitted(Reservation),
+    Admitted(DiskClaim),
     /// There may be room once another task has ended.
     Later(PathError),
 }
 
 impl Space {
     pub(super) fn new(folder: PathBuf) -> Self {
-        Self { folder, reservations: Mutex::default(), freed: Notify::new() }
+        Self { folder, claims: Mutex::default(), freed: Notify::new() }
     }
 
     /// Sets `bytes` aside, emptying the cache and waiting for other tasks as far as that helps.
@@ -56,15 +56,15 @@ impl Space {
         self: &Arc<Self>,
         bytes: u64,
         cache: &Arc<Cache>,
-    ) -> Result<Reservation, PathError> {
+    ) -> Result<DiskClaim, PathError> {
         if bytes < UNCHECKED_BYTES {
-            return Ok(self.enter(&mut lock(&self.reservations), 0));
+            return Ok(self.enter(&mut lock(&self.claims), 0));
         }
         loop {
             let freed = self.freed.notified();
             let (space, cache) = (self.clone(), cache.clone());
             match blocking(move || space.try_admit(bytes, &cache)).await? {
-                Answer::Admitted(reservation) => return Ok(reservation),
+                Answer::Admitted(claim) => return Ok(claim),
                 Answer::Later(shortage) => timeout(PATIENCE, freed).await.map_err(|_| shortage)?,
             }
         }
@@ -74,15 +74,15 @@ impl Space {
         fs::create_dir_all(&self.folder).at(&self.folder)?;
         loop {
             // Read before the disk is measured, so that a task that ends in between is waited for.
-            let had_others = lock(&self.reservations).count > 0;
+            let had_others = lock(&self.claims).count > 0;
             let (free, total) = disk_space(&self.folder).at(&self.folder)?;
-            let mut reservations = lock(&self.reservations);
-            let free = free.saturating_sub(reservations.promised);
+            let mut claims = lock(&self.claims);
+            let free = free.saturating_sub(claims.promised);
             if bytes <= free {
-                return Ok(Answer::Admitted(self.enter(&mut reservations, bytes)));
+                return Ok(Answer::Admitted(self.enter(&mut claims, bytes)));
             }
-            let has_others = had_others || reservations.count > 0;
-            drop(reservations);
+            let has_others = had_others || claims.count > 0;
+            drop(claims);
             let could_fit = bytes <= total;
             if could_fit && cache.release(bytes - free) {
                 continue;
@@ -101,28 +101,28 @@ impl Space {
         }
     }
 
-    fn enter(self: &Arc<Self>, reservations: &mut Reservations, promised: u64) -> Reservation {
-        reservations.count += 1;
-        reservations.promised += promised;
-        Reservation { space: self.clone(), promised }
+    fn enter(self: &Arc<Self>, claims: &mut DiskClaims, promised: u64) -> DiskClaim {
+        claims.count += 1;
+        claims.promised += promised;
+        DiskClaim { space: self.clone(), promised }
     }
 }
 
-impl Reservation {
+impl DiskClaim {
     /// The promised bytes are on the disk, which now counts them itself.
     pub(super) fn settle(&mut self) {
         let promised = std::mem::take(&mut self.promised);
         if promised > 0 {
-            lock(&self.space.reservations).promised -= promised;
+            lock(&self.space.claims).promised -= promised;
             self.space.freed.notify_waiters();
         }
     }
 }
 
-impl Drop for Reservation {
+impl Drop for DiskClaim {
     fn drop(&mut self) {
         self.settle();
-        lock(&self.space.reservations).count -= 1;
+        lock(&self.space.claims).count -= 1;
         self.space.freed.notify_waiters();
     }
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use cluster_proto::{ids::AttemptId, pb};
 use cluster_task::layout::{Stamp, TaskLayout};
 
-use super::{in_background, intact::Link, place::Input, removal::remove_tree, space::Reservation};
+use super::{in_background, intact::Link, place::Input, removal::remove_tree, space::DiskClaim};
 
 /// Dropping it removes the directory, in the background.
 pub struct Workspace {
@@ -49,7 +49,7 @@ pub(super) struct TemporaryPaths {
     pub(super) paths: Vec<PathBuf>,
     /// The shared files among them that are links into the cache.
     pub(super) links: Vec<Link>,
-    pub(super) reservation: Option<Reservation>,
+    pub(super) claim: Option<DiskClaim>,
 }
 
 impl Workspace {

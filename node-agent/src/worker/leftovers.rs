@@ -123,7 +123,11 @@ impl Readers {
             Some(FDTarget::Path(path)) if path.as_os_str() == "/dev/null" => false,
             // It may have read all and gone on, as in `>(cat >a; xz <a >b)`. What bash starts with
             // `&` ignores SIGINT.
-            _ => self.has_substitution && !process.ignores(Signal::INT),
+            _ => {
+                self.has_substitution
+                    && !process.ignores(Signal::INT)
+                    && !process.is_in_another_session()
+            }
         }
     }
 

@@ -52,6 +52,15 @@ fn a_pipelines_task_has_a_row_for_each_stage() {
 }
 
 #[test]
+fn a_task_that_succeeded_names_what_it_left_to_be_killed() {
+    let sandbox = Sandbox::new();
+    sandbox.save("jobs", "sleep 600 & echo started\n");
+    sandbox.prints("submit jobs");
+    let warning = WebServer::start(&sandbox).get("jobs/1/tasks/1")["warning"].take();
+    assert!(warning.as_str().unwrap().starts_with("killed what it left running"), "{warning}");
+}
+
+#[test]
 fn matches_are_counted_and_a_full_last_page_has_no_next() {
     let fleet = Fleet::with_options("");
     fleet.save("items", "hit\n".repeat(100) + &"miss\n".repeat(1_500));

@@ -20,6 +20,14 @@ fn what_reads_from_a_process_substitution_runs_to_its_end() {
 }
 
 #[test]
+fn a_daemon_beside_a_process_substitution_is_not_taken_for_its_reader() {
+    let sandbox = Sandbox::new();
+    let daemon = "setsid -f sh -c 'exec <&-; : >up; exec sleep 600' <&-";
+    sandbox.save("jobs", format!("echo > >(cat); {daemon}; until [ -e up ]; do :; done\n"));
+    sandbox.exits(0, "submit jobs").says("were killed");
+}
+
+#[test]
 fn a_reader_that_overruns_the_timeout_fails_its_task() {
     let sandbox = Sandbox::new();
     sandbox.save("jobs", "echo a > >(sleep 600)\n");
@@ -104,6 +112,14 @@ fn nothing_starts_after_the_failure_that_halts_a_job() {
         sandbox.exits(1, &format!("submit -j1 --halt {when},fail=1 jobs"));
         assert!(!sandbox.path("after").exists());
     }
+}
+
+#[test]
+fn nor_after_a_missing_output_that_halts_it() {
+    let sandbox = Sandbox::new();
+    sandbox.save("jobs", format!(": >1\ntrue\n: >3 >{}\n", sandbox.path("after").display()));
+    sandbox.exits(1, "submit -j1 --halt soon,fail=1 --out {#} jobs").says("did not make it");
+    assert!(sandbox.path("1").exists() && !sandbox.path("after").exists());
 }
 
 #[test]
