@@ -157,12 +157,11 @@ impl Completion {
 
     fn gather_outputs(&mut self) -> Result<(), PathError> {
         let Some(workspace) = &self.workspace else { return Ok(()) };
-        if workspace.layout.outputs.is_empty() {
-            self.result.discarded_files = self.runs_in_scratch && gather::has_new_files(workspace);
-            return Ok(());
-        }
         let outputs = gather::outputs(workspace, &mut self.packer);
         self.result.outputs = outputs.map_err(|error| error.seen_from(&workspace.directory))?;
+        let delivers_nothing = self.result.outputs.iter().all(|file| file.content.is_none());
+        self.result.discarded_files =
+            self.runs_in_scratch && delivers_nothing && gather::has_new_or_changed_files(workspace);
         Ok(())
     }
 

@@ -13,10 +13,10 @@ use cluster_proto::{
     pb::{self, BlobUse},
     transfer::{Blob, Source, hash_file, read_small},
 };
-use cluster_task::layout::{AtPath, Entry, Output, PathError, walk};
+use cluster_task::layout::{AtPath, Entry, Output, PathError, Stamp, walk};
 use prost::Message;
 
-use super::Workspace;
+use super::{Workspace, workspace::PlacedFile};
 
 /// Turns files into content, and keeps the list of those that must go as blobs.
 pub(super) struct Packer {
@@ -132,16 +132,19 @@ fn is_untouched(workspace: &Workspace, entry: &Entry) -> bool {
         && placed.content.as_ref().is_none_or(has)
 }
 
-/// Whether scratch holds anything but folders and the task's inputs.
-pub(super) fn has_new_files(workspace: &Workspace) -> bool {
+/// Whether scratch holds anything but folders and the task's inputs as they came.
+pub(super) fn has_new_or_changed_files(workspace: &Workspace) -> bool {
     let mut folders = vec![PathBuf::new()];
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(workspace.directory.join(&folder)).into_iter().flatten().flatten()
         {
             let name = folder.join(entry.file_name());
+            let is_as_placed = |placed: &PlacedFile| {
+                entry.metadata().is_ok_and(|now| Stamp::from(&now) == placed.stamp)
+            };
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 folders.push(name);
-            } else if !workspace.inputs.contains_key(&name) {
+            } else if !workspace.inputs.get(&name).is_some_and(is_as_placed) {
                 return true;
             }
         }

@@ -18,6 +18,21 @@ fn an_edit_that_keeps_size_and_time_comes_back() {
 }
 
 #[test]
+fn work_that_no_output_brings_back_is_mentioned() {
+    let sandbox = Sandbox::new();
+    sandbox.save("a", "1\n");
+    for (job, is_lost) in [
+        ("--in {} -c 'sed -i s/1/2/ {}' a", true),
+        ("--out res/ -c 'echo >{}.txt' a", true),
+        ("--in {} -c 'cat {}' a", false),
+        ("--out res/ -c 'echo >{}.tmp >res/{}' a", false),
+    ] {
+        let said = sandbox.exits(0, &format!("submit {job}")).stderr;
+        assert_eq!(said.contains("--out"), is_lost, "{job}: {said}");
+    }
+}
+
+#[test]
 fn a_write_to_a_shared_file_reaches_no_later_task_or_job() {
     let fleet = Fleet::with_agents(&[1]);
     fleet.save("model", "a".repeat(100_000));
