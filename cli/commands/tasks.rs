@@ -128,5 +128,6 @@ fn describe_attempts(job: &pb::Job, task: &pb::Task) -> String {
         text += &format!("\n{}\n", attempt.summary());
         text.extend(attempt.stderr_end.iter().map(|line| format!("    {line}\n")));
     }
+    text.extend(AttemptRow::summary_without_times(job, task).map(|line| format!("\n{line}\n")));
     text
 }

@@ -71,6 +71,21 @@ impl AttemptRow {
         Some(Self::new(job, &attempt))
     }
 
+    /// A line for a task's latest attempt if that has no times: it runs, or its node vanished.
+    pub fn summary_without_times(job: &pb::Job, task: &pb::Task) -> Option<String> {
+        let is_listed = task.earlier_attempts.iter().any(|kept| kept.attempt == task.attempts);
+        if is_listed || task.node.is_empty() || AttemptSpans::of(task).is_some() {
+            return None;
+        }
+        let (node, at) = (printable(task.node.as_bytes()), render::local_time(task.unix_micros));
+        let course = match task.result.as_ref().and_then(|result| result.outcome.as_ref()) {
+            Some(outcome) => format!("until {at}: {}", describe_failure(job, outcome)),
+            None if task.state() == pb::TaskState::Running => format!("from {at}: running"),
+            None => return None,
+        };
+        Some(format!("attempt {} on {node}, {course}", task.attempts))
+    }
+
     /// All but its standard error, on one line.
     pub fn summary(&self) -> String {
         let Self { attempt, node, started, seconds, outcome, .. } = self;

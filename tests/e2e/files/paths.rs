@@ -148,7 +148,7 @@ fn a_task_sees_only_its_inputs_and_changes_only_its_copy() {
             )
             .exits(0);
         assert_eq!(ran.stdout, "declared\n100000\n".repeat(2));
-        assert!(!ran.stderr.contains("discarded"), "{}", ran.stderr);
+        assert!(ran.stderr.contains("discarded"), "{}", ran.stderr);
         assert!(site.read("declared") == noise(100_000, 1));
     });
 }

@@ -59,6 +59,23 @@ fn only_the_latest_attempts_are_kept_and_the_rest_are_counted() {
 }
 
 #[test]
+fn an_attempt_is_listed_while_it_runs_and_once_its_node_has_vanished() {
+    let mut fleet = Fleet::with_agents(&[1]);
+    let submit = fleet.begin(&format!("submit --at-most-once -c {GATED} a"));
+    eventually("it is listed", || {
+        fleet.begin("tasks 1 1").finish().stdout.ends_with(b": running\n")
+    });
+    fleet.stop_agent("node1", Signal::KILL);
+    fleet.add_agent("node1", "--slots 1");
+    ended(submit, 1);
+    let text = fleet.prints("tasks 1 1");
+    assert!(
+        text.contains("attempt 1 on node1, until") && text.ends_with("may have run\n"),
+        "{text}"
+    );
+}
+
+#[test]
 #[ignore = "needs chromium"]
 fn the_page_of_a_task_lists_its_earlier_attempts() {
     let fleet = thrice_tried();
