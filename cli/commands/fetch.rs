@@ -34,7 +34,7 @@ Examples:
   cluster fetch last                  Collect what is ready, without waiting
   cluster fetch 7 --to results        Put job 7's files under results/
 
-Exit status: 0 unless a task has failed, or an output could not be written.
+Exit status: 0 unless the job or a task has failed, or an output could not be written.
 3 while a `submit` or `wait` is collecting the same job.";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
@@ -69,6 +69,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
             .hint("mend that and fetch them again, or choose another folder with --to"));
     }
     match tasks.failed + tasks.lost + tasks.cancelled {
+        0 if job.finished && job.state() != pb::JobState::Succeeded => {
+            let reason = printable(job.reason.as_bytes());
+            Err(Error::failure(format!("job {id} did not get all its items: {reason}"))
+                .hint(format!("submit it again with `--resume {id}` to run the rest")))
+        }
         0 => Ok(Exit::Success),
         count => Err(Error::failure(format!("{count} of {} tasks did not succeed", tasks.total))
             .hint(format!("`cluster tasks {id}` lists them"))),

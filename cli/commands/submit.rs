@@ -57,7 +57,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     };
     let mut interrupts = Interrupts::listen()?;
     let key = new_job.key;
-    follow.summary.resumed_job = new_job.resume.as_ref().and_then(Resume::earlier_id);
+    follow.summary.resumed_job = new_job.resume.as_ref().and_then(Resume::earlier);
     let submitting = async { Ok(new_job.submit(&client, &mut first).await?) };
     let handle = match interrupts.guard(before(deadline, submitting)).await {
         Err(error @ Error { exit: Exit::Signal(_), .. }) => {

@@ -29,6 +29,10 @@ impl Lines {
         self.tag.is_empty() && self.held.is_empty()
     }
 
+    pub fn has_printed(&self) -> bool {
+        self.offset > self.held.len() as u64
+    }
+
     pub async fn push(&mut self, data: &[u8], console: &mut Console) -> Result<()> {
         self.offset += data.len() as u64;
         let mut start = 0;

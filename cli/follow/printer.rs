@@ -55,6 +55,9 @@ impl Printer {
         for task in tasks {
             let begun = self.begun.remove(&task.number);
             let Some(result) = &task.result else { continue };
+            if let Some((_, lines)) = begun.as_ref().filter(|begun| begun.0 != task.attempts) {
+                mention_void_lines(task.number, lines);
+            }
             let begun = begun.filter(|(attempt, _)| *attempt == task.attempts);
             let [out, err] = begun.map_or_else(|| self.lines_of(task), |(_, lines)| lines);
             if self.pipe && task.collected {
@@ -77,7 +80,10 @@ impl Printer {
                 Tag::Nothing => pb::Task::default(),
                 _ => self.client.find_task(self.job, task, false).await?,
             };
-            self.begun.insert(task, (attempt, self.lines_of(&described)));
+            let earlier = self.begun.insert(task, (attempt, self.lines_of(&described)));
+            if let Some((_, lines)) = earlier {
+                mention_void_lines(task, &lines);
+            }
         }
         let Some((_, lines)) = self.begun.get_mut(&task).filter(|(known, _)| *known == attempt)
         else {
@@ -156,5 +162,13 @@ impl Printer {
     fn mention_collected(&mut self) {
         let text = "warning: leaving out blocks that were printed before; --pipe keeps no copy";
         render::notice(std::mem::replace(&mut self.mentioned_collected, true), text);
+    }
+}
+
+/// What an earlier attempt printed live cannot be taken back.
+fn mention_void_lines(task: u64, [stdout, _]: &[Lines; 2]) {
+    if stdout.has_printed() {
+        let problem = "so the output also has lines of an attempt that does not count";
+        render::notice(false, format!("warning: task {task} started again, {problem}"));
     }
 }

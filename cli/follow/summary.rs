@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cluster_client::Client;
+use cluster_client::{Client, EarlierJob};
 use cluster_proto::pb::{self, Cause, JobState, TaskState};
 use cluster_task::template::{Templates, Values};
 
@@ -22,7 +22,7 @@ const BROKEN_PIPE: i32 = 141;
 #[derive(Default)]
 pub struct Summary {
     /// The job that `--resume` named.
-    pub resumed_job: Option<u64>,
+    pub resumed_job: Option<EarlierJob>,
     /// Of the tasks that left processes running: how many, the first, and the processes' names.
     killing_tasks: u64,
     first_killing_task: u64,
@@ -59,14 +59,17 @@ impl Summary {
         }
         if let skipped @ 1.. = job.tasks.unwrap_or_default().skipped {
             let place = match self.resumed_job {
-                Some(id) => format!("job {id}: `{cluster} logs {id}`"),
-                None => "the job that this one resumed".to_owned(),
+                Some(EarlierJob { id, is_removed: true, .. }) => {
+                    format!("it went with job {id}, which has been removed")
+                }
+                Some(EarlierJob { id, has_skipped: true, .. }) => {
+                    format!("it is in job {id}, or in an earlier one if that skipped it too")
+                }
+                Some(EarlierJob { id, .. }) => format!("it is in job {id}: `{cluster} logs {id}`"),
+                None => "it is in the job that this one resumed".to_owned(),
             };
             let skipped = render::count(skipped, "skipped task");
-            notice(
-                quiet,
-                format!("the output of {skipped} is not printed again; it is in {place}"),
-            );
+            notice(quiet, format!("the output of {skipped} is not printed again; {place}"));
         }
     }
 }

@@ -98,6 +98,14 @@ pub fn describe_conflict(conflict: Conflict) -> String {
              restore the input, or `retry` runs the task on it as it is",
             lost.display()
         ),
+        Conflict::PartlyReplaced { left } => format!(
+            "{} is as it was, but the task has already changed other inputs in place; `wait` for \
+             the earlier job delivers the rest, or `retry` runs the task on them as they are",
+            left.display()
+        ),
+        Conflict::InputChangedSince => "it has changed since the task read it; `retry` runs the \
+                                        task on it as it is, and `fetch --to DIR` gets this result"
+            .to_owned(),
     }
 }
 

@@ -21,4 +21,4 @@ pub use home::Home;
 pub use job::{Batch, Event, Events, EventsWanted, JobHandle, NewJob, ParentTask, Watch};
 pub use notice::{Conflict, Notice, Wording};
 pub use pages::{Listing, Pages};
-pub use resume::{RerunReason, Resume, ResumePreview};
+pub use resume::{EarlierJob, RerunReason, Resume, ResumePreview};

@@ -80,6 +80,12 @@ pub enum Conflict {
     HalfDone {
         lost: PathBuf,
     },
+    /// An earlier run replaced some of the task's inputs, and this one is as it was before.
+    PartlyReplaced {
+        left: PathBuf,
+    },
+    /// The input that an output is to replace is no longer what the task read.
+    InputChangedSince,
 }
 
 /// The caller's words for a conflict, which the coordinator keeps as the task's `detail`.

@@ -18,7 +18,7 @@ use cluster_task::{
     template::Templates,
 };
 
-use super::newer_jobs::NewerJobs;
+use super::{in_place::InputsAsRead, newer_jobs::NewerJobs};
 use crate::{
     Conflict, Wording,
     history::DeliveredFile,
@@ -88,9 +88,24 @@ impl Destinations {
         let targets = outputs.map(|file| self.target(&layout, number, file, folders));
         let targets = targets.collect::<Result<Vec<_>, _>>();
         let claimed = targets.and_then(|targets| {
+            if self.true_paths {
+                let inputs =
+                    InputsAsRead::new(&task.input_digest, &layout, &self.base, started_unix_micros);
+                self.check_unchanged(&targets, &inputs)?;
+            }
             self.claim(&targets, number, started_unix_micros).map(|()| targets)
         });
         claimed.map_err(|error| describe(error, &self.base))
+    }
+
+    fn check_unchanged(&self, targets: &[Target], inputs: &InputsAsRead) -> Result<(), PathError> {
+        for target in targets.iter().filter(|target| target.replaced_mode.is_some()) {
+            if inputs.has_changed(target).at(&target.path)? {
+                let problem = (self.wording)(Conflict::InputChangedSince);
+                return Err(PathError::new(&target.path, problem));
+            }
+        }
+        Ok(())
     }
 
     fn claim(

@@ -3,6 +3,7 @@
 mod collector;
 mod destination;
 mod download;
+mod in_place;
 mod landing;
 mod newer_jobs;
 mod writer;

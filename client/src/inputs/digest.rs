@@ -22,7 +22,7 @@ impl InputDigest {
     }
 
     pub fn add(&mut self, name: &[u8], executable: bool, hash: Hash) {
-        let state = [&[0, executable.into()], &hash.as_bytes()[..]].concat();
+        let state = state(executable, hash);
         self.whole.update(name).update(&state);
         if let Some(each) = &mut self.each {
             each.extend([short_hash(name), short_hash(&state)].concat());
@@ -32,6 +32,15 @@ impl InputDigest {
     pub fn finish(self) -> Bytes {
         [&self.whole.finalize().as_bytes()[..], &self.each.unwrap_or_default()].concat().into()
     }
+}
+
+fn state(executable: bool, hash: Hash) -> Vec<u8> {
+    [&[0, executable.into()], &hash.as_bytes()[..]].concat()
+}
+
+/// Whether `recorded`, from [`each_file`], is of a file with these bytes.
+pub fn has_bytes(recorded: &ShortHash, hash: Hash) -> bool {
+    [false, true].iter().any(|executable| short_hash(&state(*executable, hash)) == *recorded)
 }
 
 /// The part that goes into a task's key.

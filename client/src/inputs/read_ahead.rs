@@ -13,7 +13,7 @@ use super::{
     owner,
     scan::{Manifest, Scanner},
 };
-use crate::{Conflict, Resume, record::Record, resume::Verdict};
+use crate::{Resume, record::Record, resume::Verdict};
 
 pub struct Scanned {
     pub task: pb::Task,
@@ -44,9 +44,7 @@ pub fn scan(
                 Ok((Manifest { digest: manifest.digest, ..Manifest::default() }, Some(skipped)))
             }
             // Whoever retries has been told, and has chosen.
-            Some(Verdict::HalfDone(lost)) if !is_retry => {
-                Err((scanner.wording)(Conflict::HalfDone { lost }))
-            }
+            Some(Verdict::HalfDone(conflict)) if !is_retry => Err((scanner.wording)(conflict)),
             _ => Ok((manifest, None)),
         }
     });

@@ -67,11 +67,11 @@ impl NewJob {
 
     /// Creates the job. If `first` is all the input, one call does everything. Large blocks can
     /// be stored only for a job that exists, so they stay in `first`, for [`JobHandle::add_blocks`].
-    pub async fn submit(self, client: &Client, first: &mut Batch) -> Result<JobHandle> {
+    pub async fn submit(mut self, client: &Client, first: &mut Batch) -> Result<JobHandle> {
         self.check_paths()?;
         let history = History::of(client);
         let entry = JobEntry::new(client, self.key, &self.spec.wire().name, self.environment);
-        let handed_on = self.resume.as_ref().map_or(Ok(()), |resume| resume.hand_on(self.key));
+        let handed_on = self.resume.as_mut().map_or(Ok(()), |resume| resume.hand_on(self.key));
         if let Err(error) = handed_on.and_then(|()| history.add_job(&entry))
             && (self.spec.has_outputs() || self.environment != Environment::default())
         {

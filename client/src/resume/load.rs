@@ -6,9 +6,12 @@ use cluster_proto::{
     ids::JobKey,
     pb::{self, TaskState},
 };
-use cluster_task::key::{Environment, Keys, TaskKey};
+use cluster_task::{
+    key::{Environment, Keys, TaskKey},
+    template::respell_line,
+};
 
-use super::Done;
+use super::{Done, EarlierJob};
 use crate::{
     Client, Error, Notice, Result,
     history::{History, JobEntry, Success},
@@ -16,12 +19,12 @@ use crate::{
     record,
 };
 
-/// Gives the job's id too. `environment` stands in for one that nobody recorded.
+/// `environment` stands in for one that nobody recorded.
 pub async fn what_is_done(
     client: &Client,
     selector: &str,
     environment: Environment,
-) -> Result<(u64, Done)> {
+) -> Result<(EarlierJob, Done)> {
     let history = History::of(client);
     let found = client.find_job(selector).await;
     let mut successes = Vec::new();
@@ -33,7 +36,8 @@ pub async fn what_is_done(
     };
     if let Some(removed) = removed_job(client, &history, selector, &found).await? {
         read_history(removed.key)?;
-        return Ok((removed.id, by_identity(successes, environment)));
+        let earlier = EarlierJob { id: removed.id, is_removed: true, has_skipped: false };
+        return Ok((earlier, by_identity(successes, environment)));
     }
     let job = found?;
     read_history(job.key)?;
@@ -68,6 +72,9 @@ pub async fn what_is_done(
                 printing_blocks += 1;
                 continue;
             }
+            if ended_in_background(&spec, task) {
+                continue;
+            }
             let inputs = digest::whole(&task.input_digest);
             let key = task.item.as_ref().and_then(|item| keys.of(task.number, item, inputs).ok());
             match key {
@@ -91,7 +98,8 @@ pub async fn what_is_done(
         None => Done::Counts(keys.into(), counts),
         Some(_) => by_identity(successes, environment),
     };
-    Ok((job.id, done))
+    let has_skipped = job.tasks.is_some_and(|tasks| tasks.skipped > 0);
+    Ok((EarlierJob { id: job.id, is_removed: false, has_skipped }, done))
 }
 
 /// Keeps each task's latest success, ready for a new job to inherit.
@@ -149,6 +157,14 @@ impl Success {
             ..Self::default()
         }
     }
+}
+
+/// An older release killed the work of a command that ends in `&`, and called that a success.
+/// Today's submitters send no such command.
+fn ended_in_background(spec: &pb::JobSpec, task: &pb::Task) -> bool {
+    let line = task.item.iter().flat_map(|item| &item.values).filter(|_| spec.stages.is_empty());
+    let mut commands = spec.stages.iter().map(|stage| &stage.template).chain(line);
+    commands.any(|command| *respell_line(command) != **command)
 }
 
 /// A file that is on disk is not a task's output if nobody ever collected that output.

@@ -22,12 +22,13 @@ use crate::{
     Client, Error, Notice, Result,
     history::{History, Success},
     inputs::{Scanner, SharedFiles, digest},
+    record::{claims::Claims, record_folder},
 };
 
 pub struct Resume {
     client: Client,
-    /// The id of the job that it resumes, if that is known.
-    earlier_id: Option<u64>,
+    /// The job that it resumes, if that is known.
+    earlier: Option<EarlierJob>,
     /// The new job's, like the two below.
     keys: Keys,
     files: pb::Files,
@@ -36,6 +37,18 @@ pub struct Resume {
     done: Done,
     /// Tasks with inputs may be asked about twice.
     skipped: HashSet<u64>,
+    /// The new job, unless it has no outputs or this is a dry run.
+    job: Option<JobKey>,
+    claims: Option<Claims>,
+}
+
+/// The job that another resumes, which is where to look for the output of skipped tasks.
+#[derive(Clone, Copy, Debug)]
+pub struct EarlierJob {
+    pub id: u64,
+    pub is_removed: bool,
+    /// It skipped tasks itself.
+    pub has_skipped: bool,
 }
 
 enum Done {
@@ -54,8 +67,8 @@ impl Resume {
         directory: PathBuf,
         environment: Environment,
     ) -> Result<Self> {
-        let (id, done) = load::what_is_done(client, selector, environment).await?;
-        Self::new(client, Some(id), spec.wire(), directory, environment, done)
+        let (earlier, done) = load::what_is_done(client, selector, environment).await?;
+        Self::new(client, Some(earlier), spec.wire(), directory, environment, done)
     }
 
     /// Carries on for a job whose submitter did not get to judge every task.
@@ -77,12 +90,13 @@ impl Resume {
             return Ok(None);
         };
         let done = load::by_identity(inherited, environment);
-        Self::new(client, None, spec, directory, environment, done).map(Some)
+        let resume = Self::new(client, None, spec, directory, environment, done)?;
+        Ok(Some(Self { job: Some(JobKey(job.key)), ..resume }))
     }
 
     fn new(
         client: &Client,
-        earlier_id: Option<u64>,
+        earlier: Option<EarlierJob>,
         spec: &pb::JobSpec,
         directory: PathBuf,
         environment: Environment,
@@ -91,17 +105,18 @@ impl Resume {
         let (keys, files) =
             (Keys::new(spec, Some(environment))?, spec.files.clone().unwrap_or_default());
         let (client, skipped) = (client.clone(), HashSet::new());
-        Ok(Self { client, earlier_id, keys, files, directory, done, skipped })
+        Ok(Self { client, earlier, keys, files, directory, done, skipped, job: None, claims: None })
     }
 
-    pub fn earlier_id(&self) -> Option<u64> {
-        self.earlier_id
+    pub fn earlier(&self) -> Option<EarlierJob> {
+        self.earlier
     }
 
     /// Gives the new job all the successes, so that none is forgotten if it too is interrupted.
-    pub(crate) fn hand_on(&self, job: JobKey) -> Result<()> {
+    pub(crate) fn hand_on(&mut self, job: JobKey) -> Result<()> {
         match &self.done {
             Done::Successes(done) if !self.files.outputs.is_empty() => {
+                self.job = Some(job);
                 History::of(&self.client).add_successes(job, done.values().flatten())
             }
             _ => Ok(()),
@@ -117,6 +132,9 @@ impl Resume {
         let Ok(key) = self.keys.of(task, item, digest::whole(input_digest)) else {
             return Verdict::New;
         };
+        if let (Some(job), None) = (self.job, &self.claims) {
+            self.claims = Claims::open(&record_folder(&self.client, job)).ok();
+        }
         let verdict = match &mut self.done {
             Done::Counts(earlier, counts) => match counts.get_mut(&key.identity()) {
                 Some(left @ 1..) => {
@@ -131,7 +149,15 @@ impl Resume {
                 let layout = TaskLayout::new(&self.keys.templates, task, &item.values).ok();
                 success.zip(layout).map_or(Verdict::New, |(success, layout)| {
                     let (directory, in_place) = (&self.directory, self.files.in_place);
-                    verdict::Task { key, input_digest, layout, directory, in_place }.judge(&success)
+                    let judged = verdict::Task { key, input_digest, layout, directory, in_place };
+                    let verdict = judged.judge(&success);
+                    let claims = self.claims.as_mut().filter(|_| verdict == Verdict::Done);
+                    // If the record cannot be used, delivery says so, and replaces nothing.
+                    match claims.map(|claims| judged.claim(&success, task as u32, claims)) {
+                        // Its delivery will name the other task.
+                        Some(Ok(false)) => Verdict::New,
+                        _ => verdict,
+                    }
                 })
             }
         };

@@ -3,6 +3,7 @@
 use std::{
     collections::HashSet,
     fs::{self, File},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -13,8 +14,10 @@ use cluster_task::{
 };
 
 use crate::{
+    Conflict,
     history::{DeliveredFile, Success},
     inputs::digest::{ShortHash, each_file, short_hash},
+    record::claims::Claims,
 };
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
@@ -25,8 +28,8 @@ pub enum Verdict {
     /// No success is known for these commands.
     New,
     RunAgain(RerunReason),
-    /// This output is lost, but running again would change an input a second time.
-    HalfDone(PathBuf),
+    /// It is not done, but running again would change an input a second time.
+    HalfDone(Conflict),
 }
 
 /// Why a task that has succeeded must run again.
@@ -75,17 +78,26 @@ impl Task<'_> {
                 file.size.is_some()
                     && name.is_some_and(|name| then.is_empty() || were_inputs.contains(&name))
             });
-        let is_unproven = then.is_empty() && replaced.is_empty();
-        if !others_are_same
-            || is_unproven
-            || replaced.iter().any(|(file, _)| self.check(file).is_some())
+        let (intact, lost): (Vec<_>, Vec<_>) =
+            replaced.iter().copied().partition(|(file, _)| self.check(file).is_none());
+        let earlier: HashSet<_> = then.iter().collect();
+        let as_before: HashSet<ShortHash> =
+            now.iter().filter(|file| earlier.contains(file)).map(|[name, _]| *name).collect();
+        let is_as_before = |name: &Option<_>| name.is_some_and(|name| as_before.contains(&name));
+        // As a delivery leaves them that is killed between two files.
+        if let Some((file, _)) = lost.iter().find(|(_, name)| is_as_before(name))
+            && intact.iter().any(|(_, name)| !is_as_before(name))
         {
+            return Verdict::HalfDone(Conflict::PartlyReplaced { left: self.place(file) });
+        }
+        let is_unproven = then.is_empty() && replaced.is_empty();
+        if !others_are_same || is_unproven || !lost.is_empty() {
             return Verdict::RunAgain(RerunReason::Changed(Part::Inputs));
         }
         match made.iter().find_map(|(file, _)| Some((file, self.check(file)?))) {
             None => Verdict::Done,
             Some((_, reason)) if replaced.is_empty() => Verdict::RunAgain(reason),
-            Some((file, _)) => Verdict::HalfDone(self.place(file)),
+            Some((file, _)) => Verdict::HalfDone(Conflict::HalfDone { lost: self.place(file) }),
         }
     }
 
@@ -110,23 +122,30 @@ impl Task<'_> {
         (!is_intact).then_some(RerunReason::OutputChanged(place))
     }
 
+    /// Keeps the new job's other tasks off the files that stand for this one. False if one of
+    /// them has been quicker.
+    pub fn claim(&self, success: &Success, task: u32, claims: &mut Claims) -> io::Result<bool> {
+        claims.refresh()?;
+        for file in success.files.iter().filter(|file| file.size.is_some()) {
+            let path = self.directory.join(self.place(file));
+            let Some((folder, name)) = path.parent().zip(path.file_name()) else { continue };
+            let path = fs::canonicalize(folder)?.join(name);
+            if claims.writer(&path)?.is_some_and(|writer| writer != task) {
+                return Ok(false);
+            }
+            claims.note(&path, task)?;
+        }
+        claims.save().map(|()| true)
+    }
+
     /// Where the new job would deliver it, as the user would write that.
     fn place(&self, file: &DeliveredFile) -> PathBuf {
-        let name = as_path(&file.name);
-        match self.layout.output_with(name) {
-            Some((output, rest)) => output.place.origin.join(rest).components().collect(),
-            None => name.to_owned(),
-        }
+        self.layout.origin_of(as_path(&file.name))
     }
 
     /// The hash of its name in scratch, if it lies among the task's inputs.
     fn name_as_input(&self, file: &DeliveredFile) -> Option<ShortHash> {
-        let path = self.directory.join(self.place(file));
-        let name: PathBuf = self.layout.inputs.iter().find_map(|input| {
-            let by_path = path.strip_prefix(self.directory.join(&input.origin)).ok();
-            let rest = by_path.or_else(|| as_path(&file.name).strip_prefix(&input.scratch).ok())?;
-            Some(input.scratch.join(rest).components().collect())
-        })?;
+        let name = self.layout.name_as_input(self.directory, as_path(&file.name))?;
         Some(short_hash(&path_bytes(&name)))
     }
 

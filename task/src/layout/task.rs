@@ -72,6 +72,24 @@ impl TaskLayout {
         owners.min_by_key(|(_, rest)| rest.as_os_str().len())
     }
 
+    /// Where the output `name` in scratch returns to, as the user would write that.
+    pub fn origin_of(&self, name: &Path) -> PathBuf {
+        match self.output_with(name) {
+            Some((output, rest)) => output.place.origin.join(rest).components().collect(),
+            None => name.to_owned(),
+        }
+    }
+
+    /// The name that the place of the output `name` has as an input, if it lies among those.
+    pub fn name_as_input(&self, directory: &Path, name: &Path) -> Option<PathBuf> {
+        let path = directory.join(self.origin_of(name));
+        self.inputs.iter().find_map(|input| {
+            let by_path = path.strip_prefix(directory.join(&input.origin)).ok();
+            let rest = by_path.or_else(|| name.strip_prefix(&input.scratch).ok())?;
+            Some(input.scratch.join(rest).components().collect())
+        })
+    }
+
     /// A file in scratch returns to only one place.
     fn check_outputs_differ(&self) -> Result<(), String> {
         let mut seen = HashMap::new();

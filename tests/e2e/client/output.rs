@@ -123,3 +123,13 @@ fn a_full_disk_under_standard_output_is_no_success() {
     let full = fs::OpenOptions::new().write(true).open("/dev/full").unwrap();
     ended(sandbox.begin_into("submit -c echo a", full), 1).says("No space left");
 }
+
+#[test]
+fn live_lines_of_an_attempt_that_does_not_count_get_a_warning() {
+    let sandbox = Sandbox::new();
+    let command = "echo {}; until [ -e gate ]; do sleep 0.02; done; [ $CLUSTER_ATTEMPT = 2 ]";
+    let submit = sandbox.begin(&format!("submit --line-buffer --retries 1 -c '{command}' a"));
+    eventually("the line is shown", || submit.stdout() == "a\n");
+    sandbox.open_gate();
+    assert_eq!(ended(submit, 0).says("task 1 started again").stdout, "a\na\n");
+}

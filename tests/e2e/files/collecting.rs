@@ -161,3 +161,27 @@ fn a_folder_hundreds_deep_comes_back_whole() {
     site.prints("submit --out d/ -c 'p=$(printf d/%.0s $(seq {})); mkdir -p $p; echo x >$p/f' 600");
     assert_eq!(site.contents("d/".repeat(600) + "f"), "x\n");
 }
+
+#[test]
+fn an_input_that_has_changed_since_it_was_read_is_not_replaced_in_place() {
+    let site = Sandbox::new();
+    ["edited", "same"].iter().for_each(|name| site.save(name, "old\n"));
+    site.prints("submit --detach --in-place --in {} --out {} -c 'echo pass >>{}' edited same");
+    site.save("edited", "new\n");
+    site.save("same", "old\n");
+    site.exits(1, "wait 1").says("edited: it has changed since").says("1 succeeded");
+    assert_eq!(site.contents("edited"), "new\n");
+    site.prints("retry 1");
+    assert_eq!([site.contents("edited"), site.contents("same")], ["new\npass\n", "old\npass\n"]);
+}
+
+#[test]
+fn fetch_fails_for_a_job_that_never_got_its_last_item() {
+    let site = Sandbox::new();
+    let (submit, mut items) = site.begin_piped("submit --out {} -c 'touch {}'");
+    writeln!(items, "a").unwrap();
+    eventually("the first file has landed", || site.path("a").exists());
+    submit.signal(Signal::TERM);
+    submit.exits(143);
+    site.exits(1, "fetch 1").says("did not get all its items");
+}

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 
 use super::{
     disk,
-    recipe::{ITEMS, Item, Recipe, Source},
+    recipe::{ITEMS, Item, Output, Recipe, Source},
     serial::Work,
     steering::Steering,
     steps::Change,
@@ -45,7 +45,11 @@ impl<'a> Project<'a> {
         match change {
             Change::EditInput { item, version, keep_mtime } => {
                 self.restore_input(item);
-                self.edit(&recipe.input_paths(item)[0], recipe.contents(item, version), keep_mtime);
+                // Undoing only one of a task's changes in place has no one right result.
+                let count = if recipe.output == Output::InPlace { usize::MAX } else { 1 };
+                for path in recipe.input_paths(item).iter().take(count) {
+                    self.edit(path, recipe.contents(item, version), keep_mtime);
+                }
             }
             Change::DeleteInput(item) => {
                 let path = sandbox.path("in").join(item);

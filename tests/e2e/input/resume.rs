@@ -187,3 +187,41 @@ fn a_job_that_this_home_has_no_history_of_is_resumed_from_the_coordinators_list(
     let again = checked(&submit(&sandbox, &format!("--resume last {job}"), ""), 0);
     assert_eq!(again.says("no record of job 1's --env").stdout, "b\n");
 }
+
+#[test]
+fn the_file_of_a_skipped_task_is_not_replaced_by_another_task() {
+    for (job, items) in [("--in {}", "d1/x d2/x"), ("", "d1/x d2/x"), ("--in {}", "d2/x d1/x")] {
+        let sandbox = Sandbox::new();
+        ["d1/x", "d2/x"].iter().for_each(|name| sandbox.save(name, ""));
+        let job = format!("{job} --out {{/}}.o -c 'echo {{}} >{{/}}.o'");
+        printed(submit(&sandbox, &format!("{job} d1/x"), ""));
+        let again = submit(&sandbox, &format!("--resume 1 {job} {items}"), "");
+        checked(&again, 1).says("has already written it");
+    }
+}
+
+#[test]
+fn a_task_whose_files_are_only_partly_in_place_is_not_run_on_them() {
+    let sandbox = Sandbox::new();
+    let job = "--in-place --in {} --out {}/ -c 'echo pass | tee -a {}/one {}/two' d";
+    ["d/one", "d/two"].iter().for_each(|name| sandbox.save(name, ""));
+    printed(submit(&sandbox, job, ""));
+    sandbox.save("d/two", "");
+    checked(&submit(&sandbox, &format!("--resume 1 {job}"), ""), 1).says("d/two is as it was");
+    assert_eq!(sandbox.contents("d/one"), "pass\n");
+    sandbox.save("d/one", "");
+    printed(submit(&sandbox, &format!("--resume last {job}"), ""));
+    assert_eq!([sandbox.contents("d/one"), sandbox.contents("d/two")], ["pass\n", "pass\n"]);
+}
+
+#[test]
+fn the_summary_sends_nobody_to_a_job_that_lacks_the_skipped_output() {
+    let sandbox = Sandbox::new();
+    let job = "--out {} -c 'echo {} | tee {}' a";
+    let resume = |id| checked(&submit(&sandbox, &format!("--resume {id} {job}"), ""), 0);
+    printed(submit(&sandbox, job, ""));
+    resume(1).says("`cluster logs 1`");
+    resume(2).says("or in an earlier one");
+    sandbox.prints("remove 1");
+    resume(1).says("job 1, which has been removed");
+}

@@ -98,3 +98,11 @@ fn only_lines_above_a_header_that_must_be_there_are_skipped_and_never_in_silence
     let output = submit(&sandbox, "--dry-run --header -c 'x {1} {mode}' :::: words -", "mode\nm\n");
     assert_eq!(printed(output), "x a m\nx mode m\nx b m\n");
 }
+
+#[test]
+fn a_name_after_header_is_no_pattern_if_items_follow_it() {
+    let sandbox = Sandbox::new();
+    let named = submit(&sandbox, "--dry-run -c 'x {name} {m}' --header name a ::: m X", "");
+    assert_eq!(printed(named), "x a X\n");
+    assert_refused(submit(&sandbox, "--header % -c x ::: a b", ""), "takes no pattern");
+}

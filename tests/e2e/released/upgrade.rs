@@ -121,3 +121,18 @@ fn retry_reads_afresh_the_inputs_of_a_job_that_failed_under_the_release() {
         },
     );
 }
+
+#[test]
+#[ignore = "builds the last release, from git's history"]
+fn resume_runs_a_line_whose_work_the_release_killed_in_the_background() {
+    across_an_upgrade(
+        |old| {
+            old.save("jobs", "(until [ -e gate ]; do sleep 0.02; done; echo done) &\n");
+            old.prints("submit --name old jobs");
+        },
+        |new| {
+            new.open_gate();
+            assert_eq!(new.prints("submit --resume old jobs"), "done\n");
+        },
+    );
+}
