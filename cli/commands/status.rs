@@ -7,6 +7,7 @@ use super::Globals;
 use crate::{
     client,
     error::{Exit, Result},
+    follow,
     render::{self, Table, count, excerpt, micros, notice, printable, size},
 };
 
@@ -40,7 +41,13 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
             render::print_json(&render::job_json(&client.find_job(job).await?))?
         }
         Some(job) => {
-            render::print(describe(&client.find_job(job).await?, client::program(&client)))?
+            let job = client.find_job(job).await?;
+            let mut advice = Vec::new();
+            if job.finished && job.state() != pb::JobState::Succeeded {
+                // A job whose tasks cannot be listed must still be shown.
+                advice = follow::advise(&client, &job).await.unwrap_or_default();
+            }
+            render::print(describe(&job, &advice, client::program(&client)))?
         }
         None => list(&client, &args, globals).await?,
     }
@@ -98,7 +105,7 @@ fn note(job: &pb::Job) -> String {
     if reason.is_empty() { uncollected } else { format!("{reason}; {uncollected}") }
 }
 
-fn describe(job: &pb::Job, cluster: &str) -> String {
+fn describe(job: &pb::Job, advice: &[String], cluster: &str) -> String {
     let (tasks, spec) = (job.tasks.unwrap_or_default(), job.spec.clone().unwrap_or_default());
     let mut text = String::new();
     let mut line = |label: &str, value: &str| {
@@ -139,9 +146,6 @@ fn describe(job: &pb::Job, cluster: &str) -> String {
     if tasks.failed + tasks.lost > 0 {
         line("next", &format!("`{cluster} tasks {id} --state failed,lost` lists the failures"));
     }
-    if job.finished && tasks.succeeded + tasks.skipped < tasks.total {
-        let retry = || format!("`{cluster} retry {id}` runs what did not succeed");
-        line("next", &render::retry_earlier_job(job, cluster).unwrap_or_else(retry));
-    }
+    advice.iter().for_each(|step| line("next", step));
     text
 }

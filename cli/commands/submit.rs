@@ -88,7 +88,15 @@ async fn prepare(mut plan: Plan, args: &Args, globals: &Globals) -> Result<Optio
     spec.surroundings = Some(args.surroundings.resolve(client.is_local())?);
     spec.keep_order = args.output.keep_order;
     for selector in &args.after {
-        spec.run_after(JobKey(client.find_job(selector).await?.key));
+        let earlier = client.find_job(selector).await?;
+        let reads_data = spec.pipe || args.sources.iter().any(|word| word == "::::");
+        if reads_data && (!earlier.finished || earlier.uncollected > 0) {
+            let id = earlier.id;
+            let advice = format!("if that job makes it, run `cluster wait {id}` first");
+            let text = format!("the input is read now, and not after job {id}; {advice}");
+            render::notice(globals.quiet, text);
+        }
+        spec.run_after(JobKey(earlier.key));
     }
     if client.is_local() {
         local::confine_job(client.home(), &mut spec, globals.quiet).await?;

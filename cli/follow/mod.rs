@@ -9,7 +9,12 @@ mod printer;
 mod progress;
 mod summary;
 
-use std::{cell::RefCell, env, io, path::PathBuf, time::Duration};
+use std::{
+    cell::RefCell,
+    env, io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use cluster_client::{Client, Event, EventsWanted, JobHandle, ParentTask};
 use cluster_proto::{ids::JobKey, pb};
@@ -21,7 +26,7 @@ pub use self::{
     interrupt::{Interrupts, cancel, pass_on_ctrl_c},
     printer::{Printer, Tag},
     progress::explain_wait,
-    summary::name_failed_nodes,
+    summary::{advise, name_failed_nodes},
 };
 use self::{joblog::JobLog, progress::Progress, summary::Summary};
 use crate::{
@@ -50,6 +55,12 @@ pub struct OutputArgs {
     /// Write a row for each task to FILE, in GNU parallel's columns; +FILE appends, - prints
     #[arg(long, value_name = "FILE")]
     joblog: Option<PathBuf>,
+}
+
+impl OutputArgs {
+    pub fn joblog(&self) -> Option<&Path> {
+        self.joblog.as_deref()
+    }
 }
 
 pub struct Follow {

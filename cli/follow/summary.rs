@@ -62,14 +62,18 @@ impl Summary {
                 Some(EarlierJob { id, is_removed: true, .. }) => {
                     format!("it went with job {id}, which has been removed")
                 }
-                Some(EarlierJob { id, has_skipped: true, .. }) => {
-                    format!("it is in job {id}, or in an earlier one if that skipped it too")
+                Some(EarlierJob { id, is_in_series: true, .. }) => {
+                    format!("it is in the job that ran it, which may not be job {id}")
                 }
                 Some(EarlierJob { id, .. }) => format!("it is in job {id}: `{cluster} logs {id}`"),
                 None => "it is in the job that this one resumed".to_owned(),
             };
             let skipped = render::count(skipped, "skipped task");
-            notice(quiet, format!("the output of {skipped} is not printed again; {place}"));
+            let is_missed = self.resumed_job.is_some_and(|earlier| earlier.has_printed);
+            notice(
+                quiet && !is_missed,
+                format!("the output of {skipped} is not printed again; {place}"),
+            );
         }
     }
 }
@@ -88,7 +92,9 @@ pub async fn conclude(
         let tasks = render::count(job.discarding_tasks, "task");
         notice(
             quiet,
-            format!("{tasks} left new files, which were discarded: name them with --out"),
+            format!(
+                "{tasks} left new or changed files, which were discarded: name them with --out"
+            ),
         );
     }
     let time = render::micros(render::job_micros(job));
@@ -124,28 +130,46 @@ pub async fn conclude(
              early; `awk 'NR <= 10'` reads on to the end"
         ));
     }
+    let advice = next_steps(job, spec, &failures, cluster);
+    lines.extend(advice.iter().map(|step| format!("hint: {step}")));
+    notice(false, lines.join("\n"));
+    Ok(Exit::Failure)
+}
+
+/// What to do about a finished job that did not succeed.
+pub async fn advise(client: &Client, job: &pb::Job) -> Result<Vec<String>> {
+    let spec = job.spec.clone().unwrap_or_default();
+    let failures = failures(client, job, &spec, FAILURES_NAMED).await?;
+    Ok(next_steps(job, &spec, &failures, client::program(client)))
+}
+
+fn next_steps(
+    job: &pb::Job,
+    spec: &pb::JobSpec,
+    failures: &[pb::Task],
+    cluster: &str,
+) -> Vec<String> {
+    let (id, mut lines) = (job.id, Vec::new());
     let limits: BTreeSet<&str> =
         failures.iter().filter_map(|task| limit_reached(task, spec)).collect();
     let only_limits = failures.iter().all(|task| limit_reached(task, spec).is_some());
     let raises_limit = !limits.is_empty() && !spec.broadcast;
     if raises_limit {
         let limits = Vec::from_iter(limits).join(" and ");
-        lines.push(format!("hint: submit it again with `--resume {id}` and a higher {limits}"));
+        lines.push(format!("submit it again with `--resume {id}` and a higher {limits}"));
     }
     if let Some(hint) = render::retry_earlier_job(job, cluster) {
-        lines.push(format!("hint: {hint}"));
+        lines.push(hint);
     } else if spec.pipe && spec.keep_order {
         lines.push(
-            "hint: the output has gaps, and printed blocks are not kept: submit it again"
-                .to_owned(),
+            "the output has gaps, and printed blocks are not kept: submit it again".to_owned(),
         );
     } else if job.cut_short {
-        lines.push(format!("hint: submit it again with `--resume {id}` to run the rest"));
+        lines.push(format!("submit it again with `--resume {id}` to run the rest"));
     } else if !(spec.broadcast || (raises_limit && only_limits)) {
-        lines.push(format!("hint: `{cluster} retry {id}` runs again what did not succeed"));
+        lines.push(format!("`{cluster} retry {id}` runs again what did not succeed"));
     }
-    notice(false, lines.join("\n"));
-    Ok(Exit::Failure)
+    lines
 }
 
 /// The setting that ended a task. A retry would meet it again.

@@ -85,7 +85,15 @@ impl Cutter {
     fn next(&mut self) -> Result<Option<pb::Item>> {
         if self.cutting.header && self.header.is_none() {
             let length = self.length_of_lines(1, OVERRUN_BYTES)?;
-            self.header = Some(self.take(length));
+            let header = self.take(length);
+            let is_all = self.buffer.is_empty() && self.ended && self.cutting.separator == b'\n';
+            if is_all && header.trim_ascii_end().contains(&b'\r') {
+                let problem = "its lines end with a bare carriage return, so all would be header";
+                return Err(
+                    super::error_at(&self.name, 1, problem).hint("pass it through tr '\\r' '\\n'")
+                );
+            }
+            self.header = Some(header);
         }
         let line = self.line;
         let length = match self.cutting.size {

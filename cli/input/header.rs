@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::{
     lines::Lines,
-    table::{Columns, USUAL_SEPARATORS, is_section, looks_quoted},
+    table::{Columns, USUAL_SEPARATORS, is_section, looks_quoted, used_width},
 };
 use crate::{error::Result, render::excerpt};
 
@@ -45,6 +45,8 @@ pub fn find(
     let mut found: Vec<(Header, Vec<u8>)> = Vec::new();
     let (mut is_under_text, mut is_in_section) = (false, false);
     let (mut counted, mut bytes) = (0, 0);
+    // The lines since the start, as long as all could be rows of one table.
+    let mut rows_above = Some(Vec::new());
     for index in 0.. {
         let is_done = counted >= SEARCHED_LINES || bytes >= SEARCHED_BYTES;
         if is_done || !wanted.could_be_found(is_under_text) {
@@ -61,9 +63,12 @@ pub fn find(
         }
         let is_padding = |byte: &u8| b" \t,;|\"".contains(byte);
         if text.iter().all(is_padding) {
+            rows_above = rows_above.filter(Vec::is_empty);
             continue;
         }
-        if let Some((columns, is_commented)) = fit(text, &given, is_chosen, wanted, is_under_text) {
+        if let Some((columns, is_commented)) = fit(text, &given, is_chosen, wanted, is_under_text)
+            && !(wanted.required.len() == 1 && is_data(text, &columns, rows_above.as_deref()))
+        {
             let header = Header { index, columns, is_under_text, is_in_section, is_commented };
             if !is_under_text && !is_commented {
                 return Ok(Some(header));
@@ -71,8 +76,26 @@ pub fn find(
             found.push((header, text.to_vec()));
         }
         (is_under_text, is_in_section) = (true, is_section(text));
+        rows_above = rows_above.filter(|_| !is_in_section && !text.starts_with(b"#"));
+        rows_above.iter_mut().for_each(|rows| rows.push(text.to_vec()));
     }
     choose(found, lines)
+}
+
+/// Whether the lines above are a table as wide as this one, whose data holds a name by chance.
+fn is_data(text: &[u8], columns: &Columns, rows_above: Option<&[Vec<u8>]>) -> bool {
+    let width = |text: &[u8]| columns.cut_line(text).map_or(0, |cells| used_width(&cells));
+    // One line over one column is as likely a title.
+    rows_above.is_some_and(|rows| {
+        rows.len() * width(text) > 1 && rows.iter().all(|row| width(row) == width(text))
+    })
+}
+
+/// For a table that lacks the names, so that the error can list those that it has.
+pub fn likeliest_columns(first_line: &[u8]) -> Option<Columns> {
+    let count = |separator: &u8| memchr::memchr_iter(*separator, first_line).count();
+    let separator = USUAL_SEPARATORS.map(|(separator, _)| separator).into_iter().max_by_key(count);
+    separator.filter(|separator| count(separator) > 0).map(|byte| Columns::Csv(Some(byte)))
 }
 
 /// A line of settings may have a column's name too, as may a comment on the columns.

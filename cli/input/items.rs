@@ -130,6 +130,12 @@ impl Combinations {
             };
             Error { hint, ..error(&problem) }
         })?;
+        if templates.takes_empty_part(&item.values) {
+            let problem = "a placeholder is empty for this item, as {/} is for `dir/` and {.} for \
+                           `.name`, and the task runs all the same";
+            let notice = || format!("{}: {problem}", place(&source(), item.line));
+            self.format.notices.once(problem, notice);
+        }
         if templates.reinterprets(&item.values) {
             let problem = "the template hands this item to a second shell, which will read it as \
                            code; to keep it text, pass it as in sh -c 'x \"$1\"' sh {}";

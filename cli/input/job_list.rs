@@ -122,9 +122,18 @@ fn after_wait(command: &[u8]) -> Option<&[u8]> {
     Some(Some(&rest[end + start..]).filter(|work| !work.starts_with(b"#")).unwrap_or_default())
 }
 
-fn only_changes_its_shell(command: &[u8]) -> bool {
+/// As `cd data` does, or `set -e; cd data || exit`.
+fn only_changes_its_shell(line: &[u8]) -> bool {
+    let commands = line.split(|byte| b";&|\n".contains(byte)).map(<[u8]>::trim_ascii);
+    let mut commands = commands.filter(|command| !command.is_empty());
+    let exits = |command: &[u8]| command == b"exit" || command.starts_with(b"exit ");
+    commands.next().is_some_and(changes_its_shell)
+        && commands.all(|command| changes_its_shell(command) || exits(command))
+}
+
+fn changes_its_shell(command: &[u8]) -> bool {
     let mut words = command.split(u8::is_ascii_whitespace);
-    let changes = match (words.next().unwrap_or_default(), words.next()) {
+    match (words.next().unwrap_or_default(), words.next()) {
         (b"cd" | b"pushd" | b"export" | b"set" | b"umask" | b"ulimit", _)
         | (b"source" | b".", Some(_))
         | (b"module", Some(b"load" | b"purge"))
@@ -135,6 +144,5 @@ fn only_changes_its_shell(command: &[u8]) -> bool {
             first.get(name.count()) == Some(&b'=')
         }
         _ => false,
-    };
-    changes && !command.iter().any(|byte| b";&|\n".contains(byte))
+    }
 }

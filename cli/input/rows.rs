@@ -153,7 +153,15 @@ impl Reader {
     fn seek_header(&mut self, columns: &Columns, format: &Format) -> Result<Option<Header>> {
         let found =
             header::find(&mut self.lines, columns, format.is_separator_chosen, &format.wanted)?;
-        let Some(header) = found else { return Ok(None) };
+        let Some(header) = found else {
+            if !format.is_separator_chosen
+                && !format.wanted.required.is_empty()
+                && let Some(columns) = self.lines.peek(0)?.and_then(header::likeliest_columns)
+            {
+                self.table = Some(Table::new(columns));
+            }
+            return Ok(None);
+        };
         for _ in 0..header.index {
             self.lines.append_next(&mut Vec::new())?;
         }
@@ -203,8 +211,17 @@ impl Reader {
     /// Such rows are often not data: a second table's header, a row of units, or a total.
     fn mention_odd_row(&self, row: &pb::Item, names: &[Bytes], notices: &Notices) {
         let place = || self.lines.place(row.line);
-        if row.values == names {
+        // Files that were joined with `cat` each bring their byte-order mark.
+        let is_marked =
+            row.values.first().is_some_and(|cell| cell.starts_with("\u{feff}".as_bytes()));
+        if row.values == names || (is_marked && row.values.get(1..) == names.get(1..)) {
             let problem = "the header is repeated, and runs as a row like any other";
+            notices.once(problem, || format!("{}: {problem}", place()));
+        }
+        let is_rule = |cell: &Bytes| cell.iter().all(|byte| b"-:=+".contains(byte));
+        if row.values.iter().all(is_rule) && row.values.iter().any(|cell| cell.len() > 2) {
+            let problem =
+                "this looks like a rule under the header, and runs as a row like any other";
             notices.once(problem, || format!("{}: {problem}", place()));
         }
         let is_empty = |column: &&usize| row.values.get(**column).is_none_or(Bytes::is_empty);

@@ -6,7 +6,10 @@ use std::{
     io::{self, Read, Seek},
     os::{
         fd::AsFd,
-        unix::{ffi::OsStrExt, fs::FileExt},
+        unix::{
+            ffi::OsStrExt,
+            fs::{FileExt, MetadataExt},
+        },
     },
     path::{Path, PathBuf},
     sync::Arc,
@@ -103,6 +106,19 @@ impl Sources {
 
     pub fn parts(&self) -> impl Iterator<Item = &SourcePart> {
         self.groups.iter().flatten().flatten()
+    }
+
+    /// Whether one of them is the regular file at `path`.
+    pub fn read_file_at(&self, path: &Path) -> bool {
+        let identity = |found: io::Result<fs::Metadata>| found.ok().map(|it| (it.dev(), it.ino()));
+        let Some(wanted) = identity(fs::metadata(path)) else { return false };
+        self.parts().any(|part| match &part.content {
+            Content::Data(Data::Path { path, regular: true }) => {
+                identity(fs::metadata(path)) == Some(wanted)
+            }
+            Content::Data(Data::Open(file, _)) => identity(file.metadata()) == Some(wanted),
+            _ => false,
+        })
     }
 
     /// The first argument of each source that starts with one, which `--header` makes its name.

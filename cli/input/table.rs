@@ -225,7 +225,7 @@ pub fn is_section(text: &[u8]) -> bool {
 }
 
 /// Spreadsheets pad rows with empty cells.
-fn used_width(cells: &[Bytes]) -> usize {
+pub fn used_width(cells: &[Bytes]) -> usize {
     cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
 }
 

@@ -20,8 +20,13 @@ impl ClientNotices {
     }
 
     pub fn print(&self, said: Notice) {
-        let is_warning =
-            matches!(said, Notice::OutputsTaken { .. } | Notice::HistoryNotWritten { .. });
+        let is_warning = matches!(
+            said,
+            Notice::OutputsTaken { .. }
+                | Notice::HistoryNotWritten { .. }
+                | Notice::SharedFilesChanged { .. }
+                | Notice::TaskRunsAgain { reason: RerunReason::InputChangedBeside(_), .. }
+        );
         let text = match said {
             Notice::CoordinatorLost { address } => {
                 format!("lost the coordinator at {address}; waiting for it")
@@ -50,6 +55,11 @@ impl ClientNotices {
             Notice::HistoryNotWritten { cause } => {
                 format!("warning: {cause}; --resume will know less of this job")
             }
+            Notice::SharedFilesChanged { job, tasks } => format!(
+                "warning: a --shared file has changed since {} succeeded with it; \
+                 to run all with the new one, submit it again with `--resume {job}`",
+                count(tasks, "task")
+            ),
             Notice::ResumedJobUnfinished { job } => format!(
                 "job {job} has not ended, so both may run what it has left; \
                  `cluster cancel {job}` stops it"
@@ -89,8 +99,7 @@ pub fn describe_conflict(conflict: Conflict) -> String {
             format!("task {task} has written it, and only --in-place lets it be an input")
         }
         Conflict::NewerJobDelivered { job } => {
-            let newer =
-                if job == 0 { "a newer job".to_owned() } else { format!("the newer job {job}") };
+            let newer = job.map_or("a newer job".to_owned(), |job| format!("the newer job {job}"));
             format!("{newer} has delivered it since; `fetch --to DIR` gets this one")
         }
         Conflict::HalfDone { lost } => format!(
@@ -112,6 +121,10 @@ pub fn describe_conflict(conflict: Conflict) -> String {
 fn describe_rerun(reason: &RerunReason) -> String {
     let changed = match reason {
         RerunReason::OutputGone(path) => return format!("its output {} is gone", path.display()),
+        RerunReason::InputChangedBeside(path) => {
+            let path = path.display();
+            return format!("an input has changed, so {path} is changed in place a second time");
+        }
         RerunReason::OutputChanged(path) => &format!("its output {}", path.display()),
         RerunReason::Changed(Part::Commands) => "a command",
         RerunReason::Changed(Part::Paths) => "an --in or --out path",

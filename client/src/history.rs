@@ -5,6 +5,7 @@
 //! line that is lost or torn means at worst that a task runs again.
 
 use std::{
+    collections::BTreeSet,
     fs::{File, OpenOptions},
     io::{self, BufRead, BufReader, ErrorKind, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
@@ -43,6 +44,12 @@ pub struct JobEntry {
     pub environment: Vec<u8>,
     #[prost(bool, tag = 7)]
     pub environment_names_task_number: bool,
+    /// The key of the job that this one resumes, or of the first of a series of such jobs.
+    #[prost(fixed64, optional, tag = 8)]
+    pub first_of_series: Option<u64>,
+    /// Tasks that it may skip printed something in an earlier job.
+    #[prost(bool, tag = 9)]
+    pub leaves_out_output: bool,
     /// Last, so that a torn entry belongs to no job.
     #[prost(fixed64, tag = 15)]
     pub key: u64,
@@ -105,7 +112,13 @@ impl JobEntry {
             environment: environment.digest.into(),
             environment_names_task_number: environment.names_task_number,
             key: job.0,
+            ..Self::default()
         }
+    }
+
+    /// The same for all jobs that resume one another.
+    pub fn series(&self) -> JobKey {
+        JobKey(self.first_of_series.unwrap_or(self.key))
     }
 
     pub fn environment(&self) -> Option<Environment> {
@@ -173,6 +186,27 @@ impl History {
             }
         })?;
         Ok(found)
+    }
+
+    /// Adds what the other jobs of `job`'s series ran themselves, and puts the oldest first.
+    pub fn add_rest_of_series(
+        &self,
+        series: JobKey,
+        job: JobKey,
+        successes: &mut Vec<Success>,
+    ) -> Result<()> {
+        let mut others = BTreeSet::new();
+        self.read_jobs(&mut 0, |entry| {
+            others.extend((entry.series() == series && entry.key != job.0).then_some(entry.key));
+        })?;
+        for other in others {
+            self.read_successes(JobKey(other), &mut 0, |success| {
+                successes.extend((!success.inherited).then_some(success));
+                Ok(())
+            })?;
+        }
+        successes.sort_by_key(|success| success.started_unix_micros);
+        Ok(())
     }
 
     /// Like the one below, it reads on from `offset`, and moves that.

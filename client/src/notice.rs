@@ -51,6 +51,11 @@ pub enum Notice {
         task: u64,
         reason: RerunReason,
     },
+    /// A retry runs with other shared files than these tasks had.
+    SharedFilesChanged {
+        job: u64,
+        tasks: u64,
+    },
     /// The job to be resumed has not ended, so both may run what it has left.
     ResumedJobUnfinished {
         job: u64,
@@ -72,9 +77,8 @@ pub enum Conflict {
     InputWrittenBy {
         task: u32,
     },
-    /// `job` is 0 if its id is unknown.
     NewerJobDelivered {
-        job: u64,
+        job: Option<u64>,
     },
     /// An earlier run changed the task's input in place, and has lost this other output.
     HalfDone {

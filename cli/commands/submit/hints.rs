@@ -55,10 +55,7 @@ fn refuse_header_pattern(words: &[OsString]) -> Result<()> {
     };
     let text = next.to_string_lossy();
     let is_pattern = ["^", ".*", ".+", "\\n"].iter().any(|mark| text.contains(mark));
-    // Before a source, a name is followed by its items, and a pattern is not.
-    let is_alone = words.iter().any(|word| is_separator(word))
-        && options.next().is_none_or(|word| word.as_bytes().starts_with(b"-"));
-    let takes_no_items = is_alone || words.iter().any(|word| word == "--pipe");
+    let takes_no_items = words.iter().any(|word| word == "--pipe" || is_separator(word));
     if text.starts_with('-') || Path::new(next).exists() || !(is_pattern || takes_no_items) {
         return Ok(());
     }

@@ -57,6 +57,10 @@ impl Plan {
             return Err(Error::usage("several sources need a template to combine them")
                 .hint("for example: cluster submit -c 'COMMAND {1} {2}' ::: a b ::: 1 2"));
         }
+        if let Some(log) = args.output.joblog().filter(|log| sources.read_file_at(log)) {
+            let problem = format!("--joblog would overwrite the input {}", log.display());
+            return Err(Error::usage(render::printable(problem.as_bytes())));
+        }
         spec.sources = sources.names.clone();
         let options = template_options(args, &sources)?;
         if has_template && !args.input.pipe {

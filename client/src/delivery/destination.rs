@@ -26,13 +26,13 @@ use crate::{
 };
 
 /// Whose account of the job's paths counts.
-pub enum Authority {
+pub enum PathSource {
     Home(Record),
     Coordinator(Templates),
 }
 
 pub struct Destinations {
-    pub authority: Authority,
+    pub path_source: PathSource,
     /// The submitter's directory under `true_paths`, and otherwise where everything lands.
     pub base: PathBuf,
     pub true_paths: bool,
@@ -76,9 +76,9 @@ impl Destinations {
         started_unix_micros: i64,
         folders: &mut Folders,
     ) -> Result<Vec<Target>, String> {
-        let layout = match (&self.authority, &task.item) {
-            (Authority::Home(record), _) => record.layout(task)?,
-            (Authority::Coordinator(templates), item) => {
+        let layout = match (&self.path_source, &task.item) {
+            (PathSource::Home(record), _) => record.layout(task)?,
+            (PathSource::Coordinator(templates), item) => {
                 let values = item.as_ref().map_or(&[][..], |item| &item.values);
                 TaskLayout::new(templates, task.number, values)?
             }
@@ -117,7 +117,7 @@ impl Destinations {
         for target in targets.iter().filter(|target| target.replaced_mode.is_some()) {
             let newer = self.newer_jobs.objection(&target.as_delivered(), started_unix_micros);
             if let Some(job) = newer.at(&target.path)? {
-                let conflict = Conflict::NewerJobDelivered { job };
+                let conflict = Conflict::NewerJobDelivered { job: Some(job).filter(|id| *id != 0) };
                 return Err(PathError::new(&target.path, (self.wording)(conflict)));
             }
         }
@@ -251,7 +251,7 @@ mod tests {
         };
         let record = recorded_for_test(folder.path(), &spec, &[item("a"), item("b")]);
         let destinations = Destinations {
-            authority: Authority::Home(record),
+            path_source: PathSource::Home(record),
             base: folder.path().canonicalize().unwrap(),
             true_paths: true,
             claims: Claims::open(folder.path()).unwrap(),

@@ -20,7 +20,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use rustix::{fs::Access, io::Errno};
 
 use super::{
-    destination::{Authority, Destinations, Folders, Target},
+    destination::{Destinations, Folders, PathSource, Target},
     download::{DOWNLOADS_AT_ONCE, download_all},
     landing::{self, Disks, TaskOutputs},
     newer_jobs::NewerJobs,
@@ -70,21 +70,21 @@ impl FileWriter {
             ..JobEntry::default()
         });
         let keys = Keys::new(spec, entry.environment())?;
-        let authority = match Record::load(&folder)? {
-            Some(record) => Authority::Home(record),
-            None => Authority::Coordinator(keys.templates.clone()),
+        let path_source = match Record::load(&folder)? {
+            Some(record) => PathSource::Home(record),
+            None => PathSource::Coordinator(keys.templates.clone()),
         };
-        let (base, true_paths) = match (to, &authority) {
+        let (base, true_paths) = match (to, &path_source) {
             (Some(to), _) => (path::absolute(&to).and_then(possible_folder).at(to), false),
-            (None, Authority::Home(record)) => {
+            (None, PathSource::Home(record)) => {
                 (fs::canonicalize(&record.directory).at(&record.directory), true)
             }
-            (None, Authority::Coordinator(_)) => (env::current_dir().at("."), false),
+            (None, PathSource::Coordinator(_)) => (env::current_dir().at("."), false),
         };
         let base = base.map_err(|cause| Error::BadDestination { job: job.id, cause })?;
         create_private_dir(&folder)?;
         let destinations = Destinations {
-            authority,
+            path_source,
             base: base.clone(),
             true_paths,
             claims: Claims::open(&folder).map_err(Error::RecordUnwritable)?,

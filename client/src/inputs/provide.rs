@@ -180,6 +180,10 @@ impl Provider<'_> {
         }
         let (manifest, scanner) = blocking(move || (scanner.read_shared(&shared), scanner)).await;
         let manifest = manifest.map_err(Error::SharedUnreadable)?;
+        let tasks = self.job.tasks.map_or(0, |tasks| tasks.succeeded + tasks.skipped);
+        if tasks > 0 && fs::read(&digest_file).is_ok_and(|earlier| earlier != manifest.digest) {
+            self.client.notify(Notice::SharedFilesChanged { job: self.job.id, tasks });
+        }
         fs::write(&digest_file, &manifest.digest)
             .at(&digest_file)
             .map_err(Error::RecordUnwritable)?;

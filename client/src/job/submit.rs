@@ -1,6 +1,7 @@
 //! Sends a job and its items to the coordinator, while earlier ones already run.
 
 use std::{
+    collections::HashSet,
     mem,
     path::PathBuf,
     pin::pin,
@@ -70,7 +71,13 @@ impl NewJob {
     pub async fn submit(mut self, client: &Client, first: &mut Batch) -> Result<JobHandle> {
         self.check_paths()?;
         let history = History::of(client);
-        let entry = JobEntry::new(client, self.key, &self.spec.wire().name, self.environment);
+        self.mention_outputs_elsewhere(client, &history)?;
+        let earlier = self.resume.as_ref().and_then(Resume::earlier);
+        let entry = JobEntry {
+            first_of_series: earlier.map(|earlier| earlier.series.0),
+            leaves_out_output: earlier.is_some_and(|earlier| earlier.has_printed),
+            ..JobEntry::new(client, self.key, &self.spec.wire().name, self.environment)
+        };
         let handed_on = self.resume.as_mut().map_or(Ok(()), |resume| resume.hand_on(self.key));
         if let Err(error) = handed_on.and_then(|()| history.add_job(&entry))
             && (self.spec.has_outputs() || self.environment != Environment::default())
@@ -94,6 +101,26 @@ impl NewJob {
             let _ = history.add_job(&JobEntry { id: handle.job.id, ..entry });
         }
         Ok(JobHandle { started_job: true, options, adding: Arc::new(open.into()), ..handle })
+    }
+
+    /// The job would read whatever was at those paths before.
+    fn mention_outputs_elsewhere(&self, client: &Client, history: &History) -> Result<()> {
+        let spec = self.spec.wire();
+        let mut tasks = HashSet::new();
+        for job in spec.also_after_jobs.iter().chain([&spec.after_job]).filter(|job| **job != 0) {
+            history.read_successes(JobKey(*job), &mut 0, |success| {
+                if success.redirected && !success.inherited {
+                    tasks.insert((job, success.task));
+                } else {
+                    tasks.remove(&(job, success.task));
+                }
+                Ok(())
+            })?;
+        }
+        if !tasks.is_empty() {
+            client.notify(Notice::OutputsTaken { tasks: tasks.len() as u64 });
+        }
+        Ok(())
     }
 
     fn check_paths(&self) -> Result<()> {

@@ -19,11 +19,13 @@ use crate::{
     record,
 };
 
-/// `environment` stands in for one that nobody recorded.
+/// `environment` stands in for one that nobody recorded. Work `in_place` must not be repeated
+/// whichever job of the series did it.
 pub async fn what_is_done(
     client: &Client,
     selector: &str,
     environment: Environment,
+    in_place: bool,
 ) -> Result<(EarlierJob, Done)> {
     let history = History::of(client);
     let found = client.find_job(selector).await;
@@ -36,7 +38,16 @@ pub async fn what_is_done(
     };
     if let Some(removed) = removed_job(client, &history, selector, &found).await? {
         read_history(removed.key)?;
-        let earlier = EarlierJob { id: removed.id, is_removed: true, has_skipped: false };
+        if in_place {
+            history.add_rest_of_series(removed.series(), JobKey(removed.key), &mut successes)?;
+        }
+        let earlier = EarlierJob {
+            id: removed.id,
+            is_removed: true,
+            is_in_series: removed.first_of_series.is_some(),
+            has_printed: removed.leaves_out_output,
+            series: removed.series(),
+        };
         return Ok((earlier, by_identity(successes, environment)));
     }
     let job = found?;
@@ -47,8 +58,15 @@ pub async fn what_is_done(
     let spec = job.spec.clone().unwrap_or_default();
     let files = record::declared(&spec);
     let has_outputs = files.is_some_and(|files| !files.outputs.is_empty());
-    let recorded =
-        history.find_job(|entry| entry.key == job.key)?.and_then(|job| job.environment());
+    let entry = history.find_job(|entry| entry.key == job.key)?;
+    let recorded = entry.as_ref().and_then(JobEntry::environment);
+    let mut earlier = EarlierJob {
+        id: job.id,
+        is_removed: false,
+        is_in_series: job.tasks.is_some_and(|tasks| tasks.skipped > 0),
+        has_printed: entry.as_ref().is_some_and(|entry| entry.leaves_out_output),
+        series: entry.as_ref().map_or(JobKey(job.key), JobEntry::series),
+    };
     if recorded.is_none() && environment != Environment::default() {
         client.notify(Notice::EnvironmentUnrecorded { job: job.id });
     }
@@ -64,6 +82,7 @@ pub async fn what_is_done(
         successes.iter().filter(|one| !one.inherited).map(|one| one.task).collect();
     let (mut counts, mut printing_blocks, mut unknown_files) = (HashMap::new(), 0, 0);
     while let Some(tasks) = pages.next().await? {
+        earlier.has_printed |= !spec.pipe && tasks.iter().any(has_printed);
         for task in
             tasks.iter().filter(|task| was_delivered(task) && !in_history.contains(&task.number))
         {
@@ -94,12 +113,16 @@ pub async fn what_is_done(
     if unknown_files > 0 {
         client.notify(Notice::OutputsUnrecorded { job: job.id, tasks: unknown_files });
     }
+    if in_place {
+        let own = successes.len();
+        history.add_rest_of_series(earlier.series, JobKey(job.key), &mut successes)?;
+        earlier.is_in_series |= successes.len() > own;
+    }
     let done = match files {
         None => Done::Counts(keys.into(), counts),
         Some(_) => by_identity(successes, environment),
     };
-    let has_skipped = job.tasks.is_some_and(|tasks| tasks.skipped > 0);
-    Ok((EarlierJob { id: job.id, is_removed: false, has_skipped }, done))
+    Ok((earlier, done))
 }
 
 /// Keeps each task's latest success, ready for a new job to inherit.

@@ -20,7 +20,7 @@ pub use self::{
 };
 use crate::{
     Client, Error, Notice, Result,
-    history::{History, Success},
+    history::{History, JobEntry, Success},
     inputs::{Scanner, SharedFiles, digest},
     record::{claims::Claims, record_folder},
 };
@@ -47,8 +47,11 @@ pub struct Resume {
 pub struct EarlierJob {
     pub id: u64,
     pub is_removed: bool,
-    /// It skipped tasks itself.
-    pub has_skipped: bool,
+    /// Other jobs ran some of what counts as done.
+    pub is_in_series: bool,
+    /// Some of what counts as done is known to have written to standard output.
+    pub has_printed: bool,
+    pub(crate) series: JobKey,
 }
 
 enum Done {
@@ -67,11 +70,13 @@ impl Resume {
         directory: PathBuf,
         environment: Environment,
     ) -> Result<Self> {
-        let (earlier, done) = load::what_is_done(client, selector, environment).await?;
+        let in_place = works_in_place(spec.wire());
+        let (earlier, done) = load::what_is_done(client, selector, environment, in_place).await?;
         Self::new(client, Some(earlier), spec.wire(), directory, environment, done)
     }
 
-    /// Carries on for a job whose submitter did not get to judge every task.
+    /// Carries on for a job whose submitter did not get to judge every task, or whose work in place
+    /// another job has taken up since.
     pub(crate) fn inherited_by(
         client: &Client,
         job: &pb::Job,
@@ -82,11 +87,15 @@ impl Resume {
             inherited.extend(success.inherited.then_some(success));
             Ok(())
         })?;
-        let Some(spec) = job.spec.as_ref().filter(|_| !inherited.is_empty()) else {
-            return Ok(None);
-        };
+        let is_due = |spec: &&pb::JobSpec| !inherited.is_empty() || works_in_place(spec);
+        let Some(spec) = job.spec.as_ref().filter(is_due) else { return Ok(None) };
         let entry = history.find_job(|entry| entry.key == job.key)?;
-        let Some(environment) = entry.and_then(|entry| entry.environment()) else {
+        if works_in_place(spec) {
+            let series = entry.as_ref().map_or(JobKey(job.key), JobEntry::series);
+            history.add_rest_of_series(series, JobKey(job.key), &mut inherited)?;
+        }
+        let environment = entry.and_then(|entry| entry.environment());
+        let Some(environment) = environment.filter(|_| !inherited.is_empty()) else {
             return Ok(None);
         };
         let done = load::by_identity(inherited, environment);
@@ -185,6 +194,10 @@ impl Resume {
         }
         Ok(ResumePreview { resume: self, scanner })
     }
+}
+
+fn works_in_place(spec: &pb::JobSpec) -> bool {
+    spec.files.as_ref().is_some_and(|files| files.in_place)
 }
 
 pub struct ResumePreview {

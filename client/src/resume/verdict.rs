@@ -38,6 +38,8 @@ pub enum RerunReason {
     Changed(Part),
     OutputGone(PathBuf),
     OutputChanged(PathBuf),
+    /// Another input has changed, and this one holds the task's earlier result.
+    InputChangedBeside(PathBuf),
 }
 
 /// A task of the new job.
@@ -84,15 +86,17 @@ impl Task<'_> {
         let as_before: HashSet<ShortHash> =
             now.iter().filter(|file| earlier.contains(file)).map(|[name, _]| *name).collect();
         let is_as_before = |name: &Option<_>| name.is_some_and(|name| as_before.contains(&name));
+        let changed = intact.iter().find(|(_, name)| !is_as_before(name));
         // As a delivery leaves them that is killed between two files.
         if let Some((file, _)) = lost.iter().find(|(_, name)| is_as_before(name))
-            && intact.iter().any(|(_, name)| !is_as_before(name))
+            && changed.is_some()
         {
             return Verdict::HalfDone(Conflict::PartlyReplaced { left: self.place(file) });
         }
         let is_unproven = then.is_empty() && replaced.is_empty();
         if !others_are_same || is_unproven || !lost.is_empty() {
-            return Verdict::RunAgain(RerunReason::Changed(Part::Inputs));
+            let beside = changed.map(|(file, _)| RerunReason::InputChangedBeside(self.place(file)));
+            return Verdict::RunAgain(beside.unwrap_or(RerunReason::Changed(Part::Inputs)));
         }
         match made.iter().find_map(|(file, _)| Some((file, self.check(file)?))) {
             None => Verdict::Done,

@@ -176,7 +176,8 @@ impl Templates {
     /// What to give the shell for a result of `expand`.
     pub fn for_shell(&self, mut script: Vec<u8>) -> Vec<u8> {
         // A shell that lacks the option fails on it, which is right only if there is a pipe.
-        if self.pipefail && (self.default_shell || script.contains(&b'|')) {
+        let has_pipe = || script.split(|byte| *byte != b'|').any(|bars| bars.len() % 2 == 1);
+        if self.pipefail && (self.default_shell || has_pipe()) {
             script.splice(..0, PIPEFAIL.iter().copied());
         }
         script
@@ -225,6 +226,20 @@ impl Templates {
     /// command starts, as in `sh -c 'rm {}'`.
     pub fn reinterprets(&self, values: &[Bytes]) -> bool {
         self.stages.iter().any(|stage| stage.reinterprets(values))
+    }
+
+    /// Whether a placeholder takes a part of a value that has none, as `{/}` does of `dir/`.
+    pub fn takes_empty_part(&self, values: &[Bytes]) -> bool {
+        self.placeholders().flat_map(|placeholder| placeholder.select(values)).any(
+            |(selected, part)| {
+                selected.iter().any(|value| !value.is_empty() && part.of(value).is_empty())
+            },
+        )
+    }
+
+    /// A file that every task's command would overwrite, as with `sort {} >sorted`.
+    pub fn fixed_output(&self) -> Option<&[u8]> {
+        self.stages.iter().find_map(Script::fixed_output)
     }
 
     /// Whether any command or path depends on an item's values.

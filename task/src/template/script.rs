@@ -43,6 +43,7 @@ pub struct Hole {
 pub struct Script {
     pieces: Vec<Piece>,
     strays: Vec<Stray>,
+    fixed_output: Option<Vec<u8>>,
 }
 
 impl Script {
@@ -67,7 +68,7 @@ impl Script {
             done = range.end;
         }
         pieces.push(Piece::Text(template[done..].to_vec()));
-        Ok(Self { pieces, strays: found.strays })
+        Ok(Self { pieces, strays: found.strays, fixed_output: found.fixed_output })
     }
 
     pub fn expand(&self, values: &Values) -> Result<Vec<u8>, TemplateError> {
@@ -121,6 +122,10 @@ impl Script {
             }
             _ => false,
         })
+    }
+
+    pub fn fixed_output(&self) -> Option<&[u8]> {
+        self.fixed_output.as_deref()
     }
 
     pub fn strays(&self) -> &[Stray] {

@@ -185,3 +185,24 @@ fn fetch_fails_for_a_job_that_never_got_its_last_item() {
     submit.exits(143);
     site.exits(1, "fetch 1").says("did not get all its items");
 }
+
+#[test]
+fn a_later_job_is_warned_that_it_will_not_find_the_earlier_ones_outputs() {
+    let site = Sandbox::new();
+    site.prints("submit --detach --out {} -c 'touch {}' a");
+    site.save("list", "x\n");
+    site.exits(0, "submit --detach --after 1 --pipe -c cat list").says("is read now");
+    await_finished(&site, "1");
+    site.prints("fetch 1 --to elsewhere");
+    site.exits(0, "submit --quiet --after 1 -c true x").says("are not delivered here");
+}
+
+#[test]
+fn a_retry_warns_that_earlier_tasks_had_another_shared_file() {
+    let site = Sandbox::new();
+    site.save("words", "a\n");
+    site.exits(1, "submit --shared words -c 'grep {} words' a b");
+    assert!(!site.exits(1, "retry 1").stderr.contains("has changed"));
+    site.save("words", "b\n");
+    site.exits(0, "retry --quiet 1").says("has changed since 1 task succeeded");
+}

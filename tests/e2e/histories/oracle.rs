@@ -98,7 +98,8 @@ impl<'a> Oracle<'a> {
         };
         self.jobs.push(Job {
             tasks: work.into_iter().map(task).collect(),
-            resumes,
+            // Work in place is skipped whichever job of the series has done it.
+            resumes: resumes || self.recipe.output == Output::InPlace,
             retried: false,
             fetched_elsewhere: false,
             partial_files: Vec::new(),

@@ -151,8 +151,7 @@ fn draw_collector(recipe: &Recipe, random: &mut Rng) -> Command {
 }
 
 fn run(command: Command, recipe: &Recipe, random: &mut Rng) -> Step {
-    // An older job would read afresh what a newer one has changed in place.
-    let back = usize::from(recipe.output != Output::InPlace && one_in(random, 3));
+    let back = usize::from(one_in(random, 3));
     let interruption = random.bool().then(|| draw_interruption(recipe, random));
     Step::Run { command, back, interruption }
 }

@@ -92,6 +92,8 @@ fn a_row_that_may_not_be_data_gets_a_notice() {
     let arguments = "--header -c 'x {a} {b}'";
     assert_notices(&sandbox, arguments, "a,b,c\n1,2,\nTotal,,3\n", &["line 3: the cell for `b`"]);
     assert_notices(&sandbox, arguments, "a,b\n1,2\na,b\n", &["line 3: the header is repeated"]);
+    assert_notices(&sandbox, arguments, "a,b\n1,2\n\u{feff}a,b\n", &["the header is repeated"]);
+    assert_notices(&sandbox, arguments, "|a|b|\n|---|---|\n|1|2|\n", &["line 2: this looks like"]);
 }
 
 #[test]
@@ -116,4 +118,35 @@ fn an_exported_variable_that_nodes_will_not_get_has_a_notice() {
     assert!(stderr("-c 'echo ${REFERENCE}' a").contains("give --env REFERENCE"));
     assert!(!stderr("--env REFERENCE").contains("--env"));
     assert!(!stderr("--env-all").contains("--env"));
+}
+
+#[test]
+fn a_line_that_only_changes_its_shell_gets_a_notice_however_it_is_guarded() {
+    let sandbox = Sandbox::new();
+    for line in ["cd d || exit 1", "cd d;", "set -e; export A=1"] {
+        assert_notices(&sandbox, "", &format!("{line}\nx\n"), &["line 1: each line"]);
+    }
+}
+
+#[test]
+fn a_name_that_tasks_would_share_by_mistake_gets_a_notice() {
+    let sandbox = Sandbox::new();
+    assert_notices(&sandbox, "-c 'x {} >a' -c 'y a' 1 2", "", &["each overwrites `a`"]);
+    assert_notices(&sandbox, "-c 'x {} >{/}.tar' d/ e/", "", &["a placeholder is empty"]);
+    for harmless in [
+        "-c 'x {} >>a 2>/dev/null 2>&1 <b; [[ a > b ]]' 1 2",
+        "-c 'cd {} && x >a' 1 2",
+        "-c 'x {} >a' 1",
+        "--in {} -c 'x {} >a' 1 2",
+    ] {
+        assert_notices(&sandbox, harmless, "", &[]);
+    }
+}
+
+#[test]
+fn input_that_would_be_overwritten_or_swallowed_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.save("list", "h\ra\rb\r");
+    assert_refused(submit(&sandbox, "--joblog list -c x :::: list", ""), "would overwrite");
+    assert_refused(submit(&sandbox, "--pipe --header -c cat list", ""), "bare carriage return");
 }

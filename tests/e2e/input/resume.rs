@@ -163,7 +163,8 @@ fn a_folder_changed_in_place_runs_again_only_if_somebody_else_changed_it() {
     printed(submit(&sandbox, job, ""));
     assert_eq!(printed(submit(&sandbox, &format!("--resume last {job}"), "")), "");
     sandbox.save("d/untouched", "edited");
-    assert_eq!(printed(submit(&sandbox, &format!("--resume last {job}"), "")), "pass\n");
+    let again = checked(&submit(&sandbox, &format!("--quiet --resume last {job}"), ""), 0);
+    assert_eq!(again.says("d/f is changed in place a second time").stdout, "pass\n");
 }
 
 #[test]
@@ -221,7 +222,32 @@ fn the_summary_sends_nobody_to_a_job_that_lacks_the_skipped_output() {
     let resume = |id| checked(&submit(&sandbox, &format!("--resume {id} {job}"), ""), 0);
     printed(submit(&sandbox, job, ""));
     resume(1).says("`cluster logs 1`");
-    resume(2).says("or in an earlier one");
+    resume(2).says("which may not be job 2");
     sandbox.prints("remove 1");
     resume(1).says("job 1, which has been removed");
+}
+
+#[test]
+fn going_back_to_the_first_job_repeats_nothing_that_a_later_one_did_in_place() {
+    let sandbox = Sandbox::new();
+    let job = "--in-place --in {} --out {} -c 'echo pass >>{}' a b";
+    sandbox.save("a", "");
+    checked(&submit(&sandbox, &format!("--name first {job}"), ""), 1);
+    sandbox.save("b", "");
+    printed(submit(&sandbox, &format!("--resume first {job}"), ""));
+    printed(submit(&sandbox, &format!("--resume first {job}"), ""));
+    sandbox.prints("retry first");
+    assert_eq!([sandbox.contents("a"), sandbox.contents("b")], ["pass\n", "pass\n"]);
+}
+
+#[test]
+fn quiet_does_not_hide_that_printed_output_is_left_out() {
+    let sandbox = Sandbox::new();
+    for (line, is_said) in [("true", false), ("echo a", true)] {
+        printed(submit(&sandbox, "", line));
+        for _ in 0..2 {
+            let again = checked(&submit(&sandbox, "--quiet --resume last", line), 0);
+            assert_eq!(again.stderr.contains("is not printed again"), is_said, "{line}");
+        }
+    }
 }

@@ -33,3 +33,10 @@ fn a_fleets_task_gets_only_the_variables_that_were_asked_for() {
     assert_eq!(run("--env ONE --env greet"), "1//function\n");
     assert_eq!(run("--env-all --env TWO=3"), "1/3/function\n");
 }
+
+#[test]
+fn a_shell_without_pipefail_runs_a_job_with_outputs_that_has_no_pipe() {
+    let sandbox = Sandbox::new();
+    printed(submit(&sandbox, "--shell sh --out o -c 'false || echo {} >o' a", ""));
+    assert_eq!(sandbox.contents("o"), "a\n");
+}

@@ -100,9 +100,12 @@ fn only_lines_above_a_header_that_must_be_there_are_skipped_and_never_in_silence
 }
 
 #[test]
-fn a_name_after_header_is_no_pattern_if_items_follow_it() {
+fn a_row_of_data_that_holds_a_missing_name_is_not_taken_for_the_header() {
     let sandbox = Sandbox::new();
-    let named = submit(&sandbox, "--dry-run -c 'x {name} {m}' --header name a ::: m X", "");
-    assert_eq!(printed(named), "x a X\n");
-    assert_refused(submit(&sandbox, "--header % -c x ::: a b", ""), "takes no pattern");
+    let read = |table: &str| submit(&sandbox, "--dry-run --header -c 'x {file}'", table);
+    assert_refused(read("id,kind\n1,dir\n2,file\n3,link\n"), "the first has `id`, `kind`");
+    assert_refused(read("kind\ndir\nfile\nlink\n"), "`{file}` names no column");
+    for titled in ["Report\nfile\na\n", "Report,\nid,file\n1,a\n", "May, 3\n\nid,file\n1,a\n"] {
+        assert_eq!(printed(read(titled)), "x a\n");
+    }
 }

@@ -171,6 +171,13 @@ fn items(args: &Args, spec: &pb::JobSpec, templates: &Templates) -> Vec<String> 
             ));
         }
     }
+    let is_one_task = matches!(&args.sources[..], [only] if only != "-") && !spec.pipe;
+    if let Some(file) = templates.fixed_output().filter(|_| spec.files.is_none() && !is_one_task) {
+        notices.push(format!(
+            "all tasks run in one folder, so each overwrites `{}`; put {{#}} or the item in its name",
+            excerpt(file, 60)
+        ));
+    }
     let columns = spec.template_options.as_ref().map_or(0, |options| options.columns as usize);
     if args.input.per_task().is_some_and(|count| count > 1)
         && templates.uses_values()

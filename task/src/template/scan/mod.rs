@@ -46,6 +46,9 @@ pub struct Findings {
     /// Where one more argument can go, unless the template ends where a command would start.
     pub last_argument_end: Option<usize>,
     pub respellings: Vec<Respelling>,
+    /// The first file that `>` overwrites, and that is the same for every task.
+    pub fixed_output: Option<Vec<u8>>,
+    changes_folder: bool,
     /// What removes the `&` that the last command ends with.
     pub final_ampersand: Option<Respelling>,
 }

@@ -106,6 +106,7 @@ impl<'a> Scanner<'a> {
 
     fn argument(&mut self, word: &Word, plain: &[u8], is_first: bool, list: &mut List<'a>) {
         if is_first {
+            self.found.changes_folder |= matches!(plain, b"cd" | b"pushd");
             list.reading = Reading::CommandName;
             list.read_into.clear();
         } else if list.reading == Reading::Read {
@@ -162,6 +163,14 @@ impl<'a> Scanner<'a> {
         list: &mut List<'a>,
     ) {
         self.allow_one_value(word);
+        let overwrites = match self.text[..word.text.start].trim_ascii_end() {
+            [.., b'>' | b'<', b'>'] => false,
+            before => before.ends_with(b">") && !list.in_test,
+        };
+        let is_fixed = !plain.iter().any(|byte| [HOLE, b'$', b'`', b'{'].contains(byte));
+        if overwrites && is_fixed && !plain.starts_with(b"/dev/") && !self.found.changes_folder {
+            self.found.fixed_output.get_or_insert_with(|| plain.to_vec());
+        }
         if let Target::HereString = target {
             list.read_into.drain(..).for_each(|name| self.variables.assign(name, word));
         }
