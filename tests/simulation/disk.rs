@@ -11,21 +11,40 @@ use cluster_coordinator::{
     engine::{Engine, Error},
     ledger::{Admission, BlobFiles},
 };
-use cluster_proto::{identity::Caller, pb};
+use cluster_proto::{
+    identity::Caller,
+    ids::AttemptId,
+    pb::{self, BlobUse},
+};
 
-use crate::host::BLOB_BYTES;
+/// The size of every input, output and log.
+pub const BLOB_BYTES: u64 = 100;
 
 #[derive(Clone)]
 pub struct Disk(Arc<Mutex<Contents>>);
 
 struct Contents {
     capacity: u64,
+    /// Something else has taken all that was free.
+    is_filled: bool,
     blobs: BTreeMap<[u8; 32], u64>,
 }
 
 impl Disk {
     pub fn new(capacity: u64) -> Self {
-        Self(Arc::new(Mutex::new(Contents { capacity, blobs: BTreeMap::new() })))
+        Self(Arc::new(Mutex::new(Contents { capacity, is_filled: false, blobs: BTreeMap::new() })))
+    }
+
+    pub fn set_filled(&self, is_filled: bool) {
+        self.0.lock().unwrap().is_filled = is_filled;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().unwrap().blobs.is_empty()
+    }
+
+    pub fn has(&self, content: &pb::Content) -> bool {
+        self.size(content.blob().unwrap()).is_some()
     }
 
     /// Reserves blobs and, if there is room, uploads them at once. Returns whether there was.
@@ -40,7 +59,12 @@ impl Disk {
         else {
             return Ok(false);
         };
+        // The upload fails if something else has filled the disk since it was measured.
+        if self.0.lock().unwrap().is_filled && !missing.is_empty() {
+            return Ok(false);
+        }
         for hash in missing {
+            assert!(self.free_bytes() >= BLOB_BYTES, "a blob was admitted to a full disk");
             self.0.lock().unwrap().blobs.insert(hash.into(), BLOB_BYTES);
             engine.on_blob_stored(hash);
         }
@@ -55,7 +79,8 @@ impl BlobFiles for Disk {
 
     fn free_bytes(&self) -> u64 {
         let contents = self.0.lock().unwrap();
-        contents.capacity.saturating_sub(contents.blobs.values().sum())
+        let free = contents.capacity - contents.blobs.values().sum::<u64>();
+        if contents.is_filled { 0 } else { free }
     }
 
     fn delete(&self, hash: Hash) {
@@ -65,4 +90,20 @@ impl BlobFiles for Disk {
     fn list(&self) -> Box<dyn Iterator<Item = Hash> + Send> {
         Box::new(self.0.lock().unwrap().blobs.clone().into_keys().map(Hash::from))
     }
+}
+
+pub fn blob(name: impl std::fmt::Debug) -> pb::Content {
+    pb::Content::from_blob(blake3::hash(format!("{name:?}").as_bytes()), BLOB_BYTES)
+}
+
+pub fn reservation<'a>(
+    owner: AttemptId,
+    contents: impl IntoIterator<Item = (&'a pb::Content, BlobUse)>,
+) -> pb::ReserveRequest {
+    let blobs = contents.into_iter().map(|(content, usage)| pb::BlobRef {
+        hash: content.hash.clone(),
+        size: content.size,
+        r#use: usage.into(),
+    });
+    pb::ReserveRequest { owner: Some(owner.into()), blobs: blobs.collect(), wait: true }
 }

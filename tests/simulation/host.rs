@@ -1,25 +1,22 @@
-//! A host: the real agent core, with pretend workers, disks and transfers.
+//! A host: the real agent core, and what becomes of its effects.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use cluster_node_agent::core::{Core, Effect, Event, Launch, RunId, Settings};
+use cluster_node_agent::core::{Core, Effect, Event, RunId, Settings};
 use cluster_proto::{
     ids::{AttemptId, JobKey},
-    pb::{self, BlobUse, Cause},
+    pb::{self, Cause, agent_message::Message},
     resources::{Resources, SLOT},
     spec::Spec,
 };
 
 use crate::{
-    ledger::Run,
+    coordinator::Request,
     millis,
     network::{Stream, Towards},
-    world::{Request, Step, World},
+    workers::Stage,
+    world::{Step, World},
 };
-
-/// The size of every input and output.
-pub const BLOB_BYTES: u64 = 100;
 
 pub struct Host {
     pub settings: Settings,
@@ -29,6 +26,7 @@ pub struct Host {
     pub frozen_until: Duration,
     /// Its tasks may move before this, even those that it starts now.
     pub suspect_until: Duration,
+    pub drained_until: Duration,
     pub fails_everything: bool,
 }
 
@@ -37,19 +35,17 @@ pub struct Agent {
     pub stream: Option<usize>,
     /// When the core has been promised a call.
     wake: Option<Duration>,
-    specs: BTreeMap<JobKey, Arc<Spec>>,
-    stages: BTreeMap<RunId, Stage>,
-    /// The ledger's index for each run that has been launched.
-    launched: BTreeMap<RunId, usize>,
+    pub specs: BTreeMap<JobKey, Arc<Spec>>,
+    pub stages: BTreeMap<RunId, Stage>,
+    /// The history's index for each run that has been launched.
+    pub launched: BTreeMap<RunId, usize>,
+    /// Runs that have been launched, and neither finished nor released.
+    pub started: BTreeMap<RunId, AttemptId>,
     /// Runs that have a scratch folder.
     scratch: BTreeMap<RunId, AttemptId>,
-    uploads: BTreeMap<RunId, (AttemptId, pb::TaskResult)>,
-}
-
-struct Stage {
-    launch: Launch,
-    holds: Resources,
-    began: Duration,
+    pub uploads: BTreeMap<RunId, (AttemptId, pb::TaskResult)>,
+    /// Every result that it has sent.
+    sent: Vec<pb::Finished>,
 }
 
 #[derive(Debug)]
@@ -80,8 +76,39 @@ impl Host {
             cut_until: never,
             frozen_until: never,
             suspect_until: never,
+            drained_until: never,
             fails_everything: false,
         }
+    }
+
+    pub fn can_run(&self, spec: &Spec) -> bool {
+        let Settings { capacity, labels, .. } = &self.settings;
+        let fits = |stage| capacity.covers(&spec.holds(stage, capacity.whole_slots()));
+        (0..spec.stage_count()).all(fits)
+            && spec.wire().required_labels.iter().all(|label| labels.contains(label))
+    }
+
+    /// What no running stage uses.
+    pub fn idle(&self) -> Resources {
+        let mut idle = self.settings.capacity.clone();
+        let stages = self.agent.iter().flat_map(|agent| agent.stages.values());
+        stages.for_each(|stage| idle.take(&stage.uses(stage.is_lending)));
+        idle
+    }
+
+    /// A job's tasks that have started here, and have yet to be reported.
+    pub fn in_flight(&self, job: JobKey) -> u32 {
+        let runs = self.agent.iter().flat_map(|agent| agent.started.values());
+        runs.filter(|attempt| attempt.job == job).count() as u32
+    }
+
+    /// Whether a task of at least this priority may be keeping room for its next stage.
+    pub fn has_task_between_stages(&self, priority: i32) -> bool {
+        self.agent.iter().any(|agent| {
+            let is_busy = |run| agent.stages.contains_key(run) || agent.uploads.contains_key(run);
+            let mut waiting = agent.started.iter().filter(|(run, _)| !is_busy(*run));
+            waiting.any(|(_, attempt)| agent.specs[&attempt.job].wire().priority >= priority)
+        })
     }
 
     pub fn is_clean(&self) -> bool {
@@ -89,15 +116,6 @@ impl Host {
             agent.core.is_empty() && agent.scratch.is_empty() && agent.stages.is_empty()
         })
     }
-}
-
-pub fn blob(name: impl std::fmt::Debug) -> pb::Content {
-    pb::Content::from_blob(blake3::hash(format!("{name:?}").as_bytes()), BLOB_BYTES)
-}
-
-pub fn reservation(owner: AttemptId, content: &pb::Content, usage: BlobUse) -> pb::ReserveRequest {
-    let blob = pb::BlobRef { hash: content.hash.clone(), size: content.size, r#use: usage.into() };
-    pb::ReserveRequest { owner: Some(owner.into()), blobs: vec![blob], wait: true }
 }
 
 impl World {
@@ -114,8 +132,10 @@ impl World {
             specs: BTreeMap::new(),
             stages: BTreeMap::new(),
             launched: BTreeMap::new(),
+            started: BTreeMap::new(),
             scratch: BTreeMap::new(),
             uploads: BTreeMap::new(),
+            sent: Vec::new(),
         });
         self.later(index, Duration::ZERO, HostStep::Wake);
     }
@@ -123,14 +143,14 @@ impl World {
     /// Its workers kill their stages, and the kernel closes its stream.
     pub fn end_agent(&mut self, index: usize) {
         self.hang_up(index);
-        self.ledger.excuse_host(index);
+        self.history.excuse_host(index);
         for run in self.hosts[index]
             .agent
             .take()
             .into_iter()
             .flat_map(|agent| agent.launched.into_values())
         {
-            self.ledger.runs[run].ended.get_or_insert((self.now, Cause::NodeLost));
+            self.history.runs[run].ended.get_or_insert((self.now, Cause::NodeLost));
         }
     }
 
@@ -151,6 +171,7 @@ impl World {
             HostStep::FromStream(stream, _) if agent.stream != Some(stream) => return,
             HostStep::FromStream(_, event) => {
                 agent.stream = agent.stream.filter(|_| !matches!(event, Event::Disconnected));
+                agent.stages.values_mut().for_each(|stage| stage.note_lending(&event));
                 Some(event)
             }
             HostStep::Dial if reachable => {
@@ -163,6 +184,7 @@ impl World {
             HostStep::Upload(run) => return self.try_upload(index, run),
             HostStep::Uploaded(run) => agent.uploads.remove(&run).map(|(_, result)| {
                 agent.scratch.remove(&run);
+                agent.started.remove(&run);
                 Event::Finished { run, result }
             }),
         };
@@ -172,7 +194,7 @@ impl World {
             agent.core.handle(now, event, &mut effects);
         }
         agent.core.advance(now, &mut effects);
-        if self.checks_invariants {
+        if self.is_thorough {
             self.agent(index).core.check_invariants();
         }
         let agent = self.agent(index);
@@ -189,8 +211,19 @@ impl World {
         effects.into_iter().for_each(|effect| self.perform(index, effect));
     }
 
-    fn agent(&mut self, index: usize) -> &mut Agent {
+    pub fn agent(&mut self, index: usize) -> &mut Agent {
         self.hosts[index].agent.as_mut().unwrap()
+    }
+
+    /// A result may arrive again at any time, even while a later attempt runs on the same node.
+    fn repeat_old_result(&mut self, index: usize, report: &mut pb::Report) {
+        let back = self.rng.usize(..12);
+        let sent = &mut self.hosts[index].agent.as_mut().unwrap().sent;
+        if self.is_thorough {
+            let old = sent.iter().rev().nth(back).cloned();
+            sent.extend_from_slice(&report.finished);
+            report.finished.extend(old);
+        }
     }
 
     fn hang_up(&mut self, index: usize) {
@@ -207,14 +240,17 @@ impl World {
         if let Effect::Finish { run, .. } | Effect::Release(run) = effect
             && let Some(&entry) = self.agent(index).launched.get(&run)
         {
-            self.ledger.runs[entry].ended.get_or_insert((self.now, Cause::Cancelled));
+            self.history.runs[entry].ended.get_or_insert((self.now, Cause::Cancelled));
         }
         let agent = self.agent(index);
         match effect {
             Effect::Connect => self.later(index, pause, HostStep::Dial),
             Effect::Disconnect => self.hang_up(index),
-            Effect::Send(message) => {
+            Effect::Send(mut message) => {
                 let stream = agent.stream.expect("sent with no stream");
+                if let Some(Message::Report(report)) = &mut message.message {
+                    self.repeat_old_result(index, report);
+                }
                 self.transmit(
                     stream,
                     Towards::Coordinator,
@@ -227,6 +263,7 @@ impl World {
                 agent.scratch.insert(run, attempt);
                 let disk_full = self.is_stormy() && self.rng.u8(..30) == 0;
                 let result = if disk_full {
+                    self.history.note_node_fault(attempt.job);
                     Err(pb::Outcome::new(Cause::NodeFault, "disk full"))
                 } else {
                     Ok(())
@@ -238,25 +275,11 @@ impl World {
                 let stage = agent.stages[&run].launch.stage;
                 self.later(index, pause, HostStep::StageOver { run, stage, killed: true });
             }
-            Effect::Finish { run, attempt, mut result } => {
-                let stamp = agent.launched.get(&run).map(|entry| Bytes::from(entry.to_string()));
-                result.stdout = stamp.map(pb::Content::from_inline);
-                let uploads =
-                    agent.specs[&attempt.job].has_outputs() && result.cause() == Cause::Succeeded;
-                if uploads {
-                    result.outputs =
-                        vec![pb::File { content: Some(blob(attempt)), ..pb::File::default() }];
-                }
-                agent.uploads.insert(run, (attempt, result));
-                self.later(
-                    index,
-                    Duration::ZERO,
-                    if uploads { HostStep::Upload(run) } else { HostStep::Uploaded(run) },
-                );
-            }
+            Effect::Finish { run, attempt, result } => self.finish_run(index, run, attempt, result),
             Effect::Release(run) => {
                 assert!(!agent.stages.contains_key(&run), "released a run that has a process");
                 agent.scratch.remove(&run);
+                agent.started.remove(&run);
                 agent.uploads.remove(&run);
             }
             Effect::SampleLoad => {
@@ -270,82 +293,5 @@ impl World {
             }
             Effect::RemoveJob(_) | Effect::ReadOutput { .. } => {}
         }
-    }
-
-    fn launch(&mut self, index: usize, launch: Launch) {
-        let Launch { run, attempt, stage, .. } = launch;
-        let host = &mut self.hosts[index];
-        let (settings, agent) = (&host.settings, host.agent.as_mut().unwrap());
-        let (spec, slots) =
-            (Arc::clone(&agent.specs[&attempt.job]), settings.capacity.whole_slots());
-        assert!(spec.wire().required_labels.iter().all(|label| settings.labels.contains(label)));
-        assert!(
-            agent.stages.values().all(|other| other
-                .launch
-                .gpus
-                .iter()
-                .all(|gpu| !launch.gpus.contains(gpu)))
-        );
-        let holds = spec.holds(stage, slots);
-        assert!(agent.stages.insert(run, Stage { launch, holds, began: self.now }).is_none());
-
-        let mut used = Resources::default();
-        agent.stages.values().for_each(|stage| used.add(&stage.holds));
-        assert!(settings.capacity.covers(&used), "node{index} is overcommitted: {used:?}");
-        let of_job =
-            || agent.stages.values().filter(|other| other.launch.attempt.job == attempt.job);
-        assert!(spec.node_limit(slots).is_none_or(|limit| of_job().count() as u32 <= limit));
-        let of_stage = of_job().filter(|other| other.launch.stage == stage).count() as u32;
-        assert!(spec.stage_limit(stage).is_none_or(|limit| of_stage <= limit));
-
-        if stage == 0 {
-            let excused = self.now < host.suspect_until;
-            let entry = Run { attempt, host: index, started: self.now, ended: None, excused };
-            agent.launched.insert(run, self.ledger.begin(entry, spec.at_most_once()));
-            let running = self
-                .ledger
-                .runs_of(attempt.job.0)
-                .filter(|run| run.ended.is_none() && !run.excused);
-            let limit = spec.wire().max_running as usize;
-            assert!(limit == 0 || running.count() <= limit, "more tasks run than --max-running");
-        }
-        let length = self.task_plan(attempt).length;
-        self.later(index, length, HostStep::StageOver { run, stage, killed: false });
-    }
-
-    fn end_stage(&mut self, index: usize, run: RunId, stage: usize, killed: bool) -> Option<Event> {
-        let agent = self.agent(index);
-        agent.stages.get(&run).filter(|running| running.launch.stage == stage)?;
-        let Stage { launch: Launch { attempt, .. }, began, .. } = agent.stages.remove(&run)?;
-        let (entry, is_last) =
-            (agent.launched[&run], stage + 1 == agent.specs[&attempt.job].stage_count());
-        let is_doomed = self.ledger.count(attempt.job.0, attempt.task)
-            <= self.task_plan(attempt).failures as usize;
-        let cause = match () {
-            () if killed => Cause::Cancelled,
-            () if self.hosts[index].fails_everything || (is_last && is_doomed) => Cause::Exited,
-            () => Cause::Succeeded,
-        };
-        if is_last || cause != Cause::Succeeded {
-            self.ledger.runs[entry].ended = Some((self.now, cause));
-        }
-        let usage = pb::StageUsage {
-            wall_micros: (self.now - began).as_micros() as u64,
-            ..Default::default()
-        };
-        Some(Event::StageEnded { run, outcome: pb::Outcome::new(cause, ""), usage })
-    }
-
-    /// Asks for room in the spool again and again, until it is given or the run is released.
-    fn try_upload(&mut self, index: usize, run: RunId) {
-        let Some(&(attempt, _)) = self.agent(index).uploads.get(&run) else { return };
-        if self.is_reachable(index) {
-            let process = self.hosts[index].settings.process;
-            self.schedule(
-                self.now,
-                Step::Request(Request::Upload { host: index, process, run, attempt }),
-            );
-        }
-        self.later(index, millis(100), HostStep::Upload(run));
     }
 }

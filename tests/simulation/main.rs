@@ -3,14 +3,18 @@
 //! One seed replays one whole history. `SIMULATION_SEEDS=A..B` picks the seeds, and
 //! `SIMULATION_TRACE=1` prints every step.
 
+mod coordinator;
 mod disk;
 mod faults;
+mod history;
 mod host;
-mod ledger;
+mod liveness;
 mod network;
 mod plan;
+mod results;
 mod scheduling;
 mod submitter;
+mod workers;
 mod world;
 
 use std::{env, ops::Range, panic, time::Duration};

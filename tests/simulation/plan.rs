@@ -27,6 +27,12 @@ pub struct JobPlan {
     /// Items sent in each call.
     pub batch: usize,
     pub in_task_order: bool,
+    /// Its tasks print more than fits in a message.
+    pub logs: bool,
+    /// Its user cannot put every output in place at the first try.
+    pub fumbles: bool,
+    /// Retention must leave it alone.
+    pub is_watched: bool,
 }
 
 impl JobPlan {
@@ -42,6 +48,9 @@ impl JobPlan {
             batch: tasks.len(),
             tasks,
             in_task_order: false,
+            logs: false,
+            fumbles: false,
+            is_watched: true,
         }
     }
 
@@ -64,7 +73,25 @@ impl JobPlan {
             tasks: (0..count).map(|_| task(rng)).collect(),
             batch: rng.usize(4..60),
             in_task_order: rng.u8(..4) == 0,
+            logs: rng.u8(..4) == 0,
+            fumbles: rng.u8(..3) == 0,
+            is_watched: rng.bool(),
         }
+    }
+
+    /// A task for each of these many hosts, and for one that does not exist.
+    pub fn broadcast(rng: &mut Rng, hosts: usize) -> Self {
+        let plan = Self::uniform(hosts + 1, millis(rng.u64(1..2_000)));
+        let spec = pb::JobSpec { broadcast: true, ..pb::JobSpec::default() };
+        Self { spec, start: millis(rng.u64(..5_000)), ..plan }
+    }
+
+    /// One of many alike, each held to a few of a node's slots.
+    pub fn narrow(rng: &mut Rng) -> Self {
+        let mut plan = Self::new((0..3).map(|_| millis(rng.u64(1_000..3_000))));
+        plan.spec.node_limit = Some(NodeLimit::TasksPerNode(1));
+        plan.spec.priority = i32::from(rng.u8(..6) > 0);
+        plan
     }
 
     pub fn checked_spec(&self) -> Spec {
@@ -72,7 +99,7 @@ impl JobPlan {
     }
 }
 
-/// Anything here fits the first host, which has four slots, a GPU and the label `big`.
+/// Anything here fits the first host, which has at least four slots, a GPU and the label `big`.
 fn random_spec(rng: &mut Rng) -> pb::JobSpec {
     let sometimes = |rng: &mut Rng| rng.u8(..6) == 0;
     let needs = |rng: &mut Rng| pb::Needs {
@@ -96,6 +123,7 @@ fn random_spec(rng: &mut Rng) -> pb::JobSpec {
     let at_most_once = sometimes(rng);
     pb::JobSpec {
         stages: (0..*rng.choice(&[1, 1, 1, 2, 3]).unwrap()).map(|_| stage(rng)).collect(),
+        pipe: files.is_none() && rng.u8(..4) == 0,
         files,
         needs: Some(needs(rng)),
         node_limit: sometimes(rng).then(|| NodeLimit::TasksPerNode(rng.u32(1..8))),

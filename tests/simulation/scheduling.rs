@@ -2,7 +2,10 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 
-use cluster_proto::pb::{self, NodeState};
+use cluster_proto::{
+    ids::JobKey,
+    pb::{self, NodeState},
+};
 
 use crate::{
     for_each_seed, millis,
@@ -21,17 +24,17 @@ fn calm_world(seed: u64, slots: &[u64]) -> World {
 /// How long after its submission each task of a job started.
 fn waits(world: &World, job: u64) -> Vec<Duration> {
     let submitted = world.users[job as usize - 1].plan.start;
-    world.ledger.runs_of(job).map(|run| run.started - submitted).collect()
+    world.history.runs_of(job).map(|run| run.started - submitted).collect()
 }
 
 fn span(world: &World, job: u64) -> Duration {
-    let last = world.ledger.runs_of(job).filter_map(|run| run.ended).map(|(at, _)| at).max();
+    let last = world.history.runs_of(job).filter_map(|run| run.ended).map(|(at, _)| at).max();
     last.unwrap() - world.users[job as usize - 1].plan.start
 }
 
 /// The slot time that a job got between two moments.
 fn service(world: &World, job: u64, from: Duration, to: Duration) -> f64 {
-    let overlaps = world.ledger.runs_of(job).map(|run| {
+    let overlaps = world.history.runs_of(job).map(|run| {
         run.ended.map_or(to, |(at, _)| at.min(to)).saturating_sub(run.started.max(from))
     });
     overlaps.sum::<Duration>().as_secs_f64()
@@ -212,7 +215,7 @@ fn bad_node_is_set_aside_before_it_eats_the_queue_and_probed_later() {
     world.finish(LIMIT);
     assert_eq!(node_state(&world, "node2"), NodeState::Ready);
     assert!(world.users[0].job.as_ref().unwrap().tasks.unwrap().failed <= 8);
-    assert!(world.ledger.runs_of(job).any(|run| run.host == 2 && run.started > millis(30_000)));
+    assert!(world.history.runs_of(job).any(|run| run.host == 2 && run.started > millis(30_000)));
 }
 
 #[test]
@@ -223,10 +226,72 @@ fn job_that_fails_everywhere_or_at_random_blames_no_node() {
         plan.tasks.iter_mut().for_each(|task| task.failures = u32::from(world.rng.f64() < rate));
         world.add_job(plan);
         world.run_until(LIMIT, |world| {
-            let cluster = world.engine.as_ref().unwrap().describe_cluster();
-            assert_eq!(cluster.quarantined_nodes, 0, "at a failure rate of {rate}");
+            let mut cluster = world.engine.iter().map(|engine| engine.describe_cluster());
+            assert!(cluster.all(|is| is.quarantined_nodes == 0), "at a failure rate of {rate}");
             world.users[0].is_done()
         });
+    }
+}
+
+#[test]
+fn node_does_not_idle_for_long_beside_a_busy_one_that_might_do_better() {
+    for (failing, retries) in [(8, 0), (1, 1)] {
+        let mut world = World::new(0, &[2, 2]);
+        world.start_agent(0);
+        world.schedule(millis(1_000), Step::StartAgent(1));
+        let lengths = [vec![millis(400_000); 2], vec![millis(10); 4 * failing - 3]].concat();
+        let mut plan = JobPlan::new(lengths);
+        plan.tasks[2..][..failing].iter_mut().for_each(|task| task.failures = 1);
+        plan.spec.retries = retries;
+        let (others, job) = (plan.tasks.len() - 2, world.add_job(plan));
+        world.run_until(millis(200_000), |world| world.user(JobKey(job)).results.len() == others);
+        assert!(world.now > millis(30_000), "node1 was trusted at once");
+    }
+}
+
+#[test]
+fn room_that_a_node_keeps_for_a_wide_stage_goes_to_a_higher_priority() {
+    let mut world = calm_world(0, &[2]);
+    world.add_job(JobPlan::uniform(1, millis(60_000)));
+    let mut pipeline = JobPlan { start: millis(500), ..JobPlan::uniform(1, millis(10)) };
+    let stage = |cpus| pb::Stage {
+        template: "run {}".into(),
+        needs: Some(pb::Needs { cpus, ..Default::default() }),
+        ..Default::default()
+    };
+    pipeline.spec.stages = vec![stage(1), stage(2)];
+    world.add_job(pipeline);
+    let [equal, higher] = [0, 9].map(|priority| {
+        let mut plan = JobPlan { start: millis(2_000), ..JobPlan::uniform(3, millis(100)) };
+        plan.spec.priority = priority;
+        world.add_job(plan)
+    });
+    world.finish(LIMIT);
+    assert!(span(&world, higher) < millis(1_000), "{:?}", span(&world, higher));
+    assert!(waits(&world, equal).iter().all(|wait| *wait > millis(50_000)));
+}
+
+#[test]
+fn job_beside_idle_slots_names_what_it_lacks() {
+    let gpu = pb::Needs { named: [("gpus".to_owned(), 1)].into(), ..Default::default() };
+    let memory = pb::Needs { memory_bytes: 5 << 30, ..Default::default() };
+    let wide = pb::Needs { cpus: 4, ..Default::default() };
+    let cases = [
+        (vec![gpu.clone(), gpu], "the resource gpus"),
+        (vec![memory.clone(), memory], "memory"),
+        (vec![Default::default(), wide, Default::default()], "on node0 are kept for job 2"),
+    ];
+    for (needs, lack) in cases {
+        let mut world = calm_world(0, &[4]);
+        for (needs, second) in needs.into_iter().zip(1..) {
+            let mut plan =
+                JobPlan { start: millis(1_000 * second), ..JobPlan::uniform(1, millis(60_000)) };
+            plan.spec.needs = Some(needs);
+            world.add_job(plan);
+        }
+        world.run_until(LIMIT, |world| world.now > millis(5_000));
+        let reason = &world.users.last().unwrap().job.as_ref().unwrap().reason;
+        assert!(reason.contains(lack), "{reason}");
     }
 }
 
@@ -234,17 +299,17 @@ fn job_that_fails_everywhere_or_at_random_blames_no_node() {
 fn task_that_keeps_taking_nodes_down_is_stopped() {
     let mut world = calm_world(0, &[2, 2]);
     let job = world.add_job(JobPlan::uniform(8, millis(1_000)));
-    let is_poisoned = |run: &&crate::ledger::Run| run.attempt.task == 3 && run.ended.is_none();
+    let is_poisoned = |run: &&crate::history::Run| run.attempt.task == 3 && run.ended.is_none();
     while !world.users[0].is_done() {
         world.run_until(LIMIT, |world| {
-            world.users[0].is_done() || world.ledger.runs_of(job).any(|run| is_poisoned(&run))
+            world.users[0].is_done() || world.history.runs_of(job).any(|run| is_poisoned(&run))
         });
-        let victim = world.ledger.runs_of(job).find(is_poisoned).map(|run| run.host);
+        let victim = world.history.runs_of(job).find(is_poisoned).map(|run| run.host);
         victim
             .into_iter()
             .for_each(|host| world.inflict(crate::faults::Fault::KillAgent(host, millis(100))));
     }
     let counts = world.users[0].job.as_ref().unwrap().tasks.unwrap();
     assert_eq!((counts.succeeded, counts.lost), (7, 1));
-    assert_eq!(world.ledger.count(job, 3), 5);
+    assert_eq!(world.history.count(job, 3), 5);
 }

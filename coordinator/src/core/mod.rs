@@ -105,6 +105,7 @@ impl Core {
                 Timer::Isolation(node) => self.placer().end_isolation(node),
                 Timer::Delay(job) => self.placer().end_delay(job),
                 Timer::Suspicion(job) => self.placer().on_suspicion_timer(job),
+                Timer::Avoidance(job) => self.placer().end_avoidance(job),
                 Timer::MaxTime(job) => self.on_cancel(job, "it ran past --max-time".to_owned()),
                 Timer::Absence(job) => self.jobs.on_absence_timer(job, &mut self.turn),
             }

@@ -73,7 +73,7 @@ impl Core {
         Some(if self.placement.is_delayed(job.key()) {
             Wait::new(OwnLimit, "it waits out --delay")
         } else if job.available() > 0 || job.granted() > 0 {
-            Wait::new(Busy, "it waits for a free slot")
+            Wait::new(Busy, self.lack(job).unwrap_or_else(|| "it waits for a free slot".to_owned()))
         } else if spec.has_inputs() && record.provided < record.counts.total {
             Wait::new(Submitter, "it waits for its input files")
                 .hint(format!("if its submitter is gone, `cluster wait {id}` sends them"))
@@ -122,6 +122,28 @@ impl Core {
                 }
             };
             Some(Wait::new(NodeTrouble, reason))
+        })
+    }
+
+    /// What keeps a job that runs nothing from a node whose CPUs would do.
+    fn lack(&self, job: &Job) -> Option<String> {
+        self.nodes.capable(job.spec()).take(NODES_ASKED).find_map(|(id, node)| {
+            let need = job.spec().holds(0, node.slots());
+            let idle = &node.demand()?.idle;
+            let wide = self.placement.reserved_for(id).filter(|wide| *wide != job.key());
+            let scarce = need.named().iter().find(|(name, amount)| idle.amount(name) < **amount);
+            Some(match (scarce, wide) {
+                _ if idle.microslots < need.microslots => return None,
+                (Some((name, _)), _) => format!("it waits for the resource {name}, which is in use"),
+                _ if idle.memory_bytes < need.memory_bytes => {
+                    "it waits for memory, which other tasks have taken with --mem".to_owned()
+                }
+                (_, wide) => format!(
+                    "it waits for a free slot: the idle ones on {} are kept for job {}, whose tasks need more",
+                    node.name(),
+                    self.jobs[wide?].record().id
+                ),
+            })
         })
     }
 

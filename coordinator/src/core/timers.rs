@@ -16,6 +16,7 @@ pub enum Timer {
     MaxTime(JobKey),
     Absence(JobKey),
     Suspicion(JobKey),
+    Avoidance(JobKey),
 }
 
 #[derive(Default)]

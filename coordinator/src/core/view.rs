@@ -33,7 +33,7 @@ pub fn describe_job(record: &JobRecord, now: Now) -> pb::Job {
     };
     let cut_short = record.intake() == Intake::CutShort && !record.is_stopped();
     let reason = match record.reason.as_str() {
-        "" if cut_short => "it was cut short: its submitter vanished before the last item",
+        "" if cut_short => "it was cut short: its submitter stopped before the last item",
         _ if record.state() == JobState::Finished(None) => "",
         reason => reason,
     };

@@ -14,6 +14,7 @@ use blake3::Hash;
 use cluster_proto::{ids::JobId, pb};
 
 pub use self::admission::{Admission, Sender, Shortage};
+pub use self::room::ROOM_FOR_BLOBS;
 use self::{budget::Budgets, room::Room};
 pub(crate) use self::{folder::BlobFolder, room::ROOM_FOR_NEW_WORK};
 use crate::{

@@ -60,6 +60,8 @@ pub struct Core {
     slots: Slots,
     /// What the last walk over the waiting stages left unclaimed.
     idle: Resources,
+    /// The priority of the first stage that keeps CPUs idle, and what a higher one would find.
+    reserved: Option<(i32, Resources)>,
     window: Window,
     outbox: Outbox,
     unreported: Unreported,
@@ -82,6 +84,7 @@ impl Core {
             queued: 0,
             slots: Slots::new(settings.capacity.clone()),
             idle: Resources::default(),
+            reserved: None,
             window: Window::default(),
             outbox: Outbox::default(),
             unreported: Unreported::default(),

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use cluster_proto::ids::JobKey;
+use cluster_proto::{ids::JobKey, resources::Resources};
 
 use super::{
     Core, Effect, RunId,
@@ -25,6 +25,7 @@ impl Core {
     /// its need from those behind it, so that narrow tasks cannot starve a wide one.
     pub(super) fn start_stages(&mut self, effects: &mut Vec<Effect>) {
         let mut left = self.slots.free();
+        let mut reserved: Option<(i32, Resources)> = None;
         for job in self.jobs.values_mut() {
             job.claimed = 0;
             job.stages.iter_mut().for_each(|stage| stage.passed_over = false);
@@ -32,6 +33,11 @@ impl Core {
         while let Some((key, stage, step)) = self.next_step(left.microslots > 0) {
             let job = self.jobs.get_mut(&key).expect("a step names a known job");
             let fits = left.covers(&job.stages[stage].need);
+            match &mut reserved {
+                None if !fits => reserved = Some((job.spec.wire().priority, left.clone())),
+                Some((_, idle)) if fits => idle.take(&job.stages[stage].need),
+                _ => {}
+            }
             left.take(&job.stages[stage].need);
             job.stages[stage].reserving = !fits;
             match step {
@@ -44,6 +50,7 @@ impl Core {
                 }
             }
         }
+        self.reserved = reserved.filter(|(_, idle)| idle.microslots > left.microslots);
         self.idle = left;
     }
 

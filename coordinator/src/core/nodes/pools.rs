@@ -100,7 +100,7 @@ impl Pools {
         // A lost node is in none.
         let Some(pool) = node.pool.and_then(|pool| self.pools.get_mut(&pool)) else { return };
         let demand = node.demand();
-        set_member(&mut pool.idle, id, demand.is_some_and(|demand| demand.idle.microslots > 0));
+        set_member(&mut pool.idle, id, demand.is_some_and(|demand| demand.idle_microslots() > 0));
         set_member(&mut pool.queueing, id, demand.is_some_and(|demand| demand.wants_queue()));
     }
 

@@ -39,6 +39,8 @@ pub(super) struct Challenge {
 #[derive(Clone, Debug, Default)]
 pub struct Demand {
     pub idle: Resources,
+    /// A priority for which the node keeps room, and what a higher one finds idle.
+    reserved: Option<(i32, Resources)>,
     pub backlog: u32,
     pub prefetch: u32,
 }
@@ -61,6 +63,16 @@ struct GrantInFlight {
 }
 
 impl Demand {
+    pub fn idle_for(&self, priority: i32) -> &Resources {
+        let outranked = self.reserved.as_ref().filter(|(kept_for, _)| priority > *kept_for);
+        outranked.map_or(&self.idle, |(_, idle)| idle)
+    }
+
+    /// The most CPU that any job would find idle.
+    pub fn idle_microslots(&self) -> u64 {
+        self.idle_for(i32::MAX).microslots
+    }
+
     pub fn wants_queue(&self) -> bool {
         self.backlog > 0 || self.prefetch > 0
     }
@@ -68,6 +80,7 @@ impl Demand {
     fn spend(&mut self, grant: &GrantInFlight) {
         // A task that was meant to queue still takes a slot that fell idle while it travelled.
         self.idle.take(&grant.need);
+        self.reserved.iter_mut().for_each(|(_, idle)| idle.take(&grant.need));
         match grant.kind {
             GrantKind::Idle => {}
             GrantKind::Backlog => self.backlog = self.backlog.saturating_sub(1),
@@ -133,6 +146,9 @@ impl Session {
         self.withheld = demand.withheld;
         self.demand = Demand {
             idle: demand.idle.unwrap_or_default().into(),
+            reserved: demand
+                .reserved
+                .map(|room| (room.priority, room.idle.unwrap_or_default().into())),
             backlog: demand.backlog.min(limits::BACKLOG),
             prefetch: demand.prefetch.min(limits::BACKLOG),
         };

@@ -67,6 +67,7 @@ impl Placement {
         };
         // A node that was merely away is as good as any, once it is back.
         let avoids = !live.record.adoptable
+            && (self.jobs[&job.key()].avoids_nodes || !job.window().is_empty())
             && nodes[id].name() == live.record.node
             && job.requeued().len() <= MOST_AVOIDING
             && nodes.capable(job.spec()).any(is_alternative);

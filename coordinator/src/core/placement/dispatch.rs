@@ -158,7 +158,7 @@ impl Placer<'_> {
         while quota > 0
             && let Some(node) = self.nodes.get(id)
             && let Some(demand) = node.demand()
-            && (demand.idle.microslots > reserved.amount.microslots
+            && (demand.idle_microslots() > reserved.amount.microslots
                 || (pass == Pass::Queues && demand.wants_queue()))
         {
             let best =
@@ -179,7 +179,7 @@ impl Placer<'_> {
                 continue;
             }
             let need = job.spec().holds(0, node.slots());
-            let mut idle = demand.idle.clone();
+            let mut idle = demand.idle_for(job.spec().wire().priority).clone();
             idle.take(&reserved.amount);
             let below_limits = self.is_below_limits(job, id);
             if below_limits && idle.covers(&need) {
@@ -226,11 +226,11 @@ impl Placer<'_> {
         is_reserved
     }
 
-    /// The wide job that a node is being emptied for. It stays first among its priority, or the
-    /// jobs that gave up their slots would, for that very reason, outrank it and take them back.
+    /// A job that a node is being emptied for stays first among its priority, or the jobs that
+    /// gave up their slots would, for that very reason, outrank it and take them back.
     fn emptied_for(&self, id: NodeId) -> Option<QueuePosition> {
-        let key = self.placement.nodes[&id].emptied_for?;
-        let placed = self.placement.jobs.get(&key).filter(|job| job.reserved.contains(&id))?;
+        let key = self.placement.reserved_for(id)?;
+        let placed = &self.placement.jobs[&key];
         placed.entry.foremost_position().filter(|_| self.nodes[id].can_run(self.jobs[key].spec()))
     }
 

@@ -17,6 +17,10 @@ use crate::core::{nodes::NodeId, timers::Timer};
 
 const SHORTEST_STREAK: u32 = 5;
 const SUSPICION_CHECK: Duration = Duration::from_secs(1);
+/// How long a node may idle for what others, busy with long tasks, might show or do better. For a
+/// suspect it doubles each time, up to `LONGEST_SUSPICION`.
+const PATIENCE: Duration = Duration::from_secs(30);
+const LONGEST_SUSPICION: Duration = Duration::from_secs(600);
 /// At most how long a task that may be poisonous has a node to itself, as far as others like it go.
 /// If the node then dies, those that only shared earlier nodes with it are not blamed as well.
 const ISOLATION: Duration = Duration::from_secs(10);
@@ -38,6 +42,9 @@ pub struct Evidence {
     ordinary_failures: u64,
     fails_everywhere: bool,
     suspects: BTreeSet<NodeId>,
+    /// When the suspects try again if nothing is proven, and how long they waited last time.
+    suspected_until: Duration,
+    suspicion: Duration,
     quarantined: BTreeSet<NodeId>,
 }
 
@@ -95,14 +102,27 @@ impl Placer<'_> {
         }
     }
 
-    /// Lets the suspects try again if no other node is working on the job, which slows a job that
+    /// Lets the suspects try again if no other node will soon be heard from, which slows a job that
     /// fails everywhere, but does not stop it, while the others are busy.
     pub fn on_suspicion_timer(&mut self, key: JobKey) {
-        if !self.placement.jobs[&key].evidence.suspects.is_empty() && self.has_witness(key) {
+        let evidence = &self.placement.jobs[&key].evidence;
+        let is_open =
+            !evidence.suspects.is_empty() && self.turn.now.elapsed < evidence.suspected_until;
+        if is_open && self.has_witness(key) {
             self.turn.set_timer(Timer::Suspicion(key), SUSPICION_CHECK);
         } else {
             self.placement.clear_suspects(key);
         }
+    }
+
+    pub fn end_avoidance(&mut self, key: JobKey) {
+        self.placement.job_mut(key).avoids_nodes = false;
+        self.placement.to_offer.insert(key);
+    }
+
+    pub(super) fn start_avoidance(&mut self, key: JobKey) {
+        self.placement.job_mut(key).avoids_nodes = true;
+        self.turn.set_timer(Timer::Avoidance(key), PATIENCE);
     }
 
     pub fn end_isolation(&mut self, id: NodeId) {
@@ -122,6 +142,7 @@ impl Placer<'_> {
         evidence.successes += 1;
         evidence.ordinary_failures += u64::from(streak);
         evidence.fails_everywhere = false;
+        (evidence.suspected_until, evidence.suspicion) = Default::default();
         let suspects = std::mem::take(&mut evidence.suspects);
         self.nodes.count_success(id, streak > 0);
         if streak > 0 && evidence.quarantined.contains(&id) {
@@ -170,7 +191,12 @@ impl Placer<'_> {
     }
 
     fn suspect(&mut self, id: NodeId, key: JobKey) {
-        self.placement.job_mut(key).evidence.suspects.insert(id);
+        let (now, evidence) = (self.turn.now.elapsed, &mut self.placement.job_mut(key).evidence);
+        evidence.suspects.insert(id);
+        if now >= evidence.suspected_until {
+            evidence.suspicion = (2 * evidence.suspicion).clamp(PATIENCE, LONGEST_SUSPICION);
+            evidence.suspected_until = now + evidence.suspicion;
+        }
         self.turn.set_timer(Timer::Suspicion(key), SUSPICION_CHECK);
         self.recall_from(key, id);
         self.placement.to_offer.insert(key);

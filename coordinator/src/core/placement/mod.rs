@@ -75,6 +75,8 @@ struct JobPlacement {
     /// For each task that waits for nested jobs, their number.
     lending: BTreeMap<TaskNumber, u32>,
     evidence: Evidence,
+    /// Its tasks that went wrong on a node still wait for another.
+    avoids_nodes: bool,
 }
 
 /// What is on one node.
@@ -124,6 +126,13 @@ impl Placement {
 
     pub fn is_delayed(&self, job: JobKey) -> bool {
         self.jobs[&job].delayed
+    }
+
+    /// The wide job that a node is being emptied for.
+    pub fn reserved_for(&self, node: NodeId) -> Option<JobKey> {
+        let is_waiting =
+            |key: &JobKey| self.jobs.get(key).is_some_and(|placed| placed.reserved.contains(&node));
+        self.nodes[&node].emptied_for.filter(is_waiting)
     }
 
     pub fn knows_job(&self, node: NodeId, job: JobKey) -> bool {
@@ -207,6 +216,7 @@ impl<'a> Placer<'a> {
             reserved: BTreeSet::new(),
             lending: BTreeMap::new(),
             evidence: Evidence::default(),
+            avoids_nodes: false,
         };
         self.placement.jobs.insert(key, placed);
         let granted = job.live().iter().filter(|(_, live)| live.record.granted);
@@ -217,6 +227,7 @@ impl<'a> Placer<'a> {
             .collect();
         if job.record().started_unix_micros != 0 {
             self.start_delay(key);
+            self.start_avoidance(key);
         }
         granted.into_iter().for_each(|(task, node)| self.book(task, node, Phase::Started));
     }
@@ -226,6 +237,7 @@ impl<'a> Placer<'a> {
             self.withdraw_job(key);
         }
         if change.task_requeued {
+            self.start_avoidance(key);
             self.placement.to_offer.insert(key);
         }
         self.placement.to_rank.insert(key);
@@ -248,7 +260,7 @@ impl<'a> Placer<'a> {
         self.placement.queue.remove(&placed.entry);
         self.placement.to_rank.remove(&key);
         self.placement.to_offer.remove(&key);
-        for timer in [Timer::Delay, Timer::Suspicion] {
+        for timer in [Timer::Delay, Timer::Suspicion, Timer::Avoidance] {
             self.turn.timers.clear(timer(key));
         }
     }

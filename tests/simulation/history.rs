@@ -1,8 +1,14 @@
 //! What really ran, where and when: the truth that the scheduler's claims are checked against.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use cluster_proto::{ids::AttemptId, pb::Cause};
+use cluster_proto::{
+    ids::{AttemptId, JobKey},
+    pb::Cause,
+};
 
 /// One run of a task, from the launch of its first stage.
 #[derive(Clone, Debug)]
@@ -17,15 +23,16 @@ pub struct Run {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct History {
     pub runs: Vec<Run>,
     /// Indexes into `runs`, by job key and task.
     by_task: BTreeMap<(u64, u64), Vec<usize>>,
     /// For each job, how often it has been asked to be retried.
     retries: BTreeMap<u64, usize>,
+    with_node_faults: BTreeSet<JobKey>,
 }
 
-impl Ledger {
+impl History {
     pub fn begin(&mut self, run: Run, at_most_once: bool) -> usize {
         let AttemptId { job, task, .. } = run.attempt;
         let rounds = 1 + self.retries.get(&job.0).unwrap_or(&0);
@@ -51,6 +58,19 @@ impl Ledger {
             .iter_mut()
             .filter(|run| run.attempt.job.0 == job)
             .for_each(|run| run.excused = true);
+    }
+
+    pub fn note_node_fault(&mut self, job: JobKey) {
+        self.with_node_faults.insert(job);
+    }
+
+    pub fn has_had_node_fault(&self, job: JobKey) -> bool {
+        self.with_node_faults.contains(&job)
+    }
+
+    pub fn has_succeeded(&self, job: JobKey, task: u64) -> bool {
+        let mut runs = self.by_task.get(&(job.0, task)).into_iter().flatten();
+        runs.any(|run| matches!(self.runs[*run].ended, Some((_, Cause::Succeeded))))
     }
 
     pub fn runs_of(&self, job: u64) -> impl Iterator<Item = &Run> {
