@@ -3,7 +3,7 @@
 //! A result must name only blobs that have arrived, and its row must fit on the disk. One that does
 //! not fit waits here, unacknowledged, and its node is granted nothing more meanwhile.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use cluster_proto::{
     ids::{AttemptId, JobKey},
@@ -58,12 +58,8 @@ impl Agents {
 
 impl Engine {
     pub fn hello(&mut self, session: SessionId, Hello(hello): Hello) -> Result<()> {
-        let (name, mut removed_jobs) = (hello.name.clone(), Vec::new());
-        for job in hello.kept_jobs.iter().copied().collect::<BTreeSet<_>>() {
-            if self.store.has_tombstone(JobKey(job))? {
-                removed_jobs.push(job);
-            }
-        }
+        let (name, removed_jobs) =
+            (hello.name.clone(), self.store.tombstones_among(&hello.kept_jobs)?);
         self.core.on_hello(session, hello, removed_jobs).map_err(|refusal| {
             let message = refusal.to_string();
             match refusal {

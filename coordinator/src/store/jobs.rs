@@ -1,5 +1,7 @@
 //! The records of jobs and nodes, and jobs' definitions.
 
+use std::collections::HashSet;
+
 use cluster_proto::{
     ids::{JobId, JobKey},
     pb,
@@ -42,11 +44,19 @@ impl Store {
         }
     }
 
-    /// Whether a job was removed while nodes kept files for it.
-    pub fn has_tombstone(&self, job: JobKey) -> Result<bool> {
-        let is_new = |event: &JobEvent| matches!(event, JobEvent::Removed { key, keeps_files: true, .. } if *key == job);
-        Ok(self.batch.job_events.iter().any(is_new)
-            || self.tables.sum("SELECT 1 FROM tombstones WHERE key = ?", [job.0 as i64])? > 0)
+    /// Those of these keys whose jobs were removed while nodes kept files for them. An agent
+    /// chooses how many there are, so they are not looked up one by one.
+    pub fn tombstones_among(&self, keys: &[u64]) -> Result<Vec<u64>> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let committed = self.tables.rows("SELECT key FROM tombstones", [], |row| number(row, 0))?;
+        let new = self.batch.job_events.iter().filter_map(|event| match event {
+            JobEvent::Removed { key, keeps_files: true, .. } => Some(key.0),
+            _ => None,
+        });
+        let mut tombstones: HashSet<u64> = committed.into_iter().chain(new).collect();
+        Ok(keys.iter().copied().filter(|key| tombstones.remove(key)).collect())
     }
 }
 

@@ -150,6 +150,19 @@ mod tests {
     }
 
     #[test]
+    fn only_a_removed_job_that_left_files_on_nodes_has_a_tombstone() {
+        let mut store = Store::in_memory().unwrap();
+        for (key, keeps_files) in [(1, true), (2, false), (3, true)] {
+            add_job(&mut store, key);
+            store.commit().unwrap();
+            let mut record = store.job(JobKey(key)).unwrap().unwrap();
+            record.keeps_files = keeps_files;
+            store.batch.remove_job(&record);
+        }
+        assert_eq!(store.tombstones_among(&[1, 1, 2, 3, 4]).unwrap(), [1, 3]);
+    }
+
+    #[test]
     fn a_reader_sees_one_commit_and_its_log_has_no_index_on_the_disk() {
         let dir = tempfile::tempdir().unwrap();
         let mut store = Store::open(dir.path()).unwrap();
