@@ -40,9 +40,15 @@ impl Handle {
     async fn require_room(&self, bytes: usize, wait: bool) -> Result<(), Status> {
         // Rows take room in the log, and then in the database.
         let needed = 2 * bytes as u64;
-        while self.signals().room.load(Ordering::Relaxed) < needed + ROOM_FOR_NEW_WORK
-            || self.blobs().free_bytes() < needed
-        {
+        let is_short = || {
+            self.signals().room.load(Ordering::Relaxed) < needed + ROOM_FOR_NEW_WORK
+                || self.blobs().free_bytes() < needed
+        };
+        if is_short() {
+            // Any question takes a turn, which measures afresh: room may have just been made.
+            self.cluster().await?;
+        }
+        while is_short() {
             if !wait {
                 let why = self.full_disk();
                 let remedy = "free some room there, or `cluster remove` jobs";

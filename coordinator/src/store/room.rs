@@ -23,13 +23,15 @@ pub struct SpareFile {
     path: PathBuf,
     /// While it is missing, when to try making it again.
     next_try: Option<Instant>,
+    /// What the disk had free when last asked. Much more than that is worth a try at once.
+    last_free: u64,
 }
 
 impl SpareFile {
     pub fn open(folder: &Path) -> Self {
         let path = folder.join("spare");
         let is_whole = path.metadata().is_ok_and(|file| file.len() == SPARE_BYTES);
-        Self { path, next_try: (!is_whole).then(Instant::now) }
+        Self { path, next_try: (!is_whole).then(Instant::now), last_free: 0 }
     }
 
     fn release(&mut self) {
@@ -53,8 +55,11 @@ impl SpareFile {
         made.inspect_err(|_| self.release())
     }
 
-    fn is_in_place(&mut self) -> bool {
-        self.next_try.is_none_or(|due| due <= Instant::now() && self.restore().is_ok())
+    fn is_in_place(&mut self, free: u64) -> bool {
+        let has_grown =
+            free.saturating_sub(std::mem::replace(&mut self.last_free, free)) > SPARE_BYTES;
+        self.next_try
+            .is_none_or(|due| (has_grown || due <= Instant::now()) && self.restore().is_ok())
     }
 }
 
@@ -62,7 +67,7 @@ impl Store {
     /// About how many bytes of rows fit, on a disk that has `free` bytes.
     pub fn room(&mut self, free: u64) -> Result<u64> {
         let Some(spare) = &mut self.spare else { return Ok(free) };
-        if !spare.is_in_place() {
+        if !spare.is_in_place(free) {
             return Ok(0);
         }
         let page = self.tables.pragma("page_size")?;

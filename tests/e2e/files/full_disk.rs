@@ -100,7 +100,7 @@ fn a_disk_that_another_program_fills_leaves_status_cancel_and_remove_working() {
          cat /dev/zero >small/filler || true
          cluster status >&2; cluster cancel 1 >&2; cluster remove 1 >&2
          cluster submit -c echo refused || echo $?
-         rm small/filler; until cluster submit -c echo again; do sleep .1; done",
+         rm small/filler; cluster submit -c echo again",
     );
     assert_eq!(ran.says("No space left").stdout, "3\nagain\n");
 }
