@@ -1,6 +1,6 @@
 //! A task's earlier attempts, which tell why it ran more than once.
 
-use cluster_proto::{limits::STDERR_END_BYTES, pb};
+use cluster_proto::pb;
 use serde::Serialize;
 
 use super::{
