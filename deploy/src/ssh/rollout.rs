@@ -25,6 +25,9 @@ const TOKEN_TTL: Duration = Duration::from_secs(600);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
+/// Is told of each host whose upgrade waits, and for how many tasks.
+type OnDraining = Box<dyn Fn(&str, u64)>;
+
 pub struct Rollout {
     pub client: Client,
     pub ssh: Ssh,
@@ -33,8 +36,7 @@ pub struct Rollout {
     pub install: bool,
     pub drain_timeout: Option<Duration>,
     pub stop: CancellationToken,
-    /// Is told of each host whose upgrade waits, and for how many tasks.
-    pub on_draining: Box<dyn Fn(&str, u64)>,
+    pub on_draining: OnDraining,
 }
 
 pub struct Deployed {
