@@ -10,11 +10,13 @@ mod server;
 use std::{
     fs::File,
     io,
+    path::PathBuf,
     sync::OnceLock,
     time::{Duration, Instant},
 };
 
 use cluster_client::{Home, home::host_name};
+use cluster_node_agent::host;
 use cluster_proto::{
     identity::name_from,
     pb::{self, nodes_client::NodesClient},
@@ -32,6 +34,8 @@ use crate::{
 /// For an agent that is running, or a cluster that is restarting.
 const AGENT_PATIENCE: Duration = Duration::from_secs(60);
 const AGENT_INTERVAL: Duration = Duration::from_millis(20);
+const FULL_DISK_PATIENCE: Duration = Duration::from_secs(2);
+const FULL_DISK_BYTES: u64 = 256 << 10;
 
 /// This process's share of the lock that the local cluster must have alone before it may exit.
 static IN_USE: OnceLock<File> = OnceLock::new();
@@ -86,6 +90,7 @@ async fn reach(home: &Home, files: &Files) -> Result<(Dialer, Channel)> {
         let users = files.users_lock()?;
         users.lock_shared().map_err(|error| cannot_lock(files, error))?;
         IN_USE.set(users).ok();
+        tokio::spawn(mention_full_disk(files.dir()));
     }
     let dialer = Dialer::unix(files.socket());
     match dialer.connect().await {
@@ -102,6 +107,18 @@ async fn reach(home: &Home, files: &Files) -> Result<(Dialer, Channel)> {
     Ok((dialer, channel))
 }
 
+/// A store that has used up its spare room answers nothing, so it cannot say why.
+async fn mention_full_disk(dir: PathBuf) {
+    tokio::time::sleep(FULL_DISK_PATIENCE).await;
+    if host::disk_space(&dir).is_ok_and(|(free, _)| free < FULL_DISK_BYTES) {
+        let dir = dir.display();
+        render::notice(
+            false,
+            format!("the disk of {dir} is full: the local cluster may wait for room"),
+        );
+    }
+}
+
 /// One command at a time may start something.
 async fn take_turn(files: &Files) -> Result<File> {
     let starting = files.start_lock()?;
@@ -110,7 +127,7 @@ async fn take_turn(files: &Files) -> Result<File> {
 }
 
 fn cannot_lock(files: &Files, error: io::Error) -> Error {
-    let hint = cluster_node_agent::host::remedy_for_lock(&error).map(String::from);
+    let hint = host::remedy_for_lock(&error).map(String::from);
     Error { hint, ..Error::failure(format!("cannot lock {}: {error}", files.dir().display())) }
 }
 

@@ -1,10 +1,10 @@
 //! The local cluster's process: a coordinator and an agent, until nobody needs them.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, TryLockError},
     os::unix::fs::FileExt,
     pin::pin,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Context;
@@ -14,8 +14,11 @@ use cluster_coordinator::{
     server::{self, OpenConnections},
 };
 use cluster_node_agent::Agent;
-use cluster_proto::{identity::name_from, transfer::blocking, transport::Dialer};
-use tokio::{net::UnixListener, time::timeout};
+use cluster_proto::{identity::name_from, transport::Dialer};
+use tokio::{
+    net::{UnixListener, UnixStream},
+    time::{sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -33,6 +36,7 @@ use crate::{
 const IDLE: Duration = Duration::from_secs(3);
 /// For the one before it to finish stopping.
 const HANDOVER: Duration = Duration::from_secs(30);
+const HANDOVER_INTERVAL: Duration = Duration::from_millis(5);
 
 pub async fn run() -> Result<()> {
     let home = Home::locate()?;
@@ -41,7 +45,7 @@ pub async fn run() -> Result<()> {
     let name = name_from(&host_name());
     let mut agent = AgentFlags::default().resolve(&home)?.config(name, files.dir().join("agent"));
     let stop_agent = daemon::stop_on_signal()?;
-    let (_lock, listener) = take_over(&files).await?;
+    let Some((_lock, listener)) = take_over(&files).await? else { return answer(READY) };
     let users = files.users_lock()?;
 
     // A further agent that outlived the last cluster keeps its label, or its CPUs would count twice.
@@ -82,13 +86,28 @@ pub async fn run() -> Result<()> {
     outcome
 }
 
-async fn take_over(files: &Files) -> Result<(File, UnixListener)> {
-    let lock = files.server_lock()?;
-    let locked = timeout(HANDOVER, blocking(move || lock.lock().map(|()| lock))).await;
-    let dir = files.dir();
-    let locked = locked.with_context(|| format!("another one is running in {}", dir.display()))?;
+/// `None` if the one before was not stopping but slow to start, and now serves.
+async fn take_over(files: &Files) -> Result<Option<(File, UnixListener)>> {
+    let (lock, dir, began) = (files.server_lock()?, files.dir(), Instant::now());
+    let locked = loop {
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {}
+            locked => break locked,
+        }
+        if UnixStream::connect(files.socket()).await.is_ok() {
+            return Ok(None);
+        }
+        if began.elapsed() > HANDOVER {
+            let log = files.log();
+            return Err(Error::failure(format!(
+                "another one does not answer; its log is {}",
+                log.display()
+            )));
+        }
+        sleep(HANDOVER_INTERVAL).await;
+    };
     let listen = || {
-        let lock = locked?;
+        locked?;
         // It can do without both, and on a full disk it must start, to let jobs be removed.
         let pid = format!("{:<10}\n", std::process::id());
         if let Err(error) = lock.write_all_at(pid.as_bytes(), 0).and_then(|()| files.save_limits())
@@ -100,7 +119,7 @@ async fn take_over(files: &Files) -> Result<(File, UnixListener)> {
         }
         Ok::<_, std::io::Error>((lock, UnixListener::bind(files.agent_socket())?))
     };
-    Ok(listen().with_context(|| format!("cannot write to {}", dir.display()))?)
+    Ok(Some(listen().with_context(|| format!("cannot write to {}", dir.display()))?))
 }
 
 /// Returns with `users` locked, so that a command that arrives now waits, and then starts anew.

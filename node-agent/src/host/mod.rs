@@ -22,7 +22,7 @@ pub fn memory_limit() -> u64 {
 }
 
 /// Free and total bytes. A filesystem that reports no size, as ramfs does, has no limit.
-pub(crate) fn disk_space(folder: &Path) -> io::Result<(u64, u64)> {
+pub fn disk_space(folder: &Path) -> io::Result<(u64, u64)> {
     let disk = rustix::fs::statvfs(folder)?;
     let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
     Ok(match disk.f_blocks {

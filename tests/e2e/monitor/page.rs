@@ -119,9 +119,7 @@ fn on_a_phone_long_names_paths_and_errors_wrap() {
     for (view, text) in views {
         browser.evaluate(&format!("location.hash = '#/{view}'"));
         browser.await_text(text);
-        browser.await_true(&format!(
-            "document.querySelector('.bad:not(:empty)') && innerWidth === 390"
-        ));
+        browser.await_true("document.querySelector('.bad:not(:empty)') && innerWidth === 390");
         if view == "jobs/1" {
             await_timeline(&mut browser);
             browser.await_true(&format!("{FIRST_TASK} === '1'"));

@@ -84,6 +84,24 @@ fn the_local_cluster_starts_and_answers_on_a_full_disk() {
 
 #[test]
 #[ignore = "needs root"]
+fn with_no_spare_room_left_a_command_says_so_and_answers_once_there_is_room() {
+    let sandbox = Sandbox::new();
+    sandbox.save(
+        "test.sh",
+        r#"mkdir small; mount -t tmpfs -o size=24m tmpfs small; export CLUSTER_HOME=$PWD/small/home
+        stop() { kill $(cat small/home/hosts/*/local/lock); flock small/home/hosts/*/local/lock true; }
+        trap stop EXIT
+        cluster submit -c echo a; stop
+        rm small/home/hosts/*/local/store/spare; cat /dev/zero >small/filler || :
+        cluster logs 1 2>first & until grep -q 'is full' first; do sleep 0.05; done; kill -9 $!
+        cluster logs 1 2>second & until grep -q 'is full' second; do sleep 0.05; done
+        rm small/filler; wait $!"#,
+    );
+    assert_eq!(script(&sandbox, "unshare --mount bash -e test.sh"), "a\na\n");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn gpus_whose_device_files_appear_late_are_found() {
     let fleet = Fleet::with_agents(&[]);
     let own_devices = "mount -t tmpfs tmpfs /dev; mknod -m 666 /dev/null c 1 3";
