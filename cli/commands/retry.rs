@@ -9,7 +9,7 @@ use super::Globals;
 use crate::{
     client,
     error::{Exit, Result},
-    follow::{Follow, Interrupts, OutputArgs},
+    follow::{self, Blocker, Follow, Interrupts, OutputArgs},
     render,
 };
 
@@ -41,6 +41,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
         handle.deliver_rest().await?;
     }
     client::ensure_agent_for(&client, handle.job()).await?;
+    if let Some(Blocker::Removed) = follow::blocker(&client, handle.job()).await? {
+        let earlier = handle.job().earlier_job_id;
+        let text = format!("warning: job {earlier} was to come first, and has been removed");
+        render::notice(false, text);
+    }
     let mut interrupts = Interrupts::listen()?;
     interrupts.guard(async { Ok(handle.retry().await?) }).await?;
 

@@ -117,7 +117,12 @@ fn row(job: &pb::Job, views: &TaskViews, task: &pb::Task, moves_data: bool) -> V
             usage.map(|used| micros(used.download_micros.saturating_add(used.upload_micros))),
         );
     }
-    cells.extend([Some(excerpt(&views.command(task), 48)), rows::failure(job, task)]);
+    // A task that succeeded may have had processes killed.
+    let detail = || Some(excerpt(task.result.as_ref()?.outcome.as_ref()?.detail.as_bytes(), 100));
+    cells.extend([
+        Some(excerpt(&views.command(task), 48)),
+        rows::failure(job, task).or_else(detail),
+    ]);
     cells.into_iter().map(Option::unwrap_or_default).collect()
 }
 

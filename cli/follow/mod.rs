@@ -1,5 +1,6 @@
 //! Follows a job to its end: prints its output, delivers its files, and says how it went.
 
+mod advice;
 mod console;
 mod interrupt;
 mod job_control;
@@ -23,10 +24,11 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub use self::{
+    advice::{Blocker, advise, blocker},
     interrupt::{Interrupts, cancel, pass_on_ctrl_c},
     printer::{Printer, Tag},
     progress::explain_wait,
-    summary::{advise, name_failed_nodes},
+    summary::name_failed_nodes,
 };
 use self::{joblog::JobLog, progress::Progress, summary::Summary};
 use crate::{

@@ -6,13 +6,14 @@ use cluster_client::{Client, EarlierJob};
 use cluster_proto::pb::{self, Cause, JobState, TaskState};
 use cluster_task::template::{Templates, Values};
 
+use super::advice::next_steps;
 use crate::{
     client,
     error::{Exit, Result},
     render::{self, excerpt, notice, printable},
 };
 
-const FAILURES_NAMED: usize = 10;
+pub const FAILURES_NAMED: usize = 10;
 const PROCESSES_NAMED: usize = 8;
 const COMMAND_CHARACTERS: usize = 100;
 const NOT_FOUND: i32 = 127;
@@ -130,62 +131,10 @@ pub async fn conclude(
              early; `awk 'NR <= 10'` reads on to the end"
         ));
     }
-    let advice = next_steps(job, spec, &failures, cluster);
+    let advice = next_steps(client, job, spec, &failures).await?;
     lines.extend(advice.iter().map(|step| format!("hint: {step}")));
     notice(false, lines.join("\n"));
     Ok(Exit::Failure)
-}
-
-/// What to do about a finished job that did not succeed.
-pub async fn advise(client: &Client, job: &pb::Job) -> Result<Vec<String>> {
-    let spec = job.spec.clone().unwrap_or_default();
-    let failures = failures(client, job, &spec, FAILURES_NAMED).await?;
-    Ok(next_steps(job, &spec, &failures, client::program(client)))
-}
-
-fn next_steps(
-    job: &pb::Job,
-    spec: &pb::JobSpec,
-    failures: &[pb::Task],
-    cluster: &str,
-) -> Vec<String> {
-    let (id, mut lines) = (job.id, Vec::new());
-    let limits: BTreeSet<&str> =
-        failures.iter().filter_map(|task| limit_reached(task, spec)).collect();
-    let only_limits = failures.iter().all(|task| limit_reached(task, spec).is_some());
-    let raises_limit = !limits.is_empty() && !spec.broadcast;
-    if raises_limit {
-        let limits = Vec::from_iter(limits).join(" and ");
-        lines.push(format!("submit it again with `--resume {id}` and a higher {limits}"));
-    }
-    if let Some(hint) = render::retry_earlier_job(job, cluster) {
-        lines.push(hint);
-    } else if spec.pipe && spec.keep_order {
-        lines.push(
-            "the output has gaps, and printed blocks are not kept: submit it again".to_owned(),
-        );
-    } else if job.cut_short {
-        lines.push(format!("submit it again with `--resume {id}` to run the rest"));
-    } else if !(spec.broadcast || (raises_limit && only_limits)) {
-        lines.push(format!("`{cluster} retry {id}` runs again what did not succeed"));
-    }
-    lines
-}
-
-/// The setting that ended a task. A retry would meet it again.
-fn limit_reached(task: &pb::Task, spec: &pb::JobSpec) -> Option<&'static str> {
-    let outcome = outcome(task);
-    let stage = spec.stages.get(outcome.stage as usize).cloned().unwrap_or_default();
-    let has_memory =
-        |needs: &Option<pb::Needs>| needs.as_ref().is_some_and(|needs| needs.memory_bytes > 0);
-    match outcome.cause() {
-        Cause::TimedOut if stage.timeout_micros == 0 => Some("--timeout"),
-        Cause::TimedOut if spec.timeout_micros == 0 => Some("`timeout` for the stage"),
-        Cause::TimedOut => Some("--timeout, or `timeout` for the stage"),
-        Cause::OutOfMemory if has_memory(&stage.needs) => Some("`mem` for the stage"),
-        Cause::OutOfMemory if has_memory(&spec.needs) => Some("--mem"),
-        _ => None,
-    }
 }
 
 /// For a broadcast that nobody will wait for any longer.
@@ -197,7 +146,7 @@ pub async fn name_failed_nodes(client: &Client, job: &pb::Job) -> Result<()> {
     Ok(())
 }
 
-async fn failures(
+pub async fn failures(
     client: &Client,
     job: &pb::Job,
     spec: &pb::JobSpec,
@@ -263,6 +212,6 @@ fn describe(task: &pb::Task, spec: &pb::JobSpec, templates: Option<&Templates>) 
     text
 }
 
-fn outcome(task: &pb::Task) -> pb::Outcome {
+pub fn outcome(task: &pb::Task) -> pb::Outcome {
     task.result.as_ref().and_then(|result| result.outcome.clone()).unwrap_or_default()
 }

@@ -12,7 +12,7 @@ use super::{
     notices::Notices,
     other_runners::OtherRunners,
     sources::{Content, Source, SourcePart},
-    table::{Columns, Table},
+    table::{Columns, Table, is_section},
 };
 use crate::{
     error::Result,
@@ -223,6 +223,13 @@ impl Reader {
             let problem =
                 "this looks like a rule under the header, and runs as a row like any other";
             notices.once(problem, || format!("{}: {problem}", place()));
+        }
+        if names.len() > 1 && is_section(&self.text) {
+            let problem = "this looks like another section, which runs as rows like any other";
+            notices.once(problem, || format!("{}: {problem}", place()));
+        }
+        if let Some(remark) = self.table.as_ref().and_then(|table| table.remark) {
+            notices.once(remark, || format!("{}: {remark}", place()));
         }
         let is_empty = |column: &&usize| row.values.get(**column).is_none_or(Bytes::is_empty);
         if let Some(column) = self.used_columns.iter().find(is_empty) {

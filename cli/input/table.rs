@@ -96,6 +96,9 @@ pub struct Table {
     /// Whether rows start with a name of their own that the header has no cell for, as R writes
     /// them. Unknown until the first row, if the header could be R's.
     has_row_names: Option<bool>,
+    is_header_quoted: bool,
+    /// What was assumed of that.
+    pub remark: Option<&'static str>,
     /// The header is under a heading such as `[Data]`, so another heading would end the table.
     is_in_section: bool,
 }
@@ -107,6 +110,8 @@ impl Table {
             width: None,
             started: false,
             has_row_names: Some(false),
+            is_header_quoted: false,
+            remark: None,
             is_in_section: false,
         }
     }
@@ -133,8 +138,10 @@ impl Table {
         }
         self.width = Some(used_width(names));
         // With commas or semicolons, one cell more may as well be a number that was cut in two.
-        if is_quoted && matches!(self.columns, Columns::Csv(Some(b'\t' | b' '))) {
-            self.has_row_names = None;
+        if matches!(self.columns, Columns::Csv(Some(b'\t' | b' ')) | Columns::Byte(b'\t'))
+            && used_width(names) == names.len()
+        {
+            (self.has_row_names, self.is_header_quoted) = (None, is_quoted);
         }
         Ok(())
     }
@@ -185,12 +192,32 @@ impl Table {
             let problem = format!("another section, {}, follows the table", printable(&cells[0]));
             return Err(lines.error(line, problem).hint("give only the table's own section"));
         }
-        let is_named = || text.starts_with(b"\"") && self.width == Some(used_width(&cells) - 1);
-        if *self.has_row_names.get_or_insert_with(is_named) {
+        if self.has_row_names.is_none() {
+            self.has_row_names = Some(self.starts_with_row_name(text, &cells));
+        }
+        if self.has_row_names == Some(true) {
             cells.remove(0);
         }
         self.check_cells(&cells, line, lines)?;
         Ok(Some(cells))
+    }
+
+    fn starts_with_row_name(&mut self, text: &[u8], cells: &[Bytes]) -> bool {
+        if self.width != Some(cells.len() - 1) {
+            return false;
+        }
+        // An empty last cell may only be padding. R quotes one, and numbers its rows unless told.
+        let has_last = used_width(cells) == cells.len() || text.ends_with(b"\"\"");
+        let is_named =
+            self.is_header_quoted && text.starts_with(b"\"") && (has_last || cells[0] == "1");
+        self.remark = Some(match is_named {
+            true => "rows have a cell more than the header; the first is skipped, as R's row name",
+            false => {
+                "the row has a cell more than the header, and the empty last one is dropped; \
+                      if the first is a row name, give the header a name for it"
+            }
+        });
+        is_named
     }
 
     fn check_cells(&self, cells: &[Bytes], line: u64, lines: &Lines) -> Result<()> {

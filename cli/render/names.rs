@@ -118,14 +118,6 @@ pub fn describe_counts(counts: &pb::TaskCounts) -> String {
     if parts.is_empty() { "no tasks".to_owned() } else { parts.join(", ") }
 }
 
-/// What to do about a job that was cancelled because the one before it did not succeed.
-pub fn retry_earlier_job(job: &pb::Job, cluster: &str) -> Option<String> {
-    let (id, earlier) = (job.id, job.earlier_job_id);
-    (job.state() == JobState::Cancelled && earlier != 0).then(|| {
-        format!("job {earlier} must succeed first: `{cluster} retry {earlier}`, then `{cluster} retry {id}`")
-    })
-}
-
 /// The time from a job's submission to its end, or to now.
 pub fn job_micros(job: &pb::Job) -> u64 {
     let end = if job.finished { job.finished_unix_micros } else { job.now_unix_micros };

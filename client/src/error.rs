@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use cluster_proto::{transfer::StoreError, transport::DialError};
+use cluster_proto::{ids::JobId, transfer::StoreError, transport::DialError};
 use cluster_task::{layout::PathError, template::TemplateError};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -60,7 +60,7 @@ pub enum Error {
     #[error("{0}")]
     OtherCollector(String),
     #[error("another client took output of job {job}, so what this one got has gaps")]
-    OutputTaken { job: u64 },
+    OutputTaken { job: JobId },
     #[error("cannot deliver outputs to {cause}")]
-    BadDestination { job: u64, cause: PathError },
+    BadDestination { job: JobId, cause: PathError },
 }

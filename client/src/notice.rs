@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use cluster_proto::ids::{JobId, TaskNumber};
+
 use crate::RerunReason;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,15 +15,15 @@ pub enum Notice {
     CoordinatorBack,
     /// Only the home that submitted the job can send its inputs.
     InputsElsewhere {
-        job: u64,
+        job: JobId,
     },
     /// The inputs of a detached job cannot be read until the job before it has delivered.
     InputsDeferred {
-        job: u64,
+        job: JobId,
     },
     /// The job is somebody else's, so its outputs are not collected.
     OutputsLeft {
-        job: u64,
+        job: JobId,
         owner: String,
     },
     /// With the coordinator's words for the other collector.
@@ -40,25 +42,25 @@ pub enum Notice {
     },
     /// The job to be resumed is taken to have had the new job's variables.
     EnvironmentUnrecorded {
-        job: u64,
+        job: JobId,
     },
     /// Nobody recorded the files of these tasks, so they need only be there.
     OutputsUnrecorded {
-        job: u64,
+        job: JobId,
         tasks: u64,
     },
     TaskRunsAgain {
-        task: u64,
+        task: TaskNumber,
         reason: RerunReason,
     },
     /// A retry runs with other shared files than these tasks had.
     SharedFilesChanged {
-        job: u64,
+        job: JobId,
         tasks: u64,
     },
     /// The job to be resumed has not ended, so both may run what it has left.
     ResumedJobUnfinished {
-        job: u64,
+        job: JobId,
     },
     /// Their output was not kept, so these blocks run again.
     PrintedBlocksRunAgain {
@@ -72,13 +74,13 @@ pub enum Conflict {
     OutputIsInput,
     InputIsOutput,
     OutputWrittenBy {
-        task: u32,
+        task: TaskNumber,
     },
     InputWrittenBy {
-        task: u32,
+        task: TaskNumber,
     },
     NewerJobDelivered {
-        job: Option<u64>,
+        job: Option<JobId>,
     },
     /// An earlier run changed the task's input in place, and has lost this other output.
     HalfDone {

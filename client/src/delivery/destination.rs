@@ -12,7 +12,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cluster_proto::pb;
+use cluster_proto::{ids::JobId, pb};
 use cluster_task::{
     layout::{AtPath, PathError, TaskLayout, as_path, checked_name},
     template::Templates,
@@ -117,7 +117,8 @@ impl Destinations {
         for target in targets.iter().filter(|target| target.replaced_mode.is_some()) {
             let newer = self.newer_jobs.objection(&target.as_delivered(), started_unix_micros);
             if let Some(job) = newer.at(&target.path)? {
-                let conflict = Conflict::NewerJobDelivered { job: Some(job).filter(|id| *id != 0) };
+                let conflict =
+                    Conflict::NewerJobDelivered { job: (job != 0).then_some(JobId(job)) };
                 return Err(PathError::new(&target.path, (self.wording)(conflict)));
             }
         }
@@ -312,7 +313,9 @@ mod tests {
         to.claims.save().unwrap();
         to.claims = Claims::open(folder.path()).unwrap();
         to.claims.refresh().unwrap();
-        assert!(plan(&mut to, 2, "b", "same").unwrap_err().contains("WrittenBy { task: 1 }"));
+        assert!(
+            plan(&mut to, 2, "b", "same").unwrap_err().contains("WrittenBy { task: TaskNumber(1)")
+        );
         assert!(plan(&mut to, 1, "a", "same").is_ok());
     }
 }

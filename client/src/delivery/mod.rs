@@ -11,7 +11,7 @@ mod writer;
 use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
 use cluster_proto::{
-    ids::JobKey,
+    ids::{JobId, JobKey},
     pb::{self, Cause, TaskState},
     tls::Credentials,
 };
@@ -70,7 +70,7 @@ impl Delivery {
         let is_own = is_own(client, job);
         let has_files_due = |spec: &pb::JobSpec| has_outputs(spec) && !spec.pipe;
         if !is_own && !record::is_settled(job) && job.spec.as_ref().is_some_and(has_files_due) {
-            client.notify(Notice::OutputsLeft { job: job.id, owner: job.owner.clone() });
+            client.notify(Notice::OutputsLeft { job: JobId(job.id), owner: job.owner.clone() });
         }
         Self::open(client, job, is_own, None)
     }

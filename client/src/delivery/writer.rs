@@ -11,7 +11,11 @@ use std::{
     },
 };
 
-use cluster_proto::{ids::JobKey, pb, transfer::blocking};
+use cluster_proto::{
+    ids::{JobId, JobKey},
+    pb,
+    transfer::blocking,
+};
 use cluster_task::{
     key::Keys,
     layout::{AtPath, PathError},
@@ -81,7 +85,7 @@ impl FileWriter {
             }
             (None, PathSource::Coordinator(_)) => (env::current_dir().at("."), false),
         };
-        let base = base.map_err(|cause| Error::BadDestination { job: job.id, cause })?;
+        let base = base.map_err(|cause| Error::BadDestination { job: JobId(job.id), cause })?;
         create_private_dir(&folder)?;
         let destinations = Destinations {
             path_source,
@@ -110,7 +114,7 @@ impl FileWriter {
         match rustix::fs::access(&self.base, Access::WRITE_OK) {
             Ok(()) | Err(Errno::NOENT) => Ok(()),
             Err(error) => Err(Error::BadDestination {
-                job: self.job.id,
+                job: JobId(self.job.id),
                 cause: PathError::new(&self.base, error),
             }),
         }
@@ -165,7 +169,7 @@ impl FileWriter {
     /// Processes of one home use the same temporary names, and an older coordinator lets several
     /// collect. Without a lock, as on a full or lockless filesystem, one alone is still safe.
     fn lock(&self) -> Option<File> {
-        let file = File::create(self.folder.join("lock")).ok()?;
+        let file = File::create(self.folder.join(partials::LOCK)).ok()?;
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
             self.client.notify(Notice::WaitingToDeliver);
             file.lock().ok()?;

@@ -15,7 +15,7 @@ use std::{
 };
 
 use cluster_proto::{
-    ids::JobKey,
+    ids::{JobId, JobKey},
     limits,
     pb::{self, Cause},
     transfer::{StoreError, blocking},
@@ -60,11 +60,11 @@ pub async fn provide(client: &Client, job: &pb::Job, options: &ProvideOptions) -
     }
     let folder = record::record_folder(client, JobKey(job.key));
     let Some(record) = Record::load(&folder)? else {
-        client.notify(Notice::InputsElsewhere { job: job.id });
+        client.notify(Notice::InputsElsewhere { job: JobId(job.id) });
         return Ok(());
     };
     if options.detach && job.waits_for_job {
-        client.notify(Notice::InputsDeferred { job: job.id });
+        client.notify(Notice::InputsDeferred { job: JobId(job.id) });
         return Ok(());
     }
     let mut resume = options.resume.clone();
@@ -182,7 +182,7 @@ impl Provider<'_> {
         let manifest = manifest.map_err(Error::SharedUnreadable)?;
         let tasks = self.job.tasks.map_or(0, |tasks| tasks.succeeded + tasks.skipped);
         if tasks > 0 && fs::read(&digest_file).is_ok_and(|earlier| earlier != manifest.digest) {
-            self.client.notify(Notice::SharedFilesChanged { job: self.job.id, tasks });
+            self.client.notify(Notice::SharedFilesChanged { job: JobId(self.job.id), tasks });
         }
         fs::write(&digest_file, &manifest.digest)
             .at(&digest_file)

@@ -9,6 +9,7 @@ use std::{
 use blake3::Hash;
 use bytes::Bytes;
 use cluster_proto::{
+    ids::TaskNumber,
     limits, pb,
     transfer::{Blob, Source, hash_file, read_small},
 };
@@ -18,7 +19,10 @@ use cluster_task::layout::{
 use prost::Message;
 
 use super::digest::InputDigest;
-use crate::{Conflict, Wording, record::claims::Claims};
+use crate::{
+    Conflict, Wording,
+    record::{claims::Claims, partials},
+};
 
 /// Hashes remembered, beyond which all are forgotten: a path that many tasks use soon returns.
 const REMEMBERED: usize = 100_000;
@@ -128,7 +132,7 @@ impl Scanner {
             if let Some(task) = writer.transpose().at(&path)? {
                 return Err(PathError::new(
                     path,
-                    (self.wording)(Conflict::InputWrittenBy { task }),
+                    (self.wording)(Conflict::InputWrittenBy { task: TaskNumber(task.into()) }),
                 ));
             }
         }
@@ -247,7 +251,8 @@ impl Scanner {
     }
 }
 
-/// Everything under `places`, each name once, and none that is `taken` by the same file.
+/// Everything under `places`, each name once, and none that is `taken` by the same file. A
+/// delivery's temporary files are nobody's input.
 pub fn list(
     directory: &Path,
     places: &[Placed],
@@ -257,6 +262,9 @@ pub fn list(
     let mut names = HashMap::new();
     for place in places {
         for entry in walk(&directory.join(&place.origin), &place.scratch, None)? {
+            if partials::is_temporary(&entry.path) {
+                continue;
+            }
             match taken.get(&entry.name).or(names.get(&entry.name)) {
                 None => {
                     names.insert(entry.name.clone(), identity(&entry));

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, PoisonError},
 };
 
-use cluster_proto::pb;
+use cluster_proto::{ids::JobId, pb};
 use futures_util::{
     FutureExt,
     future::{Fuse, FusedFuture},
@@ -96,7 +96,7 @@ impl Events<'_> {
                     task.collected && task.sequence > *earlier_sequence && has_printed(task)
                 };
                 if self.handle.started_job && ended.iter().any(is_taken) {
-                    return Err(Error::OutputTaken { job: began.id });
+                    return Err(Error::OutputTaken { job: JobId(began.id) });
                 }
                 self.blocks_given.clone_from(ended);
             }
@@ -130,7 +130,7 @@ impl Events<'_> {
             (delivery.has_files(), delivery.taken())
         };
         if taken > 0 && *started_job {
-            return Err(Error::OutputTaken { job: began.id });
+            return Err(Error::OutputTaken { job: JobId(began.id) });
         }
         // An older release delivered files without a trace in the history.
         if taken > 0 && History::of(client).find_job(|entry| entry.key == began.key)?.is_some() {

@@ -73,6 +73,9 @@ impl NewJob {
         let history = History::of(client);
         self.mention_outputs_elsewhere(client, &history)?;
         let earlier = self.resume.as_ref().and_then(Resume::earlier);
+        if let Some(earlier) = earlier {
+            record::partials::delete_abandoned(&record::record_folder(client, earlier.key));
+        }
         let entry = JobEntry {
             first_of_series: earlier.map(|earlier| earlier.series.0),
             leaves_out_output: earlier.is_some_and(|earlier| earlier.has_printed),

@@ -10,6 +10,7 @@ use std::{
     path::Path,
 };
 
+use cluster_proto::ids::TaskNumber;
 use cluster_task::layout::{AtPath, PathError};
 
 use super::path_map::{PathHash, PathMap, hash_path};
@@ -70,7 +71,8 @@ impl Claims {
             match self.owner(path)? {
                 Some(INPUT) => return Ok(Some(Conflict::OutputIsInput)),
                 Some(owner) if path == canonical => {
-                    return Ok((owner != task).then_some(Conflict::OutputWrittenBy { task: owner }));
+                    return Ok((owner != task)
+                        .then_some(Conflict::OutputWrittenBy { task: TaskNumber(owner.into()) }));
                 }
                 _ => {}
             }

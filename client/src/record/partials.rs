@@ -1,10 +1,16 @@
 //! The list of temporary files that a delivery is writing, so that a killed one leaves none for good.
 
-use std::{fs, os::unix::ffi::OsStrExt, path::Path};
+use std::{
+    fs::{self, File},
+    os::unix::ffi::OsStrExt,
+    path::Path,
+};
 
 use cluster_task::layout::as_path;
 
 const LIST: &str = "partials";
+/// Held while a process has temporary files.
+pub const LOCK: &str = "lock";
 pub const PREFIX: &str = ".cluster-";
 
 /// Deletes the files on the list, and lists `paths` instead. A full home only costs the tidying.
@@ -19,7 +25,7 @@ pub fn delete(record: &Path) {
     // A path without its ending was cut short, and may be anything.
     let paths = list.split_inclusive(|byte| *byte == 0).filter_map(|path| path.strip_suffix(b"\0"));
     for path in paths.map(as_path) {
-        if path.file_name().is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes())) {
+        if is_temporary(path) {
             let _ = fs::remove_file(path);
         }
     }
@@ -28,4 +34,18 @@ pub fn delete(record: &Path) {
 /// For when all have been renamed or deleted.
 pub fn forget(record: &Path) {
     let _ = fs::remove_file(record.join(LIST));
+}
+
+/// Deletes the files on the list, unless a delivery may still be writing them.
+pub fn delete_abandoned(record: &Path) {
+    if let Ok(lock) = File::options().write(true).open(record.join(LOCK))
+        && lock.try_lock().is_ok()
+    {
+        delete(record);
+    }
+}
+
+pub fn is_temporary(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    name.starts_with(PREFIX.as_bytes()) && name.ends_with(b".part")
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use cluster_proto::{
-    ids::JobKey,
+    ids::{JobId, JobKey},
     pb::{self, TaskState},
 };
 use cluster_task::{
@@ -42,10 +42,11 @@ pub async fn what_is_done(
             history.add_rest_of_series(removed.series(), JobKey(removed.key), &mut successes)?;
         }
         let earlier = EarlierJob {
-            id: removed.id,
+            id: JobId(removed.id),
             is_removed: true,
             is_in_series: removed.first_of_series.is_some(),
             has_printed: removed.leaves_out_output,
+            key: JobKey(removed.key),
             series: removed.series(),
         };
         return Ok((earlier, by_identity(successes, environment)));
@@ -53,7 +54,7 @@ pub async fn what_is_done(
     let job = found?;
     read_history(job.key)?;
     if !job.finished {
-        client.notify(Notice::ResumedJobUnfinished { job: job.id });
+        client.notify(Notice::ResumedJobUnfinished { job: JobId(job.id) });
     }
     let spec = job.spec.clone().unwrap_or_default();
     let files = record::declared(&spec);
@@ -61,14 +62,15 @@ pub async fn what_is_done(
     let entry = history.find_job(|entry| entry.key == job.key)?;
     let recorded = entry.as_ref().and_then(JobEntry::environment);
     let mut earlier = EarlierJob {
-        id: job.id,
+        id: JobId(job.id),
         is_removed: false,
         is_in_series: job.tasks.is_some_and(|tasks| tasks.skipped > 0),
         has_printed: entry.as_ref().is_some_and(|entry| entry.leaves_out_output),
+        key: JobKey(job.key),
         series: entry.as_ref().map_or(JobKey(job.key), JobEntry::series),
     };
     if recorded.is_none() && environment != Environment::default() {
-        client.notify(Notice::EnvironmentUnrecorded { job: job.id });
+        client.notify(Notice::EnvironmentUnrecorded { job: JobId(job.id) });
     }
     let keys = Keys::new(&spec, recorded.or(Some(environment)))?;
 
@@ -111,7 +113,7 @@ pub async fn what_is_done(
         client.notify(Notice::PrintedBlocksRunAgain { blocks: printing_blocks });
     }
     if unknown_files > 0 {
-        client.notify(Notice::OutputsUnrecorded { job: job.id, tasks: unknown_files });
+        client.notify(Notice::OutputsUnrecorded { job: JobId(job.id), tasks: unknown_files });
     }
     if in_place {
         let own = successes.len();

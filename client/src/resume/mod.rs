@@ -8,7 +8,11 @@ use std::{
     path::PathBuf,
 };
 
-use cluster_proto::{ids::JobKey, pb, spec::Spec};
+use cluster_proto::{
+    ids::{JobId, JobKey, TaskNumber},
+    pb,
+    spec::Spec,
+};
 use cluster_task::{
     key::{Digest, Environment, Keys},
     layout::TaskLayout,
@@ -45,12 +49,13 @@ pub struct Resume {
 /// The job that another resumes, which is where to look for the output of skipped tasks.
 #[derive(Clone, Copy, Debug)]
 pub struct EarlierJob {
-    pub id: u64,
+    pub id: JobId,
     pub is_removed: bool,
     /// Other jobs ran some of what counts as done.
     pub is_in_series: bool,
     /// Some of what counts as done is known to have written to standard output.
     pub has_printed: bool,
+    pub(crate) key: JobKey,
     pub(crate) series: JobKey,
 }
 
@@ -173,7 +178,10 @@ impl Resume {
         match &verdict {
             Verdict::Done if !input_digest.is_empty() => drop(self.skipped.insert(task)),
             Verdict::RunAgain(reason) => {
-                self.client.notify(Notice::TaskRunsAgain { task, reason: reason.clone() });
+                self.client.notify(Notice::TaskRunsAgain {
+                    task: TaskNumber(task),
+                    reason: reason.clone(),
+                });
             }
             _ => {}
         }

@@ -27,6 +27,7 @@ fn processes_that_were_killed_are_named_even_if_all_succeeded() {
     let command = "sleep 600 & until grep -q sleep /proc/$!/comm; do :; done; echo {}";
     let ran = sandbox.exits(0, &format!("submit --quiet -c '{command}' a"));
     ran.says("task 1 left processes running, which were killed: sleep");
+    assert!(sandbox.prints("tasks 1").contains("killed"));
 }
 
 #[test]
@@ -41,4 +42,24 @@ fn the_name_in_scratch_of_an_outside_path_leaves_out_the_items_folders() {
                   cluster submit --out '../t/{.}.jpg' -c 'touch {/.}.jpg; : ../t/{.}.jpg' d/a.png";
     ended(sandbox.shell(submit), 0).says("that is {/.}.jpg");
     assert!(sandbox.path("t/d/a.jpg").exists());
+}
+
+#[test]
+fn status_points_to_a_higher_limit_too() {
+    let sandbox = Sandbox::new();
+    sandbox.exits(1, "submit --timeout 0.05 -c sleep 600");
+    let status = sandbox.prints("status 1");
+    assert!(status.contains("a higher --timeout") && !status.contains("retry"), "{status}");
+}
+
+#[test]
+fn nobody_is_told_to_retry_an_earlier_job_that_has_been_removed() {
+    let sandbox = Sandbox::new();
+    sandbox.prints("submit --detach -c sleep 600");
+    sandbox.prints("submit --detach --after 1 -c echo a");
+    sandbox.prints("cancel 1");
+    sandbox.exits(1, "wait 1");
+    sandbox.prints("remove 1");
+    sandbox.exits(1, "wait 2").says("job 1 has been removed");
+    assert_eq!(sandbox.exits(0, "retry --quiet 2").says("job 1 was to come first").stdout, "a\n");
 }

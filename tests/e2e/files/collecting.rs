@@ -206,3 +206,22 @@ fn a_retry_warns_that_earlier_tasks_had_another_shared_file() {
     site.save("words", "b\n");
     site.exits(0, "retry --quiet 1").says("has changed since 1 task succeeded");
 }
+
+#[test]
+fn the_temporary_files_of_a_killed_delivery_are_no_input_and_go_with_a_resume() {
+    let site = Sandbox::new();
+    site.save("in/.cluster-0-1-0.part", "");
+    site.save("in/real", "");
+    assert_eq!(site.prints("submit --in {} -c 'ls -A {}' in"), "real\n");
+
+    let job = "--out d/ -c 'cd d; touch $(seq {})'";
+    site.prints(&format!("submit --detach --name killed {job} 5000"));
+    await_finished(&site, "killed");
+    fs::create_dir(site.path("d")).unwrap();
+    let parts = || site.list("d").iter().filter(|name| name.ends_with(".part")).count();
+    let mut fetch = site.begin("fetch killed");
+    eventually("it has begun", || parts() > 0 || fetch.has_exited());
+    drop(fetch);
+    site.prints(&format!("submit --resume killed {job} 1"));
+    assert_eq!(parts(), 0);
+}

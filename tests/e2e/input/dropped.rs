@@ -93,6 +93,9 @@ fn a_row_that_may_not_be_data_gets_a_notice() {
     assert_notices(&sandbox, arguments, "a,b,c\n1,2,\nTotal,,3\n", &["line 3: the cell for `b`"]);
     assert_notices(&sandbox, arguments, "a,b\n1,2\na,b\n", &["line 3: the header is repeated"]);
     assert_notices(&sandbox, arguments, "a,b\n1,2\n\u{feff}a,b\n", &["the header is repeated"]);
+    assert_notices(&sandbox, "--header -c 'x {a}'", "a,b\n[More],\n", &["another section"]);
+    assert_notices(&sandbox, arguments, "a\tb\n1\t2\t\n", &["if the first is a row name"]);
+    assert_notices(&sandbox, arguments, "\"a\" \"b\"\n\"r\" 1 2\n", &["as R's row name"]);
     assert_notices(&sandbox, arguments, "|a|b|\n|---|---|\n|1|2|\n", &["line 2: this looks like"]);
 }
 

@@ -27,6 +27,8 @@ fn a_table_means_the_same_however_it_was_saved() {
         ("--csv", "name\tsize\na b\t1\nc\t2\n".into()),
         ("", "\"name\"\t\"size\"\n\"a b\"\t\"1\"\n\"c\"\t\"2\"\n".into()),
         ("", "\"name\" \"size\"\n\"r1\" \"a b\" 1\n\"r2\" \"c\" 2\n".into()),
+        ("", "\"name\" \"size\" \"note\"\n\"r\" \"a b\" 1 \"\"\n\"s\" \"c\" 2 \"x\"\n".into()),
+        ("", "\"name\"\t\"size\"\t\"note\"\n\"1\"\t\"a b\"\t1\t\n\"2\"\t\"c\"\t2\t\n".into()),
         ("--colsep ,", "\"name\",\"size\"\n\"a b\",1\nc,2\n".into()),
         ("--csv", format!("Sizes by name, 5\" disks\n\n{clean}").into()),
         ("", format!("# Exported: today\n# name,size\n{clean}").into()),
