@@ -54,8 +54,8 @@ impl Spec {
         &self.needs
     }
 
-    /// What a stage holds on a node with this many slots.
-    pub fn holds(&self, stage: usize, slots: u32) -> Resources {
+    /// What a stage occupies on a node with this many slots.
+    pub fn resources_for(&self, stage: usize, slots: u32) -> Resources {
         if self.wire.broadcast {
             return Resources::default();
         }
@@ -190,8 +190,8 @@ fn stage_needs(job: &pb::Needs, stage: &pb::Stage) -> pb::Needs {
     needs
 }
 
-fn require(holds: bool, message: impl FnOnce() -> String) -> Result<(), InvalidSpec> {
-    if holds { Ok(()) } else { Err(InvalidSpec(message())) }
+fn require(is_met: bool, message: impl FnOnce() -> String) -> Result<(), InvalidSpec> {
+    if is_met { Ok(()) } else { Err(InvalidSpec(message())) }
 }
 
 fn check_sizes(wire: &pb::JobSpec) -> Result<(), InvalidSpec> {

@@ -83,7 +83,7 @@ impl Host {
 
     pub fn can_run(&self, spec: &Spec) -> bool {
         let Settings { capacity, labels, .. } = &self.settings;
-        let fits = |stage| capacity.covers(&spec.holds(stage, capacity.whole_slots()));
+        let fits = |stage| capacity.covers(&spec.resources_for(stage, capacity.whole_slots()));
         (0..spec.stage_count()).all(fits)
             && spec.wire().required_labels.iter().all(|label| labels.contains(label))
     }

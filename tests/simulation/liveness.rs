@@ -79,7 +79,7 @@ impl World {
     fn has_room(&self, index: usize, shown: &Shown, jobs: &[Shown]) -> bool {
         let (host, spec) = (&self.hosts[index], &shown.spec);
         let (idle, slots) = (host.idle(), host.settings.capacity.whole_slots());
-        let fits = |spec: &Spec| idle.covers(&spec.holds(0, slots));
+        let fits = |spec: &Spec| idle.covers(&spec.resources_for(0, slots));
         let priority = spec.wire().priority;
         let is_kept_for = |other: &Shown| {
             other.has_task_ready

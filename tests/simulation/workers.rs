@@ -97,7 +97,7 @@ impl World {
         let spec = Arc::clone(&agent.specs[&attempt.job]);
         let mut gpus = agent.stages.values().flat_map(|other| &other.launch.gpus);
         assert!(gpus.all(|gpu| !launch.gpus.contains(gpu)));
-        let needs = spec.holds(stage, slots);
+        let needs = spec.resources_for(stage, slots);
         let running = Stage { launch, needs, began, is_lending: false, has_lent: false };
         assert!(agent.stages.insert(run, running).is_none());
         agent.started.insert(run, attempt);

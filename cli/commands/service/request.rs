@@ -91,7 +91,7 @@ impl Request {
         let target = manager.home()?.coordinator_dir();
         let mut moves_store = false;
         if let Some(settings) = &self.coordinator {
-            moves_store = manager.scope == Scope::System && system::holds_own_coordinator(home);
+            moves_store = manager.scope == Scope::System && system::has_own_coordinator(home);
             if moves_store || manager.scope == Scope::User || !Authority::exists(&target) {
                 coordinator::load_authority(home)?;
             }

@@ -62,6 +62,8 @@ impl<'a> NodeSize<'a> {
 
     fn held_seconds(&self, walls: &[f64], amount: impl Fn(&Resources) -> u64) -> f64 {
         let stages = (0..self.spec.stage_count()).zip(walls);
-        stages.map(|(stage, wall)| amount(&self.spec.holds(stage, self.slots)) as f64 * wall).sum()
+        stages
+            .map(|(stage, wall)| amount(&self.spec.resources_for(stage, self.slots)) as f64 * wall)
+            .sum()
     }
 }

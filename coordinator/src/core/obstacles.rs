@@ -107,7 +107,7 @@ impl Core {
             return None;
         }
         self.nodes.capable(job.spec()).take(NODES_ASKED).find_map(|(id, node)| {
-            let need = job.spec().holds(0, node.slots());
+            let need = job.spec().resources_for(0, node.slots());
             node.demand().filter(|demand| demand.idle.covers(&need))?;
             let name = node.name();
             let reason = match self.placement.next_task(job, id, &self.nodes).err()?? {
@@ -128,7 +128,7 @@ impl Core {
     /// What keeps a job that runs nothing from a node whose CPUs would do.
     fn lack(&self, job: &Job) -> Option<String> {
         self.nodes.capable(job.spec()).take(NODES_ASKED).find_map(|(id, node)| {
-            let need = job.spec().holds(0, node.slots());
+            let need = job.spec().resources_for(0, node.slots());
             let idle = &node.demand()?.idle;
             let wide = self.placement.reserved_for(id).filter(|wide| *wide != job.key());
             let scarce = need.named().iter().find(|(name, amount)| idle.amount(name) < **amount);

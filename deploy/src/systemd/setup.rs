@@ -58,7 +58,7 @@ impl Setup {
                 is_other.then_some(Owner::Home(theirs))
             }
             (Service::Coordinator, Scope::System) => {
-                system::holds_own_coordinator(&self.home).then_some(Owner::Cluster(None))
+                system::has_own_coordinator(&self.home).then_some(Owner::Cluster(None))
             }
             (Service::Agent, Scope::System) => {
                 let theirs = load(in_use?.dir())?;

@@ -61,7 +61,7 @@ impl Account {
     /// Moves the store and the authority into this account's home, and leaves a link behind.
     pub fn take_coordinator(&self, from: &Home) -> Result<()> {
         let (source, target) = (from.coordinator_dir(), self.home.coordinator_dir());
-        if holds_own_coordinator(from) {
+        if has_own_coordinator(from) {
             if target.exists() {
                 return Err(Error::TwoCoordinators { own: source, system: target });
             }
@@ -108,7 +108,7 @@ impl Account {
 }
 
 /// Whether `home` has a coordinator's folder that is not yet the system unit's.
-pub fn holds_own_coordinator(home: &Home) -> bool {
+pub fn has_own_coordinator(home: &Home) -> bool {
     let system = home_path(Service::Coordinator);
     let system = system.canonicalize().unwrap_or(system);
     home.coordinator_dir().canonicalize().is_ok_and(|real| !real.starts_with(system))

@@ -53,7 +53,7 @@ impl Job {
     pub fn new(spec: Arc<Spec>, slots: u32) -> Self {
         let bound = |limit: Option<u32>| limit.map_or(usize::MAX, |limit| limit as usize);
         let stages = (0..spec.stage_count()).map(|stage| Stage {
-            need: spec.holds(stage, slots),
+            need: spec.resources_for(stage, slots),
             waiting: VecDeque::new(),
             running: 0,
             passed_over: false,

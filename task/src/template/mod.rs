@@ -90,7 +90,7 @@ impl TemplateError {
 }
 
 /// Whether `text` would have a placeholder if it were a template.
-pub fn holds_placeholder(text: &[u8], options: &pb::TemplateOptions) -> bool {
+pub fn contains_placeholder(text: &[u8], options: &pb::TemplateOptions) -> bool {
     let syntax = Syntax::new(options.clone());
     (0..text.len()).any(|at| syntax.find(text, at).is_some())
 }

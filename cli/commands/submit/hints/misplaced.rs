@@ -7,7 +7,7 @@ use std::{
 };
 
 use cluster_proto::pb::TemplateOptions;
-use cluster_task::template::{holds_placeholder, quote};
+use cluster_task::template::{contains_placeholder, quote};
 
 use crate::{
     commands::submit::{args::InputArgs, surroundings::is_program},
@@ -82,7 +82,7 @@ fn plain_words(arguments: &[OsString]) -> &[OsString] {
 }
 
 fn is_template_word(word: &OsStr, options: &TemplateOptions) -> bool {
-    holds_placeholder(word.as_bytes(), options) && !Path::new(word).exists()
+    contains_placeholder(word.as_bytes(), options) && !Path::new(word).exists()
 }
 
 pub fn looks_like_command(word: &OsStr) -> bool {

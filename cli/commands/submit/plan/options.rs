@@ -9,7 +9,7 @@ use std::{
 
 use clap::{ArgAction, Args as _};
 use cluster_proto::{pb, resources::GPUS};
-use cluster_task::template::{Templates, holds_placeholder};
+use cluster_task::template::{Templates, contains_placeholder};
 
 use crate::{
     commands::{
@@ -42,7 +42,7 @@ fn refuse_placeholders(args: &Args, options: &pb::TemplateOptions) -> Result<()>
     let workdir = workdir.map(|path| ("--workdir", path, "start the template with `cd PATH &&`"));
     let shared = args.files.shared.iter().map(|path| ("--shared", &**path, "give --in PATH"));
     for (flag, path, hint) in workdir.chain(shared) {
-        if holds_placeholder(path.as_bytes(), options) && !Path::new(path).exists() {
+        if contains_placeholder(path.as_bytes(), options) && !Path::new(path).exists() {
             let path = printable(path.as_bytes());
             return Err(Error::usage(format!(
                 "{flag} is the same for every task, and takes no placeholder"
@@ -79,7 +79,7 @@ fn single_valued(options: &pb::TemplateOptions) -> Result<Vec<String>> {
         let values: Vec<&OsStr> = matches.get_raw(id.as_str()).into_iter().flatten().collect();
         notices.extend(repeated(&flag, values.iter().map(|value| value.as_bytes())));
         let is_template =
-            values.last().is_some_and(|last| holds_placeholder(last.as_bytes(), options));
+            values.last().is_some_and(|last| contains_placeholder(last.as_bytes(), options));
         if is_template && matches!(flag.as_str(), "--joblog" | "--name") {
             notices.push(format!("{flag} is for the whole job, so its placeholder stays as it is"));
         }
@@ -112,7 +112,8 @@ fn variables(args: &Args, spec: &pb::JobSpec, options: &pb::TemplateOptions) -> 
         if entries.windows(2).any(|pair| pair[0] != pair[1]) {
             notices.push(format!("--env {name} is given more than once, and only the last counts"));
         }
-        if !spec.stages.is_empty() && entries.iter().any(|entry| holds_placeholder(entry, options))
+        if !spec.stages.is_empty()
+            && entries.iter().any(|entry| contains_placeholder(entry, options))
         {
             notices.push(format!(
                 "--env {name} is the same for every task, so its placeholder stays as it is; \

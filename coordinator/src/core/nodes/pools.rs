@@ -37,7 +37,8 @@ impl Profile {
         let slots = self.capacity.whole_slots();
         spec.wire().required_labels.iter().all(|label| self.labels.contains(label))
             && spec.wire().capabilities.iter().all(|needed| self.capabilities.contains(needed))
-            && (0..spec.stage_count()).all(|stage| self.capacity.covers(&spec.holds(stage, slots)))
+            && (0..spec.stage_count())
+                .all(|stage| self.capacity.covers(&spec.resources_for(stage, slots)))
     }
 }
 

@@ -65,7 +65,7 @@ impl Placer<'_> {
         let microslots = match placed.bookings.get(&task.number) {
             _ if placed.lending.contains_key(&task.number) => 0,
             Some(old) if old.microslots > 0 => old.microslots,
-            _ => self.jobs[task.job].spec().holds(0, self.nodes[node].slots()).microslots,
+            _ => self.jobs[task.job].spec().resources_for(0, self.nodes[node].slots()).microslots,
         };
         let booking = Booking { node, phase, microslots };
         if let Some(old) = placed.bookings.insert(task.number, booking) {

@@ -178,7 +178,7 @@ impl Placer<'_> {
                 passed.add(position);
                 continue;
             }
-            let need = job.spec().holds(0, node.slots());
+            let need = job.spec().resources_for(0, node.slots());
             let mut idle = demand.idle_for(job.spec().wire().priority).clone();
             idle.take(&reserved.amount);
             let below_limits = self.is_below_limits(job, id);
@@ -266,7 +266,7 @@ impl Placer<'_> {
             item: Some(live.work.item.clone()),
             inputs: live.work.files().to_vec(),
         };
-        let need = job.spec().holds(0, self.nodes[id].slots());
+        let need = job.spec().resources_for(0, self.nodes[id].slots());
         let session = self.nodes.session(id).expect("only a connected node is granted a task");
         session.grant(grant, kind, need, || job.definition());
         if live.may_be_poisonous() {

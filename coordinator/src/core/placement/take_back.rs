@@ -31,7 +31,7 @@ impl Placer<'_> {
         idle.take(reserved);
         let mut claimed = 0;
         while let Some((task, from)) = self.find_queued_for(id, &idle) {
-            idle.take(&self.jobs[task.job].spec().holds(0, self.nodes[id].slots()));
+            idle.take(&self.jobs[task.job].spec().resources_for(0, self.nodes[id].slots()));
             claimed += 1;
             // Tasks that are already on their way take the first of the room.
             if claimed > self.placement.nodes[&id].awaited {
@@ -101,7 +101,7 @@ impl Placer<'_> {
             !spec.wire().broadcast
                 && !self.placement.jobs[key].evidence.suspects(id)
                 && limits.into_iter().flatten().all(|limit| count < limit)
-                && idle.covers(&spec.holds(0, slots))
+                && idle.covers(&spec.resources_for(0, slots))
                 && node.can_run(spec)
         };
         let jobs = self.placement.queue.backlogged(JOBS_TRIED + placed.jobs.len());
