@@ -69,6 +69,7 @@ impl Report {
         if let Some(demand) = &mut report.demand {
             shorten(&mut demand.withheld, REASON_BYTES);
             demand.idle.take_if(|idle| idle.encoded_len() > 2 * DESCRIPTION_BYTES);
+            demand.reserved.take_if(|reserved| reserved.encoded_len() > 2 * DESCRIPTION_BYTES);
         }
         Self(report)
     }
