@@ -50,8 +50,7 @@ impl Placer<'_> {
         let job = &self.jobs[task.job];
         if self.kills_tasks(task.job) || self.jobs[task].record.cancelled {
             self.order_cancel(task);
-        } else if !(job.is_active() && self.nodes[id].takes_work()) && !job.spec().wire().broadcast
-        {
+        } else if !(job.spec().wire().broadcast || job.is_active() && self.nodes[id].takes_work()) {
             self.recall(task, id, None);
         }
         let orders = self.nodes.orders(id).expect("the node has just said hello");
