@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::timing::Figure;
+
 #[derive(Clone, Copy)]
 pub enum Target {
     AtLeast(f64),
@@ -40,18 +42,19 @@ impl Report {
     }
 
     /// A baseline, or another figure that has no target.
-    pub fn note(&self, label: &str, value: f64, unit: &str) {
-        println!("{}", row(label, value, unit).trim_end());
+    pub fn note(&self, label: &str, figure: impl Into<Figure>, unit: &str) {
+        println!("{}", row(label, figure.into(), unit).trim_end());
     }
 
-    pub fn check(&mut self, label: &str, value: f64, unit: &str, target: Target) {
-        let is_met = target.is_met_by(value);
+    pub fn check(&mut self, label: &str, figure: impl Into<Figure>, unit: &str, target: Target) {
+        let figure = figure.into();
+        let is_met = target.is_met_by(figure.median);
         let verdict = if is_met { "met" } else { "MISSED" };
-        println!("{} {target:<15} {verdict}", row(label, value, unit));
+        println!("{} {target:<15} {verdict}", row(label, figure, unit));
         if is_met {
             self.met += 1;
         } else {
-            let figure = format!("{} {unit}", rounded(value));
+            let figure = format!("{} {unit}", rounded(figure.median));
             let scenario = self.scenario;
             self.shortfalls.push(format!("{scenario}: {label}: {}, not {target}", figure.trim()));
         }
@@ -74,8 +77,9 @@ impl Report {
     }
 }
 
-fn row(label: &str, value: f64, unit: &str) -> String {
-    format!("  {label:<52} {:>8} {unit:<8}", rounded(value))
+fn row(label: &str, Figure { median, range }: Figure, unit: &str) -> String {
+    let range = range.map(|(low, high)| format!("({} to {})", rounded(low), rounded(high)));
+    format!("  {label:<52} {:>8} {unit:<8} {:<18}", rounded(median), range.unwrap_or_default())
 }
 
 fn rounded(value: f64) -> String {

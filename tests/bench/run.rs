@@ -12,6 +12,7 @@ mod report;
 #[allow(dead_code, reason = "the end-to-end tests use the rest")]
 mod rig;
 mod scenarios;
+mod spawn_loop;
 mod timing;
 mod usage;
 
@@ -40,15 +41,21 @@ struct Arguments {
     #[arg(long)]
     list: bool,
     /// How often contenders take their turn; the median counts
-    #[arg(long, value_name = "N", default_value = "3")]
+    #[arg(long, value_name = "N", default_value = "9")]
     rounds: NonZero<usize>,
+    /// Be one half of the spawn loop: run this with each line of standard input
+    #[arg(long, hide = true, num_args = 1.., allow_hyphen_values = true)]
+    spawn_loop: Vec<String>,
     /// Cargo passes this to every benchmark.
     #[arg(long = "bench", hide = true)]
     _bench: bool,
 }
 
 fn main() -> ExitCode {
-    let Arguments { names, list, rounds, .. } = Arguments::parse();
+    let Arguments { names, list, rounds, spawn_loop, .. } = Arguments::parse();
+    if let [program, arguments @ ..] = spawn_loop.as_slice() {
+        return spawn_loop::run(program, arguments);
+    }
     let chosen = SCENARIOS.iter().filter(|it| names.is_empty() || names.contains(&it.name.into()));
     if list {
         chosen.for_each(|scenario| println!("{:<12} {}", scenario.name, scenario.about));

@@ -50,11 +50,11 @@ pub fn skew(report: &mut Report, rounds: usize) {
     for (name, lengths, lateness) in batches {
         let jobs: String = lengths.iter().map(|seconds| format!("sleep {seconds}\n")).collect();
         fleet.save("jobs.txt", jobs);
-        let [seconds] = medians(rounds, || match lateness {
-            Some(lateness) => [submit_with_late_node(&mut fleet, lateness)],
-            None => [submit(&fleet, "jobs.txt")],
+        let ideal = central_queue_seconds(&lengths, lateness.unwrap_or(0.0));
+        let [ratio] = medians(rounds, || match lateness {
+            Some(lateness) => [submit_with_late_node(&mut fleet, lateness) / ideal],
+            None => [submit(&fleet, "jobs.txt") / ideal],
         });
-        let ratio = seconds / central_queue_seconds(&lengths, lateness.unwrap_or(0.0));
         report.check(&format!("{name}, over one queue"), ratio, "times", AtMost(1.05));
     }
 }

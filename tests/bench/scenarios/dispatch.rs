@@ -1,109 +1,142 @@
 //! How fast real commands are started, beside other ways to start them.
 
-use std::{
-    process::{Command, Stdio},
-    thread,
-};
+use std::fs;
 
 use super::{has_parallel, lines, parallel, submit, time_printing};
 use crate::{
     harness::{Fleet, Sandbox},
     report::{Report, Target::*},
-    timing::{medians, time_of},
+    spawn_loop,
+    timing::{in_any_order, medians},
 };
 
-/// The same work, in the form that each contender takes.
+const RACE_TASKS: usize = 3_000;
+const BASH: &[&str] = &["/bin/bash", "-c"];
+
+/// The same lines for every contender, on 2 slots.
 struct Race {
-    tasks: usize,
     line: fn(usize) -> String,
-    /// What xargs and the bare loop run, with a line as its last argument.
+    /// What xargs and the spawn loop run, with a line as its last argument.
     program: &'static [&'static str],
     least_over_xargs: f64,
+    least_over_loop: Option<f64>,
 }
 
 pub fn spawn(report: &mut Report, rounds: usize) {
-    let line = |_| "/bin/true".to_owned();
-    Race { tasks: 10_000, line, program: &["/bin/true"], least_over_xargs: 1.2 }
-        .run(report, rounds);
+    let (line, program) = (|_| "/bin/true".to_owned(), &["/bin/true"]);
+    Race { line, program, least_over_xargs: 1.2, least_over_loop: Some(0.9) }.run(report, rounds);
+}
+
+pub fn simple(report: &mut Report, rounds: usize) {
+    let line = |number: usize| match number % 8 {
+        0 => "tr a-z A-Z <in.txt >/dev/null".to_owned(),
+        1 => "cat in.txt | wc -l >/dev/null".to_owned(),
+        2 => "cmp in.txt in.txt && touch done".to_owned(),
+        3 => "LC_ALL=C wc -c in.txt >>log 2>&1".to_owned(),
+        4 => format!("grep -c '^{number} ' in.txt || basename 'no {number}.txt' .txt"),
+        5 => format!("head -n {} in.txt > \"part {}\"", number % 50, number % 100),
+        6 => "cut -d ' ' -f 2 in.txt | tail -n 1".to_owned(),
+        _ => format!("mkdir -p out; cp in.txt out/{number}"),
+    };
+    Race { line, program: BASH, least_over_xargs: 1.7, least_over_loop: None }.run(report, rounds);
 }
 
 pub fn bash(report: &mut Report, rounds: usize) {
     let line = |number| format!("echo $(({number} * 2))");
-    let program = &["/bin/bash", "-c"];
-    Race { tasks: 5_000, line, program, least_over_xargs: 1.0 }.run(report, rounds);
+    Race { line, program: BASH, least_over_xargs: 1.05, least_over_loop: None }.run(report, rounds);
 }
 
 impl Race {
     fn run(&self, report: &mut Report, rounds: usize) {
-        let (jobs, tasks) = (lines(self.tasks, self.line), self.tasks as f64);
-        let fleet = Fleet::with_agents(&[1, 1]);
-        fleet.save("jobs.txt", &jobs);
-        let [floor, xargs, local, remote, local_ratio, remote_ratio] = medians(rounds, || {
-            let sandbox = Sandbox::new();
+        let (jobs, with_parallel) = (lines(RACE_TASKS, self.line), has_parallel(report));
+        let rate = |sandbox: &Sandbox, time: &dyn Fn(&Sandbox) -> f64| {
             sandbox.save("jobs.txt", &jobs);
-            let floor = self.bare_rate();
-            let local = tasks / submit(&sandbox, "jobs.txt");
-            let xargs = tasks / xargs(&sandbox, 2, self.program);
-            let remote = tasks / submit(&fleet, "jobs.txt");
-            [floor, xargs, local, remote, local / xargs, remote / xargs]
+            sandbox.save("in.txt", lines(50, |number| format!("{number} words")));
+            RACE_TASKS as f64 / time(sandbox)
+        };
+        let figures = medians(rounds, || {
+            let (laptop, baseline) = (Sandbox::new(), Sandbox::new());
+            let fleet = Fleet::with_agents(&[1, 1]);
+            let ours = |sandbox: &Sandbox| submit(sandbox, "jobs.txt");
+            let [bare, xargs, parallel, local, remote] = in_any_order([
+                &|| rate(&Sandbox::new(), &|it| spawn_loop::time(it, self.program, &jobs)),
+                &|| rate(&baseline, &|it| xargs(it, 2, self.program)),
+                &|| match with_parallel {
+                    true => rate(&Sandbox::new(), &|it| gnu_parallel(it, 2)),
+                    false => f64::NAN,
+                },
+                &|| rate(&laptop, &ours),
+                &|| rate(&fleet, &ours),
+            ]);
+            for sandbox in [&laptop, &*fleet] {
+                assert!(printed_lines(sandbox) == printed_lines(&baseline), "the output differs");
+            }
+            let over = [local / xargs, remote / xargs, local / bare, remote / bare];
+            [
+                bare,
+                xargs,
+                parallel,
+                local,
+                remote,
+                local / parallel,
+                over[0],
+                over[1],
+                over[2],
+                over[3],
+            ]
         });
-        report.note("a bare posix_spawn loop", floor, "tasks/s");
+        let [bare, xargs, parallel, local, remote, over_parallel, ratios @ ..] = figures;
+        report.note("a spawn loop", bare, "tasks/s");
         report.note("xargs -P2 -n1", xargs, "tasks/s");
-        if has_parallel(report) {
-            // It is so slow that fewer lines tell its rate.
-            fleet.save("jobs.txt", lines(500, self.line));
-            report.note("GNU parallel -j2", 500.0 / gnu_parallel(&fleet, 2), "tasks/s");
-        }
         report.note("local cluster, started by the command", local, "tasks/s");
         report.note("mTLS, two agents of 1 slot", remote, "tasks/s");
-        report.check(
-            "local cluster over xargs",
-            local_ratio,
-            "times",
-            AtLeast(self.least_over_xargs),
-        );
-        report.check("mTLS over xargs", remote_ratio, "times", AtLeast(self.least_over_xargs));
+        if with_parallel {
+            report.note("GNU parallel -j2", parallel, "tasks/s");
+            report.note("local cluster over GNU parallel", over_parallel, "times");
+        }
+        let targets = [("xargs", Some(self.least_over_xargs)), ("the loop", self.least_over_loop)];
+        for ((yardstick, least), ratios) in targets.into_iter().zip(ratios.chunks(2)) {
+            for (ours, &ratio) in ["local cluster", "mTLS"].into_iter().zip(ratios) {
+                let label = format!("{ours} over {yardstick}");
+                match least {
+                    Some(least) => report.check(&label, ratio, "times", AtLeast(least)),
+                    None => report.note(&label, ratio, "times"),
+                }
+            }
+        }
     }
+}
 
-    /// Two threads that only spawn and wait. For a plain command the library uses `posix_spawn`.
-    fn bare_rate(&self) -> f64 {
-        const EACH: usize = 1_000;
-        let mut command = self.program.to_vec();
-        let line = (self.line)(1);
-        command.push(&line);
-        let spawn_all = || {
-            let mut task = Command::new(command[0]);
-            task.args(&command[1..]).stdout(Stdio::null());
-            (0..EACH).for_each(|_| assert!(task.status().unwrap().success()));
-        };
-        let seconds = time_of(|| {
-            thread::scope(|scope| {
-                scope.spawn(spawn_all);
-                spawn_all();
-            });
-        });
-        (2 * EACH) as f64 / seconds
-    }
+fn printed_lines(sandbox: &Sandbox) -> Vec<String> {
+    let printed = fs::read_to_string(sandbox.path("printed")).unwrap();
+    let mut lines: Vec<_> = printed.lines().map(str::to_owned).collect();
+    lines.sort();
+    lines
 }
 
 pub fn sleep(report: &mut Report, rounds: usize) {
     const IDEAL_SECONDS: f64 = 400.0 * 0.05 / 16.0;
-    let jobs = "sleep 0.05\n".repeat(400);
+    let (jobs, with_parallel) = ("sleep 0.05\n".repeat(400), has_parallel(report));
     let (fleet, laptop) = (Fleet::with_agents(&[16]), Sandbox::new());
     fleet.save("jobs.txt", &jobs);
     laptop.save("jobs.txt", &jobs);
     let baseline = Sandbox::new();
     baseline.save("jobs.txt", "0.05\n".repeat(400));
-    let [xargs, local, remote] = medians(rounds, || {
-        let xargs = xargs(&baseline, 16, &["sleep"]);
-        laptop.prints("submit -c true 1");
-        [xargs, submit(&laptop, "-j 16 jobs.txt"), submit(&fleet, "jobs.txt")]
-    })
-    .map(|seconds| seconds / IDEAL_SECONDS);
+    let [xargs, parallel, local, remote] = medians(rounds, || {
+        in_any_order([
+            &|| xargs(&baseline, 16, &["sleep"]),
+            &|| if with_parallel { gnu_parallel(&laptop, 16) } else { f64::NAN },
+            &|| {
+                laptop.prints("submit -c true 1");
+                submit(&laptop, "-j 16 jobs.txt")
+            },
+            &|| submit(&fleet, "jobs.txt"),
+        ])
+        .map(|seconds| seconds / IDEAL_SECONDS)
+    });
     report.note("xargs -P16 over the ideal", xargs, "times");
-    if has_parallel(report) {
-        let ratio = gnu_parallel(&fleet, 16) / IDEAL_SECONDS;
-        report.note("GNU parallel -j16 over the ideal", ratio, "times");
+    if with_parallel {
+        report.note("GNU parallel -j16 over the ideal", parallel, "times");
     }
     report.check("local cluster, -j 16, over the ideal", local, "times", AtMost(1.1));
     report.check("mTLS, an agent of 16 slots, over the ideal", remote, "times", AtMost(1.1));

@@ -129,7 +129,7 @@ pub fn small_files(report: &mut Report, rounds: usize) {
         [rate("cp {}.in {}.out", 0), rate(&format!("{SHIFT} <{{}}.in >{{}}.out"), 1)]
     });
     report.check("cp, on two agents of 1 slot with mTLS", plain, "tasks/s", AtLeast(500.0));
-    report.note("tr, through bash for its redirections", shell, "tasks/s");
+    report.note("tr, with redirections", shell, "tasks/s");
 }
 
 /// Writes `1.in`, `2.in` and so on, and their numbers in `items`.

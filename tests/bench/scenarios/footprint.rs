@@ -23,8 +23,8 @@ pub fn latency(report: &mut Report, rounds: usize) {
             [one_task(sandbox)]
         });
         let [hurried] = medians(30 * rounds, || [one_task(sandbox)]);
-        report.check(&format!("{name}, running"), rested, "ms", AtMost(15.0));
-        report.check(&format!("{name}, back to back"), hurried, "ms", AtMost(15.0));
+        report.check(&format!("{name}, running"), rested, "ms", AtMost(6.0));
+        report.check(&format!("{name}, back to back"), hurried, "ms", AtMost(6.0));
     }
 }
 

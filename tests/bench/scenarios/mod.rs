@@ -28,8 +28,13 @@ const fn scenario(
 }
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario("spawn", dispatch::spawn, "10,000 lines of /bin/true on 2 slots"),
-    scenario("bash", dispatch::bash, "5,000 lines that need bash and print, on 2 slots"),
+    scenario("spawn", dispatch::spawn, "3,000 lines of /bin/true on 2 slots"),
+    scenario(
+        "simple",
+        dispatch::simple,
+        "3,000 lines with redirections, pipes and lists, on 2 slots",
+    ),
+    scenario("bash", dispatch::bash, "3,000 lines that need bash and print, on 2 slots"),
     scenario("sleep", dispatch::sleep, "400 lines of sleep 0.05 on 16 slots"),
     scenario("templates", dispatch::templates, "5,000 items in a template, and as plain lines"),
     scenario("latency", footprint::latency, "one task, from the command's start to its exit"),

@@ -38,8 +38,8 @@ pub fn throughput(report: &mut Report, rounds: usize) {
         let seconds = submit(&fleet, "jobs.txt");
         [TASKS as f64 / seconds, 1e6 * (usage::cpu_seconds(coordinator) - before) / TASKS as f64]
     });
-    report.check("rate, submit's start to its exit", rate, "tasks/s", AtLeast(50_000.0));
-    report.check("coordinator's CPU for each task", cpu, "µs", AtMost(15.0));
+    report.check("rate, submit's start to its exit", rate, "tasks/s", AtLeast(100_000.0));
+    report.check("coordinator's CPU for each task", cpu, "µs", AtMost(10.0));
     report.check("coordinator's peak memory", usage::peak_mib(coordinator), "MiB", AtMost(64.0));
     web(report, &fleet, rounds);
 }
@@ -57,8 +57,8 @@ fn web(report: &Report, fleet: &Fleet, rounds: usize) {
         ("timeline", format!("{job}/timeline")),
         ("one step of a search that finds nothing", format!("{job}?search=absent")),
     ] {
-        let [seconds] = medians(rounds, || [time_of(|| fetch(url.trim(), &path))]);
-        report.note(&format!("web, 1,000,000 tasks: {what}"), 1e3 * seconds, "ms");
+        let [millis] = medians(rounds, || [1e3 * time_of(|| fetch(url.trim(), &path))]);
+        report.note(&format!("web, 1,000,000 tasks: {what}"), millis, "ms");
     }
 }
 
@@ -124,7 +124,10 @@ pub fn agents<const AGENTS: u64>(report: &mut Report, _rounds: usize) {
     let (before, start) = (load.acknowledged(), Instant::now());
     let ((), response) = load.with_response_millis(|| thread::sleep(Duration::from_secs(2)));
     let rate = (load.acknowledged() - before) as f64 / start.elapsed().as_secs_f64();
-    report.note("instant tasks: peak rate", rate, "tasks/s");
+    match AGENTS {
+        1_000 => report.check("instant tasks: peak rate", rate, "tasks/s", AtLeast(40_000.0)),
+        _ => report.note("instant tasks: peak rate", rate, "tasks/s"),
+    }
     report.note("instant tasks: mean response to a report", response, "ms");
     let slowest = percentile(status_millis(&fleet, 20), 100);
     assert!(load.acknowledged() < TASKS as u64, "the load ran out");
@@ -153,7 +156,7 @@ pub fn agents<const AGENTS: u64>(report: &mut Report, _rounds: usize) {
         fleet.restart_coordinator(Signal::KILL);
         wait_until("every agent is back", || load.welcomed() >= welcomed + AGENTS);
     });
-    report.note("kill -9 and restart, until every agent is back", seconds, "s");
+    report.check("kill -9 and restart, until every agent is back", seconds, "s", AtMost(15.0));
     let lost = lost_before + totals(&fleet).nodes_lost;
     report.check("declared lost", lost as f64, "agents", AtMost(0.0));
 }
@@ -194,7 +197,7 @@ pub fn queued_jobs(report: &mut Report, rounds: usize) {
     report.note("with 10,000 jobs waiting behind it", ahead, "tasks/s");
     report.note("its tasks spread over 10,000 equal jobs", spread, "tasks/s");
     report.check("with jobs behind it, over alone", ahead_ratio, "times", AtLeast(0.8));
-    report.check("spread over jobs, over alone", spread_ratio, "times", AtLeast(0.8));
+    report.check("spread over jobs, over alone", spread_ratio, "times", AtLeast(0.85));
 }
 
 /// Through the API, since a command for each job would take minutes.

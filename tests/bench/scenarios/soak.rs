@@ -140,7 +140,7 @@ impl Soak {
         let lost =
             self.items.iter().filter(|item| !latest_runs.contains_key(item.as_str())).count();
         report.check("lost", lost as f64, "tasks", AtMost(0.0));
-        report.note("repeated because their agent was killed", explained.into(), "tasks");
-        report.check("repeated for any other reason", needless.into(), "tasks", AtMost(0.0));
+        report.note("repeated because their agent was killed", f64::from(explained), "tasks");
+        report.check("repeated for any other reason", f64::from(needless), "tasks", AtMost(0.0));
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     data,
     harness::{Fleet, Sandbox},
     report::{Report, Target::*},
-    timing::medians,
+    timing::{in_any_order, medians},
     usage::with_peak_mib,
 };
 
@@ -36,34 +36,40 @@ pub fn pipe(report: &mut Report, rounds: usize) {
     if !has_parallel(report) {
         return;
     }
-    let (laptop, fleet) = (Sandbox::new(), Fleet::with_agents(&[2]));
+    let (laptop, baseline, fleet) = (Sandbox::new(), Sandbox::new(), Fleet::with_agents(&[2]));
     // Random, so that no block is like another; 100 MB.
     let record = |number| format!("{number:09},{:039}", fastrand::u128(..));
     laptop.save("records.txt", lines(2_000_000, record));
     let records = || File::open(laptop.path("records.txt")).unwrap();
     records().sync_all().unwrap();
-    for filter in ["cat", "gzip -1"] {
+    // With `cat`, a block's output would be its input, and need no upload.
+    for filter in ["tr 0-9 a-j", "gzip -1"] {
         let ours = |sandbox: &Sandbox| {
             let mut command = sandbox.cluster(["submit", "--pipe", "-k", "-c", filter]);
             time_printing(sandbox, command.stdin(records()))
         };
-        let [theirs, local, remote] = medians(rounds, || {
-            let mut command = parallel(&laptop);
-            command.args(["--pipe", "-k", "-j2", filter]).stdin(records());
-            let theirs = time_printing(&laptop, &mut command);
-            [theirs, theirs / ours(&laptop), theirs / ours(&fleet)]
+        let theirs = |options: &[&str]| {
+            let mut command = parallel(&baseline);
+            command.args(options).args(["-k", "-j2", filter]).stdin(records());
+            time_printing(&baseline, &mut command)
+        };
+        let file = laptop.path("records.txt");
+        let [stream, parts, local, remote, local_parts] = medians(rounds, || {
+            let [stream, parts, local, remote] = in_any_order([
+                &|| theirs(&["--pipe"]),
+                &|| theirs(&["--pipepart", "--block", "-1", "-a", file.to_str().unwrap()]),
+                &|| ours(&laptop),
+                &|| ours(&fleet),
+            ]);
+            [stream, parts, stream / local, stream / remote, parts / local]
         });
         let printed = |sandbox: &Sandbox| fs::read(sandbox.path("printed")).unwrap();
-        assert!(
-            filter != "cat" || printed(&laptop) == fs::read(laptop.path("records.txt")).unwrap()
-        );
-        report.note(&format!("{filter}: GNU parallel on 100 MB"), theirs, "s");
-        report.check(
-            &format!("{filter}: local cluster's rate over that"),
-            local,
-            "times",
-            AtLeast(1.0),
-        );
-        report.note(&format!("{filter}: the rate with mTLS over that"), remote, "times");
+        assert!(filter == "gzip -1" || printed(&laptop) == printed(&baseline));
+        let label = |what: &str| format!("{filter}: {what}");
+        report.note(&label("GNU parallel --pipe on 100 MB"), stream, "s");
+        report.note(&label("GNU parallel --pipepart"), parts, "s");
+        report.check(&label("local cluster's rate over --pipe"), local, "times", AtLeast(1.0));
+        report.note(&label("the rate with mTLS over --pipe"), remote, "times");
+        report.note(&label("local cluster's rate over --pipepart"), local_parts, "times");
     }
 }

@@ -1,0 +1,36 @@
+//! The ceiling for starting programs: two processes that do nothing but spawn and wait.
+//!
+//! Threads would share an address space, which makes each `posix_spawn` dearer.
+
+use std::{
+    env,
+    fs::File,
+    io,
+    process::{Command, ExitCode},
+};
+
+use crate::{harness::Sandbox, timing::time_of};
+
+/// The seconds to run `program` once for each line, with the line as its last argument.
+pub fn time(sandbox: &Sandbox, program: &[&str], lines: &str) -> f64 {
+    let mut halves = [0, 1].map(|half| {
+        let (name, mine) = (format!("half{half}"), lines.split_inclusive('\n').skip(half));
+        sandbox.save(&name, mine.step_by(2).collect::<String>());
+        let mut command = sandbox.program(env::current_exe().unwrap());
+        command.arg("--spawn-loop").args(program).stdin(File::open(sandbox.path(&name)).unwrap());
+        command.stdout(File::create(sandbox.path(name + ".printed")).unwrap());
+        command
+    });
+    time_of(|| {
+        let running = halves.each_mut().map(|half| half.spawn().unwrap());
+        running.into_iter().for_each(|mut half| assert!(half.wait().unwrap().success()));
+    })
+}
+
+/// With nothing to set up for the child, the library calls `posix_spawn` and no more.
+pub fn run(program: &str, arguments: &[String]) -> ExitCode {
+    let lines = io::read_to_string(io::stdin()).unwrap();
+    let succeeds =
+        |line| Command::new(program).args(arguments).arg(line).status().unwrap().success();
+    if lines.lines().all(succeeds) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
