@@ -11,6 +11,7 @@ mod spec;
 mod strays;
 mod surroundings;
 mod values;
+mod work;
 
 use cluster_client::{Batch, Client, JobHandle, NewJob, Resume};
 use cluster_proto::{ids::JobKey, spec::Spec};

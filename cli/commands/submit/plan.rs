@@ -11,7 +11,7 @@ use cluster_task::template::{TemplateError, Templates, respell_template};
 
 use super::{
     args::{Args, InputArgs, PlacementArgs, SurroundingsArgs},
-    hints, spec, strays,
+    hints, spec, strays, work,
 };
 use crate::{
     error::{Error, Result},
@@ -206,7 +206,7 @@ fn template_options(args: &Args, sources: &Sources) -> Result<pb::TemplateOption
         max_args.filter(|_| !pipe).unwrap_or(1).saturating_mul(sources.count() as u32)
     };
     Ok(pb::TemplateOptions {
-        item_marker: args.item_marker.as_ref().map(spec::bytes).unwrap_or_default(),
+        item_marker: args.item_marker.as_ref().map(work::bytes).unwrap_or_default(),
         column_names: Vec::new(),
         columns,
         grouped: max_args.is_some(),

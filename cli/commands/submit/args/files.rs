@@ -1,0 +1,24 @@
+//! The flags that name the files which travel with a task.
+
+use std::ffi::OsString;
+
+use clap::ValueHint;
+
+#[derive(Debug, clap::Args)]
+pub struct FilesArgs {
+    /// A file or folder to bring to the node; a template. Repeatable
+    #[arg(long = "in", value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    pub inputs: Vec<OsString>,
+    /// A file, folder or glob to bring back from a task that succeeds; a template. Repeatable
+    #[arg(long = "out", value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    pub outputs: Vec<OsString>,
+    /// A file or folder that all tasks read, sent once to each node. Repeatable
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    pub shared: Vec<OsString>,
+    /// Let an output replace an input
+    #[arg(long)]
+    pub in_place: bool,
+    /// Keep a failed task's scratch folder on its node, until the job is removed
+    #[arg(long)]
+    pub keep_failed: bool,
+}
