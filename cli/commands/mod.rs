@@ -4,6 +4,7 @@ pub mod agent;
 mod broadcast;
 mod cancel;
 mod certs;
+mod change;
 mod completions;
 mod coordinator;
 mod deploy;
@@ -30,7 +31,9 @@ mod top;
 mod wait;
 mod web;
 
-use clap::{Parser, Subcommand};
+use std::ffi::OsString;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use crate::client::Globals;
 use crate::error::{Error, Exit, Result};
@@ -66,6 +69,7 @@ enum Command {
     Wait(wait::Args),
     Fetch(fetch::Args),
     Cancel(cancel::Args),
+    Change(change::Args),
     Retry(retry::Args),
     Remove(remove::Args),
     Pause(pause::PauseArgs),
@@ -94,7 +98,7 @@ enum Command {
 }
 
 pub fn run() -> Result<Exit> {
-    let Cli { command, globals } = match Cli::try_parse_from(submit::arguments()?) {
+    let Cli { command, globals } = match parse(submit::arguments()?) {
         Ok(cli) => cli,
         Err(error) => return submit::explain_parse_error(error),
     };
@@ -106,6 +110,7 @@ pub fn run() -> Result<Exit> {
         Command::Wait(args) => block_on(wait::run(args, &globals)),
         Command::Fetch(args) => block_on(fetch::run(args, &globals)),
         Command::Cancel(args) => block_on(cancel::run(args, &globals)),
+        Command::Change(args) => block_on(change::run(args, &globals)),
         Command::Retry(args) => block_on(retry::run(args, &globals)),
         Command::Remove(args) => block_on(remove::run(args, &globals)),
         Command::Pause(args) => block_on(pause::pause(args, &globals)),
@@ -131,6 +136,17 @@ pub fn run() -> Result<Exit> {
         Command::Man(args) => block_on(man::run(args, &globals)),
         Command::LocalCluster(args) => local_cluster::run(args, &globals),
     }
+}
+
+fn parse(words: Vec<OsString>) -> Result<Cli, clap::Error> {
+    let mut parser = Cli::command();
+    let matches = parser.try_get_matches_from_mut(words)?;
+    let mut cli = Cli::from_arg_matches(&matches)?;
+    if let (Command::Submit(args), Some((name, given))) = (&mut cli.command, matches.subcommand()) {
+        let flags = parser.find_subcommand(name).expect("it has just been parsed");
+        args.command_line = submit::command_line(flags, given);
+    }
+    Ok(cli)
 }
 
 /// Runs a command on one thread, which starts fastest and is all that a client needs.

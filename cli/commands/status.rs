@@ -14,7 +14,7 @@ use crate::{
 /// The newest jobs, which the table shows even if they have finished.
 const RECENT: usize = 20;
 
-/// List jobs, or show one job and why it waits
+/// List jobs, or show one job: why it waits, its settings, and how to submit it again
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -128,6 +128,16 @@ fn describe(job: &pb::Job, advice: &[String], cluster: &str) -> String {
             1 => line("command", &template),
             _ => line("stage", &format!("{}: {template}", render::stage_name(&spec, index))),
         }
+    }
+    line("settings", &render::describe_settings(&spec));
+    if spec.learned_memory_bytes > 0 {
+        let learned = size(spec.task_memory_bytes());
+        line("memory", &format!("tasks have needed more, and now start with {learned}"));
+    }
+    line("folder", &printable(&spec.surroundings.clone().unwrap_or_default().directory));
+    line("again", &render::submit_line(&spec, cluster).unwrap_or_default());
+    if spec.command_line.as_ref().is_some_and(|given| given.arguments_omitted) {
+        line("note", "add its items or files to that: they were too many to keep");
     }
     line("submitted", &render::local_time(job.submitted_unix_micros));
     line("elapsed", &micros(render::job_micros(job)));

@@ -1,25 +1,28 @@
 //! `cluster submit`: turns a command line and its input into a job, and follows it.
 
 mod args;
+mod command_line;
 mod dry_run;
 mod hints;
 mod moved_paths;
+mod order;
 mod plan;
 mod resume;
 mod send;
 mod spec;
 mod strays;
 mod surroundings;
-mod values;
+pub mod values;
 mod work;
 
 use cluster_client::{Batch, Client, JobHandle, NewJob, Resume};
-use cluster_proto::{ids::JobKey, spec::Spec};
+use cluster_proto::spec::Spec;
 use tokio::time::Instant;
 
 use self::plan::{Pace, Plan};
 pub use self::{
     args::{Args, SurroundingsArgs},
+    command_line::command_line,
     hints::{arguments, explain_parse_error},
     spec::base_spec,
     values::positive_duration,
@@ -48,6 +51,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     if args.dry_run {
         return dry_run::print(plan, &args, globals).await;
     }
+    before(deadline, order::refuse_namesake(&args, globals)).await?;
     let mut follow = Follow::new(&args.output, globals.quiet)?;
     follow.deadline = deadline;
     let Some(Prepared { client, new_job, pace, mut first, feed }) =
@@ -88,17 +92,7 @@ async fn prepare(mut plan: Plan, args: &Args, globals: &Globals) -> Result<Optio
     let mut feed = Feed::start(items, pace.is_stream)?;
     spec.surroundings = Some(args.surroundings.resolve(client.is_local())?);
     spec.keep_order = args.output.keep_order;
-    for selector in &args.after {
-        let earlier = client.find_job(selector).await?;
-        let reads_data = spec.pipe || args.sources.iter().any(|word| word == "::::");
-        if reads_data && (!earlier.finished || earlier.uncollected > 0) {
-            let id = earlier.id;
-            let advice = format!("if that job makes it, run `cluster wait {id}` first");
-            let text = format!("the input is read now, and not after job {id}; {advice}");
-            render::notice(globals.quiet, text);
-        }
-        spec.run_after(JobKey(earlier.key));
-    }
+    order::resolve(&client, args, &mut spec, globals.quiet).await?;
     if client.is_local() {
         local::confine_job(client.home(), &mut spec, globals.quiet).await?;
     }

@@ -6,7 +6,7 @@ use cluster_client::{Client, Error};
 use cluster_proto::pb::{self, Cause, JobState};
 
 use super::summary::{FAILURES_NAMED, failures, outcome};
-use crate::{client, error::Result};
+use crate::{client, error::Result, render};
 
 /// What to do about a finished job that did not succeed.
 pub async fn advise(client: &Client, job: &pb::Job) -> Result<Vec<String>> {
@@ -23,15 +23,19 @@ pub async fn next_steps(
 ) -> Result<Vec<String>> {
     let cluster = client::program(client);
     let (id, mut lines) = (job.id, Vec::new());
-    let limits: BTreeSet<&str> =
+    let limits: BTreeSet<Limit> =
         failures.iter().filter_map(|task| limit_reached(task, spec)).collect();
-    let only_limits = failures.iter().all(|task| limit_reached(task, spec).is_some());
-    let raises_limit = !limits.is_empty() && !spec.broadcast;
-    if raises_limit {
-        let limits = Vec::from_iter(limits).join(" and ");
-        lines.push(format!("submit it again with `--resume {id}` and a higher {limits}"));
+    let of_stages = Vec::from_iter(limits.iter().filter_map(Limit::of_stage)).join(" and ");
+    let flags: String = limits.iter().filter_map(|limit| limit.raised(spec)).collect();
+    let only_stage_limits = !of_stages.is_empty()
+        && flags.is_empty()
+        && failures.iter().all(|task| limit_reached(task, spec).is_some());
+    if !of_stages.is_empty() {
+        lines.push(format!(
+            "submit it again with `--resume {id}` and a higher {of_stages} for the stage"
+        ));
     }
-    if let Some(hint) = about_earlier_job(client, job).await? {
+    if let Some(hint) = about_earlier_job(client, job, spec).await? {
         lines.push(hint);
     } else if spec.pipe && spec.keep_order {
         lines.push(
@@ -39,24 +43,57 @@ pub async fn next_steps(
         );
     } else if job.cut_short {
         lines.push(format!("submit it again with `--resume {id}` to run the rest"));
-    } else if !(spec.broadcast || (raises_limit && only_limits)) {
-        lines.push(format!("`{cluster} retry {id}` runs again what did not succeed"));
+    } else if !(spec.broadcast || only_stage_limits) {
+        let how = if flags.is_empty() { "" } else { ", with twice the limit" };
+        lines.push(format!("`{cluster} retry {id}{flags}` runs again what did not succeed{how}"));
     }
     Ok(lines)
 }
 
-/// The setting that ended a task. A retry would meet it again.
-fn limit_reached(task: &pb::Task, spec: &pb::JobSpec) -> Option<&'static str> {
+/// A setting that ended a task, and that a plain retry would meet again.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Limit {
+    Timeout,
+    Memory,
+    StageTimeout,
+    StageMemory,
+}
+
+impl Limit {
+    /// Its key in the pipeline's file, if no flag raises it.
+    fn of_stage(&self) -> Option<&'static str> {
+        match self {
+            Self::StageTimeout => Some("`timeout`"),
+            Self::StageMemory => Some("`mem`"),
+            Self::Timeout | Self::Memory => None,
+        }
+    }
+
+    /// The flag that doubles it, after a space.
+    fn raised(&self, spec: &pb::JobSpec) -> Option<String> {
+        let timeout = render::exact_duration(spec.timeout_micros.saturating_mul(2));
+        let memory = render::exact_size(spec.task_memory_bytes().saturating_mul(2));
+        match self {
+            Self::Timeout => Some(format!(" --timeout {timeout}")),
+            Self::Memory => Some(format!(" --mem {memory}")),
+            Self::StageTimeout | Self::StageMemory => None,
+        }
+    }
+}
+
+fn limit_reached(task: &pb::Task, spec: &pb::JobSpec) -> Option<Limit> {
     let outcome = outcome(task);
-    let stage = spec.stages.get(outcome.stage as usize).cloned().unwrap_or_default();
-    let has_memory =
-        |needs: &Option<pb::Needs>| needs.as_ref().is_some_and(|needs| needs.memory_bytes > 0);
+    let stage = outcome.stage as usize;
+    let own = spec.stages.get(stage).map_or(0, |stage| stage.timeout_micros);
+    let usage = task.result.iter().flat_map(|result| &result.stages).take(stage);
+    let spent = usage.map(|before| before.wall_micros).fold(0, u64::saturating_add);
+    let own_is_nearer =
+        own > 0 && (spec.timeout_micros == 0 || own <= spec.timeout_micros.saturating_sub(spent));
     match outcome.cause() {
-        Cause::TimedOut if stage.timeout_micros == 0 => Some("--timeout"),
-        Cause::TimedOut if spec.timeout_micros == 0 => Some("`timeout` for the stage"),
-        Cause::TimedOut => Some("--timeout, or `timeout` for the stage"),
-        Cause::OutOfMemory if has_memory(&stage.needs) => Some("`mem` for the stage"),
-        Cause::OutOfMemory if has_memory(&spec.needs) => Some("--mem"),
+        Cause::TimedOut if own_is_nearer => Some(Limit::StageTimeout),
+        Cause::TimedOut if spec.timeout_micros > 0 => Some(Limit::Timeout),
+        Cause::OutOfMemory if spec.stage_has_own_memory(stage) => Some(Limit::StageMemory),
+        Cause::OutOfMemory if spec.task_memory_bytes() > 0 => Some(Limit::Memory),
         _ => None,
     }
 }
@@ -79,15 +116,26 @@ pub async fn blocker(client: &Client, job: &pb::Job) -> Result<Option<Blocker>> 
     }
 }
 
-async fn about_earlier_job(client: &Client, job: &pb::Job) -> Result<Option<String>> {
+async fn about_earlier_job(
+    client: &Client,
+    job: &pb::Job,
+    spec: &pb::JobSpec,
+) -> Result<Option<String>> {
     let (id, earlier, cluster) = (job.id, job.earlier_job_id, client::program(client));
+    let is_for_its_failure = |found: &pb::Job| spec.after_failed_job == found.key;
     Ok(blocker(client, job).await?.map(|blocker| match blocker {
         Blocker::Removed => {
             format!("job {earlier} has been removed; `{cluster} retry {id}` runs this one without it")
         }
+        Blocker::Present(found) if is_for_its_failure(&found) => {
+            format!("this job was to run only if job {earlier} did not succeed")
+        }
         Blocker::Present(found) if found.cut_short => format!(
             "job {earlier} was cut short: submit it again with `--resume {earlier}`, and this one after that"
         ),
+        Blocker::Present(found) if !found.finished || found.state() == JobState::Succeeded => {
+            format!("job {earlier} has been retried since; `{cluster} retry {id}` runs this one after it")
+        }
         Blocker::Present(_) => format!(
             "job {earlier} must succeed first: `{cluster} retry {earlier}`, then `{cluster} retry {id}`"
         ),

@@ -20,6 +20,7 @@ impl From<cluster_client::Error> for Error {
             LocalCluster(error) => error.downcast().map_or_else(Self::cluster, |own| *own),
             Dial(error) => error.into(),
             Call(status) => status.into(),
+            CoordinatorTooOld { .. } => Self::cluster(safe(error)).hint("upgrade it first"),
             NoAnswer | BlockNotStored { .. } => Self::cluster(error),
             NoRandomBytes(_) | SharedNotStored(_) | RecordUnwritable(_) => Self::failure(safe(error)),
             OutputIsInput(path) => {

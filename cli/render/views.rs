@@ -1,10 +1,14 @@
 //! Jobs, tasks and nodes as `--json` shows them. Scripts rely on these names.
 
+mod settings;
+
 use cluster_proto::pb::{self, TaskState};
 use cluster_task::template::{Templates, Values};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use self::settings::settings_json;
+pub use self::settings::{describe_settings, exact_duration, exact_size, submit_line};
 use super::{
     cause_name, job_micros, job_state, node_state, seconds, stage_name, task_state, timestamp,
 };
@@ -41,6 +45,8 @@ pub fn job_json(job: &pb::Job) -> Value {
         "cpu_seconds": seconds(job.cpu_micros),
         "bytes_in": job.bytes_in,
         "bytes_out": job.bytes_out,
+        "settings": job.spec.as_ref().map(settings_json),
+        "command_line": job.spec.as_ref().and_then(|spec| submit_line(spec, "cluster")),
     })
 }
 

@@ -29,6 +29,8 @@ pub enum Error {
     SelectorTooLong(usize),
     #[error("the job has no task {0}")]
     NoSuchTask(u64),
+    #[error("the coordinator is version {version}, which is too old for this")]
+    CoordinatorTooOld { version: String },
     #[error("the coordinator did not answer")]
     NoAnswer,
     #[error("cannot get random bytes: {0}")]

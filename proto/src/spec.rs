@@ -1,20 +1,19 @@
 //! A job's specification, checked once, and what follows from it on a node of a given size.
 
+mod capability;
+mod settings;
+
 use std::time::Duration;
 
 use prost::Message;
 
+pub use self::capability::*;
 use crate::{
     ids::JobKey,
     limits,
     pb::{self, halt::Threshold, job_spec::NodeLimit},
     resources::{Resources, SLOT},
 };
-
-/// The values of `JobSpec.capabilities` that this release understands. A field added to the
-/// specification later gets a name here, so that an older peer refuses it instead of ignoring it.
-pub const CAPABILITIES: &[&str] = &["base", AFTER_SEVERAL];
-const AFTER_SEVERAL: &str = "after-several";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -32,12 +31,18 @@ impl Spec {
         check_sizes(&wire)?;
         check_names(&wire)?;
         check_settings(&wire)?;
-        let shared = wire.needs.clone().unwrap_or_default();
+        check_steering(&wire)?;
+        Ok(Self::checked(wire))
+    }
+
+    fn checked(wire: pb::JobSpec) -> Self {
+        let mut shared = wire.needs.clone().unwrap_or_default();
+        shared.memory_bytes = wire.task_memory_bytes();
         let needs = match wire.stages.as_slice() {
             [] => vec![shared],
             stages => stages.iter().map(|stage| stage_needs(&shared, stage)).collect(),
         };
-        Ok(Self { wire, needs })
+        Self { wire, needs }
     }
 
     pub fn wire(&self) -> &pb::JobSpec {
@@ -96,10 +101,8 @@ impl Spec {
         }
     }
 
-    /// The jobs that must succeed before this one starts.
     pub fn earlier_jobs(&self) -> impl Iterator<Item = JobKey> {
-        let keys = [&self.wire.after_job].into_iter().chain(&self.wire.also_after_jobs);
-        keys.filter(|key| **key != 0).map(|key| JobKey(*key))
+        self.wire.earlier_jobs()
     }
 
     pub fn timeout(&self) -> Option<Duration> {
@@ -121,6 +124,10 @@ impl Spec {
 
     pub fn has_outputs(&self) -> bool {
         self.files_have(|files| !files.outputs.is_empty())
+    }
+
+    pub fn has_logs(&self) -> bool {
+        self.files_have(|files| !files.logs.is_empty())
     }
 
     /// Whether tasks run in their scratch directory.
@@ -152,13 +159,18 @@ impl Spec {
 }
 
 impl pb::JobSpec {
+    /// The jobs that must end before this one starts: with success, but for `after_failed_job`.
+    pub fn earlier_jobs(&self) -> impl Iterator<Item = JobKey> {
+        let keys = [&self.after_job].into_iter().chain(&self.also_after_jobs);
+        let keys = keys.chain([&self.after_failed_job]);
+        keys.filter(|key| **key != 0).map(|key| JobKey(*key))
+    }
+
     pub fn run_after(&mut self, JobKey(earlier): JobKey) {
         if self.after_job == 0 {
             self.after_job = earlier;
         } else if self.after_job != earlier && !self.also_after_jobs.contains(&earlier) {
-            if self.also_after_jobs.is_empty() {
-                self.capabilities.push(AFTER_SEVERAL.to_owned());
-            }
+            self.require(AFTER_SEVERAL);
             self.also_after_jobs.push(earlier);
         }
     }
@@ -229,7 +241,26 @@ fn check_names(wire: &pb::JobSpec) -> Result<(), InvalidSpec> {
     })
 }
 
+fn check_steering(wire: &pb::JobSpec) -> Result<(), InvalidSpec> {
+    require(!wire.singleton || !wire.name.is_empty(), || "a singleton needs a name".into())?;
+    let failed = wire.after_failed_job;
+    require(
+        failed == 0 || (failed != wire.after_job && !wire.also_after_jobs.contains(&failed)),
+        || "a job cannot run after both the success and the failure of another".into(),
+    )?;
+    let most = wire.max_memory_bytes;
+    require(most == 0 || (1..=most).contains(&wire.given_memory_bytes()), || {
+        "a maximum of memory needs an amount to start from that is no larger".into()
+    })?;
+    require(wire.learned_memory_bytes <= most, || "more memory was learned than allowed".into())
+}
+
 fn check_settings(wire: &pb::JobSpec) -> Result<(), InvalidSpec> {
+    let has_place =
+        |files: &pb::Files| files.logs.iter().all(|at| (*at as usize) < files.outputs.len());
+    require(wire.files.as_ref().is_none_or(has_place), || {
+        "a log must be one of the outputs".into()
+    })?;
     let limit_fits = match wire.node_limit {
         Some(NodeLimit::TasksPerNode(tasks)) => (1..=limits::TASKS_PER_NODE).contains(&tasks),
         Some(NodeLimit::PercentOfSlots(percent)) => percent > 0,

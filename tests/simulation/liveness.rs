@@ -132,7 +132,7 @@ fn show<'a>(engine: &mut Engine, user: &'a Submitter) -> Option<Shown<'a>> {
     let job = engine.describe_progress(user.key).unwrap();
     let (spec, counts) = (user.plan.checked_spec(), job.tasks.unwrap());
     // A repeat may queue on a busy node, to avoid the one where it went wrong.
-    let is_queued = |task: pb::Task| task.state() == TaskState::Pending && task.attempts <= 1;
+    let is_queued = |task: pb::Task| task.state() == TaskState::Pending && task.attempts == 0;
     let is_limited = spec.delay().is_some()
         || (1..=counts.running).contains(&u64::from(spec.wire().max_running));
     let has_task_ready = matches!(job.state(), pb::JobState::Pending | pb::JobState::Running)

@@ -214,7 +214,10 @@ impl Submitter {
             // Nobody collects for one round while starting the next.
             Some(Whim::Retry | Whim::CancelAndRetry) if is_over => {
                 history.note_retry(key.0);
-                return engine.retry(&caller, key, job.round);
+                return engine.retry(
+                    &caller,
+                    pb::RetryRequest { job: key.0, round: job.round, ..Default::default() },
+                );
             }
             Some(Whim::Remove) if is_over => {
                 self.remove(engine);

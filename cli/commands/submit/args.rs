@@ -6,7 +6,7 @@ mod input;
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, ValueHint, value_parser};
-use cluster_proto::pb::{Halt, job_spec::NodeLimit};
+use cluster_proto::pb::{CommandLine, Halt, job_spec::NodeLimit};
 
 pub use self::{files::FilesArgs, input::InputArgs};
 use super::values::{self, Cpus};
@@ -25,6 +25,11 @@ Placeholders, shown for the item dir/name.txt:
 A value always reaches the shell as text, so placeholders need no quotes.
 A template that has none gets the item at its end.
 
+With --plus, shown for dir/name.tar.gz (patterns are regular expressions):
+  {..}  dir/name        {/..}  name        {%.gz}      dir/name.tar    {##}  how many tasks
+  {+.}  gz              {+/}   dir         {#dir/}     name.tar.gz     {0#}  {#} with zeros
+  {:4}  name.tar.gz     {:4:2} na          {/tar/zip}  dir/name.zip.gz {2%.gz} {name%.gz}
+
 Sources:
   ::: A B   These items              :::: FILE   The lines of a file; - is standard input
   :::+ A B  Paired with the source before. Otherwise, sources give every combination.
@@ -38,6 +43,10 @@ Examples:
   cluster submit -c 'train {1} {2}' ::: a b ::: 1 2 3    Six combinations
   cluster submit --csv --header -c 'greet {name}' <people.csv
   cluster submit --pipe -k -c gzip <big >big.gz          Compress in blocks
+  cluster submit -X -c 'mv {} old/' *.log                Many items to each command
+  cluster submit --pipe -L 4 -c 'bwa mem ref -' <a.fq    Cut FASTQ at records
+  cluster submit --once --gpus 1 -c 'python train.py'    One task, with no item
+  cluster submit --json -c 'score {}' *.txt | jq .stdout Items and outputs as one table
   cluster submit --resume last jobs.txt                  Run only what is not done
   cluster submit --in {} --out {.}.out -c 'parse {} >a' -c 'solve a >{.}.out' *.raw";
 
@@ -68,6 +77,9 @@ pub struct Args {
     /// A label that other commands accept in place of the job's id
     #[arg(long)]
     pub name: Option<String>,
+    /// Exit 3, and submit nothing, if you have an unfinished job with this --name
+    #[arg(long, requires = "name")]
+    pub singleton: bool,
     /// Skip tasks that JOB did, matched by their commands and input, not by their position
     #[arg(long, value_name = "JOB")]
     pub resume: Option<String>,
@@ -90,9 +102,13 @@ pub struct Args {
     /// Jobs with a higher number go first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true, help_heading = "Pace")]
     pub priority: Option<i32>,
-    /// Start once JOB has succeeded and delivered its outputs; be cancelled if it does not. Repeatable
+    /// Start once JOB has succeeded and delivered its outputs; be cancelled if it does not.
+    /// Repeatable, or separated by commas
     #[arg(long, value_name = "JOB", help_heading = "Pace")]
     pub after: Vec<String>,
+    /// Start only if JOB ends without success; be cancelled if it succeeds
+    #[arg(long, value_name = "JOB", help_heading = "Pace")]
+    pub after_failure: Vec<String>,
 
     /// Try a failed task N more times, on another node if there is one [default: 0]
     #[arg(long, value_name = "N", help_heading = "Failures")]
@@ -121,6 +137,9 @@ pub struct Args {
     pub files: FilesArgs,
     #[command(flatten, next_help_heading = "Resources and nodes")]
     pub placement: PlacementArgs,
+
+    #[arg(skip)]
+    pub command_line: CommandLine,
 }
 
 #[derive(Debug, clap::Args)]
@@ -151,6 +170,10 @@ pub struct PlacementArgs {
     /// The memory that a task holds, such as 4G. One that uses more fails
     #[arg(long, value_name = "SIZE", value_parser = values::memory)]
     pub mem: Option<u64>,
+    /// Run a task that outgrows --mem again with twice as much, up to this, spending no retry.
+    /// Later tasks then start with more
+    #[arg(long, value_name = "SIZE", value_parser = values::memory)]
+    pub max_mem: Option<u64>,
     /// The GPUs that a task holds; it finds them in CUDA_VISIBLE_DEVICES
     #[arg(long, value_name = "N")]
     pub gpus: Option<u32>,

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use cluster_proto::{pb, resources::GPUS};
+use cluster_proto::{pb, resources::GPUS, spec::SINGLETON};
 
 use super::{
     args::{Args, PlacementArgs},
-    values::Cpus,
+    values::{self, Cpus},
     work,
 };
 use crate::{
@@ -26,7 +26,7 @@ pub fn from_flags(args: &Args) -> Result<(pb::JobSpec, Places)> {
     }
     let micros = |duration: Option<Duration>| duration.unwrap_or_default().as_micros() as u64;
     places.check_not_replaced(&files)?;
-    let spec = pb::JobSpec {
+    let mut spec = pb::JobSpec {
         name: args.name.clone().unwrap_or_default(),
         stages,
         files: (files != pb::Files::default()).then_some(files),
@@ -44,8 +44,15 @@ pub fn from_flags(args: &Args) -> Result<(pb::JobSpec, Places)> {
         required_labels: args.placement.require.clone(),
         nodes: args.placement.on.clone(),
         priority: args.priority.unwrap_or(0),
+        singleton: args.singleton,
+        command_line: Some(args.command_line.clone()),
         ..base_spec()
     };
+    if spec.singleton {
+        spec.require(SINGLETON);
+    }
+    spec.apply(&pb::Settings { max_memory_bytes: args.placement.max_mem, ..Default::default() });
+    values::check_max_memory(&spec)?;
     Ok((spec, places))
 }
 

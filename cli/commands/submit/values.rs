@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use cluster_proto::{
     limits::TASKS_PER_NODE,
-    pb::{Halt, halt::Threshold, job_spec::NodeLimit},
+    pb::{Halt, JobSpec, halt::Threshold, job_spec::NodeLimit},
 };
 
 use crate::{
+    error::Error,
     input::blocks::LARGEST_BLOCK_BYTES,
     units::{parse_duration, parse_size},
 };
@@ -73,6 +74,15 @@ pub fn memory(text: &str) -> Result<u64, String> {
         size if size >= 1 << 20 => Ok(size),
         size if text.parse() == Ok(size) => Err(format!("that is in bytes: did you mean {size}M?")),
         _ => Err("it must be at least 1M".into()),
+    }
+}
+
+pub fn check_max_memory(spec: &JobSpec) -> Result<(), Error> {
+    match (spec.given_memory_bytes(), spec.max_memory_bytes) {
+        (_, 0) => Ok(()),
+        (0, _) => Err(Error::usage("--max-mem needs --mem, the amount to start from")),
+        (first, most) if most < first => Err(Error::usage("--max-mem is less than --mem")),
+        _ => Ok(()),
     }
 }
 

@@ -1,6 +1,7 @@
 //! A handle on one job: add items, close, cancel, and read its events.
 
 mod attendance;
+mod chain;
 mod events;
 mod submit;
 mod watch;
@@ -10,11 +11,12 @@ use std::{
     time::Duration,
 };
 
-use cluster_proto::{ids::JobKey, pb};
+use cluster_proto::{ids::JobKey, pb, spec};
 use tokio::{sync::OnceCell, task::JoinSet, time::timeout};
 
 pub use self::{
     attendance::ParentTask,
+    chain::Chain,
     events::{Events, EventsWanted},
     submit::{Batch, NewJob},
     watch::{Event, Watch},
@@ -91,12 +93,27 @@ impl JobHandle {
         self.client.cancel(self.key()).await
     }
 
-    /// Starts a new round, in which whatever did not succeed runs again.
-    pub async fn retry(&mut self) -> Result<()> {
-        let request = pb::RetryRequest { job: self.job.key, round: self.job.round };
-        let call = |client: Client| async move { client.jobs().retry(request).await };
-        self.earlier_sequence = self.job.sequence;
+    /// Gives the tasks that have not started other settings.
+    pub async fn change(&mut self, settings: pb::Settings) -> Result<()> {
+        self.client.require_changes().await?;
+        let request = pb::ChangeRequest { job: self.job.key, settings: Some(settings) };
+        let call = |client: Client| async move { client.jobs().change(request).await };
+        self.job = self.client.persist(call).await?;
+        Ok(())
+    }
+
+    /// Starts a new round for these tasks, or with none for all that did not succeed.
+    pub async fn retry(&mut self, tasks: Vec<u64>, settings: pb::Settings) -> Result<()> {
+        if !tasks.is_empty() || settings != pb::Settings::default() {
+            self.client.require_changes().await?;
+        }
+        let pb::Job { key: job, round, sequence, .. } = self.job;
+        let request = &pb::RetryRequest { job, round, tasks, settings: Some(settings) };
+        let call = |client: Client| async move { client.jobs().retry(request.clone()).await };
         (self.job, self.started_job) = (self.client.persist(call).await?, true);
+        // The retry of an earlier job may have begun the round that was asked for.
+        let was_revived = self.job.revived && self.job.round == round;
+        self.earlier_sequence = if was_revived { self.job.round_sequence } else { sequence };
         self.delivery = OnceCell::new();
         // Without this, the new round's outputs merely count as old as the job.
         let history = History::of(&self.client);
@@ -141,6 +158,15 @@ impl JobHandle {
 }
 
 impl Client {
+    /// An older coordinator would ignore part of what it is asked.
+    async fn require_changes(&self) -> Result<()> {
+        let pb::Cluster { capabilities, version, .. } = self.reach().await?;
+        match capabilities.iter().any(|name| name == spec::CHANGE) {
+            true => Ok(()),
+            false => Err(Error::CoordinatorTooOld { version }),
+        }
+    }
+
     /// Returns once the job's processes are dead, or names the nodes that did not say so.
     pub async fn cancel(&self, job: JobKey) -> Result<pb::CancelResponse> {
         let request = &pb::CancelRequest { job: job.0, tasks: Vec::new() };

@@ -125,9 +125,19 @@ impl Core {
     ) {
         if let Some(task) = attempt.and_then(|attempt| self.task_of(id, attempt.into())) {
             let result = result.unwrap_or_default();
-            self.placer().judge_node(id, task.job, &result);
+            let job = &self.jobs[task.job];
+            let offered = self.nodes.capable(job.spec()).map(|(_, node)| node.profile());
+            let offered = offered.map(|profile| profile.capacity.memory_bytes);
+            let more_memory = job.memory_to_try_next(task.number, &result, offered);
+            if more_memory.is_none() {
+                self.placer().judge_node(id, task.job, &result);
+            }
             self.placer().unbook(task);
-            self.jobs.change(task.job).end_attempt(task.number, result, age_micros, &mut self.turn);
+            let (job, turn) = (self.jobs.change(task.job), &mut self.turn);
+            match more_memory {
+                Some(bytes) => job.repeat_with_memory(task.number, bytes, result, age_micros, turn),
+                None => job.end_attempt(task.number, result, age_micros, turn),
+            }
         }
     }
 
@@ -165,8 +175,8 @@ impl Core {
             }
             if was_given_up || self.task_of(id, attempt).is_some() {
                 self.placer().adopt_attempt(id, attempt);
-            } else if let Some(orders) = self.nodes.orders(id) {
-                orders.verdicts().discard.push(attempt.into());
+            } else {
+                self.placer().order_discard(id, attempt);
             }
         }
     }

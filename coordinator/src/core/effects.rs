@@ -28,6 +28,7 @@ pub struct Effects {
 #[derive(Debug)]
 pub enum Write {
     Job(JobRecord),
+    Definition(Box<pb::JobDefinition>),
     Live {
         job: JobId,
         task: TaskNumber,

@@ -5,9 +5,10 @@
 use cluster_proto::{
     ids::{JobKey, TaskId, TaskNumber},
     pb::{self, TaskState},
+    spec::Spec,
 };
 
-use super::{Core, Definition, JobRecord, LiveRecord, Pause, Stop, Work, jobs::Job};
+use super::{Core, Definition, JobRecord, LiveRecord, Pause, Round, Work, jobs::Job};
 
 impl Core {
     /// For changes that the core has no part in, such as noting that it has blobs.
@@ -40,7 +41,7 @@ impl Core {
 
     /// The inputs of tasks up to `through` have been stored.
     pub fn on_provided(&mut self, key: JobKey, through: u64, shared: Option<Vec<pb::File>>) {
-        self.jobs.change(key).add_inputs(through, shared, &self.turn);
+        self.jobs.change(key).add_inputs(through, shared, &mut self.turn);
     }
 
     /// `works` are the tasks up to `through` that have no result.
@@ -54,7 +55,7 @@ impl Core {
     /// A job that has finished stays as it is.
     pub fn on_cancel(&mut self, key: JobKey, reason: String) {
         if let Some(job) = self.jobs.try_change(key) {
-            job.stop(Stop::Cancelled, reason, &mut self.turn);
+            job.cancel(reason, &mut self.turn);
         }
     }
 
@@ -73,9 +74,13 @@ impl Core {
         }
     }
 
-    /// Starts a new round of a finished job.
-    pub fn on_retry(&mut self, key: JobKey) {
-        self.jobs.retry(key, &mut self.turn);
+    pub fn on_settings_changed(&mut self, key: JobKey, spec: Spec) {
+        self.jobs.change(key).revise(spec, &mut self.turn);
+    }
+
+    /// Starts a new round of a finished job. Returns the jobs that the last one's end cancelled.
+    pub fn on_retry(&mut self, key: JobKey, round: Round) -> Vec<JobKey> {
+        self.jobs.retry(key, round, &mut self.turn)
     }
 
     /// A job that is retried no longer waits for one that has been removed since.

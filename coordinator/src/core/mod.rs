@@ -28,7 +28,7 @@ use cluster_proto::pb;
 
 pub use self::{
     effects::{Effects, Ending, SessionId, Write},
-    jobs::{Definition, ItemsWanted, Work},
+    jobs::{Definition, ItemsWanted, Round, Work},
     nodes::Refusal,
     records::{EndedRecord, Intake, JobRecord, JobState, LiveRecord, NodeRecord, Pause, Stop},
     view::describe_job,

@@ -1,6 +1,7 @@
 //! Says why a job is not running, and what to do about it.
 
 use cluster_proto::{
+    ids::JobKey,
     pb::Obstacle::{
         self, Busy, EarlierJob, NoNode, NodeTrouble, OwnLimit, Paused, PausedAtStart, Submitter,
     },
@@ -65,7 +66,7 @@ impl Core {
         if self.placement.running(job.key()) > 0 {
             return None;
         }
-        if record.counts.total > record.ended_tasks()
+        if record.tasks_left() > 0
             && let Some(wait) = self.wait_for_node(spec)
         {
             return Some(wait);
@@ -92,13 +93,21 @@ impl Core {
             return self.mismatch(job.spec());
         }
         match (self.unfinished_earlier_job(job), job.record().blocking_job_ids.first()) {
+            (Some(id), _) if self.awaits_failure(job, id) => {
+                Wait::new(EarlierJob, format!("it runs if job {id} does not succeed"))
+            }
             (Some(id), _) => Wait::new(EarlierJob, format!("it runs after job {id}")),
             (None, Some(id)) => {
-                let reason = format!("it runs once the outputs of job {id} have been collected");
+                let reason = format!("it waits until the outputs of job {id} have been collected");
                 Wait::new(EarlierJob, reason).hint(format!("`cluster wait {id}` collects them"))
             }
             (None, None) => Wait::new(EarlierJob, "it runs after another job"),
         }
+    }
+
+    fn awaits_failure(&self, job: &Job, id: u64) -> bool {
+        let earlier = self.jobs.get(JobKey(job.spec().wire().after_failed_job));
+        earlier.is_some_and(|earlier| earlier.record().id == id)
     }
 
     /// Why a node with room for one of the job's tasks does not get it.
@@ -106,9 +115,10 @@ impl Core {
         if job.available() == 0 {
             return None;
         }
+        let priority = job.spec().wire().priority;
         self.nodes.capable(job.spec()).take(NODES_ASKED).find_map(|(id, node)| {
             let need = job.spec().resources_for(0, node.slots());
-            node.demand().filter(|demand| demand.idle.covers(&need))?;
+            node.demand().filter(|demand| demand.idle_for(priority).covers(&need))?;
             let name = node.name();
             let reason = match self.placement.next_task(job, id, &self.nodes).err()?? {
                 Objection::Suspect => {
@@ -117,6 +127,9 @@ impl Core {
                 Objection::Isolating => {
                     "nodes keep vanishing under its tasks, so those start one at a time".to_owned()
                 }
+                Objection::OldLimits => format!(
+                    "the agent on {name} is too old to take new limits before the job's tasks there have ended"
+                ),
                 Objection::WentWrongHere => {
                     format!("a task that went wrong on {name} waits to be tried on another node")
                 }
@@ -129,7 +142,7 @@ impl Core {
     fn lack(&self, job: &Job) -> Option<String> {
         self.nodes.capable(job.spec()).take(NODES_ASKED).find_map(|(id, node)| {
             let need = job.spec().resources_for(0, node.slots());
-            let idle = &node.demand()?.idle;
+            let idle = node.demand()?.idle_for(job.spec().wire().priority);
             let wide = self.placement.reserved_for(id).filter(|wide| *wide != job.key());
             let scarce = need.named().iter().find(|(name, amount)| idle.amount(name) < **amount);
             Some(match (scarce, wide) {
@@ -233,7 +246,7 @@ impl Core {
             }
         }
         if nodes.iter().any(|node| {
-            wire.capabilities.iter().all(|needed| node.profile().capabilities.contains(needed))
+            wire.agent_capabilities().all(|needed| node.profile().capabilities.contains(needed))
         }) {
             cannot(
                 "none has all that a task needs at once".to_owned(),

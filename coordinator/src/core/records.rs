@@ -4,7 +4,7 @@
 
 use bytes::Bytes;
 use cluster_proto::{
-    ids::{JobId, JobKey},
+    ids::{JobId, JobKey, TaskNumber},
     pb::{self, TaskState},
     spec::Spec,
 };
@@ -80,6 +80,21 @@ pub struct JobRecord {
     /// The earlier jobs that have finished and keep it from running: uncollected, or failed.
     #[prost(uint64, repeated, tag = "41")]
     pub blocking_job_ids: Vec<u64>,
+    /// The keys of the jobs that its lack of success has cancelled in this round.
+    #[prost(fixed64, repeated, tag = "43")]
+    pub cancelled_jobs: Vec<u64>,
+    /// This round began with the retry of an earlier job.
+    #[prost(bool, tag = "44")]
+    pub revived: bool,
+    #[prost(uint64, repeated, tag = "45")]
+    pub revived_job_ids: Vec<u64>,
+
+    /// Counts the changes to its settings.
+    #[prost(uint32, tag = "46")]
+    pub revision: u32,
+    /// The last `revision` to change a limit that agents enforce.
+    #[prost(uint32, tag = "47")]
+    pub limits_revision: u32,
 
     /// The total, and the tasks that have a result that counts in this round.
     #[prost(message, required, tag = "11")]
@@ -96,6 +111,17 @@ pub struct JobRecord {
     pub round: u32,
     #[prost(uint64, tag = "16")]
     pub round_sequence: u64,
+    /// In a partial round, the only tasks that run, in order.
+    #[prost(uint64, repeated, tag = "48")]
+    pub only_tasks: Vec<u64>,
+    /// How many of the latest rounds were partial. Those void only the results of their own tasks.
+    #[prost(uint32, tag = "49")]
+    pub partial_rounds: u32,
+    /// Of the tasks that a partial round leaves out: those with no result, and the failed or lost.
+    #[prost(uint64, tag = "50")]
+    pub untouched_left_out: u64,
+    #[prost(uint64, tag = "51")]
+    pub failures_left_out: u64,
 
     #[prost(int64, tag = "17")]
     pub submitted_unix_micros: i64,
@@ -235,12 +261,28 @@ impl JobRecord {
 
     /// Whether a stored result still stands.
     pub fn counts_result(&self, state: TaskState, round: u32) -> bool {
-        round == self.round || state.is_done()
+        (self.round.saturating_sub(self.partial_rounds)..=self.round).contains(&round)
+            || state.is_done()
+    }
+
+    pub fn is_in_round(&self, task: TaskNumber) -> bool {
+        self.only_tasks.is_empty() || self.only_tasks.binary_search(&task.0).is_ok()
+    }
+
+    /// The tasks that are live or pending.
+    pub fn tasks_left(&self) -> u64 {
+        self.counts.total.saturating_sub(self.ended_tasks() + self.untouched_left_out)
+    }
+
+    /// The earlier job whose end is the only reason that this one was cancelled.
+    pub fn cancelled_by(&self) -> Option<JobId> {
+        self.blocking_job_ids.first().filter(|_| self.is_stopped()).copied().map(JobId)
     }
 
     /// The state of a task that is not live and has no result.
-    pub fn untouched_state(&self) -> TaskState {
-        if self.finished || self.is_stopped() { TaskState::Cancelled } else { TaskState::Pending }
+    pub fn untouched_state(&self, task: TaskNumber) -> TaskState {
+        let will_run = !self.finished && !self.is_stopped() && self.is_in_round(task);
+        if will_run { TaskState::Pending } else { TaskState::Cancelled }
     }
 
     pub(super) fn count_mut(&mut self, ended: TaskState) -> &mut u64 {
@@ -277,6 +319,11 @@ pub struct LiveRecord {
     pub cancelled: bool,
     #[prost(int64, tag = "8")]
     pub since_unix_micros: i64,
+    /// The job's `revision` when this attempt was granted, and the memory that its tasks then had.
+    #[prost(uint32, tag = "9")]
+    pub revision: u32,
+    #[prost(uint64, tag = "10")]
+    pub memory_bytes: u64,
 }
 
 /// A task's one accepted result.
@@ -306,6 +353,9 @@ pub struct EndedRecord {
 }
 
 impl EndedRecord {
+    /// The `round` of a result that a retry of its task alone has moved into its history.
+    pub const VOID: u32 = u32::MAX;
+
     pub fn state(&self) -> TaskState {
         self.result.cause().final_state()
     }
@@ -318,14 +368,16 @@ impl EndedRecord {
         let length = waited
             .chain([result.download_micros, result.wall_micros(), result.upload_micros])
             .fold(0, u64::saturating_add);
-        (was_tried && !self.node.is_empty()).then(|| pb::EarlierAttempt {
-            attempt: self.attempts,
-            round: self.round,
-            node: self.node.clone(),
-            started_unix_micros: self.unix_micros.saturating_sub_unsigned(length),
-            ended_unix_micros: self.unix_micros,
-            outcome: result.outcome.clone(),
-            stderr_end: result.last_of_stderr(),
+        (was_tried && !self.node.is_empty() && self.round != Self::VOID).then(|| {
+            pb::EarlierAttempt {
+                attempt: self.attempts,
+                round: self.round,
+                node: self.node.clone(),
+                started_unix_micros: self.unix_micros.saturating_sub_unsigned(length),
+                ended_unix_micros: self.unix_micros,
+                outcome: result.outcome.clone(),
+                stderr_end: result.last_of_stderr(),
+            }
         })
     }
 }

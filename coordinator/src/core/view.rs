@@ -3,7 +3,7 @@
 use std::ops::Bound;
 
 use cluster_proto::{
-    ids::{AttemptId, JobKey, TaskId, TaskNumber},
+    ids::{AttemptId, JobId, JobKey, TaskId, TaskNumber},
     pb::{self, NodeState, TaskState},
     spec::Spec,
 };
@@ -19,10 +19,10 @@ use super::{
 pub fn describe_job(record: &JobRecord, now: Now) -> pb::Job {
     let mut tasks = record.counts;
     let untouched = tasks.total.saturating_sub(record.ended_tasks());
-    match record.untouched_state() {
-        TaskState::Pending => tasks.pending = untouched,
-        _ => tasks.cancelled += untouched,
+    if !record.is_finished() && !record.is_stopped() {
+        tasks.pending = record.tasks_left();
     }
+    tasks.cancelled += untouched - tasks.pending;
     let state = match record.state() {
         _ if record.stop() == Some(Stop::Cancelled) => pb::JobState::Cancelled,
         _ if record.has_succeeded() => pb::JobState::Succeeded,
@@ -69,6 +69,8 @@ pub fn describe_job(record: &JobRecord, now: Now) -> pb::Job {
         fed_unix_micros: record.fed_unix_micros,
         obstacle: pb::Obstacle::Unspecified.into(),
         earlier_job_id: record.blocking_job_ids.first().copied().unwrap_or(0),
+        revived: record.revived,
+        revived_job_ids: record.revived_job_ids.clone(),
     }
 }
 
@@ -84,6 +86,11 @@ impl Core {
     /// The earlier jobs that a job still waits for.
     pub fn awaited_jobs(&self, key: JobKey) -> Vec<JobKey> {
         self.jobs.get(key).into_iter().flat_map(Job::awaited_jobs).collect()
+    }
+
+    pub fn unfinished_job_named(&self, owner: &str, name: &str) -> Option<JobId> {
+        let named = self.jobs.iter().filter(|job| job.spec().wire().name == name).map(Job::record);
+        named.filter(|job| job.owner == owner && !job.is_finished()).map(JobRecord::job_id).min()
     }
 
     pub fn describe_job(&self, key: JobKey) -> Option<pb::Job> {
@@ -196,7 +203,7 @@ impl Core {
             let (record, running) = (job.record(), self.placement.running(job.key()));
             cluster.running_tasks += running;
             if !record.is_stopped() {
-                cluster.pending_tasks += record.counts.total - record.ended_tasks() - running;
+                cluster.pending_tasks += record.tasks_left() - running;
             }
         }
         cluster

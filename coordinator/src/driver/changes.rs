@@ -107,7 +107,8 @@ impl Driver {
             JobChange::Provide(request) => self.engine.provide(caller, request),
             JobChange::Collect(request) => self.engine.collect(caller, request),
             JobChange::SetPaused(paused) => self.engine.set_paused(caller, key, paused),
-            JobChange::Retry { round } => self.engine.retry(caller, key, round),
+            JobChange::Settings(settings) => self.engine.change(caller, key, &settings),
+            JobChange::Retry(request) => self.engine.retry(caller, request),
         }
     }
 

@@ -108,7 +108,8 @@ pub enum JobChange {
     Provide(pb::ProvideRequest),
     Collect(pb::CollectRequest),
     SetPaused(bool),
-    Retry { round: u32 },
+    Settings(pb::Settings),
+    Retry(pb::RetryRequest),
 }
 
 /// Changes nothing.

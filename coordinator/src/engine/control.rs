@@ -1,9 +1,10 @@
-//! What users do to a job that exists: attend, cancel, pause, retry and remove.
+//! What users do to a job that exists: attend, cancel, pause, change and remove.
 
 use cluster_proto::{
     identity::Caller,
     ids::{JobId, JobKey, TaskId, TaskNumber},
-    limits, pb,
+    pb,
+    spec::Spec,
 };
 use tonic::Status;
 
@@ -53,10 +54,12 @@ impl Engine {
     /// With no tasks, cancels the whole job.
     pub fn cancel(&mut self, caller: &Caller, key: JobKey, tasks: &[TaskNumber]) -> Result<()> {
         let record = self.own_record(caller, key)?;
-        if let Some(task) = tasks.iter().find(|task| !(1..=record.counts.total).contains(&task.0)) {
-            return Err(Status::not_found(format!("job {} has no task {task}", record.id)).into());
-        }
+        require_tasks(&record, tasks.iter().copied())?;
         if tasks.is_empty() {
+            if record.cancelled_by().is_some() {
+                // The core must have it, to note that no retry of that other job revives it now.
+                self.own_job(caller, key)?;
+            }
             let by = if record.owner == caller.name() {
                 String::new()
             } else {
@@ -64,7 +67,8 @@ impl Engine {
             };
             self.core.on_cancel(key, format!("it was cancelled{by}"));
         }
-        for &task in tasks.iter().filter(|_| !record.is_finished()) {
+        for &task in tasks.iter().filter(|task| !record.is_finished() && record.is_in_round(**task))
+        {
             self.flush()?;
             let row = RowId::of(record.job_id(), task);
             let mut work = self.store.load_task(row)?;
@@ -84,23 +88,25 @@ impl Engine {
         Ok(())
     }
 
-    pub fn retry(&mut self, caller: &Caller, key: JobKey, round: u32) -> Result<()> {
+    pub fn change(&mut self, caller: &Caller, key: JobKey, settings: &pb::Settings) -> Result<()> {
         let record = self.own_record(caller, key)?;
-        let unfinished = record.counts.total - record.counts.succeeded - record.counts.skipped;
-        if record.round != round || record.has_succeeded() {
-            return Ok(());
+        if record.is_finished() || record.is_stopped() {
+            let message = format!("job {} has no task left to start", record.id);
+            return Err(Status::failed_precondition(message).into());
         }
-        require_finished(&record, "wait for it or cancel it first")?;
-        if record.sequence + unfinished > limits::TASKS_PER_JOB {
-            return Err(Status::out_of_range(format!(
-                "job {} has been retried too often",
-                record.id
-            ))
-            .into());
-        }
-        self.own_job(caller, key)?;
-        self.core.on_retry(key);
-        self.consult_earlier_jobs(key)
+        let spec = self.changed_spec(key, settings)?;
+        self.core.on_settings_changed(key, spec);
+        Ok(())
+    }
+
+    /// For a job that the core has.
+    pub(super) fn changed_spec(
+        &self,
+        key: JobKey,
+        settings: &pb::Settings,
+    ) -> Result<Spec, Status> {
+        let spec = self.core.spec(key).expect("the caller has loaded the job");
+        spec.changed(settings).map_err(|error| Status::invalid_argument(error.to_string()))
     }
 
     pub fn remove(&mut self, caller: &Caller, key: JobKey) -> Result<()> {
@@ -113,7 +119,17 @@ impl Engine {
     }
 }
 
-fn require_finished(record: &JobRecord, remedy: &str) -> Result<(), Status> {
+pub(super) fn require_tasks(
+    record: &JobRecord,
+    tasks: impl IntoIterator<Item = TaskNumber>,
+) -> Result<(), Status> {
+    match tasks.into_iter().find(|task| !(1..=record.counts.total).contains(&task.0)) {
+        Some(task) => Err(Status::not_found(format!("job {} has no task {task}", record.id))),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn require_finished(record: &JobRecord, remedy: &str) -> Result<(), Status> {
     match record.is_finished() {
         true => Ok(()),
         false => Err(Status::failed_precondition(format!(

@@ -49,6 +49,15 @@ impl Engine {
         Ok(attempts)
     }
 
+    /// As [`Self::void_result`], for a result whose round goes on counting.
+    pub(super) fn void_single_result(&mut self, key: JobKey, task: RowId) -> store::Result<()> {
+        self.void_result(key, task)?;
+        if let Some(ended) = self.store.ended(task)? {
+            self.store.batch.amend_ended(task, EndedRecord { round: EndedRecord::VOID, ..ended });
+        }
+        Ok(())
+    }
+
     fn settle_delivery(
         &mut self,
         job: &JobRecord,

@@ -37,6 +37,7 @@ impl Engine {
         for earlier in spec.earlier_jobs() {
             self.record(earlier)?;
         }
+        self.require_no_namesake(caller.name(), spec.wire())?;
 
         let id = self.store.create_job(key, caller.name(), &spec.wire().name);
         let definition = pb::JobDefinition {
@@ -103,21 +104,27 @@ impl Engine {
             return Ok(());
         }
         let shared = (record.provided == 0).then_some(request.shared);
-        if let Some(shared) = shared.clone() {
-            let spec = Some(spec.wire().clone());
-            self.store.batch.save_definition(&pb::JobDefinition {
-                key: key.0,
-                id: record.id,
-                spec,
-                shared,
-            });
-        }
         for inputs in request.tasks.iter().filter(|inputs| inputs.task > record.provided) {
             let task = RowId::of(record.job_id(), TaskNumber(inputs.task));
             self.store.batch.save_inputs(task, Some(inputs));
         }
         self.core.on_provided(key, request.through, shared);
         Ok(())
+    }
+
+    /// Refuses to start a singleton beside another job of its owner's with its name.
+    pub(super) fn require_no_namesake(
+        &self,
+        owner: &str,
+        spec: &pb::JobSpec,
+    ) -> Result<(), Status> {
+        match spec.singleton.then(|| self.core.unfinished_job_named(owner, &spec.name)).flatten() {
+            Some(id) => Err(Status::already_exists(format!(
+                "job {id} is named {:?} too, and has not finished",
+                spec.name
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Has the core look at the jobs that one runs after, which may have finished long ago.

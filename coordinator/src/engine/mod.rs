@@ -11,6 +11,7 @@ mod delivery;
 mod intake;
 mod loading;
 mod retention;
+mod retry;
 mod transfers;
 mod views;
 
@@ -197,6 +198,7 @@ impl Engine {
                 }
                 store.batch.save_job(record);
             }
+            Write::Definition(definition) => store.batch.save_definition(&definition),
             Write::Live { job, task, record } => {
                 store.batch.save_live(RowId::of(job, task), Some(record));
             }

@@ -118,7 +118,7 @@ impl TaskListing {
     }
 
     fn offer_unended(&mut self, tables: &Tables, number: TaskNumber, item: &[u8]) -> Result<()> {
-        let state = self.record.untouched_state().into();
+        let state = self.record.untouched_state(number).into();
         let untouched = || pb::Task { number: number.0, state, ..pb::Task::default() };
         let task = self.live.remove(&number).unwrap_or_else(untouched);
         self.offer(tables, pb::Task { item: Some(pb::Item::decode(item)?), ..task })

@@ -63,12 +63,21 @@ fn read_in_task_order(
     for _ in 0..page.limit {
         let next = match record.is_finished() {
             true => tables.next_ended(record.job_id(), position.after_task)?,
-            false => Some(TaskNumber(position.after_task.saturating_add(1))),
+            false if record.only_tasks.is_empty() => {
+                Some(TaskNumber(position.after_task.saturating_add(1)))
+            }
+            // The tasks that this round leaves out have ended before, or will not.
+            false => {
+                let named = &record.only_tasks;
+                let due = named.get(named.partition_point(|task| *task <= position.after_task));
+                let ended = tables.next_ended(record.job_id(), position.after_task)?;
+                due.copied().map(TaskNumber).into_iter().chain(ended).min()
+            }
         };
         let Some(number) = next else { return Ok(false) };
         match ended_task(tables, record, number)? {
             Some(task) if task.sequence > position.after_sequence => page.push(task),
-            None if !record.is_finished() => return Ok(false),
+            None if !record.is_finished() && record.is_in_round(number) => return Ok(false),
             _ => {}
         }
         position.after_task = number.0;

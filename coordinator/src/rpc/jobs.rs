@@ -177,9 +177,15 @@ impl Jobs for Handle {
         self.change_job(caller, JobKey(job), JobChange::SetPaused(paused)).await
     }
 
+    async fn change(&self, request: Request<pb::ChangeRequest>) -> Reply<pb::Job> {
+        let (caller, pb::ChangeRequest { job, settings }) = split(request)?;
+        let change = JobChange::Settings(settings.unwrap_or_default());
+        self.change_job(caller, JobKey(job), change).await
+    }
+
     async fn retry(&self, request: Request<pb::RetryRequest>) -> Reply<pb::Job> {
-        let (caller, pb::RetryRequest { job, round }) = split(request)?;
-        self.change_job(caller, JobKey(job), JobChange::Retry { round }).await
+        let (caller, request) = split(request)?;
+        self.change_job(caller, JobKey(request.job), JobChange::Retry(request)).await
     }
 
     async fn remove(&self, request: Request<pb::RemoveRequest>) -> Reply<pb::RemoveResponse> {

@@ -18,8 +18,8 @@ fn roles_for(service: &str, method: &str) -> Option<&'static [Role]> {
         (
             "cluster.v1.Jobs",
             "Submit" | "AddItems" | "Provide" | "Attend" | "Watch" | "Tail" | "BeCollector"
-            | "Collect" | "GetJob" | "ListJobs" | "ListTasks" | "Cancel" | "SetPaused" | "Retry"
-            | "Remove",
+            | "Collect" | "GetJob" | "ListJobs" | "ListTasks" | "Cancel" | "SetPaused" | "Change"
+            | "Retry" | "Remove",
         ) => PEOPLE,
         ("cluster.v1.Agents", "Session") => &[Agent],
         ("cluster.v1.Blobs", "Reserve" | "Upload" | "Download") => MEMBERS,

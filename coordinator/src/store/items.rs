@@ -70,6 +70,7 @@ impl Store {
         let mut window = Window { works: Vec::new(), voided: Vec::new(), through: *tasks.end() };
         self.visit_items(job, tasks, |task, item| {
             match ended.get(&task) {
+                _ if !record.is_in_round(task) => return Ok(ControlFlow::Continue(())),
                 Some(&(state, round)) if record.counts_result(state, round) => {
                     return Ok(ControlFlow::Continue(()));
                 }

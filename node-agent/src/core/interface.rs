@@ -148,4 +148,6 @@ pub struct Launch {
     /// Indexes into the node's GPUs.
     pub gpus: Vec<usize>,
     pub timeout: Option<Duration>,
+    /// 0 for no limit.
+    pub memory_bytes: u64,
 }

@@ -31,7 +31,7 @@ impl Core {
                 known += 1;
             }
             if let Phase::Running(running) = &task.phase {
-                let need = &job.stages[running.stage].need;
+                let need = &running.need;
                 used.add(need);
                 if running.lending {
                     used.take(&need.cpus_only());

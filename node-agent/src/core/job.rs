@@ -3,12 +3,11 @@
 use std::{
     collections::{BTreeSet, VecDeque},
     sync::Arc,
-    time::Duration,
 };
 
 use cluster_proto::{ids::AttemptId, pb::Cause, resources::Resources, spec::Spec};
 
-use super::{RunId, slots::Numbers};
+use super::{RunId, slots::Numbers, task::Task};
 
 /// A task's number, by which a job's tasks are ordered, and its run.
 pub type Entry = (u64, RunId);
@@ -34,10 +33,13 @@ pub struct Job {
     /// Within one walk: the fetching tasks that have set their need aside.
     pub claimed: usize,
     node_limit: usize,
+    /// Tasks that started under a higher limit may outlast it.
+    highest_node_limit: usize,
     in_flight_limit: usize,
 }
 
 pub struct Stage {
+    /// Of a task that is granted now.
     pub need: Resources,
     /// Started tasks that are ready for this stage, oldest first.
     pub waiting: VecDeque<RunId>,
@@ -51,7 +53,6 @@ pub struct Stage {
 
 impl Job {
     pub fn new(spec: Arc<Spec>, slots: u32) -> Self {
-        let bound = |limit: Option<u32>| limit.map_or(usize::MAX, |limit| limit as usize);
         let stages = (0..spec.stage_count()).map(|stage| Stage {
             need: spec.resources_for(stage, slots),
             waiting: VecDeque::new(),
@@ -73,9 +74,30 @@ impl Job {
             forgotten: false,
             claimed: 0,
             node_limit: bound(node_limit),
+            highest_node_limit: bound(node_limit),
             in_flight_limit: spec.in_flight_limit(slots) as usize,
             spec,
         }
+    }
+
+    /// Takes new settings. The stages themselves never change.
+    pub fn revise(&mut self, spec: Arc<Spec>, slots: u32) {
+        for (index, stage) in self.stages.iter_mut().enumerate() {
+            stage.need = spec.resources_for(index, slots);
+        }
+        self.node_limit = bound(spec.node_limit(slots));
+        self.highest_node_limit = self.highest_node_limit.max(self.node_limit);
+        self.in_flight_limit = spec.in_flight_limit(slots) as usize;
+        self.spec = spec;
+    }
+
+    /// A task keeps the memory that it was granted with. Its share of the CPUs follows `-j`.
+    pub fn need_of(&self, task: &Task, stage: usize) -> Resources {
+        let mut need = self.stages[stage].need.clone();
+        if !Arc::ptr_eq(&task.spec, &self.spec) {
+            need.memory_bytes = task.spec.needs()[stage].memory_bytes;
+        }
+        need
     }
 
     pub fn is_empty(&self) -> bool {
@@ -110,7 +132,7 @@ impl Job {
     }
 
     pub fn within_limits(&self) -> bool {
-        self.computing() <= self.node_limit
+        self.computing() <= self.highest_node_limit
             && self.stages.iter().all(|stage| stage.running <= stage.limit)
     }
 
@@ -133,23 +155,8 @@ impl Job {
             self.queue.remove(index);
         }
     }
+}
 
-    /// How long a stage may run, in a task whose earlier stages ran for `spent`.
-    pub fn timeout(&self, stage: usize, spent: Duration) -> Option<Duration> {
-        let left = self.spec.timeout().map(|whole| whole.saturating_sub(spent));
-        self.stage_timeout(stage).into_iter().chain(left).min()
-    }
-
-    /// Names the limit that `timeout` chose.
-    pub fn describe_timeout(&self, stage: usize, spent: Duration) -> String {
-        match self.stage_timeout(stage).filter(|own| Some(*own) == self.timeout(stage, spent)) {
-            Some(own) => format!("the stage's timeout is {own:?}"),
-            None => format!("--timeout allows {:?}", self.spec.timeout().unwrap_or_default()),
-        }
-    }
-
-    fn stage_timeout(&self, stage: usize) -> Option<Duration> {
-        let micros = self.spec.wire().stages.get(stage)?.timeout_micros;
-        (micros > 0).then(|| Duration::from_micros(micros))
-    }
+fn bound(limit: Option<u32>) -> usize {
+    limit.map_or(usize::MAX, |limit| limit as usize)
 }

@@ -54,10 +54,9 @@ impl Core {
                 waiting.insert(waiting.partition_point(|other| *other < run), run);
             }
             Phase::Running(running) => {
-                let stage = &mut job.stages[running.stage];
-                stage.running += 1;
-                job.used_microslots += stage.need.microslots;
-                self.slots.occupy(&stage.need, &running.gpus);
+                job.stages[running.stage].running += 1;
+                job.used_microslots += running.need.microslots;
+                self.slots.occupy(&running.need, &running.gpus);
             }
             Phase::Finishing => {}
         }
@@ -75,10 +74,9 @@ impl Core {
             Phase::Fetching => job.fetching -= 1,
             Phase::Waiting { stage } => job.stages[*stage].waiting.retain(|other| *other != run),
             Phase::Running(running) => {
-                let stage = &mut job.stages[running.stage];
-                stage.running -= 1;
-                job.used_microslots -= stage.need.microslots;
-                self.slots.release(&stage.need, &running.gpus);
+                job.stages[running.stage].running -= 1;
+                job.used_microslots -= running.need.microslots;
+                self.slots.release(&running.need, &running.gpus);
                 job.own_numbers.as_mut().unwrap_or(&mut self.slots.numbers).give_back(running.slot);
             }
             Phase::Finishing => {}
@@ -96,7 +94,7 @@ impl Core {
             return;
         }
         // A task that waits still has its memory, GPUs and licences in use.
-        let cpus = job.stages[running.stage].need.cpus_only();
+        let cpus = running.need.cpus_only();
         if lending {
             job.used_microslots -= cpus.microslots;
             self.slots.release(&cpus, &[]);
@@ -151,10 +149,11 @@ impl Core {
         if !job.needs_preparing() {
             task.result.queued_micros += mem::take(&mut wait_micros);
         }
-        let need = &job.stages[stage].need;
-        let gpus = self.slots.choose_gpus(need);
+        let need = job.need_of(task, stage);
+        let gpus = self.slots.choose_gpus(&need);
         let slot = job.own_numbers.as_mut().unwrap_or(&mut self.slots.numbers).take();
         let is_last = stage + 1 == job.stages.len();
+        let timeout = task.timeout(stage);
         let values = &mut task.item.values;
         effects.push(Effect::Launch(Launch {
             run,
@@ -164,9 +163,10 @@ impl Core {
             slot,
             cpus: need.whole_slots().max(1),
             gpus: gpus.clone(),
-            timeout: job.timeout(stage, Duration::from_micros(task.result.wall_micros())),
+            timeout,
+            memory_bytes: task.spec.needs()[stage].memory_bytes,
         }));
-        let running = Running { stage, slot, gpus, wait_micros, lending: false };
+        let running = Running { stage, need, slot, gpus, wait_micros, lending: false };
         self.set_phase(run, Phase::Running(running));
         self.read_output(run, effects);
     }
@@ -209,8 +209,7 @@ impl Core {
             unreachable!("run {run} was not launched")
         };
         if outcome.cause() == Cause::TimedOut {
-            outcome.detail =
-                job.describe_timeout(stage, Duration::from_micros(task.result.wall_micros()));
+            outcome.detail = task.describe_timeout(stage);
         }
         task.lap(self.now);
         task.result.stages.push(pb::StageUsage { wait_micros, slot, ..usage });

@@ -12,8 +12,9 @@ use cluster_proto::{
 use super::{
     Core, Effect, RunId,
     job::Job,
+    slots::Numbers,
     stop::Life,
-    task::{Ending, Follower, Inputs, Task},
+    task::{Ending, Follower, Inputs, Phase, Task},
 };
 
 /// More than any demand asks for. Grants beyond it are returned.
@@ -115,9 +116,35 @@ impl Core {
                 return self.unreported.add_notice(pb::Notice { job: key.0, text });
             }
         };
-        let job = self.jobs.entry(key).or_insert_with(|| Job::new(spec, slots));
+        let job = self.jobs.entry(key).or_insert_with(|| Job::new(spec.clone(), slots));
         job.forgotten = false;
-        effects.push(Effect::DefineJob { key, id, spec: job.spec.clone(), shared });
+        if job.spec.wire() != spec.wire() {
+            self.revise_job(key, spec);
+        }
+        effects.push(Effect::DefineJob { key, id, spec: self.jobs[&key].spec.clone(), shared });
+    }
+
+    /// Under a higher `-j`, running stages give up part of their CPUs, so that more start at once.
+    fn revise_job(&mut self, key: JobKey, spec: Arc<Spec>) {
+        let job = self.jobs.get_mut(&key).expect("only a known job is revised");
+        job.revise(spec, self.slots.count());
+        let mut numbers = Vec::new();
+        for (_, run) in &job.in_flight {
+            let task = self.tasks.get_mut(run).expect("a task in flight is known");
+            let Phase::Running(running) = &mut task.phase else { continue };
+            let share = job.stages[running.stage].need.microslots;
+            let freed = running.need.microslots.saturating_sub(share);
+            running.need.microslots -= freed;
+            if !running.lending {
+                job.used_microslots -= freed;
+                self.slots.used.microslots -= freed;
+            }
+            numbers.push(running.slot);
+        }
+        if job.own_numbers.is_none() && job.spec.wire().node_limit.is_some() {
+            numbers.iter().for_each(|number| self.slots.numbers.give_back(*number));
+            job.own_numbers = Some(Numbers::with_taken(&numbers));
+        }
     }
 
     fn accept(&mut self, grant: pb::Grant) {
@@ -144,7 +171,7 @@ impl Core {
         self.queued += 1;
         self.unreported.returned.remove(&attempt);
         self.runs.insert(attempt, run);
-        self.tasks.insert(run, Task::new(attempt, grant, inputs, self.now));
+        self.tasks.insert(run, Task::new(attempt, job.spec.clone(), grant, inputs, self.now));
     }
 
     fn refuse(&mut self, attempt: AttemptId, reason: &str) {

@@ -32,13 +32,17 @@ impl Core {
         }
         while let Some((key, stage, step)) = self.next_step(left.microslots > 0) {
             let job = self.jobs.get_mut(&key).expect("a step names a known job");
-            let fits = left.covers(&job.stages[stage].need);
+            let need = match step {
+                Step::Launch(run) | Step::Fetch(run) => job.need_of(&self.tasks[&run], stage),
+                Step::SetAside => job.stages[stage].need.clone(),
+            };
+            let fits = left.covers(&need);
             match &mut reserved {
                 None if !fits => reserved = Some((job.spec.wire().priority, left.clone())),
-                Some((_, idle)) if fits => idle.take(&job.stages[stage].need),
+                Some((_, idle)) if fits => idle.take(&need),
                 _ => {}
             }
-            left.take(&job.stages[stage].need);
+            left.take(&need);
             job.stages[stage].reserving = !fits;
             match step {
                 _ if !fits => job.stages[stage].passed_over = true,

@@ -67,6 +67,12 @@ pub struct Numbers {
 }
 
 impl Numbers {
+    pub fn with_taken(taken: &[u32]) -> Self {
+        let highest = taken.iter().copied().max().unwrap_or(0);
+        let free = (1..highest).filter(|number| !taken.contains(number));
+        Self { highest, free: free.map(Reverse).collect() }
+    }
+
     pub fn take(&mut self) -> u32 {
         if let Some(Reverse(number)) = self.free.pop() {
             return number;

@@ -1,13 +1,15 @@
 //! One attempt on this node, from its grant until it has a result.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use cluster_proto::{ids::AttemptId, pb};
+use cluster_proto::{ids::AttemptId, pb, resources::Resources, spec::Spec};
 
 use super::micros;
 
 pub struct Task {
     pub attempt: AttemptId,
+    /// Its job's when it was granted, whose limits it keeps.
+    pub spec: Arc<Spec>,
     pub item: pb::Item,
     pub inputs: Vec<pb::File>,
     pub phase: Phase,
@@ -46,6 +48,7 @@ pub enum Inputs {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Running {
     pub stage: usize,
+    pub need: Resources,
     pub slot: u32,
     pub gpus: Vec<usize>,
     pub wait_micros: u64,
@@ -72,9 +75,16 @@ pub struct Follower {
 }
 
 impl Task {
-    pub fn new(attempt: AttemptId, grant: pb::Grant, inputs: Inputs, now: Duration) -> Self {
+    pub fn new(
+        attempt: AttemptId,
+        spec: Arc<Spec>,
+        grant: pb::Grant,
+        inputs: Inputs,
+        now: Duration,
+    ) -> Self {
         Self {
             attempt,
+            spec,
             item: grant.item.unwrap_or_default(),
             inputs: grant.inputs,
             phase: Phase::Queued(inputs),
@@ -94,6 +104,26 @@ impl Task {
     /// The microseconds since the last lap, or since the grant.
     pub fn lap(&mut self, now: Duration) -> u64 {
         micros(now.saturating_sub(std::mem::replace(&mut self.lap_began, now)))
+    }
+
+    /// How long a stage may run, after those before it.
+    pub fn timeout(&self, stage: usize) -> Option<Duration> {
+        let spent = Duration::from_micros(self.result.wall_micros());
+        let left = self.spec.timeout().map(|whole| whole.saturating_sub(spent));
+        self.stage_timeout(stage).into_iter().chain(left).min()
+    }
+
+    /// Names the limit that `timeout` chose.
+    pub fn describe_timeout(&self, stage: usize) -> String {
+        match self.stage_timeout(stage).filter(|own| Some(*own) == self.timeout(stage)) {
+            Some(own) => format!("the stage's timeout is {own:?}"),
+            None => format!("--timeout allows {:?}", self.spec.timeout().unwrap_or_default()),
+        }
+    }
+
+    fn stage_timeout(&self, stage: usize) -> Option<Duration> {
+        let micros = self.spec.wire().stages.get(stage)?.timeout_micros;
+        (micros > 0).then(|| Duration::from_micros(micros))
     }
 }
 

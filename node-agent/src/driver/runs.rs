@@ -193,6 +193,7 @@ impl Runs {
             cpus,
             gpus: gpus.join(","),
             timeout_micros: launch.timeout.map(|timeout| timeout.as_micros() as u64),
+            memory_bytes: launch.memory_bytes,
             scratch: workspace.map(Workspace::directory).map(to_bytes).unwrap_or_default(),
             stdin: stdin.map(to_bytes).unwrap_or_default(),
             output: mem::take(&mut run.output.streams),

@@ -140,10 +140,9 @@ impl Job {
     }
 
     pub fn limits(&self, stage: &wire::Stage) -> Limits {
-        let needs = self.spec.needs().get(stage.stage as usize);
         Limits {
             time: stage.timeout_micros.map(Duration::from_micros),
-            memory_bytes: needs.map(|needs| needs.memory_bytes).filter(|bytes| *bytes > 0),
+            memory_bytes: Some(stage.memory_bytes).filter(|bytes| *bytes > 0),
         }
     }
 

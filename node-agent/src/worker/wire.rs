@@ -98,6 +98,9 @@ pub struct Stage {
     pub gpus: String,
     #[prost(uint64, optional, tag = "9")]
     pub timeout_micros: Option<u64>,
+    /// 0 for no limit.
+    #[prost(uint64, tag = "30")]
+    pub memory_bytes: u64,
     /// Empty if the task has no scratch directory.
     #[prost(bytes = "bytes", tag = "10")]
     pub scratch: Bytes,

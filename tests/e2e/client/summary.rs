@@ -6,8 +6,8 @@ use super::*;
 fn a_timeout_points_to_a_higher_limit_and_is_logged_with_its_signal() {
     let sandbox = Sandbox::new();
     let ran = sandbox.exits(1, "submit --timeout 0.1 --joblog - -c sleep 600");
-    let ran = ran.says("`--resume 1` and a higher --timeout");
-    assert!(!ran.stderr.contains("retry"), "{}", ran.stderr);
+    let ran = ran.says("`cluster retry 1 --timeout 0.2s`");
+    assert!(!ran.stderr.contains("--resume"), "{}", ran.stderr);
     assert!(ran.stdout.contains("\t-1\t15\tsleep 600"), "{}", ran.stdout);
 }
 
@@ -49,7 +49,7 @@ fn status_points_to_a_higher_limit_too() {
     let sandbox = Sandbox::new();
     sandbox.exits(1, "submit --timeout 0.05 -c sleep 600");
     let status = sandbox.prints("status 1");
-    assert!(status.contains("a higher --timeout") && !status.contains("retry"), "{status}");
+    assert!(status.contains("`cluster retry 1 --timeout 0.1s`"), "{status}");
 }
 
 #[test]

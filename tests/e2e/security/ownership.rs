@@ -55,10 +55,11 @@ async fn user_reads_but_cannot_change_another_users_job() {
         code(jobs.cancel(pb::CancelRequest { job, tasks: vec![1] }).await),
         code(jobs.cancel(pb::CancelRequest { job, tasks: vec![] }).await),
         code(jobs.set_paused(pb::SetPausedRequest { job, paused: true }).await),
-        code(jobs.retry(pb::RetryRequest { job, round: 0 }).await),
+        code(jobs.change(pb::ChangeRequest { job, settings: None }).await),
+        code(jobs.retry(pb::RetryRequest { job, ..Default::default() }).await),
         code(jobs.remove(pb::RemoveRequest { job }).await),
     ];
-    assert_eq!(outcomes, [Code::PermissionDenied; 11]);
+    assert_eq!(outcomes, [Code::PermissionDenied; 12]);
     let input = pb::AttemptId { job, task: 1, attempt: 0 };
     assert_eq!(blob_calls(&channel, input, b"x").await[..2], [Code::PermissionDenied; 2]);
     assert_eq!(blob_calls(&ada.connect().await, input, b"x").await, [Code::Ok; 3]);

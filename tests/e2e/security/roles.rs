@@ -42,6 +42,7 @@ const TABLE: &[(&str, &str)] = &[
     ("cluster.v1.Jobs/ListTasks", "user admin"),
     ("cluster.v1.Jobs/Cancel", "user admin"),
     ("cluster.v1.Jobs/SetPaused", "user admin"),
+    ("cluster.v1.Jobs/Change", "user admin"),
     ("cluster.v1.Jobs/Retry", "user admin"),
     ("cluster.v1.Jobs/Remove", "user admin"),
     ("cluster.v1.Nodes/GetCluster", "agent user admin"),

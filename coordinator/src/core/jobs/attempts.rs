@@ -35,7 +35,9 @@ impl Job {
                 task
             }
         };
+        let terms = (self.record.revision, self.spec.wire().task_memory_bytes());
         let record = &mut self.live_mut(task).record;
+        (record.revision, record.memory_bytes) = terms;
         record.attempt += 1;
         node.clone_into(&mut record.node);
         record.since_unix_micros = turn.now.unix_micros;
@@ -89,12 +91,7 @@ impl Job {
             Some(Fault::Submitter) | None => false,
         };
         if again && is_wanted && !broadcast {
-            self.add_to_history(task, result, age_micros, turn);
-            if cause == Cause::NodeStopped {
-                self.live_mut(task).record.node.clear();
-            }
-            turn.totals.repeated += 1;
-            return self.requeue(task, turn);
+            return self.repeat(task, result, age_micros, cause != Cause::NodeStopped, turn);
         }
         if again && cause.fault() == Some(Fault::Node) && !broadcast {
             result.outcome = Some(pb::Outcome::new(Cause::Cancelled, ""));
@@ -155,7 +152,24 @@ impl Job {
         self.end(work, None, pb::TaskResult::bare(outcome), 0, turn);
     }
 
-    fn is_wanted(&self, task: TaskNumber) -> bool {
+    /// Queues a task again after an attempt that gave this result.
+    pub(super) fn repeat(
+        &mut self,
+        task: TaskNumber,
+        result: pb::TaskResult,
+        age_micros: u64,
+        avoids_node: bool,
+        turn: &mut Turn,
+    ) {
+        self.add_to_history(task, result, age_micros, turn);
+        if !avoids_node {
+            self.live_mut(task).record.node.clear();
+        }
+        turn.totals.repeated += 1;
+        self.requeue(task, turn);
+    }
+
+    pub(super) fn is_wanted(&self, task: TaskNumber) -> bool {
         !self.live[&task].record.cancelled && !self.record.is_stopped()
     }
 
@@ -208,7 +222,8 @@ impl Job {
         turn: &mut Turn,
     ) {
         let state = result.cause().final_state();
-        if state != TaskState::Succeeded {
+        let keeps_logs = self.spec.has_logs() && result.cause().fault() == Some(Fault::Task);
+        if state != TaskState::Succeeded && !keeps_logs {
             result.outputs.clear();
         }
         count_in_totals(&mut turn.totals, state, &result);

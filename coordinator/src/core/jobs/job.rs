@@ -20,7 +20,7 @@ const FIRST_WINDOW: u64 = 32;
 const LARGEST_WINDOW: u64 = 4_096;
 const ALL_WINDOWS: u64 = 65_536;
 
-/// The parts of a job that nodes are sent, and that change at most once in a round.
+/// The parts of a job that nodes are sent.
 #[derive(Clone, Debug)]
 pub struct Definition {
     pub spec: Spec,
@@ -73,6 +73,9 @@ pub enum NextTask {
 pub struct Change {
     pub task_requeued: bool,
     pub paused_or_stopped: bool,
+    /// Its settings are others now.
+    pub revised: bool,
+    pub priority_raised: bool,
 }
 
 pub struct Job {
@@ -135,11 +138,16 @@ impl Job {
         &self.spec
     }
 
+    /// As agents are sent it.
     pub fn definition(&self) -> pb::JobDefinition {
+        self.definition_with(self.spec.wire().for_agents())
+    }
+
+    pub(super) fn definition_with(&self, spec: pb::JobSpec) -> pb::JobDefinition {
         pb::JobDefinition {
             key: self.record.key,
             id: self.record.id,
-            spec: Some(self.spec.wire().clone()),
+            spec: Some(spec),
             shared: self.shared.clone(),
         }
     }

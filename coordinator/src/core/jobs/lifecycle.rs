@@ -1,4 +1,4 @@
-//! A job from submission to its end: items, pauses, cancellation, halts and retries.
+//! A job from submission to its end: items, pauses, cancellation and halts.
 
 use cluster_proto::{
     ids::TaskNumber,
@@ -21,11 +21,12 @@ impl Job {
         self.halt_if_due(turn);
     }
 
-    pub fn add_inputs(&mut self, through: u64, shared: Option<Vec<pb::File>>, turn: &Turn) {
+    pub fn add_inputs(&mut self, through: u64, shared: Option<Vec<pb::File>>, turn: &mut Turn) {
         self.record.fed_unix_micros = turn.now.unix_micros;
         self.record.provided = through;
         if let Some(shared) = shared {
             self.shared = shared;
+            self.save_definition(turn);
         }
     }
 
@@ -70,7 +71,7 @@ impl Job {
                 return true;
             }
             self.end_as(task, Cause::Cancelled, String::new(), turn);
-        } else if self.record.untouched_state() == TaskState::Pending {
+        } else if self.record.untouched_state(task) == TaskState::Pending {
             self.window.retain(|pending| pending.task != task);
             self.end_pending(work, pb::Outcome::new(Cause::Cancelled, ""), turn);
         }
@@ -85,6 +86,12 @@ impl Job {
         }
     }
 
+    /// For a reason of its own, so that no retry of an earlier job revives it.
+    pub fn cancel(&mut self, reason: String, turn: &mut Turn) {
+        self.stop(Stop::Cancelled, reason, turn);
+        self.record.blocking_job_ids.clear();
+    }
+
     pub fn stop(&mut self, stop: Stop, reason: String, turn: &mut Turn) {
         match (self.record.state(), stop) {
             (JobState::Going | JobState::Paused(_), _)
@@ -93,6 +100,7 @@ impl Job {
         }
         self.record.set_state(JobState::Stopping(stop));
         self.record.reason = reason;
+        self.record.blocking_job_ids.clear();
         self.cut_short();
         self.window = Default::default();
         self.change.paused_or_stopped = true;
@@ -122,23 +130,10 @@ impl Job {
         }
     }
 
-    pub(super) fn start_round(&mut self, turn: &Turn) {
-        self.loaded = 0;
-        let record = &mut self.record;
-        record.round += 1;
-        record.round_sequence = record.sequence;
-        record.round_unix_micros = turn.now.unix_micros;
-        record.counts = pb::TaskCounts { failed: 0, cancelled: 0, lost: 0, ..record.counts };
-        record.provided = 0;
-        record.uncollected += std::mem::take(&mut record.abandoned);
-        record.blocking_job_ids.clear();
-        record.set_state(JobState::Going);
-    }
-
     pub(super) fn halt_if_due(&mut self, turn: &mut Turn) {
         let Some(halt) = self.spec.wire().halt else { return };
         let counts = &self.record.counts;
-        let failures = counts.failed + counts.lost;
+        let failures = (counts.failed + counts.lost).saturating_sub(self.record.failures_left_out);
         let due = match halt.threshold {
             Some(Threshold::Failures(limit)) => failures >= limit,
             Some(Threshold::Percent(percent)) => {
@@ -161,7 +156,7 @@ impl Job {
         let abandoned = record.may_reopen() && self.available() == 0;
         let is_done = self.live.is_empty()
             && record.intake() != Intake::Open
-            && (record.is_stopped() || abandoned || record.ended_tasks() >= record.counts.total);
+            && (record.is_stopped() || abandoned || record.tasks_left() == 0);
         if record.is_finished() || !is_done {
             return false;
         }

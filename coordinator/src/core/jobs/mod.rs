@@ -6,13 +6,18 @@ mod clients;
 mod job;
 mod lifecycle;
 mod order;
+mod rounds;
+mod settings;
 
 use std::{collections::BTreeSet, ops::Index, time::Duration};
 
 use cluster_proto::ids::{JobKey, TaskId, TaskNumber};
 use rustc_hash::FxHashMap;
 
-pub use self::job::{Change, Definition, ItemsWanted, Job, LiveTask, NextTask, Work};
+pub use self::{
+    job::{Change, Definition, ItemsWanted, Job, LiveTask, NextTask, Work},
+    rounds::Round,
+};
 use super::{Turn, Write, set_member, timers::Timer};
 
 #[derive(Default)]
@@ -81,12 +86,6 @@ impl Jobs {
         self.start_clocks(key, turn);
     }
 
-    /// Starts a new round of a finished job.
-    pub fn retry(&mut self, key: JobKey, turn: &mut Turn) {
-        self.change(key).start_round(turn);
-        self.start_clocks(key, turn);
-    }
-
     pub fn has_changes(&self) -> bool {
         !(self.changed.is_empty() && self.wanting_items.is_empty())
     }
@@ -118,8 +117,9 @@ impl Jobs {
             turn.timers.clear(timer(key));
         }
         self.stop_waiting(&job);
-        self.decide_later_jobs(&job.record, turn);
-        if self.unsaved.remove(&key) {
+        let cancelled = self.decide_later_jobs(&job.record, turn);
+        if self.unsaved.remove(&key) || !cancelled.is_empty() {
+            job.record.cancelled_jobs.extend(cancelled.iter().map(|later| later.0));
             save(&mut job, turn);
         }
     }

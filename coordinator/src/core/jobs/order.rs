@@ -6,7 +6,7 @@ use super::{Job, Jobs};
 use crate::core::{JobRecord, Stop, Turn};
 
 impl Job {
-    /// The earlier jobs that have yet to succeed and be collected.
+    /// The earlier jobs that have yet to end as this one needs them to.
     pub fn awaited_jobs(&self) -> impl Iterator<Item = JobKey> {
         let record = &self.record;
         let is_awaited =
@@ -22,9 +22,9 @@ impl Job {
 
     fn cancel_because_of(&mut self, earlier: &JobRecord, what: &str, turn: &mut Turn) {
         if !self.record.is_stopped() {
+            self.stop(Stop::Cancelled, format!("job {} {what}", earlier.id), turn);
             self.record.blocking_job_ids = vec![earlier.id];
         }
-        self.stop(Stop::Cancelled, format!("job {} {what}", earlier.id), turn);
     }
 }
 
@@ -56,19 +56,35 @@ impl Jobs {
         }
     }
 
-    pub(super) fn decide_later_jobs(&mut self, finished: &JobRecord, turn: &mut Turn) {
-        let earlier = finished.job_key();
+    /// Returns those that its lack of success has cancelled.
+    pub(super) fn decide_later_jobs(
+        &mut self,
+        finished: &JobRecord,
+        turn: &mut Turn,
+    ) -> Vec<JobKey> {
+        let (earlier, mut cancelled) = (finished.job_key(), Vec::new());
         for key in self.later_jobs.remove(&earlier).unwrap_or_default() {
+            if self[key].record.is_stopped() {
+                continue;
+            }
             let job = self.change(key);
             job.record.blocking_job_ids.retain(|id| *id != finished.id);
-            if !finished.has_succeeded() {
-                job.cancel_because_of(finished, "did not succeed", turn);
-            } else if finished.uncollected == 0 {
-                job.pass_earlier_job(earlier);
-            } else {
-                job.record.blocking_job_ids.push(finished.id);
-                self.later_jobs.entry(earlier).or_default().insert(key);
+            match (finished.has_succeeded(), job.spec.wire().after_failed_job == earlier.0) {
+                // It may yet fail, if an output cannot be put in place.
+                (true, _) if finished.uncollected > 0 => {
+                    job.record.blocking_job_ids.push(finished.id);
+                    self.later_jobs.entry(earlier).or_default().insert(key);
+                }
+                (true, false) | (false, true) => job.pass_earlier_job(earlier),
+                (true, true) => {
+                    job.cancel_because_of(finished, "succeeded, so it is not needed", turn);
+                }
+                (false, false) => {
+                    job.cancel_because_of(finished, "did not succeed", turn);
+                    cancelled.push(key);
+                }
             }
         }
+        cancelled
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cluster_proto::{
     ids::JobKey,
     pb::{self, NodeState},
-    spec::Spec,
+    spec::{self, Spec},
 };
 
 use super::{
@@ -79,6 +79,11 @@ impl Node {
     pub fn can_run(&self, spec: &Spec) -> bool {
         let named = &spec.wire().nodes;
         self.profile.can_run(spec) && (named.is_empty() || named.contains(&self.record.name))
+    }
+
+    /// Whether its agent takes a job's new definition while it has tasks of the old one.
+    pub fn takes_changes(&self) -> bool {
+        self.profile.capabilities.contains(spec::CHANGE)
     }
 
     pub fn is_lost(&self) -> bool {

@@ -41,6 +41,15 @@ impl Outbox {
         self.message(Field::Forget).forget_jobs.push(job.0);
     }
 
+    pub fn define(&mut self, definition: pb::JobDefinition) {
+        if self.bytes >= limits::BATCH_BYTES {
+            self.last_field = None;
+        }
+        let bytes = definition.encoded_len();
+        self.message(Field::Grants).jobs.push(definition);
+        self.bytes += bytes;
+    }
+
     /// Returns the size of what was added.
     pub fn grant(&mut self, definition: Option<pb::JobDefinition>, grant: pb::Grant) -> usize {
         let bytes = definition.as_ref().map_or(0, Message::encoded_len) + grant.encoded_len();

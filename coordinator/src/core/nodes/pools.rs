@@ -36,7 +36,7 @@ impl Profile {
     pub fn can_run(&self, spec: &Spec) -> bool {
         let slots = self.capacity.whole_slots();
         spec.wire().required_labels.iter().all(|label| self.labels.contains(label))
-            && spec.wire().capabilities.iter().all(|needed| self.capabilities.contains(needed))
+            && spec.wire().agent_capabilities().all(|needed| self.capabilities.contains(needed))
             && (0..spec.stage_count())
                 .all(|stage| self.capacity.covers(&spec.resources_for(stage, slots)))
     }

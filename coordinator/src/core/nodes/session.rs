@@ -121,6 +121,13 @@ impl Session {
         self.in_flight.push_back(grant);
     }
 
+    /// Sends a job's definition now, unless the agent has it.
+    pub fn define_job(&mut self, job: JobKey, definition: impl FnOnce() -> pb::JobDefinition) {
+        if self.defined.insert(job) {
+            self.outbox.define(definition());
+        }
+    }
+
     pub fn forget_job(&mut self, job: JobKey) {
         self.defined.remove(&job);
         self.outbox.forget(job);

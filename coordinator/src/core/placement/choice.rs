@@ -18,6 +18,8 @@ pub enum Objection {
     Isolating,
     /// They went wrong there, and another node could try.
     WentWrongHere,
+    /// Its agent is too old to take the job's new limits yet.
+    OldLimits,
 }
 
 impl Placement {
@@ -30,6 +32,9 @@ impl Placement {
     ) -> Result<NextTask, Option<Objection>> {
         if self.jobs[&job.key()].evidence.suspects(id) {
             return Err(Some(Objection::Suspect));
+        }
+        if self.keeps_old_limits(job, id, nodes) {
+            return Err(Some(Objection::OldLimits));
         }
         let mut objection = None;
         for task in job.requeued().iter().take(LOOKAHEAD) {

@@ -109,7 +109,9 @@ impl Placer<'_> {
             let (named, homes) = (named.collect::<BTreeSet<_>>(), homes.collect::<Vec<_>>());
             homes.into_iter().for_each(|id| self.fill(id, pass, 1));
             named.into_iter().for_each(|id| self.fill(id, pass, u32::MAX));
-            self.clear_queues_for(key);
+            if self.jobs[key].live().is_empty() {
+                self.clear_queues_for(key);
+            }
         }
         let job = &self.jobs[key];
         if !job.spec().wire().nodes.is_empty() {

@@ -116,7 +116,9 @@ impl Placer<'_> {
     }
 
     pub fn end_avoidance(&mut self, key: JobKey) {
-        self.placement.job_mut(key).avoids_nodes = false;
+        let placed = self.placement.job_mut(key);
+        placed.avoids_nodes = false;
+        placed.discarded_on.clear();
         self.placement.to_offer.insert(key);
     }
 

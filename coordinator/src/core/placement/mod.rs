@@ -9,6 +9,7 @@ mod invariants;
 mod locality;
 mod orders;
 mod queue;
+mod revision;
 mod take_back;
 
 use std::{
@@ -66,6 +67,7 @@ struct JobPlacement {
     share: u64,
     /// It must wait out `--delay`.
     delayed: bool,
+    last_granted: Option<Duration>,
     /// Since when it has had a task ready and been granted none.
     ready_since: Duration,
     /// The nodes that know the job, that have tasks of it queued, and that keep room for it.
@@ -77,6 +79,8 @@ struct JobPlacement {
     evidence: Evidence,
     /// Its tasks that went wrong on a node still wait for another.
     avoids_nodes: bool,
+    /// For as long as that: the nodes that have been told to discard an attempt of it.
+    discarded_on: BTreeSet<NodeId>,
 }
 
 /// What is on one node.
@@ -210,6 +214,7 @@ impl<'a> Placer<'a> {
             running: 0,
             share: 0,
             delayed: false,
+            last_granted: None,
             ready_since: self.turn.now.elapsed,
             nodes: BTreeSet::new(),
             queued_on: BTreeSet::new(),
@@ -217,6 +222,7 @@ impl<'a> Placer<'a> {
             lending: BTreeMap::new(),
             evidence: Evidence::default(),
             avoids_nodes: false,
+            discarded_on: BTreeSet::new(),
         };
         self.placement.jobs.insert(key, placed);
         let granted = job.live().iter().filter(|(_, live)| live.record.granted);
@@ -235,6 +241,9 @@ impl<'a> Placer<'a> {
     pub fn on_job_changed(&mut self, key: JobKey, change: Change) {
         if change.paused_or_stopped {
             self.withdraw_job(key);
+        }
+        if change.revised {
+            self.on_revised(key, change);
         }
         if change.task_requeued {
             self.start_avoidance(key);
@@ -300,9 +309,21 @@ impl<'a> Placer<'a> {
     }
 
     fn start_delay(&mut self, key: JobKey) {
-        if let Some(delay) = self.jobs[key].spec().delay() {
-            self.placement.job_mut(key).delayed = true;
-            self.turn.set_timer(Timer::Delay(key), delay);
+        self.placement.job_mut(key).last_granted = Some(self.turn.now.elapsed);
+        if self.jobs[key].spec().delay().is_some() {
+            self.apply_delay(key);
+        }
+    }
+
+    /// Holds the job back until its delay has passed since its last grant.
+    fn apply_delay(&mut self, key: JobKey) {
+        let placed = self.placement.job_mut(key);
+        let ends = placed.last_granted.zip(self.jobs[key].spec().delay());
+        let ends = ends.map(|(last, delay)| last + delay).filter(|at| *at > self.turn.now.elapsed);
+        placed.delayed = ends.is_some();
+        match ends {
+            Some(at) => self.turn.timers.set(Timer::Delay(key), at),
+            None => self.turn.timers.clear(Timer::Delay(key)),
         }
     }
 

@@ -13,6 +13,19 @@ impl Placer<'_> {
         }
     }
 
+    /// For an attempt that a node has just named in its hello, and that is not its own any more.
+    pub fn order_discard(&mut self, id: NodeId, attempt: AttemptId) {
+        if let Some(orders) = self.nodes.orders(id) {
+            orders.verdicts().discard.push(attempt.into());
+        }
+        if !self.nodes[id].takes_changes()
+            && let Some(placed) = self.placement.jobs.get_mut(&attempt.job)
+        {
+            placed.discarded_on.insert(id);
+            self.start_avoidance(attempt.job);
+        }
+    }
+
     /// Asks for the live output of one task, or of all that nodes have of a job.
     pub fn order_live_output(&mut self, job: JobKey, only: Option<TaskNumber>) {
         let tasks = only.map_or_else(|| self.booked(job), |number| vec![TaskId { job, number }]);
@@ -48,10 +61,16 @@ impl Placer<'_> {
         let task = attempt.task_id();
         self.book(task, id, Phase::Queued);
         let job = &self.jobs[task.job];
+        let is_outdated = self.jobs[task].record.revision != job.record().revision;
         if self.kills_tasks(task.job) || self.jobs[task].record.cancelled {
             self.order_cancel(task);
-        } else if !(job.spec().wire().broadcast || job.is_active() && self.nodes[id].takes_work()) {
+        } else if is_outdated
+            || !(job.spec().wire().broadcast || job.is_active() && self.nodes[id].takes_work())
+        {
             self.recall(task, id, None);
+        }
+        if is_outdated {
+            self.redefine_on(task.job, id);
         }
         let orders = self.nodes.orders(id).expect("the node has just said hello");
         if self.jobs.is_followed(task) {

@@ -180,6 +180,17 @@ impl Queue {
         }
     }
 
+    /// Files a job whose requirements may have changed. It is not ready until its next update.
+    pub fn regroup(&mut self, job: &Job, entry: &mut QueueEntry) {
+        let group = self.groups.get_mut(&entry.group).expect("a group lasts while it has jobs");
+        if let Some(rank) = entry.rank.take() {
+            group.ready.remove(&rank);
+        }
+        group.backlogged.remove(&job.key());
+        self.remove(entry);
+        entry.group = self.add(job).group;
+    }
+
     /// Moves a job to the place that its state now gives it.
     pub fn update(&mut self, job: &Job, placed: &mut JobPlacement) {
         let is_ready = placed.is_ready(job);

@@ -40,9 +40,10 @@ impl Placer<'_> {
         }
     }
 
-    /// Clears nodes' queues of tasks that should not start before those of a job that is new.
+    /// Clears nodes' queues of tasks that should not start before those of a job that is new, or
+    /// has a higher priority now.
     pub(super) fn clear_queues_for(&mut self, key: JobKey) {
-        if !self.placement.jobs[&key].entry.is_ready() || !self.jobs[key].live().is_empty() {
+        if !self.placement.jobs[&key].entry.is_ready() {
             return;
         }
         let gives_way = |other: &JobKey| {
@@ -100,6 +101,7 @@ impl Placer<'_> {
             let count = placed.count_of(*key) + placed.awaited;
             !spec.wire().broadcast
                 && !self.placement.jobs[key].evidence.suspects(id)
+                && !self.placement.keeps_old_limits(&self.jobs[*key], id, self.nodes)
                 && limits.into_iter().flatten().all(|limit| count < limit)
                 && idle.covers(&spec.resources_for(0, slots))
                 && node.can_run(spec)
