@@ -41,6 +41,7 @@ pub async fn connect(globals: &Globals) -> Result<Client> {
     };
     let options = Options {
         home: Home::locate()?,
+        directory: std::env::current_dir(),
         force_local: globals.local,
         local_cluster: Box::new(move |home| start(home).boxed()),
         on_notice: Box::new(move |notice| notices.print(notice)),

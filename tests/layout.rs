@@ -88,7 +88,7 @@ fn each_crate_imports_only_those_below_it() {
 
 #[test]
 fn no_folders_import_each_other_in_a_circle() {
-    for folder in ["cli", "coordinator/src", "node-agent/src", "task/src"] {
+    for folder in ["cli", "client/src", "coordinator/src", "node-agent/src", "task/src"] {
         let mut left = imports(folder);
         assert!(left.values().any(|names| !names.is_empty()), "no import was found in {folder}");
         while let Some((lowest, _)) = left.iter().find(|(_, names)| names.is_empty()) {
@@ -111,8 +111,8 @@ fn the_cores_import_nothing_around_them_and_calls_reach_them_only_by_the_driver(
 }
 
 #[test]
-fn the_client_prints_nothing_and_knows_no_flag() {
-    let forbidden = r#"print(ln)?!|\bstd(out|err)\(\)|process::exit|clap|[ "`]--[a-z]|`cluster "#;
+fn the_client_prints_nothing_and_knows_no_flag_or_current_directory() {
+    let forbidden = r#"print(ln)?!|\bstd(out|err)\(\)|process::exit|current_dir|path::absolute|clap|[ "`]--[a-z]|`cluster "#;
     let forbidden = Regex::new(&format!("(?-u){forbidden}")).unwrap();
     for (path, code) in sources(&root().join("client/src")) {
         let line = code.lines().find(|line| forbidden.is_match(line.as_bytes()));

@@ -13,7 +13,7 @@ use crate::{
     render::{self, notice, printable},
 };
 
-/// Collect the --out files of a job's finished tasks
+/// Collect the --out and --log files of a job's finished tasks
 ///
 /// Files return to their true paths if this home submitted the job, and otherwise land under the
 /// current directory. Each is collected once: the coordinator then frees it. So an admin who

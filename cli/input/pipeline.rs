@@ -11,7 +11,10 @@ use std::{
 
 use bytes::Bytes;
 use cluster_proto::{limits, pb, resources::GPUS, spec::check_name};
-use cluster_task::template::{Templates, Values};
+use cluster_task::{
+    layout::as_path,
+    template::{Templates, Values, contains_placeholder},
+};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use toml::{
     Spanned,
@@ -25,7 +28,7 @@ use crate::{
     units::{parse_duration, parse_size},
 };
 
-const FILE_KEYS: &str = "in, out, shared, stage";
+const FILE_KEYS: &str = "in, out, log, shared, exclude, follow-links, stage";
 const STAGE_KEYS: &str = "name, run, jobs, cpus, mem, gpus, resources, timeout";
 
 #[derive(Debug, Default)]
@@ -71,6 +74,23 @@ impl Places {
     }
 }
 
+pub fn add_logs(files: &mut pb::Files, logs: impl IntoIterator<Item = Bytes>) {
+    for log in logs {
+        files.logs.push(files.outputs.len() as u32);
+        files.outputs.push(log);
+    }
+}
+
+pub fn check_exclude(pattern: &[u8], options: &pb::TemplateOptions) -> Result<(), &'static str> {
+    if as_path(pattern).file_name().is_none() {
+        return Err("it names no file or folder");
+    }
+    if contains_placeholder(pattern, options) {
+        return Err("it takes no placeholders, since it is the same for all tasks");
+    }
+    Ok(())
+}
+
 pub fn read(path: &Path) -> Result<Pipeline> {
     let name = printable(path.as_os_str().as_bytes());
     let mut text = String::new();
@@ -92,7 +112,7 @@ fn parse(name: &str, text: &str) -> Result<Pipeline> {
         let line = text.lines().nth(file.line(&span) as usize - 1).unwrap_or_default();
         file.error(&span, format!("{} in `{}`", error.message(), printable(line.trim().as_bytes())))
     })?;
-    let mut pipeline = Pipeline::default();
+    let (mut pipeline, mut logs) = (Pipeline::default(), Vec::new());
     for entry in file.entries(table.get_ref()) {
         match entry.key {
             "in" => {
@@ -103,11 +123,18 @@ fn parse(name: &str, text: &str) -> Result<Pipeline> {
                 pipeline.files.outputs = entry.paths()?;
                 pipeline.places.add("out", &pipeline.files.outputs, &entry);
             }
+            "log" => {
+                logs = entry.paths()?;
+                pipeline.places.add("log", &logs, &entry);
+            }
+            "exclude" => pipeline.files.excludes = entry.excludes()?,
+            "follow-links" => pipeline.files.follow_links = entry.flag()?,
             "shared" => pipeline.files.shared = entry.fixed_paths()?,
             "stage" => pipeline.stages = entry.stages(&mut pipeline.places)?,
             _ => return Err(entry.unknown(FILE_KEYS)),
         }
     }
+    add_logs(&mut pipeline.files, logs);
     if pipeline.stages.is_empty() {
         return Err(Error::usage(format!("{name} has no stage"))
             .hint("add a [[stage]] table with run = \"COMMAND\""));
@@ -194,7 +221,7 @@ impl<'a> Entry<'a> {
             "gpus" => drop(needs.named.insert(GPUS.to_owned(), self.count(0)?.into())),
             "resources" => needs.named.extend(self.resources()?),
             "timeout" => stage.timeout_micros = self.quantity(parse_duration)?.as_micros() as u64,
-            "in" | "out" | "shared" => {
+            "in" | "out" | "log" | "shared" | "exclude" | "follow-links" => {
                 return Err(self
                     .error("it belongs to the whole pipeline, not to a stage")
                     .hint("move it above the first [[stage]]"));
@@ -216,16 +243,32 @@ impl<'a> Entry<'a> {
         Ok(template)
     }
 
+    fn flag(&self) -> Result<bool> {
+        self.value.as_bool().ok_or_else(|| self.error("expected true or false"))
+    }
+
     /// One path, or a list of them.
-    fn paths(&self) -> Result<Vec<Bytes>> {
+    fn texts(&self) -> Result<Vec<Bytes>> {
         let path = |value: &DeValue| match value.as_str() {
             Some(path) if !path.is_empty() => Ok(Bytes::copy_from_slice(path.as_bytes())),
             _ => Err(self.error("expected a list of paths in quotes")),
         };
-        let paths: Vec<Bytes> = match self.value.as_array() {
-            Some(list) => list.iter().map(|value| path(value.get_ref())).collect::<Result<_>>()?,
-            None => vec![path(self.value)?],
-        };
+        match self.value.as_array() {
+            Some(list) => list.iter().map(|value| path(value.get_ref())).collect(),
+            None => Ok(vec![path(self.value)?]),
+        }
+    }
+
+    fn excludes(&self) -> Result<Vec<Bytes>> {
+        let patterns = self.texts()?;
+        for pattern in &patterns {
+            check_exclude(pattern, &Default::default()).map_err(|problem| self.error(problem))?;
+        }
+        Ok(patterns)
+    }
+
+    fn paths(&self) -> Result<Vec<Bytes>> {
+        let paths = self.texts()?;
         self.path_templates(&paths)?;
         Ok(paths)
     }

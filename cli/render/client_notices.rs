@@ -23,6 +23,7 @@ impl ClientNotices {
         let is_warning = matches!(
             said,
             Notice::OutputsTaken { .. }
+                | Notice::LogUndelivered { .. }
                 | Notice::HistoryNotWritten { .. }
                 | Notice::SharedFilesChanged { .. }
                 | Notice::TaskRunsAgain { reason: RerunReason::InputChangedBeside(_), .. }
@@ -51,6 +52,10 @@ impl ClientNotices {
                 "warning: the outputs of {} are not delivered here: \
                  `fetch --to`, or another home, has taken them",
                 count(tasks, "task")
+            ),
+            Notice::LogUndelivered { job, task, detail } => format!(
+                "warning: the log of task {task} is still on the coordinator: {detail}; \
+                 `cluster fetch {job} --to DIR` gets it"
             ),
             Notice::HistoryNotWritten { cause } => {
                 format!("warning: {cause}; --resume will know less of this job")
@@ -92,7 +97,9 @@ pub fn describe_conflict(conflict: Conflict) -> String {
     match conflict {
         Conflict::OutputIsInput => "it is an input, and replacing one needs --in-place".to_owned(),
         Conflict::InputIsOutput => {
-            "it is also an output, and replacing an input needs --in-place".to_owned()
+            "it is also an output, and replacing an input needs --in-place; \
+             --exclude keeps it out of a folder or glob"
+                .to_owned()
         }
         Conflict::OutputWrittenBy { task } => format!("task {task} has already written it"),
         Conflict::InputWrittenBy { task } => {
@@ -127,7 +134,7 @@ fn describe_rerun(reason: &RerunReason) -> String {
         }
         RerunReason::OutputChanged(path) => &format!("its output {}", path.display()),
         RerunReason::Changed(Part::Commands) => "a command",
-        RerunReason::Changed(Part::Paths) => "an --in or --out path",
+        RerunReason::Changed(Part::Paths) => "an --in, --out or --log path",
         RerunReason::Changed(Part::Position) => "its position",
         RerunReason::Changed(Part::Block) => "its block",
         RerunReason::Changed(Part::Shell) => "the shell",

@@ -1,6 +1,8 @@
 //! A connection to the home's cluster that outlives the cluster's outages.
 
 use std::{
+    io,
+    path::{Path, PathBuf},
     sync::{
         Arc, Mutex, PoisonError,
         atomic::{AtomicBool, Ordering},
@@ -36,6 +38,8 @@ pub type LocalCluster =
 
 pub struct Options {
     pub home: Home,
+    /// Where outputs land that have no recorded place. Most commands do without it.
+    pub directory: io::Result<PathBuf>,
     /// Use the local cluster, even if the home belongs to a fleet.
     pub force_local: bool,
     pub local_cluster: LocalCluster,
@@ -82,6 +86,15 @@ impl Client {
 
     pub fn home(&self) -> &Home {
         &self.0.options.home
+    }
+
+    /// A path of the caller's, which may be relative to its directory.
+    pub(crate) fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
+        match &self.0.options.directory {
+            Ok(directory) => Ok(directory.join(path).components().collect()),
+            Err(_) if path.is_absolute() => Ok(path.to_owned()),
+            Err(error) => Err(io::Error::new(error.kind(), error.to_string())),
+        }
     }
 
     pub fn dialer(&self) -> &Dialer {

@@ -23,6 +23,9 @@ use prost::Message;
 
 use crate::{Client, Error, Result, home::create_private_dir};
 
+/// The end of `jobs`, which has the last few hundred.
+const RECENT_BYTES: u64 = 64 << 10;
+
 /// A job that this home submitted or retried. Its latest entry counts.
 #[derive(Clone, Message)]
 pub struct JobEntry {
@@ -80,6 +83,9 @@ pub struct Success {
     /// Last, so that a torn entry has none.
     #[prost(bytes = "vec", tag = 15)]
     pub key: Vec<u8>,
+    /// In place of a key: the task failed, and the files are its logs.
+    #[prost(bool, tag = 16)]
+    pub only_logs: bool,
 }
 
 #[derive(Clone, Message)]
@@ -177,15 +183,28 @@ impl History {
         self.append(&job.to_string(), all)
     }
 
-    /// The latest entry that is `wanted`.
+    /// The latest entry that is `wanted`. A recent one costs the same however long the history is.
     pub fn find_job(&self, wanted: impl Fn(&JobEntry) -> bool) -> Result<Option<JobEntry>> {
         let mut found = None;
-        self.read_jobs(&mut 0, |entry| {
-            if wanted(&entry) {
-                found = Some(entry);
+        for mut offset in self.recent_offset().into_iter().chain([0]) {
+            self.read_jobs(&mut offset, |entry| {
+                if wanted(&entry) {
+                    found = Some(entry);
+                }
+            })?;
+            if found.is_some() {
+                break;
             }
-        })?;
+        }
         Ok(found)
+    }
+
+    /// The start of a line near the end of `jobs`, if that is long.
+    fn recent_offset(&self) -> Option<u64> {
+        let mut file = File::open(self.folder.join("jobs")).ok()?;
+        let offset = file.metadata().ok()?.len().checked_sub(RECENT_BYTES)?;
+        file.seek(SeekFrom::Start(offset)).ok()?;
+        Some(offset + BufReader::new(file).skip_until(b'\n').ok()? as u64)
     }
 
     /// Adds what the other jobs of `job`'s series ran themselves, and puts the oldest first.
@@ -225,8 +244,22 @@ impl History {
         offset: &mut u64,
         mut visit: impl FnMut(Success) -> io::Result<()>,
     ) -> Result<()> {
-        let whole =
-            |success: Success| if success.key().is_some() { visit(success) } else { Ok(()) };
+        self.read_deliveries(
+            job,
+            offset,
+            |entry| if entry.only_logs { Ok(()) } else { visit(entry) },
+        )
+    }
+
+    /// Like `read_successes`, with the logs of tasks that failed.
+    pub fn read_deliveries(
+        &self,
+        job: JobKey,
+        offset: &mut u64,
+        mut visit: impl FnMut(Success) -> io::Result<()>,
+    ) -> Result<()> {
+        let is_whole = |entry: &Success| entry.only_logs || entry.key().is_some();
+        let whole = |entry: Success| if is_whole(&entry) { visit(entry) } else { Ok(()) };
         self.read(&job.to_string(), offset, whole)
     }
 
@@ -291,6 +324,17 @@ fn read_lines<M: Message + Default>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_job_is_found_however_many_came_after_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let history = History::at(folder.path());
+        let entry = |id| JobEntry { id, key: id % 700 + 1, name: "n".repeat(99), ..<_>::default() };
+        (0..1000).for_each(|id| history.add_job(&entry(id)).unwrap());
+        assert!(history.recent_offset().unwrap() > 0);
+        let find = |key| history.find_job(|entry| entry.key == key).unwrap().map(|entry| entry.id);
+        assert_eq!([1, 301, 700, 701].map(find), [Some(700), Some(300), Some(699), None]);
+    }
 
     #[test]
     fn an_entry_torn_at_any_byte_is_passed_over_and_harms_no_other() {

@@ -11,6 +11,7 @@ mod inputs;
 mod job;
 mod notice;
 mod pages;
+mod provide;
 mod record;
 mod resume;
 
@@ -19,6 +20,6 @@ pub use delivery::{Fetched, fetch};
 pub use error::{Error, Result};
 pub use home::Home;
 pub use job::{Batch, Chain, Event, Events, EventsWanted, JobHandle, NewJob, ParentTask, Watch};
-pub use notice::{Conflict, Notice, Wording};
+pub use notice::{Conflict, Notice, RerunReason, Wording};
 pub use pages::{Listing, Pages};
-pub use resume::{EarlierJob, RerunReason, Resume, ResumePreview};
+pub use resume::{EarlierJob, Resume, ResumePreview};

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use cluster_proto::ids::{JobId, TaskNumber};
-
-use crate::RerunReason;
+use cluster_task::key::Part;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
@@ -36,6 +35,12 @@ pub enum Notice {
     OutputsTaken {
         tasks: u64,
     },
+    /// The task had failed already. The coordinator keeps its logs.
+    LogUndelivered {
+        job: JobId,
+        task: TaskNumber,
+        detail: String,
+    },
     /// A later job will know less of what this one did.
     HistoryNotWritten {
         cause: String,
@@ -66,6 +71,16 @@ pub enum Notice {
     PrintedBlocksRunAgain {
         blocks: u64,
     },
+}
+
+/// Why a task that has succeeded must run again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RerunReason {
+    Changed(Part),
+    OutputGone(PathBuf),
+    OutputChanged(PathBuf),
+    /// Another input has changed, and this one holds the task's earlier result.
+    InputChangedBeside(PathBuf),
 }
 
 /// Why a task may not read or write a path. It fails that task.

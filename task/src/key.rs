@@ -102,9 +102,13 @@ impl Keys {
             self.environment.names_task_number || templates.may_depend_on_position(&item.values);
         let block = item.stdin.as_ref();
         let block = block.map(|block| block.blob().unwrap_or_else(|| blake3::hash(&block.inline)));
+        let mut paths = vec![digest(templates.inputs(&values)?), digest(outputs)];
+        // A success whose log was missing says nothing of a job in which that is an output.
+        let logs = templates.logs(&values)?;
+        paths.extend(logs.contains(&true).then(|| digest(logs.iter().map(|log| [u8::from(*log)]))));
         Ok(TaskKey([
             digest(commands),
-            digest([digest(templates.inputs(&values)?), digest(outputs)]),
+            digest(paths),
             digest(has_position.then_some(task.to_le_bytes())),
             digest(block.as_ref().map(blake3::Hash::as_bytes)),
             self.shell,

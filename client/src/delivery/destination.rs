@@ -14,11 +14,11 @@ use std::{
 
 use cluster_proto::{ids::JobId, pb};
 use cluster_task::{
-    layout::{AtPath, PathError, TaskLayout, as_path, checked_name},
+    layout::{AtPath, Excludes, PathError, TaskLayout, as_path, checked_name},
     template::Templates,
 };
 
-use super::{in_place::InputsAsRead, newer_jobs::NewerJobs};
+use super::{has_failed, in_place::InputsAsRead, newer_jobs::NewerJobs};
 use crate::{
     Conflict, Wording,
     history::DeliveredFile,
@@ -37,6 +37,7 @@ pub struct Destinations {
     pub base: PathBuf,
     pub true_paths: bool,
     pub claims: Claims,
+    pub excludes: Excludes,
     pub newer_jobs: NewerJobs,
     pub wording: Wording,
 }
@@ -85,7 +86,12 @@ impl Destinations {
         };
         let number = u32::try_from(task.number).map_err(|error| error.to_string())?;
         let outputs = task.result.iter().flat_map(|result| &result.outputs);
-        let targets = outputs.map(|file| self.target(&layout, number, file, folders));
+        let targets = outputs.map(|file| match as_path(&file.path) {
+            name if has_failed(task) && !layout.is_log(name) => {
+                Err(PathError::new(name, "the job declares no such log"))
+            }
+            _ => self.target(&layout, number, file, folders),
+        });
         let targets = targets.collect::<Result<Vec<_>, _>>();
         let claimed = targets.and_then(|targets| {
             if self.true_paths {
@@ -154,7 +160,7 @@ impl Destinations {
         };
         let replaced_mode = replaceable(&path).at(&path)?;
         if let Some(objection) =
-            self.claims.objection(&path, task, replaced_mode.is_some()).at(&path)?
+            self.claims.objection(&path, task, replaced_mode.is_some(), &self.excludes).at(&path)?
         {
             return Err(PathError::new(path, (self.wording)(objection)));
         }
@@ -256,6 +262,7 @@ mod tests {
             base: folder.path().canonicalize().unwrap(),
             true_paths: true,
             claims: Claims::open(folder.path()).unwrap(),
+            excludes: Excludes::default(),
             newer_jobs: NewerJobs::new(
                 History::at(folder.path()),
                 cluster_proto::ids::JobKey(1),
@@ -274,7 +281,10 @@ mod tests {
     ) -> Result<PathBuf, String> {
         let path = Bytes::copy_from_slice(name.as_bytes());
         let file = pb::File { path, content: Some(pb::Content::default()), ..Default::default() };
-        let result = Some(pb::TaskResult { outputs: vec![file], ..Default::default() });
+        let result = Some(pb::TaskResult {
+            outputs: vec![file],
+            ..pb::TaskResult::bare(pb::Outcome::new(pb::Cause::Succeeded, ""))
+        });
         let task = pb::Task { number, item: Some(item(value)), result, ..Default::default() };
         to.plan(&task, 0, &mut Folders::default()).map(|mut targets| targets.remove(0).path)
     }
@@ -286,6 +296,17 @@ mod tests {
         for name in ["out/b.txt", "out/a.txt2", "other", "../a.txt", "/a.txt", "out/a.txt/../b"] {
             assert!(plan(&mut to, 1, "a", name).is_err(), "{name}");
         }
+    }
+
+    #[test]
+    fn a_task_that_failed_delivers_no_output_but_a_log() {
+        let (_folder, mut to) = job("out");
+        let failed = pb::TaskResult::bare(pb::Outcome::new(pb::Cause::Exited, ""));
+        let outputs = vec![pb::File { path: "out".into(), ..Default::default() }];
+        let result = Some(pb::TaskResult { outputs, ..failed });
+        let task = pb::Task { number: 1, item: Some(item("a")), result, ..Default::default() };
+        let refused = to.plan(&task, 0, &mut Folders::default()).err();
+        assert!(refused.unwrap().contains("no such log"));
     }
 
     #[test]

@@ -11,7 +11,7 @@ mod writer;
 use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
 use cluster_proto::{
-    ids::{JobId, JobKey},
+    ids::{JobId, JobKey, TaskNumber},
     pb::{self, Cause, TaskState},
     tls::Credentials,
 };
@@ -28,6 +28,7 @@ const GROUP_FILES: usize = 1024;
 pub struct Delivery {
     client: Client,
     job: JobKey,
+    id: JobId,
     /// Whether standard output is to be collected.
     pipe: bool,
     /// Whether the job has files that are this client's to take.
@@ -57,7 +58,7 @@ pub struct Fetched {
 /// Delivers the files that a job holds now, whoever owns it, and fails no task.
 ///
 /// They go under `to` if it is given, to their true paths if this home submitted the job, and
-/// otherwise under the current directory.
+/// otherwise under the client's directory.
 pub async fn fetch(client: &Client, job: &pb::Job, to: Option<PathBuf>) -> Result<Fetched> {
     let mut delivery = Delivery { fails_tasks: false, ..Delivery::open(client, job, true, to)? };
     let undelivered = delivery.deliver_rest().await?;
@@ -83,6 +84,7 @@ impl Delivery {
         Ok(Self {
             client: client.clone(),
             job: JobKey(job.key),
+            id: JobId(job.id),
             pipe: due.is_some_and(|spec| spec.pipe),
             has_files: spec.is_some_and(has_outputs),
             writer: writer.map(Arc::new),
@@ -121,7 +123,8 @@ impl Delivery {
     /// In a job of blocks that also frees their standard output.
     pub async fn deliver(&mut self, tasks: Vec<pb::Task>) -> Result<Vec<pb::Undelivered>> {
         let mut undelivered = Vec::new();
-        for task in tasks.iter().filter(|task| task.collected && !outputs(task).is_empty()) {
+        let has_results = |task: &&pb::Task| !has_failed(task) && !outputs(task).is_empty();
+        for task in tasks.iter().filter(|task| task.collected).filter(has_results) {
             self.note_collected(task.number)?;
         }
         let Some(mut turn) = self.turn()? else { return Ok(undelivered) };
@@ -160,6 +163,8 @@ impl Delivery {
     }
 
     async fn deliver_group(&mut self, tasks: Vec<pb::Task>) -> Result<Vec<pb::Undelivered>> {
+        let failed = tasks.iter().filter(|task| has_failed(task));
+        let failed: HashSet<u64> = failed.map(|task| task.number).collect();
         let verdicts = match self.writer.clone() {
             Some(writer) => writer.write(tasks).await?,
             None => tasks.iter().map(|task| (task.number, Ok(()))).collect(),
@@ -170,6 +175,14 @@ impl Delivery {
         for (task, verdict) in verdicts {
             match verdict {
                 Ok(()) => request.tasks.push(task),
+                Err(detail) if failed.contains(&task) => {
+                    // It cannot fail again, so nothing else would tell of this.
+                    if self.fails_tasks {
+                        let (job, task, detail) = (self.id, TaskNumber(task), detail.clone());
+                        self.client.notify(Notice::LogUndelivered { job, task, detail });
+                    }
+                    undelivered.push(pb::Undelivered { task, detail });
+                }
                 Err(_) if self.is_collected(task).await? => self.note_collected(task)?,
                 Err(detail) => undelivered.push(pb::Undelivered { task, detail }),
             }
@@ -232,8 +245,13 @@ fn is_own(client: &Client, job: &pb::Job) -> bool {
 }
 
 fn awaits_collection(task: &pb::Task) -> bool {
+    !task.collected && (!has_failed(task) || !outputs(task).is_empty())
+}
+
+/// Whether the task's commands did not succeed, so that any files of it are logs.
+fn has_failed(task: &pb::Task) -> bool {
     let cause = task.result.as_ref().map(pb::TaskResult::cause);
-    !task.collected && matches!(cause, Some(Cause::Succeeded | Cause::Undelivered))
+    !matches!(cause, Some(Cause::Succeeded | Cause::Undelivered))
 }
 
 fn outputs(task: &pb::Task) -> &[pb::File] {

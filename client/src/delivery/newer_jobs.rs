@@ -56,7 +56,7 @@ impl NewerJobs {
             }
         })?;
         for (job, (id, read)) in &mut self.jobs {
-            self.history.read_successes(*job, read, |success| {
+            self.history.read_deliveries(*job, read, |success| {
                 let started = success.started_unix_micros;
                 for file in success.files.iter().filter(|_| !success.inherited) {
                     let place = PathHash::try_from(&file.place[..]).ok();

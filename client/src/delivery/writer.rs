@@ -1,10 +1,9 @@
 //! Takes one group of tasks' files to disk: plans their places, records them, and lands them.
 
 use std::{
-    env,
     fs::{self, File, TryLockError},
     io::{self, ErrorKind},
-    path::{self, Path, PathBuf},
+    path::{Path, PathBuf},
     sync::{
         Arc, Mutex, PoisonError,
         atomic::{AtomicBool, Ordering},
@@ -18,7 +17,7 @@ use cluster_proto::{
 };
 use cluster_task::{
     key::Keys,
-    layout::{AtPath, PathError},
+    layout::{AtPath, Excludes, PathError},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rustix::{fs::Access, io::Errno};
@@ -26,6 +25,7 @@ use rustix::{fs::Access, io::Errno};
 use super::{
     destination::{Destinations, Folders, PathSource, Target},
     download::{DOWNLOADS_AT_ONCE, download_all},
+    has_failed,
     landing::{self, Disks, TaskOutputs},
     newer_jobs::NewerJobs,
     outputs,
@@ -79,16 +79,21 @@ impl FileWriter {
             None => PathSource::Coordinator(keys.templates.clone()),
         };
         let (base, true_paths) = match (to, &path_source) {
-            (Some(to), _) => (path::absolute(&to).and_then(possible_folder).at(to), false),
+            (Some(to), _) => (client.absolute(&to).and_then(possible_folder).at(to), false),
             (None, PathSource::Home(record)) => {
                 (fs::canonicalize(&record.directory).at(&record.directory), true)
             }
-            (None, PathSource::Coordinator(_)) => (env::current_dir().at("."), false),
+            (None, PathSource::Coordinator(_)) => (client.absolute(Path::new(".")).at("."), false),
         };
         let base = base.map_err(|cause| Error::BadDestination { job: JobId(job.id), cause })?;
         create_private_dir(&folder)?;
+        let excludes = match &path_source {
+            PathSource::Home(record) if true_paths => Excludes::new(&base, &record.files),
+            _ => Excludes::default(),
+        };
         let destinations = Destinations {
             path_source,
+            excludes,
             base: base.clone(),
             true_paths,
             claims: Claims::open(&folder).map_err(Error::RecordUnwritable)?,
@@ -223,6 +228,11 @@ impl FileWriter {
         started_unix_micros: i64,
         targets: &[Target],
     ) -> Option<Success> {
+        let files = targets.iter().map(Target::as_delivered).collect();
+        let delivered = Success { task: task.number, files, started_unix_micros, ..<_>::default() };
+        if has_failed(task) {
+            return Some(Success { only_logs: true, ..delivered });
+        }
         // What a block printed is not kept, so it always runs again.
         if self.job.spec.as_ref()?.pipe && has_printed(task) {
             return None;
@@ -230,13 +240,10 @@ impl FileWriter {
         let inputs = digest::whole(&task.input_digest);
         let key = self.keys.of(task.number, task.item.as_ref()?, inputs).ok()?;
         Some(Success {
-            task: task.number,
-            files: targets.iter().map(Target::as_delivered).collect(),
             input_digest: task.input_digest.clone(),
-            started_unix_micros,
             redirected: self.redirected,
             key: key.as_bytes().into(),
-            ..Success::default()
+            ..delivered
         })
     }
 

@@ -1,11 +1,6 @@
-//! The submitter's side of inputs: reading, storing and providing them.
+//! The submitter's side of inputs: reading and storing them.
 
 pub mod digest;
-mod lookahead;
-mod pending;
-mod provide;
-mod read_ahead;
-mod room;
 mod scan;
 
 use std::time::Duration;
@@ -16,13 +11,12 @@ use cluster_proto::{
     limits, pb,
     transfer::{Blob, Source, StoreError, TransferError, blocking},
 };
-pub use provide::{ProvideOptions, provide};
-pub use scan::{Scanner, SharedFiles};
+pub use scan::{Manifest, Scanner, SharedFiles, list};
 
 use crate::{Client, Error, Result};
 
 /// Between looks at a job that was cut short, and is about to be reopened.
-const UNTIL_REOPENED: Duration = Duration::from_millis(200);
+pub const UNTIL_REOPENED: Duration = Duration::from_millis(200);
 
 /// Whether tasks wait for their files to be provided.
 pub fn are_declared(spec: &pb::JobSpec) -> bool {
@@ -61,7 +55,7 @@ fn takes_items(job: &pb::Job) -> bool {
 }
 
 /// Whether blobs were refused because their job has ended.
-fn has_ended(error: &StoreError) -> bool {
+pub fn has_ended(error: &StoreError) -> bool {
     let (StoreError::Reserve(error) | StoreError::Upload { error, .. }) = error else {
         return false;
     };
@@ -69,7 +63,7 @@ fn has_ended(error: &StoreError) -> bool {
 }
 
 /// Stores blobs through any outage. The outer error is the cluster's; the inner, this task's.
-async fn store(
+pub async fn store(
     client: &Client,
     owner: pb::AttemptId,
     blobs: &[Blob],

@@ -14,7 +14,7 @@ use cluster_proto::{
     transfer::{Blob, Source, hash_file, read_small},
 };
 use cluster_task::layout::{
-    AtPath, Entry, PathError, Placed, Stamp, TaskLayout, as_path, path_bytes, walk,
+    AtPath, Entry, PathError, Placed, Selection, Stamp, TaskLayout, path_bytes,
 };
 use prost::Message;
 
@@ -45,18 +45,18 @@ pub struct SharedFiles {
 
 impl SharedFiles {
     pub fn list(directory: &Path, files: &pb::Files) -> Result<Self, PathError> {
-        let places = files.shared.iter().map(|path| Placed::fixed(as_path(path)));
-        let places = places.collect::<Result<Vec<_>, _>>()?;
-        let entries = list(directory, &places, &HashMap::new());
-        Ok(Self { entries: entries.map_err(|error| error.seen_from(directory))? })
+        let layout = TaskLayout::of_shared(&files.shared)?;
+        let listed = list(&mut Selection::new(directory, files), &layout, &HashMap::new());
+        Ok(Self { entries: listed.map_err(|error| error.seen_from(directory))?.entries })
     }
 }
 
 pub struct Scanner {
     directory: PathBuf,
+    selection: Selection,
     /// Whether the agent can read inputs where they are.
     pub by_reference: bool,
-    pub in_place: bool,
+    in_place: bool,
     pub wording: Wording,
     /// Only where an output must not replace an input.
     pub claims: Option<Claims>,
@@ -67,12 +67,13 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    pub fn new(directory: PathBuf, wording: Wording) -> Self {
+    pub fn new(directory: &Path, files: &pb::Files, wording: Wording) -> Self {
         let (shared, hashes) = (HashMap::new(), HashMap::new());
         Self {
-            directory,
+            directory: directory.to_owned(),
+            selection: Selection::new(directory, files),
             by_reference: false,
-            in_place: false,
+            in_place: files.in_place,
             wording,
             claims: None,
             shared,
@@ -87,6 +88,11 @@ impl Scanner {
             shared.entries.iter().map(|entry| (entry.name.clone(), identity(entry))).collect();
     }
 
+    /// Makes globs see all that is there by now. Call it before tasks whose items are new.
+    pub fn look_again(&mut self) {
+        self.selection.look_again();
+    }
+
     pub fn guards_inputs(&self) -> bool {
         self.claims.is_some()
     }
@@ -98,9 +104,13 @@ impl Scanner {
     ) -> Result<(), PathError> {
         let Some(claims) = &mut self.claims else { return Ok(()) };
         claims.refresh().at("the job's record")?;
+        self.selection.look_again();
         for input in layouts.flat_map(|layout| layout.inputs) {
-            claimed_as(&self.directory.join(input.origin))
-                .try_for_each(|path| claims.note_input(&path).at(path))?;
+            // An input that cannot be found fails its task later.
+            for place in self.selection.places(&input).unwrap_or_default() {
+                claimed_as(&self.directory.join(place.origin))
+                    .try_for_each(|path| claims.note_input(&path).at(path))?;
+            }
         }
         claims.save().at("the job's record")
     }
@@ -114,8 +124,10 @@ impl Scanner {
     }
 
     pub fn read_task(&mut self, layout: &TaskLayout) -> Result<Manifest, PathError> {
-        let manifest = list(&self.directory, &layout.inputs, &self.shared).and_then(|entries| {
-            self.check_not_written(layout)?;
+        let manifest = list(&mut self.selection, layout, &self.shared).and_then(|mut listed| {
+            self.leave_out_own_logs(layout, &mut listed)?;
+            let Listed { places, entries } = listed;
+            self.check_not_written(&places)?;
             self.check_not_replaced(layout, &entries)?;
             self.check_names_differ(layout, &entries)?;
             self.read(&entries, limits::INLINE_FILES_BYTES as u64, self.in_place)
@@ -123,11 +135,27 @@ impl Scanner {
         manifest.map_err(|error| error.seen_from(&self.directory))
     }
 
-    /// An item of a stream may come too late for its input to be claimed.
-    fn check_not_written(&mut self, layout: &TaskLayout) -> Result<(), PathError> {
+    /// What a task's failure brought back is no input of its retry, though a folder or glob has it.
+    fn leave_out_own_logs(
+        &mut self,
+        layout: &TaskLayout,
+        listed: &mut Listed,
+    ) -> Result<(), PathError> {
         let Some(claims) = &mut self.claims else { return Ok(()) };
         claims.refresh().at("the job's record")?;
-        for path in layout.inputs.iter().map(|input| self.directory.join(&input.origin)) {
+        let is_own_log = |name: &Path, path: &Path| {
+            layout.is_log(name)
+                && claimed_as(path).any(|path| claims.writer(&path).is_ok_and(|by| by.is_some()))
+        };
+        listed.places.retain(|at| !is_own_log(&at.scratch, &self.directory.join(&at.origin)));
+        listed.entries.retain(|entry| !is_own_log(&entry.name, &entry.path));
+        Ok(())
+    }
+
+    /// An item of a stream may come too late for its input to be claimed.
+    fn check_not_written(&self, places: &[Placed]) -> Result<(), PathError> {
+        let Some(claims) = &self.claims else { return Ok(()) };
+        for path in places.iter().map(|place| self.directory.join(&place.origin)) {
             let writer = claimed_as(&path).find_map(|path| claims.writer(&path).transpose());
             if let Some(task) = writer.transpose().at(&path)? {
                 return Err(PathError::new(
@@ -251,17 +279,26 @@ impl Scanner {
     }
 }
 
-/// Everything under `places`, each name once, and none that is `taken` by the same file. A
-/// delivery's temporary files are nobody's input.
+/// Inputs with their globs resolved, and all that they hold.
+#[derive(Default)]
+pub struct Listed {
+    places: Vec<Placed>,
+    pub entries: Vec<Entry>,
+}
+
+/// Each name comes once, and none that is `taken` by the same file. A delivery's temporary files
+/// are nobody's input.
 pub fn list(
-    directory: &Path,
-    places: &[Placed],
+    selection: &mut Selection,
+    layout: &TaskLayout,
     taken: &HashMap<PathBuf, Option<Stamp>>,
-) -> Result<Vec<Entry>, PathError> {
-    let mut entries = Vec::new();
-    let mut names = HashMap::new();
-    for place in places {
-        for entry in walk(&directory.join(&place.origin), &place.scratch, None)? {
+) -> Result<Listed, PathError> {
+    let (mut places, mut entries, mut names) = (Vec::new(), Vec::new(), HashMap::new());
+    for input in &layout.inputs {
+        places.extend(selection.places(input)?);
+    }
+    for place in &places {
+        for entry in selection.walk(place)? {
             if partials::is_temporary(&entry.path) {
                 continue;
             }
@@ -279,7 +316,7 @@ pub fn list(
             }
         }
     }
-    Ok(entries)
+    Ok(Listed { places, entries })
 }
 
 /// The canonical paths at which an output would replace an input: its own, and that of a link.
@@ -298,16 +335,18 @@ mod tests {
     use super::*;
 
     fn reading(paths: &[&Path]) -> TaskLayout {
-        let inputs = paths.iter().map(|path| Placed::fixed(path).unwrap()).collect();
-        TaskLayout { inputs, ..TaskLayout::default() }
+        TaskLayout::of_shared(&paths.iter().copied().map(path_bytes).collect::<Vec<_>>()).unwrap()
+    }
+
+    fn scanner(directory: &Path) -> Scanner {
+        Scanner::new(directory, &pb::Files::default(), |conflict| format!("{conflict:?}"))
     }
 
     #[test]
     fn a_small_file_goes_inline_once_and_then_as_a_blob_with_the_same_digest() {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("a"), "bytes").unwrap();
-        let mut scanner =
-            Scanner::new(folder.path().to_owned(), |conflict| format!("{conflict:?}"));
+        let mut scanner = scanner(folder.path());
         let layout = reading(&[Path::new("a")]);
         let (first, second) =
             (scanner.read_task(&layout).unwrap(), scanner.read_task(&layout).unwrap());
@@ -324,7 +363,7 @@ mod tests {
         let other = elsewhere.path().join("a");
         fs::write(here.path().join("a"), "1").unwrap();
         fs::write(&other, "2").unwrap();
-        let mut scanner = Scanner::new(here.path().to_owned(), |conflict| format!("{conflict:?}"));
+        let mut scanner = scanner(here.path());
         let twice = scanner.read_task(&reading(&[Path::new("a"), Path::new("./a")])).unwrap();
         assert_eq!(twice.files.len(), 1);
         let clash = scanner.read_task(&reading(&[Path::new("a"), &other])).err().unwrap();

@@ -25,7 +25,7 @@ use crate::{
     Client, Error, Result,
     delivery::Delivery,
     history::{self, History, JobEntry},
-    inputs::{self, ProvideOptions},
+    provide::{ProvideOptions, provide},
     record,
 };
 
@@ -86,7 +86,7 @@ impl JobHandle {
     /// Returns once the job is closed and all its tasks have their inputs, or it has been stopped.
     /// A job that is cut short meanwhile may reopen, so drop this future once that is ruled out.
     pub async fn provide_inputs(&self) -> Result<()> {
-        inputs::provide(&self.client, &self.job, &self.options).await
+        provide(&self.client, &self.job, &self.options).await
     }
 
     pub async fn cancel(&self) -> Result<pb::CancelResponse> {

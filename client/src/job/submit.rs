@@ -9,9 +9,14 @@ use std::{
 };
 
 use cluster_proto::{
-    ids::JobKey, limits::INLINE_BYTES, paths::as_path, pb, spec::Spec, transfer::blocking,
+    ids::JobKey,
+    limits::INLINE_BYTES,
+    paths::as_path,
+    pb,
+    spec::{EMPTY_INPUTS, LOGS, Spec},
+    transfer::blocking,
 };
-use cluster_task::key::Environment;
+use cluster_task::{key::Environment, template::Templates};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -20,7 +25,8 @@ use super::JobHandle;
 use crate::{
     Client, Error, Notice, Result, Resume,
     history::{History, JobEntry},
-    inputs::{self, ProvideOptions, SharedFiles},
+    inputs::{self, SharedFiles},
+    provide::ProvideOptions,
     record,
     resume::Verdict,
 };
@@ -87,11 +93,11 @@ impl NewJob {
         {
             client.notify(Notice::HistoryNotWritten { cause: error.to_string() });
         }
+        let spec = &self.spec_for(&first.items)?;
         let has_large = first.items.iter().any(|item| block_bytes(item) > INLINE_BYTES as u64);
         let items = if has_large { Vec::new() } else { mem::take(&mut first.items) };
         let resume = self.resume.map(|resume| Arc::new(Mutex::new(resume)));
         let options = ProvideOptions { detach: self.detach, resume };
-        let spec = self.spec.wire();
         record::record_submission(client, self.key, spec, &self.directory).await?;
         let items = mark_done(&options, spec, 1, items).await;
         record::record_items(client, self.key, spec, 1, &items)?;
@@ -104,6 +110,22 @@ impl NewJob {
             let _ = history.add_job(&JobEntry { id: handle.job.id, ..entry });
         }
         Ok(JobHandle { started_job: true, options, adding: Arc::new(open.into()), ..handle })
+    }
+
+    /// Keeps the job from agents that would lose its logs, or fail a task for an empty cell.
+    /// Globs, excludes and links are settled here, and ask nothing of an agent.
+    fn spec_for(&self, items: &[pb::Item]) -> Result<pb::JobSpec> {
+        let mut spec = self.spec.wire().clone();
+        if self.spec.has_logs() {
+            spec.require(LOGS);
+        }
+        if self.spec.has_inputs() {
+            let templates = Templates::parse(&spec)?;
+            if items.iter().any(|item| templates.has_empty_input(&item.values)) {
+                spec.require(EMPTY_INPUTS);
+            }
+        }
+        Ok(spec)
     }
 
     /// The job would read whatever was at those paths before.
@@ -134,7 +156,7 @@ impl NewJob {
             return Err(Error::OutputIsInput(as_path(path).to_owned()));
         }
         // An earlier job may be what makes them.
-        if self.spec.wire().after_job == 0 {
+        if self.spec.earlier_jobs().next().is_none() {
             SharedFiles::list(&self.directory, files).map_err(Error::SharedUnreadable)?;
         }
         Ok(())

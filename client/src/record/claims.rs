@@ -11,7 +11,7 @@ use std::{
 };
 
 use cluster_proto::ids::TaskNumber;
-use cluster_task::layout::{AtPath, PathError};
+use cluster_task::layout::{AtPath, Excludes, PathError};
 
 use super::path_map::{PathHash, PathMap, hash_path};
 use crate::Conflict;
@@ -65,6 +65,7 @@ impl Claims {
         canonical: &Path,
         task: u32,
         exists: bool,
+        excludes: &Excludes,
     ) -> io::Result<Option<Conflict>> {
         // An input folder is claimed long before the files in it are listed.
         for path in canonical.ancestors().take(if exists { usize::MAX } else { 1 }) {
@@ -74,6 +75,8 @@ impl Claims {
                     return Ok((owner != task)
                         .then_some(Conflict::OutputWrittenBy { task: TaskNumber(owner.into()) }));
                 }
+                // It is no part of the folders above it.
+                _ if exists && excludes.has(path) => break,
                 _ => {}
             }
         }

@@ -18,12 +18,9 @@ use cluster_task::{
     layout::TaskLayout,
 };
 
-pub use self::{
-    load::has_printed,
-    verdict::{RerunReason, Verdict},
-};
+pub use self::{load::has_printed, verdict::Verdict};
 use crate::{
-    Client, Error, Notice, Result,
+    Client, Error, Notice, RerunReason, Result,
     history::{History, JobEntry, Success},
     inputs::{Scanner, SharedFiles, digest},
     record::{claims::Claims, record_folder},
@@ -193,8 +190,7 @@ impl Resume {
         let mut scanner = None;
         if !self.files.inputs.is_empty() || !self.files.shared.is_empty() {
             let (client, files) = (&self.client, &self.files);
-            let scanner = scanner.insert(Scanner::new(self.directory.clone(), client.wording()));
-            scanner.in_place = files.in_place;
+            let scanner = scanner.insert(Scanner::new(&self.directory, files, client.wording()));
             let shared =
                 SharedFiles::list(&self.directory, files).map_err(Error::SharedUnreadable)?;
             scanner.reserve_names(&shared);

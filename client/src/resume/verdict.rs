@@ -14,7 +14,7 @@ use cluster_task::{
 };
 
 use crate::{
-    Conflict,
+    Conflict, RerunReason,
     history::{DeliveredFile, Success},
     inputs::digest::{ShortHash, each_file, short_hash},
     record::claims::Claims,
@@ -32,16 +32,6 @@ pub enum Verdict {
     HalfDone(Conflict),
 }
 
-/// Why a task that has succeeded must run again.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum RerunReason {
-    Changed(Part),
-    OutputGone(PathBuf),
-    OutputChanged(PathBuf),
-    /// Another input has changed, and this one holds the task's earlier result.
-    InputChangedBeside(PathBuf),
-}
-
 /// A task of the new job.
 pub struct Task<'a> {
     pub key: TaskKey,
@@ -56,7 +46,7 @@ impl Task<'_> {
         let Some(key) = success.key() else { return Verdict::New };
         let lost = match self.key.difference(&key) {
             None if success.files_unknown => self.first_missing_output(),
-            None => success.files.iter().find_map(|file| self.check(file)),
+            None => success.files.iter().find_map(|file| self.check_result(file)),
             Some(Part::Inputs) if self.in_place => return self.judge_in_place(success),
             Some(part) => Some(RerunReason::Changed(part)),
         };
@@ -98,11 +88,16 @@ impl Task<'_> {
             let beside = changed.map(|(file, _)| RerunReason::InputChangedBeside(self.place(file)));
             return Verdict::RunAgain(beside.unwrap_or(RerunReason::Changed(Part::Inputs)));
         }
-        match made.iter().find_map(|(file, _)| Some((file, self.check(file)?))) {
+        match made.iter().find_map(|(file, _)| Some((file, self.check_result(file)?))) {
             None => Verdict::Done,
             Some((_, reason)) if replaced.is_empty() => Verdict::RunAgain(reason),
             Some((file, _)) => Verdict::HalfDone(Conflict::HalfDone { lost: self.place(file) }),
         }
+    }
+
+    /// A log may be missing, so losing one is no reason to do the work again.
+    fn check_result(&self, file: &DeliveredFile) -> Option<RerunReason> {
+        if self.layout.is_only_log(as_path(&file.name)) { None } else { self.check(file) }
     }
 
     /// What is wrong with a delivered file, if anything.
@@ -133,6 +128,9 @@ impl Task<'_> {
         for file in success.files.iter().filter(|file| file.size.is_some()) {
             let path = self.directory.join(self.place(file));
             let Some((folder, name)) = path.parent().zip(path.file_name()) else { continue };
+            if !path.exists() {
+                continue;
+            }
             let path = fs::canonicalize(folder)?.join(name);
             if claims.writer(&path)?.is_some_and(|writer| writer != task) {
                 return Ok(false);
@@ -154,7 +152,7 @@ impl Task<'_> {
     }
 
     fn first_missing_output(&self) -> Option<RerunReason> {
-        let missing = self.layout.outputs.iter().find(|output| {
+        let missing = self.layout.outputs.iter().filter(|output| !output.is_log).find(|output| {
             let path = self.directory.join(&output.place.origin);
             match &output.glob {
                 Some(glob) => !glob.find(&path).is_ok_and(|found| !found.is_empty()),

@@ -39,8 +39,8 @@ struct Completion {
 }
 
 impl Staging {
-    /// Adds outputs to a result that succeeded, or turns it into a failure, and uploads what does
-    /// not fit inline. It waits out an outage of the coordinator, and waits for room in its spool.
+    /// Adds outputs to a result that succeeded, or turns it into a failure, which gets only logs.
+    /// It uploads what does not fit inline, through an outage of the coordinator or a full spool.
     ///
     /// `stdout_file` and `stderr_file` each hold a whole stream, and are deleted.
     pub async fn finish(
@@ -117,6 +117,9 @@ impl Completion {
             self.packer = Packer::new();
             self.fail(pb::Outcome::new(Cause::MissingOutput, format!("output {error}")));
         }
+        if self.result.cause().fault() == Some(Fault::Task) {
+            self.gather_logs();
+        }
         if let Err(error) = self.gather_streams() {
             self.fail(node_fault("read", error));
         }
@@ -163,6 +166,20 @@ impl Completion {
         self.result.discarded_files =
             self.runs_in_scratch && delivers_nothing && gather::has_new_or_changed_files(workspace);
         Ok(())
+    }
+
+    fn gather_logs(&mut self) {
+        let Some(workspace) = &self.workspace else { return };
+        let (files, errors) = gather::logs(workspace, &mut self.packer);
+        self.result.outputs = files;
+        for error in errors {
+            let error = error.seen_from(&workspace.directory).to_string();
+            // It may be why the task failed.
+            if !self.result.outcome.as_ref().is_some_and(|outcome| outcome.detail.contains(&error))
+            {
+                add_detail(&mut self.result, &format!("log {error}"));
+            }
+        }
     }
 
     fn gather_streams(&mut self) -> Result<(), PathError> {

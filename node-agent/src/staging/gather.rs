@@ -13,7 +13,7 @@ use cluster_proto::{
     pb::{self, BlobUse},
     transfer::{Blob, Source, hash_file, read_small},
 };
-use cluster_task::layout::{AtPath, Entry, Output, PathError, Stamp, walk};
+use cluster_task::layout::{AtPath, Entry, Links, Output, PathError, Stamp, walk};
 use prost::Message;
 
 use super::{Workspace, workspace::PlacedFile};
@@ -57,25 +57,48 @@ pub(super) fn outputs(
     workspace: &Workspace,
     packer: &mut Packer,
 ) -> Result<Vec<pb::File>, PathError> {
-    let mut files = Vec::new();
-    let mut names = HashSet::new();
-    let mut manifest_bytes = 0;
-    for output in &workspace.layout.outputs {
+    let mut list = FileList::default();
+    workspace.layout.outputs.iter().try_for_each(|output| list.add(workspace, output, packer))?;
+    Ok(list.files)
+}
+
+/// As much of a failed task's logs as can be read, and what is wrong with the rest.
+pub(super) fn logs(workspace: &Workspace, packer: &mut Packer) -> (Vec<pb::File>, Vec<PathError>) {
+    let mut list = FileList::default();
+    let logs = workspace.layout.outputs.iter().filter(|output| output.is_log);
+    let errors = logs.filter_map(|log| list.add(workspace, log, packer).err()).collect();
+    (list.files, errors)
+}
+
+#[derive(Default)]
+struct FileList {
+    files: Vec<pb::File>,
+    names: HashSet<PathBuf>,
+    encoded_bytes: usize,
+}
+
+impl FileList {
+    fn add(
+        &mut self,
+        workspace: &Workspace,
+        output: &Output,
+        packer: &mut Packer,
+    ) -> Result<(), PathError> {
         for entry in find(workspace, output)? {
-            if !names.insert(entry.name.clone()) {
+            if !self.names.insert(entry.name.clone()) {
                 continue;
             }
             let content = entry.metadata.is_file().then(|| packer.pack(&entry, BlobUse::Output));
             let file = entry.describe(content.transpose()?);
-            manifest_bytes += file.encoded_len() + prost::length_delimiter_len(usize::MAX);
-            if manifest_bytes > limits::MANIFEST_BYTES {
+            self.encoded_bytes += file.encoded_len() + prost::length_delimiter_len(usize::MAX);
+            if self.encoded_bytes > limits::MANIFEST_BYTES {
                 let problem = "too many files for one task; pack them into an archive";
                 return Err(PathError::new(&output.spelling, problem));
             }
-            files.push(file);
+            self.files.push(file);
         }
+        Ok(())
     }
-    Ok(files)
 }
 
 /// Whether each declared output is there, without reading it.
@@ -86,6 +109,10 @@ pub(super) fn check(workspace: &Workspace) -> Result<(), PathError> {
 fn find(workspace: &Workspace, output: &Output) -> Result<Vec<Entry>, PathError> {
     let declared = &output.place.scratch;
     let Some(glob) = &output.glob else {
+        let found = fs::symlink_metadata(workspace.directory.join(declared));
+        if output.is_log && found.is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            return Ok(Vec::new());
+        }
         let mut entries = list(workspace, declared)?;
         // An input in an output folder is not an output.
         entries.retain(|entry| entry.name == *declared || !is_untouched(workspace, entry));
@@ -96,7 +123,7 @@ fn find(workspace: &Workspace, output: &Output) -> Result<Vec<Entry>, PathError>
         entries.extend(list(workspace, &declared.join(found))?);
     }
     entries.retain(|entry| !is_untouched(workspace, entry));
-    if entries.is_empty() {
+    if entries.is_empty() && !output.is_log {
         return Err(PathError::new(&output.spelling, "the task made nothing that matches"));
     }
     Ok(entries)
@@ -106,7 +133,7 @@ fn list(workspace: &Workspace, name: &Path) -> Result<Vec<Entry>, PathError> {
     let root = &workspace.directory;
     let path = root.join(name);
     match fs::canonicalize(&path) {
-        Ok(target) if target.starts_with(root) => walk(&path, name, Some(root)),
+        Ok(target) if target.starts_with(root) => walk(&path, name, Links::Within(root)),
         Ok(target) => {
             let problem = format!("a symbolic link leads outside scratch, to {}", target.display());
             Err(PathError::new(name, problem))

@@ -227,11 +227,11 @@ fn pin_common(job: &StagedJob, layout: &TaskLayout, own: &[Input]) {
     let templates = job.spec.wire().files.iter().flat_map(|files| &files.inputs);
     let as_written: Vec<Placed> = templates.flat_map(|path| Placed::fixed(as_path(path))).collect();
     let (common, varying): (Vec<_>, Vec<_>) =
-        layout.inputs.iter().partition(|input| as_written.contains(input));
+        layout.inputs.iter().partition(|input| as_written.contains(&input.place));
     let mut pins = lock(&job.common_pins);
     for (file, pin) in cached(own) {
         let name = as_path(&file.path);
-        let contains_it = |input: &&Placed| name.starts_with(&input.scratch);
+        let contains_it = |input: &&cluster_task::layout::Input| input.may_hold(name);
         if common.iter().any(contains_it) && !varying.iter().any(contains_it) {
             pins.insert(name.to_owned(), pin.clone());
         }

@@ -4,13 +4,9 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    fs,
-    io::ErrorKind,
     os::unix::ffi::{OsStrExt, OsStringExt},
     path::{Path, PathBuf},
 };
-
-use super::{AtPath, PathError};
 
 /// Where bytes that are not UTF-8 are counted from, past the last character.
 const RAW_BYTE: u32 = 0x11_0000;
@@ -19,6 +15,8 @@ const RAW_BYTE: u32 = 0x11_0000;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Glob {
     parts: Vec<Part>,
+    /// Wildcards also match names that start with a dot.
+    sees_hidden: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -45,7 +43,33 @@ impl Glob {
                 None => parts.push(part),
             }
         }
-        (plain, (!parts.is_empty()).then_some(Self { parts }))
+        (plain, (!parts.is_empty()).then_some(Self { parts, sees_hidden: false }))
+    }
+
+    /// Like `split`, but the last part is a pattern even if it is not wild, as `a[1]` is not.
+    pub(super) fn split_before_last(pattern: &Path) -> (PathBuf, Self) {
+        let (mut plain, glob) = Self::split(pattern);
+        let glob = glob.unwrap_or_else(|| {
+            let parts = plain.file_name().map(Part::plain).into_iter().collect();
+            plain.pop();
+            Self { parts, sees_hidden: false }
+        });
+        (plain, glob)
+    }
+
+    /// Unless it `is_anchored`, it matches at any depth. If it `is_plain`, it has no wildcards.
+    pub(super) fn for_excluding(pattern: &Path, is_anchored: bool, is_plain: bool) -> Self {
+        let parts = pattern.iter().map(if is_plain { Part::plain } else { Part::parse });
+        let above = (!is_anchored).then_some(Part::AnyDepth);
+        Self { parts: above.into_iter().chain(parts).collect(), sees_hidden: true }
+    }
+
+    pub(super) fn last_part(&self) -> Self {
+        Self { parts: self.parts.last().cloned().into_iter().collect(), ..*self }
+    }
+
+    pub(super) fn has_any_depth(&self) -> bool {
+        self.parts.contains(&Part::AnyDepth)
     }
 
     /// Whether the pattern is a single name, with no folder in it.
@@ -55,51 +79,52 @@ impl Glob {
 
     /// Whether `path` matches, or lies in a folder that does.
     pub fn covers(&self, path: &Path) -> bool {
-        let mut states = self.closure(vec![0]);
-        path.iter().any(|name| {
-            states = self.step(&states, name);
-            states.contains(&self.parts.len())
-        })
+        self.match_above(path).is_some()
     }
 
-    /// The matches below `root`, relative to it and in order. It enters neither a folder that
-    /// matches nor a symbolic link.
-    pub fn find(&self, root: &Path) -> Result<Vec<PathBuf>, PathError> {
-        let mut found = Vec::new();
-        let mut folders = vec![(PathBuf::new(), self.closure(vec![0]))];
-        while let Some((folder, states)) = folders.pop() {
-            let path = root.join(&folder);
-            let entries = match fs::read_dir(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                entries => entries.at(&path)?,
-            };
-            for entry in entries {
-                let entry = entry.at(&path)?;
-                let name = entry.file_name();
-                let states = self.step(&states, &name);
-                if states.contains(&self.parts.len()) {
-                    found.push(folder.join(name));
-                } else if !states.is_empty() && entry.file_type().at(&path)?.is_dir() {
-                    folders.push((folder.join(name), states));
-                }
-            }
-        }
-        found.sort();
-        Ok(found)
+    /// The shortest start of `path` that matches.
+    pub(super) fn match_above(&self, path: &Path) -> Option<PathBuf> {
+        let mut states = self.start();
+        let last = path.iter().position(|name| {
+            states = self.step(&states, name, true);
+            self.is_end(&states)
+        })?;
+        Some(path.iter().take(last + 1).collect())
+    }
+
+    pub(super) fn is_match(&self, path: &Path) -> bool {
+        self.is_end(&path.iter().fold(self.start(), |states, name| self.step(&states, name, true)))
     }
 
     /// A state is the number of parts matched so far.
-    fn step(&self, states: &[usize], name: &OsStr) -> Vec<usize> {
+    pub(super) fn start(&self) -> Vec<usize> {
+        self.closure(vec![0])
+    }
+
+    pub(super) fn is_end(&self, states: &[usize]) -> bool {
+        states.contains(&self.parts.len())
+    }
+
+    /// The states after `name`, which `**` takes only with `any_depth`.
+    pub(super) fn step(&self, states: &[usize], name: &OsStr, any_depth: bool) -> Vec<usize> {
         let name = characters(name.as_bytes());
-        let hidden = name.first() == Some(&('.' as u32));
+        let hidden = name.first() == Some(&('.' as u32)) && !self.sees_hidden;
         let next = states.iter().filter_map(|state| match self.parts.get(*state)? {
-            Part::AnyDepth => (!hidden).then_some(*state),
+            Part::AnyDepth => (any_depth && !hidden).then_some(*state),
             Part::Name(tokens) => {
                 let visible = !hidden || matches!(tokens.first(), Some(Token::Exactly(_)));
                 (visible && matches(tokens, &name)).then_some(state + 1)
             }
         });
         self.closure(next.collect())
+    }
+
+    /// What any name starts with that leads on from `states`.
+    pub(super) fn prefix(&self, states: &[usize]) -> Vec<u8> {
+        match (states, states.first().and_then(|state| self.parts.get(*state))) {
+            ([_], Some(Part::Name(tokens))) => plain_start(tokens),
+            _ => Vec::new(),
+        }
     }
 
     /// Adds the states in which `**` stands for nothing.
@@ -137,19 +162,29 @@ impl Part {
         Self::Name(tokens)
     }
 
+    fn plain(name: &OsStr) -> Self {
+        Self::Name(characters(name.as_bytes()).into_iter().map(Token::Exactly).collect())
+    }
+
     /// The one name that it matches, if it has no wildcard.
     fn literal(&self) -> Option<OsString> {
         let Self::Name(tokens) = self else { return None };
-        let mut name = Vec::new();
-        for token in tokens {
-            let Token::Exactly(code) = token else { return None };
-            match char::from_u32(*code) {
-                Some(character) => name.extend(character.encode_utf8(&mut [0; 4]).bytes()),
-                None => name.push((code - RAW_BYTE) as u8),
-            }
-        }
-        Some(OsString::from_vec(name))
+        let is_plain = tokens.iter().all(|token| matches!(token, Token::Exactly(_)));
+        is_plain.then(|| OsString::from_vec(plain_start(tokens)))
     }
+}
+
+/// The bytes before the first wildcard.
+fn plain_start(tokens: &[Token]) -> Vec<u8> {
+    let mut name = Vec::new();
+    for token in tokens {
+        let Token::Exactly(code) = token else { break };
+        match char::from_u32(*code) {
+            Some(character) => name.extend(character.encode_utf8(&mut [0; 4]).bytes()),
+            None => name.push((code - RAW_BYTE) as u8),
+        }
+    }
+    name
 }
 
 /// Reads what follows a `[`, and returns the rest.
@@ -250,17 +285,5 @@ mod tests {
         let (plain, rest) = Glob::split(as_path(b"/a[*]\xff/[[]b]/*.x"));
         assert_eq!(plain, as_path(b"/a*\xff/[b]"));
         assert_eq!(rest, Some(glob("*.x")));
-    }
-
-    #[test]
-    fn a_search_stays_out_of_linked_folders() {
-        let root = tempfile::tempdir().unwrap();
-        fs::create_dir_all(root.path().join("x/y")).unwrap();
-        for name in ["a.o", "x/y/b.o", "x/c.c"] {
-            fs::write(root.path().join(name), "").unwrap();
-        }
-        std::os::unix::fs::symlink("x", root.path().join("link")).unwrap();
-        let found = glob("**/*.o").find(root.path()).unwrap();
-        assert_eq!(found, [Path::new("a.o"), Path::new("x/y/b.o")]);
     }
 }

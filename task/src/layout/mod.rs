@@ -1,15 +1,20 @@
 //! Where a task's files go in its scratch directory, worked out alike by submitter and agent.
 
 mod glob;
+mod input;
 mod names;
+mod search;
+mod selection;
 mod task;
 mod tree;
 
 pub use cluster_proto::paths::{as_path, path_bytes};
 pub use glob::Glob;
+pub use input::Input;
 pub use names::checked_name;
+pub use selection::{Excludes, Selection};
 pub use task::{Output, Placed, TaskLayout, place_values};
-pub use tree::{Entry, Stamp, walk};
+pub use tree::{Entry, Links, Stamp, walk};
 
 use std::{
     fmt::Display,

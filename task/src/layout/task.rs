@@ -8,10 +8,10 @@ use std::{
 use bytes::Bytes;
 
 use super::{
-    Glob, PathError, as_path,
+    Glob, Input, PathError, as_path,
     names::{escapes, tidy},
 };
-use crate::template::{OutputPattern, TemplateError, Templates, Values};
+use crate::template::{InputPath, OutputPattern, TemplateError, Templates, Values};
 
 /// What stands in scratch for a leading `/`, and for `..`.
 const ROOT: &[u8] = b"_root_";
@@ -34,13 +34,15 @@ pub struct Output {
     pub glob: Option<Glob>,
     /// As a command would spell it.
     pub spelling: PathBuf,
+    /// It may be missing, and also comes back from a task that failed.
+    pub is_log: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct TaskLayout {
     /// What placeholders expand to in commands.
     pub values: Vec<Bytes>,
-    pub inputs: Vec<Placed>,
+    pub inputs: Vec<Input>,
     pub outputs: Vec<Output>,
 }
 
@@ -54,7 +56,7 @@ impl TaskLayout {
         let moved = moved.transpose().map_err(text)?;
         let spelt = moved.as_ref().unwrap_or(&origins);
         let inputs = origins.inputs.iter().zip(&spelt.inputs);
-        let inputs = inputs.map(|(origin, spelt)| Placed::new(as_path(origin), as_path(spelt)));
+        let inputs = inputs.map(|(origin, spelt)| Input::new(origin, spelt));
         let outputs = origins.outputs.iter().zip(&spelt.outputs);
         let outputs = outputs.map(|(origin, spelt)| Output::new(origin, spelt));
         let layout = Self {
@@ -63,6 +65,23 @@ impl TaskLayout {
             values,
         };
         layout.check_outputs_differ().map(|()| layout)
+    }
+
+    /// A job's shared files, as the inputs of no task.
+    pub fn of_shared(paths: &[Bytes]) -> Result<Self, PathError> {
+        let inputs = paths.iter().map(|path| Input::fixed(path)).collect::<Result<_, _>>()?;
+        Ok(Self { inputs, ..Self::default() })
+    }
+
+    /// Whether `name` in scratch belongs to a log.
+    pub fn is_log(&self, name: &Path) -> bool {
+        self.outputs.iter().any(|output| output.is_log && output.remainder(name).is_some())
+    }
+
+    /// Whether `name` in scratch belongs to a log, and to no other output.
+    pub fn is_only_log(&self, name: &Path) -> bool {
+        let is_result = |output: &Output| !output.is_log && output.remainder(name).is_some();
+        self.is_log(name) && !self.outputs.iter().any(is_result)
     }
 
     /// The output that `name` in scratch belongs to most closely, and what follows its declared part.
@@ -83,11 +102,7 @@ impl TaskLayout {
     /// The name that the place of the output `name` has as an input, if it lies among those.
     pub fn name_as_input(&self, directory: &Path, name: &Path) -> Option<PathBuf> {
         let path = directory.join(self.origin_of(name));
-        self.inputs.iter().find_map(|input| {
-            let by_path = path.strip_prefix(directory.join(&input.origin)).ok();
-            let rest = by_path.or_else(|| name.strip_prefix(&input.scratch).ok())?;
-            Some(input.scratch.join(rest).components().collect())
-        })
+        self.inputs.iter().find_map(|input| input.name_of(directory, &path, name))
     }
 
     /// A file in scratch returns to only one place.
@@ -114,7 +129,7 @@ impl Placed {
     }
 
     /// `spelt` is the path as the task's commands would spell it.
-    fn new(origin: &Path, spelt: &Path) -> Result<Self, PathError> {
+    pub(super) fn new(origin: &Path, spelt: &Path) -> Result<Self, PathError> {
         if origin.as_os_str().is_empty() {
             return Err(PathError::new("\"\"", "a path cannot be empty"));
         }
@@ -142,7 +157,7 @@ impl Output {
             }
             Some(_) => Placed { origin: tidy(&plain_origin), scratch: tidy(&plain) },
         };
-        Ok(Self { place, glob, spelling: as_path(&spelt.text).to_owned() })
+        Ok(Self { place, glob, spelling: as_path(&spelt.text).to_owned(), is_log: origin.is_log })
     }
 
     /// The folder to make before the task runs: the output itself if it ends in a slash.
@@ -197,7 +212,7 @@ fn inside(value: &[u8]) -> Bytes {
 
 #[derive(PartialEq)]
 struct Declared {
-    inputs: Vec<Vec<u8>>,
+    inputs: Vec<InputPath>,
     outputs: Vec<Pattern>,
 }
 
@@ -205,17 +220,19 @@ struct Declared {
 struct Pattern {
     text: Vec<u8>,
     is_glob: bool,
+    is_log: bool,
 }
 
 impl Declared {
     fn expand(templates: &Templates, task: u64, values: &[Bytes]) -> Result<Self, TemplateError> {
         // Paths are settled before a task has a slot.
         let values = Values { values, task, slot: 1 };
-        let outputs = templates.outputs(&values)?.into_iter().map(|pattern| match pattern {
-            OutputPattern::Path(text) => Pattern { text, is_glob: false },
-            OutputPattern::Glob(text) => Pattern { text, is_glob: true },
+        let outputs = templates.outputs(&values)?.into_iter().zip(templates.logs(&values)?);
+        let outputs = outputs.map(|(pattern, is_log)| match pattern {
+            OutputPattern::Path(text) => Pattern { text, is_glob: false, is_log },
+            OutputPattern::Glob(text) => Pattern { text, is_glob: true, is_log },
         });
-        Ok(Self { inputs: templates.inputs(&values)?, outputs: outputs.collect() })
+        Ok(Self { inputs: templates.input_paths(&values)?, outputs: outputs.collect() })
     }
 }
 
@@ -257,7 +274,7 @@ mod tests {
         ] {
             let layout = layout("{}", "{.}.out", &[item]).unwrap();
             let with = |end| placed(&format!("{origin}.{end}"), &format!("{scratch}.{end}"));
-            assert_eq!(layout.inputs, [with("raw")]);
+            assert_eq!(layout.inputs[0].place, with("raw"));
             assert_eq!(layout.outputs[0].place, with("out"));
             assert_eq!(tidy(as_path(&layout.values[0])), with("raw").scratch);
         }
@@ -272,7 +289,7 @@ mod tests {
     #[test]
     fn any_other_outside_path_goes_by_its_last_part() {
         let layout = layout("/models/big.bin", "../plots/{}-*.png", &["a"]).unwrap();
-        assert_eq!(layout.inputs, [placed("/models/big.bin", "big.bin")]);
+        assert_eq!(layout.inputs[0].place, placed("/models/big.bin", "big.bin"));
         let output = &layout.outputs[0];
         assert_eq!(output.place, placed("../plots", ""));
         assert_eq!(output.remainder(Path::new("a-1.png")), Some(Path::new("a-1.png")));
@@ -282,7 +299,8 @@ mod tests {
     #[test]
     fn a_path_with_no_place_is_refused() {
         assert!(layout("..", "a", &["x"]).is_err());
-        assert!(layout("{}", "a", &[""]).is_err());
+        assert!(layout("{/}", "a", &["folder/"]).is_err());
+        assert!(layout("a", "{}", &[""]).is_err());
         assert!(layout("a", "/results/*/log", &["x"]).is_err());
     }
 }

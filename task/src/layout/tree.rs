@@ -15,6 +15,18 @@ use cluster_proto::{limits, pb};
 /// A generous guess at what an entry adds to a list of files, besides its name.
 const ENTRY_BYTES: usize = 64;
 
+pub(super) const CIRCLE: &str = "symbolic links lead in a circle, back to a folder above it";
+
+/// Where a symbolic link below a listed path may lead.
+#[derive(Clone, Copy)]
+pub enum Links<'a> {
+    /// Into this canonical path.
+    Within(&'a Path),
+    /// Into the folder that is being listed.
+    WithinFolder,
+    Anywhere,
+}
+
 /// A regular file or a folder.
 #[derive(Debug)]
 pub struct Entry {
@@ -76,18 +88,48 @@ impl Entry {
 
 /// Lists `path` under the name `name`, and all below it, each folder before what it holds.
 ///
-/// `path` itself may be a link to anywhere. A link below it counts as what it points to, which
-/// must lie in `bounds`, a canonical path, or else in `path`.
-pub fn walk(path: &Path, name: &Path, bounds: Option<&Path>) -> Result<Vec<Entry>, PathError> {
-    let metadata = fs::metadata(path).at(path)?;
-    let mut walk = Walk { root: path, bounds, entries: Vec::new(), above: Vec::new(), bytes: 0 };
+/// `path` itself may be a link to anywhere. A link below it counts as what it points to.
+pub fn walk(path: &Path, name: &Path, links: Links) -> Result<Vec<Entry>, PathError> {
+    walk_without(path, name, links, &|_| false)
+}
+
+/// Does not even look at a path below `path` that `is_left_out`.
+pub(super) fn walk_without(
+    path: &Path,
+    name: &Path,
+    links: Links,
+    is_left_out: &dyn Fn(&Path) -> bool,
+) -> Result<Vec<Entry>, PathError> {
+    let metadata = fs::metadata(path).map_err(|error| not_reached(path, error))?;
+    let (entries, above) = (Vec::new(), Vec::new());
+    let mut walk = Walk { root: path, links, is_left_out, entries, above, bytes: 0 };
     walk.visit(Entry { path: path.to_owned(), name: name.to_owned(), metadata })?;
     Ok(walk.entries)
 }
 
+/// The canonical path that a link leads to, which is no folder above the link.
+pub(super) fn link_target(link: &Path) -> Result<PathBuf, PathError> {
+    let target = fs::canonicalize(link).map_err(|error| not_reached(link, error))?;
+    let folder = link.parent().and_then(|folder| fs::canonicalize(folder).ok());
+    if folder.is_some_and(|folder| folder.starts_with(&target)) {
+        return Err(PathError::new(link, "it is a symbolic link to a folder above it"));
+    }
+    Ok(target)
+}
+
+fn not_reached(path: &Path, error: io::Error) -> PathError {
+    match fs::read_link(path) {
+        Ok(to) => {
+            PathError::new(path, format!("a broken symbolic link, to {}: {error}", to.display()))
+        }
+        Err(_) => PathError::new(path, error),
+    }
+}
+
 struct Walk<'a> {
     root: &'a Path,
-    bounds: Option<&'a Path>,
+    links: Links<'a>,
+    is_left_out: &'a dyn Fn(&Path) -> bool,
     entries: Vec<Entry>,
     /// The folders being listed, by device and inode.
     above: Vec<(u64, u64)>,
@@ -110,7 +152,7 @@ impl Walk<'_> {
         }
         let identity = (entry.metadata.dev(), entry.metadata.ino());
         if self.above.contains(&identity) {
-            return Err(PathError::new(entry.path, "it is a symbolic link to a folder above it"));
+            return Err(PathError::new(entry.path, CIRCLE));
         }
         let (folder, name) = (entry.path.clone(), entry.name.clone());
         // Scratch itself is no entry.
@@ -125,6 +167,9 @@ impl Walk<'_> {
         self.above.push(identity);
         for child in children {
             let path = folder.join(&child);
+            if (self.is_left_out)(&path) {
+                continue;
+            }
             let metadata = self.resolve(&path)?;
             self.visit(Entry { path, name: name.join(child), metadata })?;
         }
@@ -137,14 +182,19 @@ impl Walk<'_> {
         if !metadata.is_symlink() {
             return Ok(metadata);
         }
-        let target = fs::canonicalize(path)
-            .map_err(|error| PathError::new(path, format!("a broken symbolic link: {error}")))?;
-        let within = match self.bounds {
-            Some(bounds) => target.starts_with(bounds),
-            None => target.starts_with(fs::canonicalize(self.root).at(self.root)?),
+        let target = link_target(path)?;
+        let advice = match self.links {
+            Links::Within(bounds) if !target.starts_with(bounds) => Some(""),
+            Links::WithinFolder
+                if !target.starts_with(fs::canonicalize(self.root).at(self.root)?) =>
+            {
+                Some("; --follow-links sends a copy of that, and --exclude leaves it out")
+            }
+            _ => None,
         };
-        if !within {
-            let problem = format!("a symbolic link that leads outside, to {}", target.display());
+        if let Some(advice) = advice {
+            let target = target.display();
+            let problem = format!("a symbolic link that leads outside, to {target}{advice}");
             return Err(PathError::new(path, problem));
         }
         fs::metadata(target).at(path)
@@ -169,7 +219,7 @@ mod tests {
     fn a_link_within_the_folder_counts_as_its_target() {
         let root = folder();
         symlink("file", root.path().join("d/link")).unwrap();
-        let entries = walk(&root.path().join("d"), Path::new("n"), None).unwrap();
+        let entries = walk(&root.path().join("d"), Path::new("n"), Links::WithinFolder).unwrap();
         let names: Vec<_> = entries.iter().map(|entry| entry.name.to_str().unwrap()).collect();
         assert_eq!(names, ["n", "n/empty", "n/file", "n/link"]);
         assert!(entries[3].metadata.is_file());
@@ -180,7 +230,8 @@ mod tests {
         for target in ["../secret", ".", "nothing"] {
             let root = folder();
             symlink(target, root.path().join("d/link")).unwrap();
-            let error = walk(&root.path().join("d"), Path::new("d"), None).unwrap_err();
+            let error =
+                walk(&root.path().join("d"), Path::new("d"), Links::WithinFolder).unwrap_err();
             assert_eq!(error.path, root.path().join("d/link"), "{target}");
         }
     }
@@ -189,7 +240,7 @@ mod tests {
     fn a_file_that_changes_while_it_is_read_is_an_error() {
         let root = folder();
         let path = root.path().join("secret");
-        let entry = walk(&path, Path::new("secret"), None).unwrap().remove(0);
+        let entry = walk(&path, Path::new("secret"), Links::WithinFolder).unwrap().remove(0);
         assert!(entry.read(|_| Ok(())).is_ok());
         let error = entry.read(|_| fs::write(&path, "longer")).unwrap_err();
         assert!(error.problem.contains("changed"), "{error}");

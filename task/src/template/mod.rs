@@ -136,11 +136,20 @@ pub enum OutputPattern {
     Glob(Vec<u8>),
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InputPath {
+    pub text: Vec<u8>,
+    /// If the template held a glob, the same with its values escaped as in an output.
+    pub glob: Option<Vec<u8>>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Templates {
     stages: Vec<Script>,
     inputs: Vec<PathTemplate>,
     outputs: Vec<PathTemplate>,
+    /// Places in `outputs`.
+    logs: Vec<u32>,
     pipefail: bool,
     default_shell: bool,
 }
@@ -170,6 +179,7 @@ impl Templates {
             stages,
             inputs,
             outputs,
+            logs: spec.files.as_ref().map_or(Vec::new(), |files| files.logs.clone()),
         })
     }
 
@@ -202,6 +212,35 @@ impl Templates {
             paths.extend(template.expand(values, false)?);
         }
         Ok(paths)
+    }
+
+    /// Like `inputs`, with what each means as a glob, and without any that is one empty cell.
+    pub fn input_paths(&self, values: &Values) -> Result<Vec<InputPath>, TemplateError> {
+        let (mut paths, mut budget) = (Vec::new(), Budget::default());
+        for template in &self.inputs {
+            template.check(values.values, &mut budget)?;
+            let globs = template.has_glob().then(|| template.expand(values, true)).transpose()?;
+            let mut globs = globs.into_iter().flatten();
+            let texts = template.expand(values, false)?.into_iter();
+            let texts =
+                texts.filter(|text| !(text.is_empty() && template.is_empty_cell(values.values)));
+            paths.extend(texts.map(|text| InputPath { text, glob: globs.next() }));
+        }
+        Ok(paths)
+    }
+
+    pub fn has_empty_input(&self, values: &[Bytes]) -> bool {
+        self.inputs.iter().any(|template| template.is_empty_cell(values))
+    }
+
+    /// For each of `outputs`, whether it is a log.
+    pub fn logs(&self, values: &Values) -> Result<Vec<bool>, TemplateError> {
+        let mut logs = Vec::new();
+        for (at, template) in (0..).zip(&self.outputs) {
+            let count = template.expand(values, false)?.len();
+            logs.extend(std::iter::repeat_n(self.logs.contains(&at), count));
+        }
+        Ok(logs)
     }
 
     pub fn outputs(&self, values: &Values) -> Result<Vec<OutputPattern>, TemplateError> {

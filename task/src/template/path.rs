@@ -49,6 +49,13 @@ impl PathTemplate {
         texts.flatten().any(|byte| GLOB_CHARACTERS.contains(byte))
     }
 
+    /// Whether it is nothing but a placeholder, for which the item has an empty value.
+    pub fn is_empty_cell(&self, values: &[Bytes]) -> bool {
+        let ([(before, placeholder)], []) = (&self.holes[..], &self.tail[..]) else { return false };
+        before.is_empty()
+            && placeholder.select(values).is_ok_and(|(cells, _)| cells.iter().any(Bytes::is_empty))
+    }
+
     pub fn strays(&self) -> &[Stray] {
         &self.strays
     }

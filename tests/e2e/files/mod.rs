@@ -4,7 +4,9 @@ mod collecting;
 mod faults;
 mod flow;
 mod full_disk;
+mod logs;
 mod paths;
+mod selecting;
 mod stages;
 
 use std::{fs, path::Path};

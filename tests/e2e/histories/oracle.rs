@@ -18,6 +18,8 @@ struct Task {
     work: Work,
     /// One for each state of its inputs that it may have read. None if they were missing.
     outcomes: Vec<Rc<Outcome>>,
+    /// Those of its earlier rounds, whose logs a retry may yet deliver.
+    earlier: Vec<Rc<Outcome>>,
     /// The current round of the job is to run it.
     in_round: bool,
     /// Its files were once in place. What the user does to them afterwards is not the job's affair.
@@ -35,6 +37,10 @@ impl Task {
                 .all(|(path, text)| disk.get(&format!("{folder}{path}")) == Some(text))
         };
         self.outcomes.iter().any(|outcome| folders.iter().any(|folder| is_in(outcome, folder)))
+    }
+
+    fn logs(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.outcomes.iter().chain(&self.earlier).flat_map(|outcome| &outcome.logs)
     }
 
     fn files(&self) -> impl Iterator<Item = (&String, &String)> {
@@ -55,6 +61,8 @@ struct Job {
 pub struct Run {
     pub command: Command,
     pub succeeded: bool,
+    /// No signal ended it, and it met no error but those of tasks.
+    pub saw_end: bool,
     pub stdout: String,
     /// For a fetch, which does not wait: the tasks that had succeeded before it began.
     pub ready: Option<Vec<bool>>,
@@ -92,6 +100,7 @@ impl<'a> Oracle<'a> {
         let task = |work| Task {
             work,
             outcomes: Vec::new(),
+            earlier: Vec::new(),
             in_round: true,
             delivered: false,
             printed: false,
@@ -119,7 +128,8 @@ impl<'a> Oracle<'a> {
             let cause = listed.get(index).and_then(|task| task["cause"].as_str());
             task.in_round = !matches!(cause, Some("succeeded" | "skipped" | "undelivered"));
             if task.in_round {
-                (task.outcomes, task.delivered, task.printed) = (Vec::new(), false, false);
+                task.earlier.append(&mut task.outcomes);
+                (task.delivered, task.printed) = (false, false);
             }
         }
         self.may_read(job, disk);
@@ -145,6 +155,7 @@ impl<'a> Oracle<'a> {
             }
         }
         self.check_partial_files(turn);
+        self.check_logs(turn, list);
 
         let last = &turn.runs[0];
         // It neither delivers nor skips, so whatever is on disk came from another job.
@@ -172,7 +183,8 @@ impl<'a> Oracle<'a> {
                 contents == text
                     && turn.folders.iter().any(|folder| *path == format!("{folder}{name}"))
             };
-            let is_output = job.tasks.iter().flat_map(Task::files).any(is_this);
+            let is_output =
+                job.tasks.iter().flat_map(|task| task.files().chain(task.logs())).any(is_this);
             assert!(is_output, "no serial run gives {path} this: {:?}", abridged(text));
             if let Some((writer, left)) =
                 self.writers.insert(path.clone(), (turn.job, text.clone()))
@@ -208,6 +220,20 @@ impl<'a> Oracle<'a> {
                 index + 1,
                 task.files().map(found).collect::<BTreeMap<_, _>>()
             );
+        }
+    }
+
+    /// A submitter that stays to the end has the log of each task that ran to its own.
+    fn check_logs(&self, turn: &Turn, list: ListTasks) {
+        let [run] = &turn.runs[..] else { return };
+        let stayed = run.saw_end && matches!(run.command, Command::Submit { detach: false, .. });
+        if !(self.recipe.log && stayed) {
+            return;
+        }
+        for (task, listed) in self.jobs[turn.job].tasks.iter().zip(list(turn.job)) {
+            let has_run = matches!(listed["cause"].as_str(), Some("succeeded" | "exited"));
+            let is_there = task.logs().any(|(path, text)| run.disk.get(path) == Some(text));
+            assert!(!has_run || is_there, "the log of task {} is not there", task.work.number);
         }
     }
 

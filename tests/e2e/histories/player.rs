@@ -272,6 +272,7 @@ impl<'a> Player<'a> {
         match self.recipe.source {
             Source::Blocks => work.stdin.clone(),
             Source::Lines => format!("{}\n", self.recipe.commands(work.item, work.number)[0]),
+            Source::List if self.recipe.empty_cell => format!("{},\n", work.item),
             Source::List | Source::Arguments => format!("{}\n", work.item),
         }
     }
@@ -288,6 +289,7 @@ impl<'a> Player<'a> {
         Run {
             command,
             succeeded: output.status.success(),
+            saw_end: matches!(output.status.code(), Some(0 | 1)),
             stdout: text(&output.stdout),
             ready,
             disk,

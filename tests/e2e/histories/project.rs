@@ -1,6 +1,9 @@
 //! The user's files and list of items, and the changes made to them between commands.
 
-use std::fs::{self, File};
+use std::{
+    fs::{self, File},
+    os::unix::fs::symlink,
+};
 
 use super::{
     disk,
@@ -96,8 +99,20 @@ impl<'a> Project<'a> {
     }
 
     fn restore_input(&self, item: Item) {
-        for path in self.recipe.input_paths(item) {
-            if !self.sandbox.path(&path).exists() {
+        if self.recipe.excludes {
+            self.sandbox.save(format!("in/{item}/other.tmp"), "no task may see this\n");
+        }
+        for (nth, path) in self.recipe.input_paths(item).iter().enumerate() {
+            let path = self.sandbox.path(path);
+            if path.exists() {
+                continue;
+            }
+            if self.recipe.linked && nth == 0 {
+                let target = self.sandbox.home().with_file_name("linked").join(item);
+                self.sandbox.save(&target, self.recipe.contents(item, 0));
+                fs::create_dir_all(path.parent().unwrap()).unwrap();
+                symlink(target, path).unwrap();
+            } else {
                 self.sandbox.save(path, self.recipe.contents(item, 0));
             }
         }

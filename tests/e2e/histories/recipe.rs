@@ -27,6 +27,8 @@ pub enum Input {
     Nothing,
     File,
     Folder,
+    /// The files of a folder.
+    Glob,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,6 +48,13 @@ pub struct Recipe {
     /// Standard input is a pipe, which stays open for a while.
     pub streamed: bool,
     pub input: Input,
+    /// Beside the inputs lies a file that must not travel.
+    pub excludes: bool,
+    /// One input is a link that leads out of its folder.
+    pub linked: bool,
+    /// Each row has a second cell, which is empty and an input.
+    pub empty_cell: bool,
+    pub log: bool,
     pub shared: bool,
     pub output: Output,
     pub prints: bool,
@@ -71,9 +80,10 @@ impl Recipe {
         };
         let input = match (source, output) {
             (Lines | Blocks, _) => Input::Nothing,
-            (_, InPlace) => pick(random, &[Input::File, Input::File, Input::Folder]),
-            _ => pick(random, &[Input::Nothing, Input::File, Input::File, Input::Folder]),
+            (_, InPlace) => pick(random, &[Input::File, Input::File, Input::Folder, Input::Glob]),
+            _ => pick(random, &[Input::Nothing, Input::File, Input::Folder, Input::Glob]),
         };
+        let has_folder = matches!(input, Input::Folder | Input::Glob);
         let keep_order = random.bool();
         // Live lines would mix without `-k`, and with `--retries` those of a failed attempt show.
         let live = keep_order && one_in(random, 4);
@@ -82,6 +92,10 @@ impl Recipe {
             source,
             streamed: source != Arguments && one_in(random, 4),
             input,
+            excludes: has_folder && random.bool(),
+            linked: has_folder && output != InPlace && random.bool(),
+            empty_cell: source == List && one_in(random, 4),
+            log: source != Lines && one_in(random, 3),
             shared: source != Lines && one_in(random, 4),
             output,
             prints: output == Nothing || !one_in(random, 3),
@@ -104,7 +118,7 @@ impl Recipe {
     /// The files that hold an item's input or block.
     pub fn input_paths(&self, item: Item) -> Vec<String> {
         match self.input {
-            Input::Folder => vec![format!("in/{item}/one"), format!("in/{item}/two")],
+            Input::Folder | Input::Glob => vec![format!("in/{item}/one"), format!("in/{item}/two")],
             Input::Nothing if self.source != Source::Blocks => Vec::new(),
             _ => vec![format!("in/{item}")],
         }
@@ -117,7 +131,13 @@ impl Recipe {
         let mut add = |wanted: bool, word: &str| words.extend(wanted.then(|| word.to_owned()));
         add(self.source == Source::Blocks, "--pipe");
         add(self.source == Source::Blocks, "-n2");
-        add(self.input != Input::Nothing, "--in=in/{}");
+        add(matches!(self.input, Input::File | Input::Folder), "--in=in/{}");
+        add(self.input == Input::Glob, "--in=in/{}/[ot]*");
+        add(self.excludes, "--exclude=*.tmp");
+        add(self.linked, "--follow-links");
+        add(self.empty_cell, "--colsep=,");
+        add(self.empty_cell, "--in={2}");
+        add(self.log, &format!("--log=logs/{name}"));
         add(self.shared, "--shared=shared");
         add(self.output == Output::File, &format!("--out=out/{name}.txt"));
         add(self.output == Output::Folder, &format!("--out=out/{name}/"));
@@ -127,6 +147,9 @@ impl Recipe {
         add(self.output == Output::InPlace, "--in-place");
         if self.source != Source::Lines {
             words.extend(self.templates().into_iter().flat_map(|stage| ["-c".into(), stage]));
+        }
+        if self.empty_cell {
+            words.iter_mut().for_each(|word| *word = word.replace("{}", "{1}"));
         }
         words
     }
@@ -163,7 +186,7 @@ impl Recipe {
         };
         let reads = match self.input {
             Input::File => "cat in/{}".to_owned(),
-            Input::Folder => "cat in/{}/*".to_owned(),
+            Input::Folder | Input::Glob => "cat in/{}/*".to_owned(),
             Input::Nothing if self.source == Source::Blocks => "cat".to_owned(),
             Input::Nothing => format!("printf %{}s", if self.large { LARGE_BYTES } else { 1 }),
         };
@@ -181,14 +204,16 @@ impl Recipe {
             (Output::Glob, _) => {
                 format!(r#"echo "$data" >out/{name}.main; echo "2 $data" >out/{name}.$WORD"#)
             }
-            (Output::InPlace, Input::Folder) => {
+            (Output::InPlace, Input::Folder | Input::Glob) => {
                 r#"for file in in/{}/*; do echo "pass $WORD" >>"$file"; done"#.to_owned()
             }
             (Output::InPlace, _) => r#"echo "pass $WORD" >>in/{}"#.to_owned(),
         };
         let prints = if self.prints { r#"; echo "$data""# } else { "" };
+        let log =
+            if self.log { format!(r#"; echo "log $data" >logs/{name}"#) } else { String::new() };
         // A task that is held or made to fail has written its files by then.
-        let finish = format!(r#"{writes}; . "$STEERING"{prints}"#);
+        let finish = format!(r#"{writes}{log}; . "$STEERING"{prints}"#);
         if !self.two_stages {
             return vec![format!("{gather}; {finish}")];
         }

@@ -26,6 +26,7 @@ pub struct Work {
 pub struct Outcome {
     pub stdout: String,
     pub files: Files,
+    pub logs: Files,
 }
 
 pub struct Serial<'a> {
@@ -65,6 +66,7 @@ fn run(recipe: &Recipe, work: &Work, inputs: &Files) -> Outcome {
     let scratch = tempfile::tempdir().unwrap();
     let root = scratch.path();
     fs::create_dir_all(root.join("out").join(work.item)).unwrap();
+    fs::create_dir(root.join("logs")).unwrap();
     fs::write(root.join("stdin"), &work.stdin).unwrap();
     for (path, contents) in inputs {
         fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
@@ -78,6 +80,7 @@ fn run(recipe: &Recipe, work: &Work, inputs: &Files) -> Outcome {
 
     let outputs = if recipe.output == Output::InPlace { "in/" } else { "out/" };
     let mut files = disk::read(root);
+    let logs = files.extract_if(.., |path, _| path.starts_with("logs/")).collect();
     files.retain(|path, _| path.starts_with(outputs));
-    Outcome { stdout: checked(&ran, 0).stdout, files }
+    Outcome { stdout: checked(&ran, 0).stdout, files, logs }
 }

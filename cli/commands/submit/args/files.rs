@@ -6,15 +6,24 @@ use clap::ValueHint;
 
 #[derive(Debug, clap::Args)]
 pub struct FilesArgs {
-    /// A file or folder to bring to the node; a template. Repeatable
+    /// A file, folder or glob to bring to the node; a template. Repeatable
     #[arg(long = "in", value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub inputs: Vec<OsString>,
     /// A file, folder or glob to bring back from a task that succeeds; a template. Repeatable
     #[arg(long = "out", value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub outputs: Vec<OsString>,
-    /// A file or folder that all tasks read, sent once to each node. Repeatable
+    /// Like --out, but it also comes back from a task that fails, and may be missing. Repeatable
+    #[arg(long = "log", value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    pub logs: Vec<OsString>,
+    /// A file, folder or glob that all tasks read, sent once to each node. Repeatable
     #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub shared: Vec<OsString>,
+    /// Leave what matches out of the folders and globs of --in and --shared. Repeatable
+    #[arg(long = "exclude", value_name = "GLOB")]
+    pub excludes: Vec<OsString>,
+    /// In those folders, send a copy of what a symbolic link points to, wherever that is
+    #[arg(long)]
+    pub follow_links: bool,
     /// Let an output replace an input
     #[arg(long)]
     pub in_place: bool,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use cluster_proto::{pb, transfer::blocking};
 
-use super::{pending::PendingItems, scan::Scanner};
-use crate::{Client, Error, Result, record::Record};
+use super::pending::PendingItems;
+use crate::{Client, Error, Result, inputs::Scanner, record::Record};
 
 pub struct Lookahead {
     /// Tasks up to this one have their inputs claimed.

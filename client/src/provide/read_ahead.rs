@@ -9,11 +9,12 @@ use cluster_proto::{
 };
 use tokio::task::JoinSet;
 
-use super::{
-    owner,
-    scan::{Manifest, Scanner},
+use crate::{
+    Resume,
+    inputs::{Manifest, Scanner, owner},
+    record::Record,
+    resume::Verdict,
 };
-use crate::{Resume, record::Record, resume::Verdict};
 
 pub struct Scanned {
     pub task: pb::Task,

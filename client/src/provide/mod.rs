@@ -3,6 +3,11 @@
 //! A thread reads ahead, uploads run ahead of that as far as the spool has room, and whatever is
 //! ready goes out in one `Provide`. Only the first task that is not yet provided may wait for room.
 
+mod lookahead;
+mod pending;
+mod read_ahead;
+mod room;
+
 use std::{
     fs, mem,
     path::PathBuf,
@@ -26,17 +31,15 @@ use prost::Message;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{
-    UNTIL_REOPENED, has_ended,
+use self::{
     lookahead::Lookahead,
-    owner,
     pending::PendingItems,
     read_ahead::{Scanned, scan, upload_early},
     room::{Allowance, RoomCheck},
-    scan::{Manifest, Scanner, SharedFiles},
 };
 use crate::{
     Client, Error, Notice, Result, Resume,
+    inputs::{self, Manifest, Scanner, SharedFiles, UNTIL_REOPENED, has_ended, owner},
     record::{self, Record, claims::Claims},
 };
 
@@ -55,7 +58,7 @@ pub struct ProvideOptions {
 }
 
 pub async fn provide(client: &Client, job: &pb::Job, options: &ProvideOptions) -> Result<()> {
-    if !job.spec.as_ref().is_some_and(super::are_declared) || job.finished || is_covered(job) {
+    if !job.spec.as_ref().is_some_and(inputs::are_declared) || job.finished || is_covered(job) {
         return Ok(());
     }
     let folder = record::record_folder(client, JobKey(job.key));
@@ -166,11 +169,10 @@ impl Provider<'_> {
         let files = &self.record.files;
         let guarded = !files.outputs.is_empty() && !files.in_place;
         let claims = guarded.then(|| Claims::open(&self.folder)).transpose();
-        let mut scanner = Scanner::new(self.record.directory.clone(), self.client.wording());
+        let mut scanner = Scanner::new(&self.record.directory, files, self.client.wording());
         // A detached job must not depend on files that the user is now free to delete.
         scanner.by_reference = self.client.is_local() && !self.detach;
-        (scanner.in_place, scanner.claims) =
-            (files.in_place, claims.map_err(Error::RecordUnwritable)?);
+        scanner.claims = claims.map_err(Error::RecordUnwritable)?;
         scanner.reserve_names(&shared);
         let digest_file = self.folder.join("shared");
         if self.job.provided > 0 {
@@ -204,6 +206,7 @@ impl Provider<'_> {
         let (record, resume) = (self.record.clone(), self.resume.clone());
         let is_retry = self.job.round > 0;
         let reading = blocking(move || {
+            scanner.look_again();
             let mut scans = tasks
                 .into_iter()
                 .map(|task| scan(&mut scanner, &record, task, resume.as_deref(), is_retry));
@@ -270,7 +273,7 @@ impl Provider<'_> {
         }
         let owner = owner(self.key(), task);
         let (index, error) =
-            match super::store(self.client, owner, &manifest.blobs, !self.detach).await? {
+            match inputs::store(self.client, owner, &manifest.blobs, !self.detach).await? {
                 Ok(()) => return Ok(Ok(())),
                 Err(StoreError::SpoolFull(reason)) => return Err(Error::SpoolFull(reason)),
                 Err(error) if has_ended(&error) => {

@@ -6,10 +6,10 @@ use std::{
 };
 
 use cluster_proto::{limits, pb, transfer::blocking};
-use cluster_task::layout::{Entry, Stamp};
+use cluster_task::layout::{Entry, Selection, Stamp};
 
-use super::{pending::PendingItems, scan};
-use crate::{Client, Error, Result, record::Record};
+use super::pending::PendingItems;
+use crate::{Client, Error, Result, inputs, record::Record};
 
 /// Adds up sizes without reading any file, so equal files under different names count twice.
 pub struct RoomCheck {
@@ -53,10 +53,11 @@ impl RoomCheck {
     }
 
     fn count_tasks(&mut self, record: &Record, tasks: &[pb::Task]) -> Result<()> {
+        let mut selection = Selection::new(&record.directory, &record.files);
         // A task with a bad input fails by itself later, and needs no room.
         for layout in tasks.iter().flat_map(|task| record.layout(task)) {
-            let entries = scan::list(&record.directory, &layout.inputs, &HashMap::new());
-            self.count(&entries.unwrap_or_default())?;
+            let entries = inputs::list(&mut selection, &layout, &HashMap::new());
+            self.count(&entries.unwrap_or_default().entries)?;
         }
         Ok(())
     }
