@@ -5,33 +5,53 @@
 #![allow(unsafe_code, reason = "this module wraps libc")]
 
 use std::{
-    ffi::{CStr, c_char, c_int},
+    ffi::{CStr, c_char, c_int, c_void},
     fs::File,
-    io, mem,
+    io,
+    mem::{self, MaybeUninit},
     os::{
-        fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+        fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
         unix::process::ExitStatusExt,
     },
     process::ExitStatus,
     ptr,
 };
 
-use rustix::process::Pid;
+use rustix::process::{Pid, WaitOptions};
 
 /// What a shutdown or a batch system sends to every process of the agent.
 pub const STOP_SIGNALS: [c_int; 3] = [libc::SIGTERM, libc::SIGHUP, libc::SIGINT];
 
-/// Blocks every signal, since a worker takes orders only from its agent. The descriptor that it
-/// gives becomes readable when a child has ended, or when one of [`STOP_SIGNALS`] was sent.
+/// A shell outlives these, or else they come of the worker's own writes.
+const UNWATCHED_SIGNALS: [c_int; 9] = [
+    libc::SIGCONT,
+    libc::SIGURG,
+    libc::SIGWINCH,
+    libc::SIGQUIT,
+    libc::SIGTSTP,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
+    libc::SIGPIPE,
+    libc::SIGXFSZ,
+];
+const LAST_SIGNAL: c_int = 64;
+
+/// Blocks every signal, since a worker takes orders only from its agent, and gives each its
+/// default action for tasks to inherit. The descriptor that it gives becomes readable when a child
+/// has ended, or when a signal was sent that would end a shell.
 pub fn watch_signals() -> io::Result<OwnedFd> {
-    let (all, mut watched) = (signal_set(u8::MAX), signal_set(0));
-    // SAFETY: the sets are initialised and outlive the calls, and SIG_DFL runs no handler. Were
-    // SIGCHLD ignored, as a parent can arrange, the kernel would discard children's statuses.
+    let (all, default_action) = (signal_set(u8::MAX), [0_u64; 8]);
+    let mut watched = all;
+    // SAFETY: the sets are initialised and outlive the calls. Zeros are the kernel's structure for
+    // the default action, which runs no handler. The C library would refuse its own two signals.
     let fd = unsafe {
         libc::sigprocmask(libc::SIG_SETMASK, &all, ptr::null_mut());
-        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-        for signal in STOP_SIGNALS.into_iter().chain([libc::SIGCHLD]) {
-            libc::sigaddset(&mut watched, signal);
+        for signal in 1..=LAST_SIGNAL {
+            let (action, old) = (default_action.as_ptr(), ptr::null_mut::<u64>());
+            libc::syscall(libc::SYS_rt_sigaction, signal, action, old, size_of::<u64>());
+        }
+        for signal in UNWATCHED_SIGNALS {
+            libc::sigdelset(&mut watched, signal);
         }
         libc::signalfd(-1, &watched, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK)
     };
@@ -42,15 +62,21 @@ pub fn watch_signals() -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// Empties that descriptor, and says whether it held one of [`STOP_SIGNALS`].
-pub fn take_signals(watched: &OwnedFd) -> bool {
+/// Empties that descriptor, and gives the signals in it other than a child's end.
+pub fn take_signals(watched: &OwnedFd) -> Vec<c_int> {
     const RECORD_BYTES: usize = size_of::<libc::signalfd_siginfo>();
-    // Each signal is pending at most once, and its record starts with its number.
-    let mut records = [0; RECORD_BYTES * (STOP_SIGNALS.len() + 1)];
+    let mut records = [0; RECORD_BYTES * 16];
     let count = rustix::io::read(watched, &mut records).unwrap_or(0);
-    records[..count]
-        .chunks(RECORD_BYTES)
-        .any(|record| !record.starts_with(&libc::SIGCHLD.to_ne_bytes()))
+    // A record starts with its signal's number.
+    let numbers = records[..count].chunks(RECORD_BYTES).filter_map(<[u8]>::first_chunk);
+    let signals = numbers.map(|number| c_int::from_ne_bytes(*number));
+    signals.filter(|signal| *signal != libc::SIGCHLD).collect()
+}
+
+/// Such as "Segmentation fault".
+pub fn describe_signal(signal: c_int) -> String {
+    // SAFETY: it gives a string for any number, which lasts until this thread calls it again.
+    unsafe { CStr::from_ptr(libc::strsignal(signal)) }.to_string_lossy().into_owned()
 }
 
 /// Gives up the controlling terminal, if any. A task that prompts on `/dev/tty` then fails,
@@ -62,39 +88,43 @@ pub fn leave_terminal() {
     }
 }
 
-/// A set with every byte the same. Unlike `sigfillset`, it can name the C library's own signals,
-/// which `posix_spawn` would otherwise leave ignored.
+/// A set with every byte the same.
 fn signal_set(byte: u8) -> libc::sigset_t {
     // SAFETY: a signal set is an array of integers, so any bytes make a valid one.
     unsafe { mem::transmute([byte; size_of::<libc::sigset_t>()]) }
 }
 
-/// Starts programs, each in its own process group and with every signal at its default.
+/// Starts programs with no signal blocked, in a process that has called [`watch_signals`].
+///
+/// It does what `posix_spawn` does, but for mapping a stack and resetting 64 signals each time.
 pub struct Spawner {
-    attributes: Box<libc::posix_spawnattr_t>,
-    /// Kept from one task to the next, whose pipes nearly always get the same numbers.
-    redirections: Option<Redirections>,
+    /// The child's, until it has become the program.
+    stack: Box<[MaybeUninit<u128>]>,
     pointers: Vec<*const c_char>,
 }
 
-/// Standard input (or the worker's own), output and error.
+/// Standard input (or the worker's own), output and error. None is itself one of those three.
 pub type Stdio<'a> = [Option<BorrowedFd<'a>>; 3];
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ProcessGroup {
+    Own,
+    Workers,
+}
+
+/// What a new child is to do, in the memory that it shares with the worker.
+struct Exec<'a> {
+    program: &'a CStr,
+    arguments: &'a [*const c_char],
+    environment: &'a [*const c_char],
+    stdio: Stdio<'a>,
+    group: ProcessGroup,
+    error: Option<io::Error>,
+}
+
 impl Spawner {
-    pub fn new() -> io::Result<Self> {
-        let flags = libc::POSIX_SPAWN_SETPGROUP
-            | libc::POSIX_SPAWN_SETSIGDEF
-            | libc::POSIX_SPAWN_SETSIGMASK;
-        // SAFETY: all zeros is a valid value of this C structure.
-        let mut attributes: Box<libc::posix_spawnattr_t> = Box::new(unsafe { mem::zeroed() });
-        // SAFETY: the attributes are initialised first, and the sets are copied into them.
-        unsafe {
-            check(libc::posix_spawnattr_init(&mut *attributes))?;
-            check(libc::posix_spawnattr_setsigdefault(&mut *attributes, &signal_set(u8::MAX)))?;
-            check(libc::posix_spawnattr_setsigmask(&mut *attributes, &signal_set(0)))?;
-            check(libc::posix_spawnattr_setflags(&mut *attributes, flags as libc::c_short))?;
-        }
-        Ok(Self { attributes, redirections: None, pointers: Vec::new() })
+    pub fn new() -> Self {
+        Self { stack: Box::new_uninit_slice(4096), pointers: Vec::new() }
     }
 
     pub fn spawn<'a>(
@@ -103,56 +133,44 @@ impl Spawner {
         arguments: impl Iterator<Item = &'a CStr>,
         environment: impl Iterator<Item = &'a CStr>,
         stdio: Stdio,
+        group: ProcessGroup,
     ) -> io::Result<Pid> {
-        let fds = stdio.map(|fd| fd.map(|fd| fd.as_raw_fd()));
-        let redirections = match self.redirections.take() {
-            Some(kept) if kept.fds == fds => kept,
-            _ => Redirections::new(fds)?,
-        };
-        let actions = &*self.redirections.insert(redirections).actions;
         self.pointers.clear();
         self.pointers.extend(arguments.map(CStr::as_ptr).chain([ptr::null()]));
         let argument_count = self.pointers.len();
         self.pointers.extend(environment.map(CStr::as_ptr).chain([ptr::null()]));
-        let (argv, envp) = self.pointers.split_at(argument_count);
-        let (argv, envp, mut pid) = (argv.as_ptr().cast(), envp.as_ptr().cast(), 0);
-        // SAFETY: both lists end with a null, and point to strings that are borrowed for the whole
-        // call. The actions and attributes are initialised, and the call writes only to `pid`.
-        check(unsafe {
-            libc::posix_spawn(&mut pid, program.as_ptr(), actions, &*self.attributes, argv, envp)
-        })?;
-        Pid::from_raw(pid).ok_or_else(|| io::Error::other("the new process has no id"))
+        let (arguments, environment) = self.pointers.split_at(argument_count);
+        let mut exec = Exec { program, arguments, environment, stdio, group, error: None };
+        let stack_top = self.stack.as_mut_ptr_range().end.cast();
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        // SAFETY: this thread sleeps until the child has become the program or exited, so the child
+        // has `exec` and the stack to itself. No signal has a handler that could run in it.
+        let pid = unsafe { libc::clone(become_program, stack_top, flags, (&raw mut exec).cast()) };
+        let pid = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?;
+        let Some(error) = exec.error else { return Ok(pid) };
+        rustix::process::waitpid(Some(pid), WaitOptions::empty())?;
+        Err(error)
     }
 }
 
-struct Redirections {
-    fds: [Option<RawFd>; 3],
-    actions: Box<libc::posix_spawn_file_actions_t>,
-}
-
-impl Redirections {
-    fn new(fds: [Option<RawFd>; 3]) -> io::Result<Self> {
-        // SAFETY: all zeros is a valid value of this C structure.
-        let mut actions = Box::new(unsafe { mem::zeroed() });
-        // SAFETY: the pointer is to a structure of the right type, which this call sets up.
-        check(unsafe { libc::posix_spawn_file_actions_init(&mut *actions) })?;
-        let mut this = Self { fds, actions };
-        for (target, fd) in (0..).zip(fds) {
-            let Some(fd) = fd else { continue };
-            // SAFETY: the actions are initialised, and the call only records two numbers.
-            check(unsafe {
-                libc::posix_spawn_file_actions_adddup2(&mut *this.actions, fd, target)
-            })?;
+/// Runs in the child. It neither allocates nor panics, and to return is to exit.
+extern "C" fn become_program(exec: *mut c_void) -> c_int {
+    // SAFETY: `spawn` passes an `Exec` that nothing else uses meanwhile. Both of its lists end with
+    // a null, and point to strings that are borrowed for as long.
+    unsafe {
+        let exec = &mut *exec.cast::<Exec>();
+        let wire = |(target, fd): (c_int, Option<BorrowedFd>)| {
+            fd.is_none_or(|fd| libc::dup2(fd.as_raw_fd(), target) == target)
+        };
+        if (exec.group == ProcessGroup::Workers || libc::setpgid(0, 0) == 0)
+            && (0..3).zip(exec.stdio).all(wire)
+        {
+            libc::sigprocmask(libc::SIG_SETMASK, &signal_set(0), ptr::null_mut());
+            libc::execve(exec.program.as_ptr(), exec.arguments.as_ptr(), exec.environment.as_ptr());
         }
-        Ok(this)
+        exec.error = Some(io::Error::last_os_error());
     }
-}
-
-impl Drop for Redirections {
-    fn drop(&mut self) {
-        // SAFETY: the actions were initialised in `new`, and are not used again.
-        unsafe { libc::posix_spawn_file_actions_destroy(&mut *self.actions) };
-    }
+    1
 }
 
 pub enum Reaped {
@@ -212,9 +230,4 @@ pub fn prefer_short_turns() {
         // SAFETY: the kernel filled in the structure and its size, and now only reads it.
         unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
     }
-}
-
-/// The `posix_spawn` family returns its error instead of setting `errno`.
-fn check(error: c_int) -> io::Result<()> {
-    if error == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(error)) }
 }

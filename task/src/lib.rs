@@ -4,4 +4,5 @@
 
 pub mod key;
 pub mod layout;
+pub mod line;
 pub mod template;

@@ -48,20 +48,23 @@ impl<'a> Capture<'a> {
     /// Reads once from a pipe that has data. Stream 0 is standard output.
     pub fn read(&mut self, index: usize, mut pipe: &PipeReader, buffer: &mut [u8]) {
         let count = pipe.read(buffer).unwrap_or(0);
-        let stream = &mut self.streams[index];
-        if self.failure.is_some() {
-            return;
-        }
-        if stream.kept.spilled_bytes == 0
-            && stream.kept.inline.len() + count <= limits::INLINE_BYTES
-        {
-            return stream.kept.inline.extend_from_slice(&buffer[..count]);
-        }
-        if stream.file.is_none() {
+        let had_file = self.streams[index].file.is_some();
+        self.append(index, &buffer[..count]);
+        if !had_file && self.streams[index].file.is_some() {
             // Refused once the user has many large pipes, and then the small one does.
             let _ = rustix::pipe::fcntl_setpipe_size(pipe, LARGE_PIPE_BYTES);
         }
-        if let Err(error) = self.spill(index, &buffer[..count]) {
+    }
+
+    pub fn append(&mut self, index: usize, data: &[u8]) {
+        let kept = &mut self.streams[index].kept;
+        if self.failure.is_some() {
+            return;
+        }
+        if kept.spilled_bytes == 0 && kept.inline.len() + data.len() <= limits::INLINE_BYTES {
+            return kept.inline.extend_from_slice(data);
+        }
+        if let Err(error) = self.spill(index, data) {
             let path = &wire::spill_paths(self.spill_prefix, self.run)[index];
             self.failure = Some(node_fault(format!("cannot write {}", path.display()), error));
         }

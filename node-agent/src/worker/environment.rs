@@ -63,18 +63,26 @@ impl Environment {
         self.entries.contains_key(&[b"BASH_FUNC_", name, b"%%"].concat())
     }
 
-    /// Every entry, with a stage's own in place of those with the same names.
-    pub fn with<'a>(&'a self, own: &'a [CString]) -> impl Iterator<Item = &'a CStr> {
-        let is_replaced = |name: &[u8]| {
-            let rest = |entry: &'a CString| entry.as_bytes().strip_prefix(name);
-            own.iter().filter_map(rest).any(|rest| rest.starts_with(b"="))
+    /// Every entry, and then a command's own. Of those with one name, the last stands.
+    pub fn with<'a>(&'a self, own: &'a [&'a CStr]) -> impl Iterator<Item = &'a CStr> {
+        let lacks = |entries: &[&CStr], name: &[u8]| {
+            let mut entries = entries.iter().map(|entry| entry.to_bytes());
+            !entries.any(|entry| entry.get(name.len()) == Some(&b'=') && entry.starts_with(name))
         };
-        let kept = self.entries.iter().filter(move |(name, _)| !is_replaced(name));
-        kept.map(|(_, entry)| entry).chain(own).map(CString::as_c_str)
+        let kept = self.entries.iter().filter(move |(name, _)| lacks(own, name));
+        let last = (0..own.len()).filter(move |&at| lacks(&own[at + 1..], split(own[at]).0));
+        kept.map(|(_, entry)| entry.as_c_str()).chain(last.map(|at| own[at]))
     }
+}
+
+/// The name and the value of `NAME=VALUE`.
+pub fn split(entry: &CStr) -> (&[u8], &[u8]) {
+    let mut parts = entry.to_bytes().splitn(2, |byte| *byte == b'=');
+    (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
 }
 
 /// `NAME=VALUE`. Checked specifications, paths and numbers hold no NUL.
 pub fn variable(name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> CString {
-    CString::new([name.as_ref(), b"=", value.as_ref()].concat()).unwrap_or_default()
+    let entry = [name.as_ref(), b"=", value.as_ref(), b"\0"].concat();
+    CString::from_vec_with_nul(entry).unwrap_or_default()
 }

@@ -7,8 +7,11 @@ mod capture;
 mod channel;
 mod direct;
 mod environment;
+mod execution;
 mod job;
 mod leftovers;
+mod redirections;
+mod signal_message;
 mod start;
 mod supervise;
 pub mod wire;
@@ -16,11 +19,14 @@ pub mod wire;
 use std::{env, fs::File, io, os::fd::OwnedFd, process::ExitCode};
 
 use cluster_proto::pb::{self, Cause};
+use cluster_task::template::Values;
 
 use self::{
     capture::Capture,
     channel::Channel,
-    job::{Defaults, Job},
+    execution::Execution,
+    job::{Defaults, Job, bad_input},
+    redirections::Mounts,
     start::NotStarted,
     supervise::Supervisor,
     wire::{Ended, Order, Reply},
@@ -53,6 +59,7 @@ struct Worker {
     channel: Channel,
     signals: OwnedFd,
     spawner: Spawner,
+    mounts: Mounts,
     buffer: Vec<u8>,
     _lock: Option<File>,
 }
@@ -72,8 +79,9 @@ impl Worker {
         // If the agent's folder is away just now, tasks that need none of it can still run.
         let lock = env::args_os().nth(2).and_then(|path| File::open(path).ok());
         let _lock = lock.filter(|lock| lock.try_lock_shared().is_ok());
-        let (channel, spawner) = (Channel::from_stdio()?, Spawner::new()?);
-        Ok(Self { channel, signals, spawner, buffer: vec![0; BUFFER_BYTES], _lock })
+        let (channel, spawner, mounts) =
+            (Channel::from_stdio()?, Spawner::new(), Mounts::default());
+        Ok(Self { channel, signals, spawner, mounts, buffer: vec![0; BUFFER_BYTES], _lock })
     }
 
     fn serve(mut self) {
@@ -100,26 +108,23 @@ impl Worker {
     }
 
     fn run(&mut self, job: &mut Job, mut stage: wire::Stage) -> Ended {
-        let started = match start::start(job, &stage, &mut self.spawner) {
-            Ok(started) => started,
-            Err(NotStarted { outcome, is_shortage }) => {
-                let output = std::mem::take(&mut stage.output);
-                let postponed = is_shortage.then(|| Box::new(stage));
-                return Ended {
-                    outcome,
-                    output,
-                    postponed,
-                    retiring: is_shortage,
-                    ..Ended::default()
-                };
-            }
-        };
+        self.try_to_run(job, &mut stage).unwrap_or_else(|NotStarted { outcome, is_shortage }| {
+            let output = std::mem::take(&mut stage.output);
+            let postponed = is_shortage.then(|| Box::new(stage));
+            Ended { outcome, output, postponed, retiring: is_shortage, ..Ended::default() }
+        })
+    }
+
+    fn try_to_run(&mut self, job: &mut Job, stage: &mut wire::Stage) -> Result<Ended, NotStarted> {
+        let values = Values { values: &stage.values, task: stage.task, slot: stage.slot };
+        let script = job.templates.expand(stage.stage as usize, &values).map_err(bad_input)?;
+        job.change_directory(stage)?;
+        let execution = Execution::start(job, stage, &script, self)?;
         let earlier = std::mem::take(&mut stage.output);
         let capture = Capture::new(earlier, &job.spill_prefix, stage.run);
-        let limits = job.limits(&stage);
-        let mut ended = Supervisor::new(self, started, capture, limits).run();
+        let mut ended = Supervisor::new(self, execution, capture, job.limits(stage)).run();
         job.explain(&mut ended);
-        ended
+        Ok(ended)
     }
 }
 

@@ -1,5 +1,4 @@
-//! Starts a stage's command: directly where that gives the very result bash would, and otherwise
-//! through the shell. This is the tuned path.
+//! Starts the processes of a stage, programs or the shell, with its variables and streams.
 
 use std::{
     env,
@@ -10,40 +9,25 @@ use std::{
         fd::{AsFd, AsRawFd},
         unix::ffi::OsStrExt,
     },
-    time::Instant,
 };
 
 use cluster_proto::pb;
-use cluster_task::template::Values;
 use rustix::{
     fs::{Access, MemfdFlags},
     process::Pid,
 };
 
 use super::{
-    direct::Program,
     environment::variable,
     job::{Job, as_path, bad_input},
     node_fault, wire,
 };
 use crate::{
     host::is_shortage,
-    sys::{Spawner, Stdio},
+    sys::{ProcessGroup, Spawner, Stdio},
 };
 
 const USUAL_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
-
-pub struct Started {
-    pub pid: Pid,
-    pub at: Instant,
-    /// Standard output and error.
-    pub readers: [PipeReader; 2],
-    /// Whether the command has a `>(`.
-    pub has_substitution: bool,
-    /// While these stay open the pipes never signal an end, so an exit wakes the worker just once.
-    _writers: [PipeWriter; 2],
-    _script: Option<File>,
-}
 
 pub struct NotStarted {
     pub outcome: pb::Outcome,
@@ -61,30 +45,6 @@ impl From<pb::Outcome> for NotStarted {
     fn from(outcome: pb::Outcome) -> Self {
         Self { outcome, is_shortage: false }
     }
-}
-
-pub fn start(
-    job: &mut Job,
-    stage: &wire::Stage,
-    spawner: &mut Spawner,
-) -> Result<Started, NotStarted> {
-    let values = Values { values: &stage.values, task: stage.task, slot: stage.slot };
-    let line = job.templates.expand(stage.stage as usize, &values).map_err(bad_input)?;
-    job.change_directory(stage)?;
-    let stdin = open_stdin(&stage.stdin)?;
-    let pipe = || io::pipe().map_err(|error| NotStarted::because("cannot make a pipe", error));
-    let ((stdout_reader, stdout), (stderr_reader, stderr)) = (pipe()?, pipe()?);
-    let stdio = [stdin.as_ref().map(File::as_fd), Some(stdout.as_fd()), Some(stderr.as_fd())];
-    let mut launcher = Launcher { variables: variables(job, stage), job, spawner, stdio };
-    let at = Instant::now();
-    let program = job.direct.as_ref().and_then(|direct| direct.program(&line, &job.environment));
-    let has_substitution = program.is_none() && line.windows(2).any(|pair| pair == b">(");
-    let (pid, _script) = match program.and_then(|program| launcher.directly(&program)) {
-        Some(pid) => (pid, None),
-        None => launcher.through_shell(job.templates.for_shell(line))?,
-    };
-    let readers = [stdout_reader, stderr_reader];
-    Ok(Started { pid, at, readers, has_substitution, _writers: [stdout, stderr], _script })
 }
 
 fn open_stdin(path: &[u8]) -> Result<Option<File>, pb::Outcome> {
@@ -116,25 +76,46 @@ fn variables(job: &Job, stage: &wire::Stage) -> Vec<CString> {
     variables
 }
 
-struct Launcher<'a> {
-    job: &'a Job,
-    spawner: &'a mut Spawner,
+/// What all the processes of one stage start with.
+pub struct Launcher<'a> {
+    pub job: &'a Job,
     variables: Vec<CString>,
-    stdio: Stdio<'a>,
+    stdin: Option<File>,
+    /// Standard output and error.
+    pub readers: [PipeReader; 2],
+    /// While these stay open the pipes never signal an end, so an exit wakes the worker just once.
+    writers: [PipeWriter; 2],
 }
 
-impl Launcher<'_> {
-    /// Gives up at the least trouble, such as a missing program or a script with no `#!`. The
-    /// shell then deals with it, in its own words and with its own exit status.
-    fn directly(&mut self, program: &Program) -> Option<Pid> {
-        self.variables.push(variable("_", program.path.as_bytes()));
-        let spawned = self.spawn(&program.path, program.words.iter().map(CString::as_c_str));
-        self.variables.pop();
-        spawned.ok()
+/// Where one process goes.
+#[derive(Clone, Copy)]
+pub struct Wiring<'a> {
+    pub stdio: Stdio<'a>,
+    pub group: ProcessGroup,
+}
+
+impl<'a> Launcher<'a> {
+    pub fn new(job: &'a Job, stage: &wire::Stage) -> Result<Self, NotStarted> {
+        let stdin = open_stdin(&stage.stdin)?;
+        let pipe = || io::pipe().map_err(|error| NotStarted::because("cannot make a pipe", error));
+        let ((stdout_reader, stdout), (stderr_reader, stderr)) = (pipe()?, pipe()?);
+        let (readers, writers) = ([stdout_reader, stderr_reader], [stdout, stderr]);
+        Ok(Self { job, variables: variables(job, stage), stdin, readers, writers })
+    }
+
+    /// The stage's own streams.
+    pub fn stdio(&self) -> Stdio<'_> {
+        let [stdout, stderr] = &self.writers;
+        [self.stdin.as_ref().map(File::as_fd), Some(stdout.as_fd()), Some(stderr.as_fd())]
     }
 
     /// Also gives the file that holds the script, if it was too long for an argument.
-    fn through_shell(&mut self, script: Vec<u8>) -> Result<(Pid, Option<File>), NotStarted> {
+    pub fn spawn_shell(
+        &self,
+        spawner: &mut Spawner,
+        script: Vec<u8>,
+        wiring: Wiring,
+    ) -> Result<(Pid, Option<File>), NotStarted> {
         let job = self.job;
         let script = CString::new(script).map_err(|_| bad_input("the command holds a NUL byte"))?;
         // Under sshd, Debian's bash would otherwise read ~/.bashrc for every task.
@@ -146,7 +127,7 @@ impl Launcher<'_> {
         let name = CString::new(shell).unwrap_or_default();
         let mut run = |script: &CStr| {
             let words = [name.as_c_str()].into_iter().chain(options.iter().copied());
-            self.spawn(&program, words.chain([script]))
+            self.spawn(spawner, &program, words.chain([script]), [].into_iter(), wiring)
         };
         let spawned = match run(&script) {
             Err(error) if error.kind() == io::ErrorKind::ArgumentListTooLong => {
@@ -172,12 +153,18 @@ impl Launcher<'_> {
         })
     }
 
-    fn spawn<'b>(
-        &'b mut self,
+    pub fn spawn<'b>(
+        &'b self,
+        spawner: &mut Spawner,
         program: &CStr,
         words: impl Iterator<Item = &'b CStr>,
+        assignments: impl Iterator<Item = &'b CStr>,
+        Wiring { stdio, group }: Wiring,
     ) -> io::Result<Pid> {
-        self.spawner.spawn(program, words, self.job.environment.with(&self.variables), self.stdio)
+        let own: Vec<_> = self.variables.iter().map(CString::as_c_str).chain(assignments).collect();
+        // This shortens the words' lifetime to that of `own`.
+        let words = words.map(|word| -> &CStr { word });
+        spawner.spawn(program, words, self.job.environment.with(&own), stdio, group)
     }
 }
 
@@ -187,13 +174,21 @@ pub fn directories(path: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// Searches afresh for each task, since an earlier one may have installed the program. To check a
 /// remembered answer would take the same calls.
-pub fn find_program<'a>(name: &[u8], search: impl Iterator<Item = &'a [u8]>) -> Option<CString> {
+pub fn find_program<'a>(
+    name: &[u8],
+    mut search: impl Iterator<Item = &'a [u8]>,
+) -> Option<CString> {
     if name.contains(&b'/') {
         return CString::new(name).ok();
     }
-    let paths = search.map(|directory| as_path(directory).join(as_path(name)));
-    let mut paths = paths.filter(|path| rustix::fs::access(path, Access::EXEC_OK).is_ok());
-    CString::new(paths.next()?.as_os_str().as_bytes()).ok()
+    let mut path = Vec::with_capacity(128);
+    let is_found = search.any(|directory| {
+        let slash: &[u8] = if matches!(directory, [] | [.., b'/']) { b"" } else { b"/" };
+        path.clear();
+        [directory, slash, name].iter().for_each(|part| path.extend_from_slice(part));
+        rustix::fs::access(&path[..], Access::EXEC_OK).is_ok()
+    });
+    CString::new(is_found.then_some(path)?).ok()
 }
 
 /// A file that holds `script`, and a short script that runs it. Going by the worker's own

@@ -16,8 +16,8 @@ use rustix::{
 use super::{
     Worker,
     capture::Capture,
+    execution::Execution,
     leftovers::Leftovers,
-    start::Started,
     wire::{Ended, Offsets, Order, Reply},
 };
 use crate::{
@@ -43,7 +43,7 @@ pub struct Limits {
 
 pub struct Supervisor<'a> {
     worker: &'a mut Worker,
-    started: Started,
+    execution: Execution<'a>,
     capture: Capture<'a>,
     limits: Limits,
     phase: Phase,
@@ -73,13 +73,13 @@ enum Phase {
 impl<'a> Supervisor<'a> {
     pub fn new(
         worker: &'a mut Worker,
-        started: Started,
+        execution: Execution<'a>,
         capture: Capture<'a>,
         limits: Limits,
     ) -> Self {
         Self {
             worker,
-            started,
+            execution,
             capture,
             limits,
             phase: Phase::Running,
@@ -94,7 +94,8 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn run(mut self) -> Ended {
-        self.next_check = self.next_limit_check(self.started.at);
+        self.next_check = self.next_limit_check(self.execution.began);
+        self.end_if_not_started();
         let retiring = loop {
             self.obey_orders();
             let now = Instant::now();
@@ -111,14 +112,9 @@ impl<'a> Supervisor<'a> {
                 self.worker.channel.receive(&mut self.worker.buffer);
             }
         };
-        for _ in 0..LAST_READS {
-            match self.wait(Some(Duration::ZERO)) {
-                [_, _, false, false] => break,
-                [_, _, stdout, stderr] => self.read_output([stdout, stderr]),
-            }
-        }
+        self.empty_pipes();
         if self.leftovers.as_ref().is_some_and(Leftovers::has_readers) {
-            self.usage.wall_micros = self.started.at.elapsed().as_micros() as u64;
+            self.usage.wall_micros = self.execution.began.elapsed().as_micros() as u64;
         }
         if self.was_stopped_with_agent() {
             self.outcome = Some(pb::Outcome::new(Cause::Cancelled, ""));
@@ -159,7 +155,7 @@ impl<'a> Supervisor<'a> {
     /// Which are readable: signals, orders, standard output, standard error.
     fn wait(&self, timeout: Option<Duration>) -> [bool; 4] {
         let Worker { signals, channel, .. } = &*self.worker;
-        let [stdout, stderr] = &self.started.readers;
+        let [stdout, stderr] = self.execution.readers();
         // A closed channel is always readable, so another descriptor takes its place.
         let orders = if channel.is_closed() { signals.as_fd() } else { channel.as_fd() };
         let mut fds = [signals.as_fd(), orders, stdout.as_fd(), stderr.as_fd()]
@@ -174,7 +170,16 @@ impl<'a> Supervisor<'a> {
 
     fn read_output(&mut self, ready: [bool; 2]) {
         for index in (0..2).filter(|index| ready[*index]) {
-            self.capture.read(index, &self.started.readers[index], &mut self.worker.buffer);
+            self.capture.read(index, &self.execution.readers()[index], &mut self.worker.buffer);
+        }
+    }
+
+    fn empty_pipes(&mut self) {
+        for _ in 0..LAST_READS {
+            match self.wait(Some(Duration::ZERO)) {
+                [_, _, false, false] => break,
+                [_, _, stdout, stderr] => self.read_output([stdout, stderr]),
+            }
         }
     }
 
@@ -202,7 +207,7 @@ impl<'a> Supervisor<'a> {
 
     /// Collects the children that have ended, and says whether any is left.
     fn reap(&mut self) -> bool {
-        self.was_signalled |= sys::take_signals(&self.worker.signals);
+        self.take_signals();
         loop {
             let child = match sys::reap() {
                 Reaped::Child(child) => child,
@@ -213,9 +218,43 @@ impl<'a> Supervisor<'a> {
             self.usage.preemptions += child.preemptions;
             self.usage.peak_memory_bytes =
                 self.usage.peak_memory_bytes.max(child.peak_memory_bytes);
-            if child.pid == self.started.pid {
-                self.on_command_ended(child.status);
+            if self.execution.note_end(child.pid, child.status) {
+                self.on_pipeline_ended();
             }
+        }
+    }
+
+    fn take_signals(&mut self) {
+        for signal in sys::take_signals(&self.worker.signals) {
+            self.was_signalled |= sys::STOP_SIGNALS.contains(&signal);
+            if let Some(status) = self.execution.note_signal(signal) {
+                self.on_command_ended(status);
+            }
+        }
+    }
+
+    fn on_pipeline_ended(&mut self) {
+        if self.execution.stands_for_shell() {
+            // What ended the pipeline may have been sent to its whole group.
+            self.take_signals();
+            if self.outcome.is_some() {
+                return;
+            }
+        }
+        if let Some(message) = self.execution.signal_message() {
+            self.empty_pipes();
+            self.capture.append(1, &message);
+        }
+        match self.execution.go_on(self.worker) {
+            Some(status) => self.on_command_ended(status),
+            None => self.end_if_not_started(),
+        }
+    }
+
+    fn end_if_not_started(&mut self) {
+        if let Some(failure) = self.execution.failure.take() {
+            self.decide(failure.outcome);
+            self.terminate(GRACE);
         }
     }
 
@@ -224,7 +263,7 @@ impl<'a> Supervisor<'a> {
             self.decide(outcome_of(status));
             let now = Instant::now();
             self.phase = Phase::Lingering;
-            self.leftovers = Some(Leftovers::new(self.started.has_substitution, now));
+            self.leftovers = Some(Leftovers::new(self.execution.has_substitution, now));
             self.next_check = Some(now);
             return;
         };
@@ -234,8 +273,9 @@ impl<'a> Supervisor<'a> {
     }
 
     fn decide(&mut self, outcome: pb::Outcome) {
-        self.usage.wall_micros = self.started.at.elapsed().as_micros() as u64;
+        self.usage.wall_micros = self.execution.began.elapsed().as_micros() as u64;
         self.outcome = Some(outcome);
+        self.execution.abandon_line();
     }
 
     /// Does what the phase has due, and says whether there is any use in waiting on.
@@ -290,7 +330,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn times_out_at(&self) -> Option<Instant> {
-        self.started.at.checked_add(self.limits.time?)
+        self.execution.began.checked_add(self.limits.time?)
     }
 
     fn next_limit_check(&self, now: Instant) -> Option<Instant> {

@@ -13,7 +13,6 @@ mod script;
 mod stray;
 #[cfg(test)]
 mod tests;
-mod words;
 
 use bytes::Bytes;
 
@@ -22,9 +21,7 @@ use self::{
     placeholder::{Placeholder, Syntax},
     script::Script,
 };
-pub use self::{
-    quote::quote, respell::line as respell_line, rule::Evaluation, stray::Stray, words::plain_words,
-};
+pub use self::{quote::quote, respell::line as respell_line, rule::Evaluation, stray::Stray};
 use cluster_proto::pb;
 
 /// What one task's commands and paths may come to in all, with their values filled in.

@@ -3,8 +3,10 @@
 mod confinement;
 mod endings;
 mod inputs;
+mod line_generator;
 mod old_hosts;
 mod persistence;
+mod simple_lines;
 
 use std::fs;
 

@@ -4,7 +4,10 @@
 //! not to.
 
 use super::is_name_byte;
-use crate::template::{quote::Context, rule::Rule, words::is_shell_word};
+use crate::{
+    line::is_shell_word,
+    template::{quote::Context, rule::Rule},
+};
 
 /// Stands for a placeholder in a word whose quotes have been removed.
 pub const HOLE: u8 = 0;

@@ -5,6 +5,15 @@ mod grammar;
 mod shells;
 
 use super::*;
+use crate::line::Line;
+
+/// The words of a line that is one command, and has nothing but words.
+fn plain_words(script: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let line = Line::parse(script, false).filter(|line| line.replaces_shell(0))?;
+    let command = &line.pipelines[0].commands[0];
+    let words = command.words.iter().map(|word| word.text.as_bytes().to_vec());
+    command.assignments.is_empty().then(|| words.collect())
+}
 
 fn spec(templates: &[&str]) -> pb::JobSpec {
     let stage = |text: &&str| pb::Stage { template: text.to_string().into(), ..Default::default() };
@@ -219,7 +228,7 @@ fn paths_take_values_unquoted_and_never_as_globs() {
 }
 
 #[test]
-fn only_plain_words_that_name_a_program_skip_the_shell() {
+fn plain_words_name_a_program_and_have_no_syntax() {
     let words = |spec: &pb::JobSpec, value| plain_words(&command(spec, &[value]).unwrap());
     let lines = spec(&[]);
     let expected = ["cp", "a b", "it's", ""].map(|word| word.as_bytes().to_vec());
