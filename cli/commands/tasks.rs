@@ -44,7 +44,7 @@ Examples:
   cluster tasks 7 --state failed --json | jq -r .command";
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum State {
+pub enum State {
     Pending = TaskState::Pending as isize,
     Running = TaskState::Running as isize,
     Succeeded = TaskState::Succeeded as isize,

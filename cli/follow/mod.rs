@@ -2,12 +2,15 @@
 
 mod advice;
 mod console;
+mod content;
 mod interrupt;
 mod job_control;
 mod joblog;
+mod json;
 mod lines;
 mod printer;
 mod progress;
+mod results;
 mod summary;
 
 use std::{
@@ -17,6 +20,7 @@ use std::{
     time::Duration,
 };
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use cluster_client::{Client, Event, EventsWanted, JobHandle, ParentTask};
 use cluster_proto::{ids::JobKey, pb};
 use cluster_task::template::Templates;
@@ -30,7 +34,7 @@ pub use self::{
     progress::explain_wait,
     summary::name_failed_nodes,
 };
-use self::{joblog::JobLog, progress::Progress, summary::Summary};
+use self::{joblog::JobLog, progress::Progress, results::Results, summary::Summary};
 use crate::{
     client,
     error::{Error, Exit, Result},
@@ -57,6 +61,14 @@ pub struct OutputArgs {
     /// Write a row for each task to FILE, in GNU parallel's columns; +FILE appends, - prints
     #[arg(long, value_name = "FILE")]
     joblog: Option<PathBuf>,
+    /// Print a line of JSON for each ended task, with its values, columns, stdout and stderr
+    #[arg(long, conflicts_with_all = ["tag", "line_buffer"])]
+    pub json: bool,
+    /// Save each task's output as DIR/COLUMN/VALUE/stdout and stderr, and do not print it
+    #[arg(long, aliases = ["result", "res"], value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    #[arg(value_parser = PathBufValueParser::new().try_map(results::check_folder))]
+    #[arg(conflicts_with_all = ["tag", "line_buffer"])]
+    results: Option<PathBuf>,
 }
 
 impl OutputArgs {
@@ -69,6 +81,8 @@ pub struct Follow {
     wanted: EventsWanted,
     quiet: bool,
     joblog: Option<JobLog>,
+    json: bool,
+    results: Option<Results>,
     pub tag: Tag,
     pub summary: Summary,
     /// The end of `--max-time`.
@@ -76,11 +90,17 @@ pub struct Follow {
 }
 
 impl Follow {
-    /// Creates the job log, so call it before anything runs.
+    /// Creates the job log and the folder for results, so call it before anything runs.
     pub fn new(args: &OutputArgs, quiet: bool) -> Result<Self> {
+        if args.json && args.joblog().is_some_and(|path| matches!(path.to_str(), Some("-" | "+-")))
+        {
+            return Err(Error::usage("--json and `--joblog -` cannot share standard output"));
+        }
         Ok(Self {
             wanted: EventsWanted { in_task_order: args.keep_order, live_output: args.line_buffer },
             quiet,
+            json: args.json,
+            results: args.results.as_deref().map(Results::create).transpose()?,
             joblog: args.joblog.as_deref().map(JobLog::create).transpose()?,
             tag: if args.tag { Tag::Item } else { Tag::Nothing },
             summary: Summary::default(),
@@ -160,7 +180,8 @@ impl Follow {
     ) -> Result<(pb::Job, Summary)> {
         let (client, spec) = (handle.client(), handle.job().spec.clone().unwrap_or_default());
         let mut events = handle.events(self.wanted).await?;
-        let mut printer = Printer::new(client, handle.job(), self.tag);
+        let printer = Printer::new(client, handle.job(), self.tag).in_json(handle.job(), self.json);
+        let mut printer = printer.saving(self.results.take());
         let templates = self.joblog.as_ref().map(|_| Templates::parse(&spec));
         let templates = templates.transpose().map_err(Error::cluster)?;
         while let Some(event) = events.next().await? {

@@ -4,18 +4,16 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use cluster_client::Client;
-use cluster_proto::{pb, transfer::TransferError, transport};
-use futures_util::TryStreamExt;
-use tonic::Status;
+use cluster_proto::pb;
 
 use super::{
     console::{Console, Stream},
+    content::Contents,
+    json::JsonLines,
     lines::Lines,
+    results::Results,
 };
-use crate::{
-    error::{Error, Result},
-    render,
-};
+use crate::{error::Result, render};
 
 /// What each line starts with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,10 +25,14 @@ pub enum Tag {
 }
 
 pub struct Printer {
-    client: Client,
+    contents: Contents,
     job: u64,
+    column_names: Vec<Bytes>,
     pipe: bool,
     tag: Tag,
+    /// Either takes the place of the plain output.
+    json: Option<JsonLines>,
+    results: Option<Results>,
     console: Console,
     /// Tasks whose output has been shown in part, with the attempt that it came from.
     begun: HashMap<u64, (u32, [Lines; 2])>,
@@ -39,8 +41,12 @@ pub struct Printer {
 
 impl Printer {
     pub fn new(client: &Client, job: &pb::Job, tag: Tag) -> Self {
+        let options = job.spec.as_ref().and_then(|spec| spec.template_options.as_ref());
         Self {
-            client: client.clone(),
+            contents: Contents::new(client, job),
+            column_names: options.map(|options| options.column_names.clone()).unwrap_or_default(),
+            json: None,
+            results: None,
             job: job.key,
             pipe: job.spec.as_ref().is_some_and(|spec| spec.pipe),
             tag,
@@ -50,22 +56,50 @@ impl Printer {
         }
     }
 
+    pub fn in_json(self, job: &pb::Job, json: bool) -> Self {
+        Self { json: json.then(|| JsonLines::new(job)), ..self }
+    }
+
+    pub(super) fn saving(self, results: Option<Results>) -> Self {
+        Self { results, ..self }
+    }
+
     /// Returns once the tasks' output has been written.
     pub async fn print_ended(&mut self, tasks: &[pb::Task]) -> Result<()> {
         for task in tasks {
             let begun = self.begun.remove(&task.number);
-            let Some(result) = &task.result else { continue };
+            let is_gone = self.pipe && task.collected;
+            if is_gone && task.result.is_some() {
+                self.mention_collected();
+            }
+            // What a skipped task printed is in the job that ran it.
+            let result = task.result.as_ref().filter(|_| task.state() != pb::TaskState::Skipped);
+            let nothing = pb::Content::default();
+            let outputs @ [stdout, stderr] = [
+                result
+                    .filter(|_| !is_gone)
+                    .map(|result| result.stdout.as_ref().unwrap_or(&nothing)),
+                result.map(|result| result.stderr.as_ref().unwrap_or(&nothing)),
+            ];
+            if let Some(results) = &mut self.results {
+                results.save(task, &self.column_names, outputs, &self.contents, self.pipe).await?;
+            }
+            if let Some(json) = &mut self.json {
+                json.print(task, outputs, &self.contents, &mut self.console).await?;
+                continue;
+            }
+            if result.is_none() || self.results.is_some() {
+                continue;
+            }
             if let Some((_, lines)) = begun.as_ref().filter(|begun| begun.0 != task.attempts) {
                 mention_void_lines(task.number, lines);
             }
             let begun = begun.filter(|(attempt, _)| *attempt == task.attempts);
             let [out, err] = begun.map_or_else(|| self.lines_of(task), |(_, lines)| lines);
-            if self.pipe && task.collected {
-                self.mention_collected();
-            } else if let Some(stdout) = &result.stdout {
+            if let Some(stdout) = stdout {
                 self.print_rest(task.number, Stream::Stdout, stdout, out).await?;
             }
-            if let Some(stderr) = &result.stderr {
+            if let Some(stderr) = stderr {
                 self.print_rest(task.number, Stream::Stderr, stderr, err).await?;
             }
         }
@@ -78,7 +112,7 @@ impl Printer {
         if self.begun.get(&task).is_none_or(|(known, _)| *known < attempt) {
             let described = match self.tag {
                 Tag::Nothing => pb::Task::default(),
-                _ => self.client.find_task(self.job, task, false).await?,
+                _ => self.contents.client.find_task(self.job, task, false).await?,
             };
             let earlier = self.begun.insert(task, (attempt, self.lines_of(&described)));
             if let Some((_, lines)) = earlier {
@@ -112,51 +146,26 @@ impl Printer {
         content: &pb::Content,
         mut lines: Lines,
     ) -> Result<()> {
-        let owner = pb::AttemptId { job: self.job, task, attempt: 0 };
-        loop {
-            match self.transfer(owner, stream, content, &mut lines).await? {
-                Ok(()) => break,
-                Err(status) if transport::is_transient(&status) => drop(self.client.reach().await?),
-                Err(status) => {
-                    let why = status.message();
-                    return Err(Error::cluster(format!("cannot read task {task}'s output: {why}")));
-                }
+        let whole = lines.is_plain() && lines.offset == 0;
+        if whole
+            && content.blob().is_some()
+            && stream.takes_files()
+            && let Some(path) = self.contents.local_path(task, content).await?
+        {
+            return self.console.copy_file(stream, path, content.size).await;
+        }
+        let mut pieces = self.contents.read(task, content, lines.offset);
+        while content.size > 0
+            && let Some(piece) = pieces.next().await?
+        {
+            if lines.is_plain() {
+                self.console.write(stream, piece).await?;
+            } else {
+                lines.push(&piece, &mut self.console).await?;
             }
         }
         lines.finish(self.tag == Tag::Node, &mut self.console);
         Ok(())
-    }
-
-    /// The outer error is the console's; the inner, the cluster's.
-    async fn transfer(
-        &mut self,
-        owner: pb::AttemptId,
-        stream: Stream,
-        content: &pb::Content,
-        lines: &mut Lines,
-    ) -> Result<Result<(), Status>> {
-        let transfers = self.client.transfers();
-        let whole = lines.is_plain() && lines.offset == 0;
-        if let Some(hash) = content.blob().filter(|_| whole && stream.takes_files()) {
-            match transfers.local_path(owner, hash).await {
-                Ok(Some(path)) => {
-                    return self.console.copy_file(stream, path, content.size).await.map(Ok);
-                }
-                Ok(None) => {}
-                Err(error) => return Ok(Err(TransferError::into(error))),
-            }
-        }
-        let mut chunks = transfers.open(owner, content, lines.offset.min(content.size));
-        loop {
-            match chunks.try_next().await {
-                Ok(Some(chunk)) if lines.is_plain() => {
-                    lines.offset += chunk.len() as u64;
-                    self.console.write(stream, chunk).await?;
-                }
-                Ok(Some(chunk)) => lines.push(&chunk, &mut self.console).await?,
-                ended => return Ok(ended.map(drop)),
-            }
-        }
     }
 
     fn mention_collected(&mut self) {

@@ -4,10 +4,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cluster_proto::{limits::ITEM_BYTES, pb};
-use cluster_task::template::{TemplateError, Templates};
+use cluster_task::{
+    layout::place_values,
+    template::{TemplateError, Templates},
+};
 
 use super::{
     Items, error_at,
+    grouping::{Grouping, Groups, Member, size_of_values},
     notices::Notices,
     place,
     rows::{Format, Rows},
@@ -51,13 +55,10 @@ impl Combinations {
     }
 
     /// Reads every source that can be read twice to its end, so that nothing runs from a bad file.
-    pub fn check_files(&self, templates: &Templates, per_task: Option<usize>) -> Result<()> {
+    pub fn check_files(&self, templates: &Templates, grouping: Grouping) -> Result<()> {
         let is_file = |part: &SourcePart| !part.is_stream();
         if self.groups.len() == 1 && self.sources.parts().all(is_file) {
-            let again = Self::open(&self.sources, &self.format)?;
-            return again
-                .into_items(Arc::new(templates.clone()), per_task)
-                .try_for_each(|item| item.map(drop));
+            return self.count_tasks(templates, grouping).map(drop);
         }
         // Combinations may be too many to try, so each group is read once, by itself.
         for group in &self.sources.groups {
@@ -72,23 +73,27 @@ impl Combinations {
         Ok(())
     }
 
-    /// With `per_task`, each item has the values of that many combinations.
-    pub fn into_items(mut self, templates: Arc<Templates>, per_task: Option<usize>) -> Items {
+    /// Reads all the sources afresh, so none may be a stream.
+    pub fn count_tasks(&self, templates: &Templates, grouping: Grouping) -> Result<u64> {
+        let again = Self::open(&self.sources, &self.format)?;
+        let mut items = again.into_items(Arc::new(templates.clone()), grouping);
+        items.try_fold(0, |count, item| item.map(|_| count + 1))
+    }
+
+    pub fn into_items(mut self, templates: Arc<Templates>, grouping: Grouping) -> Items {
+        let fixed_bytes = templates.size(&[]).unwrap_or(0);
+        let mut groups = Groups::new(grouping, fixed_bytes);
         let mut next = move || {
-            let Some(mut item) = self.next()? else { return Ok(None) };
-            let mut size = size_of_values(&item);
-            for _ in 1..per_task.unwrap_or(1) {
-                let Some(more) = self.next()? else { break };
-                size += size_of_values(&more);
-                item.values.extend(more.values);
-                if size > ITEM_BYTES {
-                    break;
+            let read = || loop {
+                let Some(item) = self.next()? else { return Ok(None) };
+                if templates.keeps(&item.values) {
+                    let size = grouping.spread.map(|_| self.size(&item, &templates)).transpose()?;
+                    let command_bytes = size.unwrap_or(0).saturating_sub(fixed_bytes);
+                    return Ok(Some(Member { item, command_bytes }));
                 }
-            }
-            if per_task == Some(0) {
-                item.values.clear();
-            }
-            self.admit(&item, size, &templates).map(|()| Some(item))
+            };
+            let Some(item) = groups.next(read)? else { return Ok(None) };
+            self.admit(&item, &templates).map(|()| Some(item))
         };
         Box::new(std::iter::from_fn(move || next().transpose()))
     }
@@ -114,22 +119,40 @@ impl Combinations {
         }
     }
 
-    fn admit(&self, item: &pb::Item, size: usize, templates: &Templates) -> Result<()> {
-        let source = || printable(&self.sources.names[item.source as usize]);
-        let error = |problem: &dyn std::fmt::Display| error_at(&source(), item.line, problem);
-        if size > ITEM_BYTES {
-            let limit = ITEM_BYTES >> 20;
-            return Err(error(&format!("one task's values exceed the limit of {limit} MiB")));
-        }
-        templates.check(&item.values).map_err(|problem| {
+    fn source_of(&self, item: &pb::Item) -> String {
+        printable(&self.sources.names[item.source as usize])
+    }
+
+    /// Of the item's commands, if it fits the templates.
+    fn size(&self, item: &pb::Item, templates: &Templates) -> Result<usize> {
+        templates.size(&item.values).map_err(|problem| {
             let hint = match problem {
                 TemplateError::ShortRow { .. } => {
                     item.values.iter().find_map(|cell| separator_hint(cell))
                 }
                 _ => problem.hint().map(str::to_owned),
             };
-            Error { hint, ..error(&problem) }
-        })?;
+            Error { hint, ..error_at(&self.source_of(item), item.line, problem) }
+        })
+    }
+
+    fn admit(&self, item: &pb::Item, templates: &Templates) -> Result<()> {
+        let source = || self.source_of(item);
+        if size_of_values(item) > ITEM_BYTES {
+            let problem = format!("one task's values exceed the limit of {} MiB", ITEM_BYTES >> 20);
+            return Err(error_at(&source(), item.line, problem));
+        }
+        self.size(item, templates)?;
+        if templates.rewrites_values()
+            && let Ok(placed) = place_values(templates, 1, &item.values)
+            && !templates.rewrites_alike(&item.values, &placed)
+        {
+            let problem = "the item's path is respelt in the task's scratch folder, where a \
+                           placeholder of --plus would give something else";
+            return Err(error_at(&source(), item.line, problem).hint(
+                "give paths inside the current folder, or start the pattern with .* as in {##.*/}",
+            ));
+        }
         if templates.takes_empty_part(&item.values) {
             let problem = "a placeholder is empty for this item, as {/} is for `dir/` and {.} for \
                            `.name`, and the task runs all the same";
@@ -144,12 +167,6 @@ impl Combinations {
         }
         Ok(())
     }
-}
-
-/// As they would be on one line, so that empty values count too.
-fn size_of_values(item: &pb::Item) -> usize {
-    let bytes: usize = item.values.iter().map(|value| value.len() + 1).sum();
-    bytes - usize::from(item.values.len() == 1)
 }
 
 /// Sources that are read in step.

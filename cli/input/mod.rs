@@ -2,6 +2,7 @@
 
 pub mod blocks;
 pub mod feed;
+pub mod grouping;
 pub mod header;
 pub mod items;
 mod job_list;
@@ -10,6 +11,7 @@ pub mod notices;
 pub mod other_runners;
 pub mod pipeline;
 mod quoted_cells;
+pub mod records;
 pub mod rows;
 pub mod sources;
 pub mod table;

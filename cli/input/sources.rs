@@ -25,7 +25,7 @@ use crate::{
 const STDIN: &str = "standard input";
 
 /// Every combination of one row from each group is an item.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Sources {
     /// The sources in a group are paired: their first rows go together, then their second.
     pub groups: Vec<Vec<Source>>,
@@ -130,9 +130,9 @@ impl Sources {
         self.groups.iter().flatten().filter_map(first).collect()
     }
 
-    /// Copies to temporary files the streams that combining must read more than once.
-    pub fn make_repeatable(&mut self) -> Result<()> {
-        for part in self.groups.iter_mut().skip(1).flatten().flatten() {
+    /// Copies to temporary files the streams that combining must read more than once, or `all`.
+    pub fn make_repeatable(&mut self, all: bool) -> Result<()> {
+        for part in self.groups.iter_mut().skip(usize::from(!all)).flatten().flatten() {
             if let Content::Data(data) = &part.content
                 && part.is_stream()
             {

@@ -2,6 +2,7 @@
 
 mod client_errors;
 mod client_notices;
+mod item;
 mod names;
 mod status_line;
 mod table;
@@ -15,6 +16,7 @@ use std::{
 };
 
 pub use client_notices::*;
+pub use item::*;
 pub use names::*;
 use serde::Serialize;
 pub use status_line::*;
@@ -48,16 +50,23 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 pub fn print_json_lines(values: impl IntoIterator<Item = impl Serialize>) -> Result<()> {
     let mut lines = String::new();
     for value in values {
-        // JSON escapes only some of the characters that drive a terminal.
-        for character in serde_json::to_string(&value).map_err(Error::failure)?.chars() {
-            match drives_terminal(character) {
-                true => lines.push_str(&format!("\\u{:04x}", u32::from(character))),
-                false => lines.push(character),
-            }
-        }
+        lines += &json_text(&value)?;
         lines.push('\n');
     }
     print(lines)
+}
+
+/// A value as JSON, which by itself escapes only some of the characters that drive a terminal.
+pub fn json_text(value: &impl Serialize) -> Result<String> {
+    let json = serde_json::to_string(value).map_err(Error::failure)?;
+    let (mut text, mut done) = (String::with_capacity(json.len()), 0);
+    for (at, character) in json.char_indices().filter(|(_, character)| drives_terminal(*character))
+    {
+        text += &json[done..at];
+        text += &format!("\\u{:04x}", u32::from(character));
+        done = at + character.len_utf8();
+    }
+    Ok(text + &json[done..])
 }
 
 /// Whether the user accepts colour on a terminal.

@@ -1,5 +1,6 @@
 //! Everything about a submission that can be settled, and checked, before reaching a cluster.
 
+mod items;
 mod options;
 mod scripts;
 
@@ -17,7 +18,6 @@ use crate::{
     error::{Error, Result},
     input::{
         Items,
-        blocks::{self, BlockSize, Cutting, DEFAULT_BLOCK_BYTES},
         items::Combinations,
         notices::Notices,
         other_runners::OtherRunners,
@@ -52,7 +52,10 @@ impl Plan {
         check_gpus(&args.placement)?;
         let has_template = !spec.stages.is_empty();
         hints::check_sources(&args.sources, has_template, args.input.pipe)?;
-        let mut sources = Sources::parse(&args.sources, has_template && !args.input.pipe)?;
+        let mut sources = match args.input.once {
+            true => Sources::default(),
+            false => Sources::parse(&args.sources, has_template && !args.input.pipe)?,
+        };
         if !has_template && sources.count() > 1 {
             return Err(Error::usage("several sources need a template to combine them")
                 .hint("for example: cluster submit -c 'COMMAND {1} {2}' ::: a b ::: 1 2"));
@@ -62,29 +65,26 @@ impl Plan {
             return Err(Error::usage(render::printable(problem.as_bytes())));
         }
         spec.sources = sources.names.clone();
-        let options = template_options(args, &sources)?;
+        let slots = items::expected_slots(&spec);
+        let options = template_options(args, &sources, slots)?;
         if has_template && !args.input.pipe {
             hints::check_items(&args.sources, &args.input, &options)?;
         }
         spec.template_options = Some(options);
         // Mistakes in the flags should not wait for a slow producer, or for someone to type.
         Spec::new(spec.clone()).map_err(Error::usage)?;
-        if parse_templates(&spec)?.joins_item_to_text()
-            && args.input.max_replace_args.is_some_and(|count| count > 1)
-            && !args.input.pipe
-        {
-            return Err(Error::usage(
-                "-N does not repeat the word around a placeholder for each item",
-            )
-            .hint(
-                "number the items, as in {1}.bak {2}.bak; or -n puts them all in the one place",
-            ));
-        }
+        let unnamed = parse_templates(&spec)?;
+        spec.template_options.get_or_insert_default().repeat_words =
+            args.input.repeats_words(unnamed.joins_item_to_text());
+        items::require_capabilities(&mut spec);
         if sources.parts().any(SourcePart::is_terminal) {
             let what = if has_template { "items" } else { "commands" };
             render::notice(quiet, format!("reading {what} from the terminal; Ctrl-D ends them"));
         }
 
+        if args.input.has_items() {
+            sources.make_repeatable(unnamed.uses_total())?;
+        }
         let pace = Pace {
             is_stream: sources.parts().any(SourcePart::is_stream),
             is_product: sources.groups.len() > 1,
@@ -92,10 +92,9 @@ impl Plan {
         let notices = Notices::new(quiet);
         let other_runners = OtherRunners::new(&notices, args.surroundings.explicit_environment()?);
         scripts::check(&spec.stages, &other_runners);
-        let combinations = if args.input.pipe {
+        let combinations = if !args.input.has_items() {
             None
         } else {
-            sources.make_repeatable()?;
             let format = format(&spec, &args.input, &sources, notices.clone(), other_runners)?;
             Some(Combinations::open(&sources, &format)?)
         };
@@ -105,16 +104,27 @@ impl Plan {
         for stage in &mut spec.stages {
             stage.template = respell_template(&stage.template, options).map_err(template_error)?;
         }
-        let templates = parse_templates(&spec)?;
+        let mut templates = parse_templates(&spec)?;
         strays::check(&templates, &names, &args.input, &places, &notices)?;
         options::check(args, &spec, &templates, quiet)?;
+        spec.template_options.get_or_insert_default().tasks = u64::from(args.input.once);
         let items = match combinations {
             Some(combinations) => {
-                let per_task = args.input.per_task().map(|count| count as usize);
-                combinations.check_files(&templates, per_task)?;
-                combinations.into_items(templates.clone(), per_task)
+                let grouping = items::grouping(&args.input, &templates, slots)?;
+                if templates.uses_total() {
+                    let tasks = combinations.count_tasks(&templates, grouping)?;
+                    spec.template_options.get_or_insert_default().tasks = tasks;
+                    templates = parse_templates(&spec)?;
+                } else {
+                    combinations.check_files(&templates, grouping)?;
+                }
+                combinations.into_items(templates.clone(), grouping)
             }
-            None => read_blocks(&templates, &args.input, &sources)?,
+            None if args.input.once => {
+                templates = parse_templates(&spec)?;
+                items::once(&templates)?
+            }
+            None => items::blocks(&templates, &args.input, &sources, notices)?,
         };
         Ok(Self { spec, templates, items, pace })
     }
@@ -168,30 +178,18 @@ fn format(
         columns,
         header: args.header,
         joined: sources.count() > 1,
-        wanted: strays::wanted_columns(&*parse_templates(spec)?, &named, tables).into(),
+        wanted: strays::wanted_columns(&*parse_templates(spec)?, &named, tables, args.plus).into(),
         notices,
         other_runners,
     })
 }
 
-fn read_blocks(templates: &Templates, args: &InputArgs, sources: &Sources) -> Result<Items> {
-    if templates.uses_values() {
-        return Err(Error::usage("with --pipe there is no item for a placeholder to stand for")
-            .hint(
-                "the command reads its block from standard input, and {#} is the block's number",
-            ));
+fn template_options(args: &Args, sources: &Sources, slots: u32) -> Result<pb::TemplateOptions> {
+    let InputArgs { header, pipe, plus, once, .. } = args.input;
+    let fills_commands = args.input.fills_commands();
+    if args.input.counts_twice() {
+        return Err(Error::usage("without --pipe, -L and -n both count a task's items: give one"));
     }
-    let size = match args.per_task() {
-        Some(0) => return Err(Error::usage("with --pipe, -n must be at least 1")),
-        Some(lines) => BlockSize::Lines(lines as usize),
-        None => BlockSize::Bytes(args.block.unwrap_or(DEFAULT_BLOCK_BYTES)),
-    };
-    let separator = if args.nul_separated { 0 } else { b'\n' };
-    blocks::blocks(sources, Cutting { size, separator, header: args.header })
-}
-
-fn template_options(args: &Args, sources: &Sources) -> Result<pb::TemplateOptions> {
-    let InputArgs { header, pipe, .. } = args.input;
     let max_args = args.input.per_task();
     if header && max_args.is_some() && !pipe {
         return Err(Error::usage("-n cannot be used with --header, whose names are for one row"));
@@ -199,8 +197,8 @@ fn template_options(args: &Args, sources: &Sources) -> Result<pb::TemplateOption
     if args.item_marker.as_ref().is_some_and(|marker| marker.is_empty()) {
         return Err(Error::usage("-I is empty"));
     }
-    let columns = if args.input.cuts_columns() && !header {
-        // Rows may differ in width, so any number names a column.
+    let columns = if (args.input.cuts_columns() && !header) || fills_commands {
+        // Items may differ in width, so any number names a column.
         u32::MAX
     } else {
         max_args.filter(|_| !pipe).unwrap_or(1).saturating_mul(sources.count() as u32)
@@ -209,7 +207,14 @@ fn template_options(args: &Args, sources: &Sources) -> Result<pb::TemplateOption
         item_marker: args.item_marker.as_ref().map(work::bytes).unwrap_or_default(),
         column_names: Vec::new(),
         columns,
-        grouped: max_args.is_some(),
+        grouped: max_args.is_some() || fills_commands,
+        plus,
+        repeat_words: false,
+        once,
+        // Until they are counted, any number that shows whether a template asks.
+        tasks: if plus { u64::MAX } else { 0 },
+        slots: if plus || fills_commands { slots } else { 0 },
+        fills_commands,
     })
 }
 

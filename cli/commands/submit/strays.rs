@@ -1,7 +1,8 @@
 //! Deals with braces in a template that were probably meant as placeholders, and are not.
 
 use bytes::Bytes;
-use cluster_task::template::{Stray, Templates};
+use cluster_proto::pb;
+use cluster_task::template::{Stray, Templates, contains_placeholder};
 
 use super::args::InputArgs;
 use crate::{
@@ -21,12 +22,17 @@ const FOREIGN_WORDS: &[&str] = &[
 const USE_THE_SHELL: &str = "let the shell work it out, as in `f={}; echo \"${f%_1.fq}\"`";
 
 /// The names that the tables are expected to have, from templates that were given none.
-pub fn wanted_columns(templates: &Templates, named_elsewhere: &[Bytes], tables: usize) -> Wanted {
+pub fn wanted_columns(
+    templates: &Templates,
+    named_elsewhere: &[Bytes],
+    tables: usize,
+    plus: bool,
+) -> Wanted {
     let elsewhere: Vec<_> =
         named_elsewhere.iter().map(|name| Wanted::key(&String::from_utf8_lossy(name))).collect();
     let mut wanted = Wanted::default();
     for stray in templates.strays() {
-        let name = Wanted::key(&stray.inside);
+        let name = Wanted::key(column_name(&stray.inside, plus));
         let is_code = name == "print" || name.contains([',', '$', ';', '=']);
         if is_code || !name.contains(char::is_alphabetic) || elsewhere.contains(&name) {
             continue;
@@ -48,18 +54,18 @@ pub fn check(
 ) -> Result<()> {
     for stray in templates.strays() {
         let written = format!("{{{}}}", stray.inside);
-        let Some(doubt) = doubt(stray, names, input.cuts_columns() && !input.header) else {
+        let Some(doubt) = doubt(stray, names, input) else {
             if is_another_tools(stray) {
                 let spelt = printable(written.as_bytes());
                 let problem = "looks like GNU parallel's or rush's, and stays as it is";
-                notices.once(&written, || format!("`{spelt}` {problem}; {USE_THE_SHELL}"));
+                notices.once(&written, || format!("`{spelt}` {problem}; {}", remedy(stray, input)));
             }
             continue;
         };
         let doubt = places.locate(&written, doubt);
         // In single quotes it may as well be part of an awk or Python program.
         let is_in_header = names.iter().any(|name| mentions(name, &stray.inside));
-        if !input.pipe && (!stray.embedded || is_in_header || stray.inside.starts_with('=')) {
+        if input.has_items() && (!stray.embedded || is_in_header || stray.inside.starts_with('=')) {
             return Err(doubt);
         }
         if stray.inside != "print" {
@@ -67,6 +73,15 @@ pub fn check(
         }
     }
     Ok(())
+}
+
+fn remedy(stray: &Stray, input: &InputArgs) -> &'static str {
+    let options = pb::TemplateOptions { plus: true, columns: u32::MAX, ..Default::default() };
+    match contains_placeholder(format!("{{{}}}", stray.inside).as_bytes(), &options) {
+        true if input.plus => "there is no column or source of that number",
+        true => "--plus makes it a placeholder",
+        false => USE_THE_SHELL,
+    }
 }
 
 /// Whether it edits a value as `--plus` and rush do: `{%.gz}`, `{#a}`, `{/a/b}`, `{2:}`, `{^.fq}`.
@@ -81,23 +96,30 @@ fn is_another_tools(stray: &Stray) -> bool {
         || (!stray.embedded && FOREIGN_WORDS.contains(&stray.inside.as_str()))
 }
 
+/// What is left without a modifier, such as `/.` or with `plus` also `%.gz`.
+fn column_name(inside: &str, plus: bool) -> &str {
+    let name = inside.trim_end_matches(['.', '/']);
+    let mark = name.find([':', '#', '%', '/', '^', '+']).or_else(|| name.find(",,"));
+    mark.filter(|at| plus && (1..inside.len() - 1).contains(at)).map_or(name, |at| &name[..at])
+}
+
 fn is_word(name: &str) -> bool {
     name.starts_with(char::is_alphabetic)
         && name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-' | ' '))
 }
 
-/// With `unnamed`, the input has columns but no header.
-fn doubt(stray: &Stray, names: &[Bytes], unnamed: bool) -> Option<Error> {
+fn doubt(stray: &Stray, names: &[Bytes], input: &InputArgs) -> Option<Error> {
+    let unnamed = input.cuts_columns() && !input.header;
     let inside = stray.inside.as_str();
     let spelt = printable(format!("{{{inside}}}").as_bytes());
-    let name = inside.trim_end_matches(['.', '/']);
+    let name = column_name(inside, input.plus);
     let number = name.parse::<i32>().ok().filter(|number| *number != 0);
     let code = inside.trim_start_matches(|c: char| c.is_ascii_digit());
     let is_perl = code.len() > 1 && code.starts_with('=') && code.ends_with('=');
     if is_perl || FOREIGN.contains(&inside) || number.is_some_and(i32::is_negative) {
         return Some(
             Error::usage(format!("`{spelt}` is GNU parallel's, and not a placeholder here"))
-                .hint(USE_THE_SHELL),
+                .hint(remedy(stray, input)),
         );
     }
     if number.is_none() && !(is_word(name) && (unnamed || !names.is_empty())) {

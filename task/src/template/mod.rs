@@ -3,10 +3,12 @@
 //! A template is read once per job, by a scanner that knows the shell's quoting, so that each
 //! value can be written in the way that keeps it text at the place where it lands.
 
+mod part;
 mod path;
 mod placeholder;
 mod quote;
 mod respell;
+mod rewrite;
 mod rule;
 mod scan;
 mod script;
@@ -17,6 +19,7 @@ mod tests;
 use bytes::Bytes;
 
 use self::{
+    part::Part,
     path::PathTemplate,
     placeholder::{Placeholder, Syntax},
     script::Script,
@@ -40,8 +43,10 @@ pub enum TemplateError {
     Unquotable { placeholder: String, place: &'static str },
     #[error("the template has no placeholder, and an item added at its end would run as a command")]
     AppendedAsCommand,
-    #[error("a path cannot hold `{{%}}`, since a task's slot is not known until it starts")]
-    SlotInPath,
+    #[error("a path cannot hold `{0}`, which is not known until the task starts")]
+    UnknownInPath(String),
+    #[error("`{{{inside}}}` cannot be used: {problem}")]
+    BadRewrite { inside: String, problem: String },
     #[error("the template uses column {wanted}, but the row has only {found}")]
     ShortRow { wanted: usize, found: usize },
     #[error("the template compares the item as a number, but it is not a whole number")]
@@ -80,7 +85,13 @@ impl TemplateError {
             Self::TooLarge => {
                 Some("use the item once, as in `x={}; a \"$x\" \"$x\"`, or pass a file")
             }
-            Self::SlotInPath => Some("{#}, the task's number, also gives each task its own path"),
+            Self::UnknownInPath(_) => {
+                Some("{#}, the task's number, also gives each task its own path")
+            }
+            Self::BadRewrite { .. } => Some(
+                "write .* for any text, and \\ before a character that stands for itself; \
+                 outside quotes, \\{ is a brace that starts no placeholder",
+            ),
             _ => None,
         }
     }
@@ -153,7 +164,9 @@ pub struct Templates {
 
 impl Templates {
     pub fn parse(spec: &pb::JobSpec) -> Result<Self, TemplateError> {
-        let syntax = Syntax::new(spec.template_options.clone().unwrap_or_default());
+        let options = spec.template_options.clone().unwrap_or_default();
+        let has_item = !spec.pipe && !options.once;
+        let syntax = Syntax::new(options);
         let paths = |templates: &[Bytes]| -> Result<Vec<_>, _> {
             templates.iter().map(|text| PathTemplate::parse(text, &syntax)).collect()
         };
@@ -162,7 +175,7 @@ impl Templates {
             None => (Vec::new(), Vec::new()),
         };
         let append = spec.stages.len() == 1
-            && !spec.pipe
+            && has_item
             && !inputs.iter().chain(&outputs).any(PathTemplate::has_placeholder);
         let stages = spec
             .stages
@@ -253,9 +266,46 @@ impl Templates {
 
     /// Finds what would keep an item from fitting the templates, without building any command.
     pub fn check(&self, values: &[Bytes]) -> Result<(), TemplateError> {
+        self.size(values).map(drop)
+    }
+
+    /// Like `check`, and gives the most that the task's commands and paths come to.
+    pub fn size(&self, values: &[Bytes]) -> Result<usize, TemplateError> {
         let budget = &mut Budget::default();
         self.stages.iter().try_for_each(|stage| stage.check(values, budget))?;
-        self.inputs.iter().chain(&self.outputs).try_for_each(|path| path.check(values, budget))
+        self.inputs.iter().chain(&self.outputs).try_for_each(|path| path.check(values, budget))?;
+        Ok(budget.spent)
+    }
+
+    /// Whether `{choose_k}` and `{uniq}` let this combination of values through.
+    pub fn keeps(&self, values: &[Bytes]) -> bool {
+        self.parts().all(|part| !matches!(part, Part::Filtered(filter) if !filter.passes(values)))
+    }
+
+    pub fn rewrites_values(&self) -> bool {
+        self.parts().any(Part::is_rewritten)
+    }
+
+    /// Whether each placeholder like `{#prefix}` does to the values that `place_values` gave what
+    /// it would to the item's own, so that the results differ only in the parts that were placed.
+    pub fn rewrites_alike(&self, item: &[Bytes], placed: &[Bytes]) -> bool {
+        self.placeholders().all(|placeholder| {
+            let (Ok((own, part)), Ok((placed, _))) =
+                (placeholder.select(item), placeholder.select(placed))
+            else {
+                return true;
+            };
+            !part.is_rewritten()
+                || own.iter().zip(placed).all(|(own, placed)| {
+                    let texts = [part.of(own), part.of(placed)];
+                    let [own, placed] =
+                        texts.each_ref().map(|text| text.split(|byte| *byte == b'/'));
+                    own.clone().count() == placed.clone().count()
+                        && own
+                            .zip(placed)
+                            .all(|(own, placed)| own == placed || matches!(own, b"" | b".."))
+                })
+        })
     }
 
     /// Whether a value that passed `check` means more than its text to a second shell that a
@@ -280,21 +330,38 @@ impl Templates {
 
     /// Whether any command or path depends on an item's values.
     pub fn uses_values(&self) -> bool {
-        self.placeholders().any(|placeholder| !placeholder.is_counter())
+        self.placeholders().any(|placeholder| placeholder.part().is_some())
+    }
+
+    /// Whether a placeholder stands for all of an item's values, however many there are.
+    pub fn uses_all_values(&self) -> bool {
+        self.placeholders().any(Placeholder::is_item)
+    }
+
+    /// Whether a placeholder picks one of an item's values, by its number or name.
+    pub fn picks_values(&self) -> bool {
+        self.placeholders().any(|placeholder| matches!(placeholder, Placeholder::Column { .. }))
+    }
+
+    /// Whether `TemplateOptions.tasks` makes a difference, once that is 10 or more.
+    pub fn uses_total(&self) -> bool {
+        self.placeholders().any(|placeholder| {
+            matches!(placeholder, Placeholder::Total(_) | Placeholder::Task { digits: 2.. })
+        })
     }
 
     /// Whether any command or path depends on an item's value at this index.
     pub fn uses_column(&self, column: usize) -> bool {
         self.placeholders().any(|placeholder| match placeholder {
-            Placeholder::Column { index, .. } => index == column,
-            _ => !placeholder.is_counter(),
+            Placeholder::Column { index, .. } => *index == column,
+            _ => placeholder.is_item(),
         })
     }
 
     /// Whether the task for this item might do something else at another position in its job.
     /// What a program reads from its environment unannounced cannot be seen here.
     pub fn may_depend_on_position(&self, values: &[Bytes]) -> bool {
-        self.placeholders().any(|placeholder| placeholder == Placeholder::Task)
+        self.placeholders().any(|placeholder| matches!(placeholder, Placeholder::Task { .. }))
             || self.stages.iter().any(Script::names_task_number)
             || values.iter().any(|value| names_task_number(value))
     }
@@ -314,7 +381,11 @@ impl Templates {
         self.stages.iter().flat_map(Script::strays).chain(paths)
     }
 
-    fn placeholders(&self) -> impl Iterator<Item = Placeholder> {
+    fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.placeholders().filter_map(Placeholder::part)
+    }
+
+    fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
         let paths = self.inputs.iter().chain(&self.outputs).flat_map(PathTemplate::placeholders);
         self.stages.iter().flat_map(Script::placeholders).chain(paths)
     }

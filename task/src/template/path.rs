@@ -25,9 +25,12 @@ impl PathTemplate {
         let mut at = 0;
         while let Some(&byte) = template.get(at) {
             match syntax.find(template, at) {
-                Some((Placeholder::Slot, _)) => return Err(TemplateError::SlotInPath),
+                Some((Ok(Placeholder::Slot { .. } | Placeholder::Node), length)) => {
+                    let written = String::from_utf8_lossy(&template[at..at + length]);
+                    return Err(TemplateError::UnknownInPath(written.into_owned()));
+                }
                 Some((placeholder, length)) => {
-                    parsed.holes.push((std::mem::take(&mut parsed.tail), placeholder));
+                    parsed.holes.push((std::mem::take(&mut parsed.tail), placeholder?));
                     at += length;
                 }
                 None => {
@@ -64,17 +67,18 @@ impl PathTemplate {
         let copies = if self.takes_each() { values.len() } else { 1 };
         budget.spend((self.tail.len() + size_of::<Vec<u8>>()).saturating_mul(copies))?;
         for (text, placeholder) in &self.holes {
-            let (selected, _) = placeholder.select(values)?;
+            let (selected, part) = placeholder.select(values)?;
             budget.spend((text.len() + 1).saturating_mul(copies))?;
-            let length: usize = selected.iter().map(Bytes::len).sum();
-            let is_item = matches!(placeholder, Placeholder::Item(_));
-            budget.spend(length.saturating_mul(if is_item { 1 } else { copies }))?;
+            let uses = if placeholder.is_item() { 1 } else { copies };
+            for value in selected {
+                budget.spend(value.len().max(part.of(value).len()).saturating_mul(uses))?;
+            }
         }
         Ok(())
     }
 
     fn takes_each(&self) -> bool {
-        self.placeholders().any(|found| matches!(found, Placeholder::Item(_)))
+        self.placeholders().any(Placeholder::is_item)
     }
 
     /// A path for each of the item's values if the template takes them all, and otherwise one.
@@ -92,10 +96,8 @@ impl PathTemplate {
     ) -> Result<Option<Vec<u8>>, TemplateError> {
         let mut path = Vec::new();
         for (text, placeholder) in &self.holes {
-            let values = match placeholder {
-                Placeholder::Item(_) => Values { values: &values.values[nth..=nth], ..*values },
-                _ => *values,
-            };
+            let values =
+                Values { values: placeholder.in_copy(values.values, Some(nth)), ..*values };
             let Some(value) = placeholder.texts(&values)?.next() else { return Ok(None) };
             path.extend_from_slice(text);
             for &byte in value.iter() {
@@ -110,7 +112,7 @@ impl PathTemplate {
         Ok(Some(path))
     }
 
-    pub fn placeholders(&self) -> impl Iterator<Item = Placeholder> {
-        self.holes.iter().map(|(_, placeholder)| *placeholder)
+    pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
+        self.holes.iter().map(|(_, placeholder)| placeholder)
     }
 }

@@ -1,16 +1,22 @@
 //! Recognises placeholders, and works out the text that each stands for.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, cell::RefCell, collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
 
-use super::{TemplateError, Values};
+use super::{
+    TemplateError, Values,
+    part::{Filter, PLAIN_PARTS, PLUS_PARTS, Part},
+    rewrite::Rewrite,
+};
 use cluster_proto::pb;
 
 /// Bounds the search for a closing brace, so that a template full of `{` is still read quickly.
 const LONGEST_NAME: usize = 256;
+/// Each may hold a compiled pattern.
+const MOST_REWRITES: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Placeholder {
     /// Every value of the item.
     Item(Part),
@@ -20,42 +26,41 @@ pub enum Placeholder {
         part: Part,
         optional: bool,
     },
-    Task,
-    Slot,
+    /// Padded with zeros to this many digits.
+    Task {
+        digits: usize,
+    },
+    Slot {
+        digits: usize,
+    },
+    /// How many tasks the job has.
+    Total(u64),
+    /// The name of the task's node, which only the task's shell knows.
+    Node,
 }
 
-/// The part of a value to take, reading it as a path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    Whole,
-    WithoutExtension,
-    Base,
-    Folder,
-    BaseWithoutExtension,
-}
-
-const SUFFIXES: [(&[u8], Part); 5] = [
-    (b"", Part::Whole),
-    (b"/.", Part::BaseWithoutExtension),
-    (b"//", Part::Folder),
-    (b"/", Part::Base),
-    (b".", Part::WithoutExtension),
-];
+type Found = Result<Placeholder, TemplateError>;
 
 /// Which spellings are placeholders in one job.
 pub struct Syntax {
     options: pb::TemplateOptions,
     /// A line of a job list has none.
     has_placeholders: bool,
+    /// The scanner looks at one place many times.
+    rewrites: RefCell<HashMap<Vec<u8>, Result<Part, String>>>,
 }
 
 impl Syntax {
     pub fn new(options: pb::TemplateOptions) -> Self {
-        Self { options, has_placeholders: true }
+        Self { options, has_placeholders: true, rewrites: RefCell::default() }
     }
 
     pub fn without_placeholders() -> Self {
-        Self { options: pb::TemplateOptions::default(), has_placeholders: false }
+        Self { has_placeholders: false, ..Self::new(pb::TemplateOptions::default()) }
+    }
+
+    pub fn repeats_words(&self) -> bool {
+        self.options.repeat_words
     }
 
     /// How `{}` is spelt.
@@ -64,28 +69,79 @@ impl Syntax {
     }
 
     /// The placeholder that starts at `text[at]`, and its length.
-    pub fn find(&self, text: &[u8], at: usize) -> Option<(Placeholder, usize)> {
+    pub fn find(&self, text: &[u8], at: usize) -> Option<(Found, usize)> {
         if !self.has_placeholders {
             return None;
         }
         let marker = &self.options.item_marker;
         if !marker.is_empty() && text.get(at..)?.starts_with(marker) {
-            return Some((Placeholder::Item(Part::Whole), marker.len()));
+            return Some((Ok(Placeholder::Item(Part::Whole)), marker.len()));
         }
         let inside = braced(text, at)?;
         let placeholder = match inside {
-            b"" if marker.is_empty() => Placeholder::Item(Part::Whole),
+            b"" if marker.is_empty() => Ok(Placeholder::Item(Part::Whole)),
             b"" => return None,
             // `${1}` and `${name}` belong to a shell, even to one that the template only calls.
             _ if text[..at].ends_with(b"$") && !text[..at].ends_with(b"\\$") => return None,
             _ if is_number(inside) && ends_with_character_class(&text[..at]) => return None,
-            b"#" => Placeholder::Task,
-            b"%" => Placeholder::Slot,
-            _ => SUFFIXES
-                .iter()
-                .find_map(|(suffix, part)| self.select(inside.strip_suffix(*suffix)?, *part))?,
+            b"#" => Ok(Placeholder::Task { digits: 1 }),
+            b"%" => Ok(Placeholder::Slot { digits: 1 }),
+            _ if let Some(found) = self.select_part(inside, PLAIN_PARTS) => Ok(found),
+            _ if self.options.plus => self.find_plus(inside)?,
+            _ => return None,
         };
         Some((placeholder, inside.len() + 2))
+    }
+
+    fn find_plus(&self, inside: &[u8]) -> Option<Found> {
+        let digits = |largest: u64| largest.max(1).ilog10() as usize + 1;
+        Some(Ok(match inside {
+            b"##" => Placeholder::Total(self.options.tasks),
+            b"0#" => Placeholder::Task { digits: digits(self.options.tasks) },
+            b"0%" => Placeholder::Slot { digits: digits(self.options.slots.into()) },
+            b"slot" => Placeholder::Slot { digits: 1 },
+            b"host" | b"sshlogin" => Placeholder::Node,
+            b"choose_k" => Placeholder::Item(Part::Filtered(Filter::Ascending)),
+            b"uniq" => Placeholder::Item(Part::Filtered(Filter::Distinct)),
+            _ if let Some(found) = self.select_part(inside, PLUS_PARTS) => found,
+            _ => return self.find_rewrite(inside),
+        }))
+    }
+
+    fn find_rewrite(&self, inside: &[u8]) -> Option<Found> {
+        let mut marks = (0..inside.len()).filter(|at| b":#%/^,".contains(&inside[*at]));
+        marks.find_map(|at| {
+            let (name, text) = inside.split_at(at);
+            // `{1,3}` is a count or the shell's list, as are `{,.bak}` and `{name,other}`.
+            let may_lower = text == b",." || text.iter().any(u8::is_ascii_uppercase);
+            let is_list = matches!(text, [b',', next, ..] if *next != b',')
+                && !(may_lower && (name.is_empty() || is_number(name)));
+            self.select(name, Part::Whole).filter(|_| !is_list)?;
+            match self.rewrite(text)? {
+                Ok(part) => self.select(name, part).map(Ok),
+                Err(problem) => {
+                    let inside = String::from_utf8_lossy(inside).into_owned();
+                    Some(Err(TemplateError::BadRewrite { inside, problem }))
+                }
+            }
+        })
+    }
+
+    fn rewrite(&self, text: &[u8]) -> Option<Result<Part, String>> {
+        let mut known = self.rewrites.borrow_mut();
+        if !known.contains_key(text) {
+            if known.len() == MOST_REWRITES {
+                return Some(Err(format!("a job may have {MOST_REWRITES} different ones")));
+            }
+            known.insert(text.to_vec(), Rewrite::parse(text)?.map(Arc::new).map(Part::Rewritten));
+        }
+        known.get(text).cloned()
+    }
+
+    fn select_part(&self, inside: &[u8], parts: &[(&[u8], Part)]) -> Option<Placeholder> {
+        parts
+            .iter()
+            .find_map(|(suffix, part)| self.select(inside.strip_suffix(*suffix)?, part.clone()))
     }
 
     fn select(&self, name: &[u8], part: Part) -> Option<Placeholder> {
@@ -143,65 +199,52 @@ fn ends_with_character_class(text: &[u8]) -> bool {
 
 impl Placeholder {
     /// Whether it stands for a number of ours, which means the same under any quoting.
-    pub fn is_counter(self) -> bool {
-        matches!(self, Self::Task | Self::Slot)
+    pub fn is_counter(&self) -> bool {
+        matches!(self, Self::Task { .. } | Self::Slot { .. } | Self::Total(_))
+    }
+
+    pub fn is_item(&self) -> bool {
+        matches!(self, Self::Item(_))
+    }
+
+    /// What it takes of each value, unless it stands for none.
+    pub fn part(&self) -> Option<&Part> {
+        match self {
+            Self::Item(part) | Self::Column { part, .. } => Some(part),
+            _ => None,
+        }
     }
 
     /// The texts that it stands for: several for `{}` in an item of several values.
     pub fn texts<'a>(
-        self,
+        &self,
         values: &Values<'a>,
-    ) -> Result<impl Iterator<Item = Cow<'a, [u8]>> + use<'a>, TemplateError> {
+    ) -> Result<impl Iterator<Item = Cow<'a, [u8]>>, TemplateError> {
         let (selected, part) = self.select(values.values)?;
         let counter = match self {
-            Self::Task => Some(values.task),
-            Self::Slot => Some(values.slot.into()),
+            Self::Task { digits } => Some(format!("{:0digits$}", values.task)),
+            Self::Slot { digits } => Some(format!("{:0digits$}", values.slot)),
+            Self::Total(tasks) => Some(tasks.to_string()),
             _ => None,
         };
-        let counter = counter.map(|number| Cow::Owned(number.to_string().into_bytes()));
-        Ok(selected.iter().map(move |value| Cow::Borrowed(part.of(value))).chain(counter))
+        let counter = counter.map(|text| Cow::Owned(text.into_bytes()));
+        Ok(selected.iter().map(move |value| part.of(value)).chain(counter))
     }
 
-    pub fn select(self, values: &[Bytes]) -> Result<(&[Bytes], Part), TemplateError> {
+    pub fn select<'a>(&self, values: &'a [Bytes]) -> Result<(&'a [Bytes], &Part), TemplateError> {
         match self {
             Self::Item(part) => Ok((values, part)),
-            Self::Column { index, part, optional } => match values.get(index..=index) {
+            Self::Column { index, part, optional } => match values.get(*index..=*index) {
                 Some(value) => Ok((value, part)),
-                None if optional => Ok((&[], part)),
+                None if *optional => Ok((&[], part)),
                 None => Err(TemplateError::ShortRow { wanted: index + 1, found: values.len() }),
             },
-            Self::Task | Self::Slot => Ok((&[], Part::Whole)),
+            _ => Ok((&[], &Part::Whole)),
         }
     }
-}
 
-impl Part {
-    pub fn of(self, path: &[u8]) -> &[u8] {
-        match self {
-            Self::Whole => path,
-            Self::Base => &path[memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1)..],
-            Self::WithoutExtension => match memchr::memrchr2(b'.', b'/', path) {
-                Some(dot) if path[dot] == b'.' => &path[..dot],
-                _ => path,
-            },
-            Self::BaseWithoutExtension => Self::WithoutExtension.of(Self::Base.of(path)),
-            Self::Folder => {
-                let name = trim_slashes(path);
-                match memchr::memrchr(b'/', name) {
-                    Some(slash) => trim_slashes(&name[..=slash]),
-                    None => b".",
-                }
-            }
-        }
+    /// The values that it sees where text is written once for each, in the copy with this index.
+    pub fn in_copy<'a>(&self, values: &'a [Bytes], copy: Option<usize>) -> &'a [Bytes] {
+        copy.filter(|_| self.is_item()).map_or(values, |nth| &values[nth..=nth])
     }
-}
-
-/// Drops final slashes, but leaves the root its own.
-fn trim_slashes(mut path: &[u8]) -> &[u8] {
-    while path.len() > 1
-        && let Some(shorter) = path.strip_suffix(b"/")
-    {
-        path = shorter;
-    }
-    path
 }

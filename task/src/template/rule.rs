@@ -3,10 +3,7 @@
 //! A rule refuses values and not templates, so a template goes on working for all harmless items.
 
 use super::{
-    TemplateError,
-    placeholder::{Part, is_number},
-    quote::Context,
-    scan::is_name_byte,
+    TemplateError, part::Part, placeholder::is_number, quote::Context, scan::is_name_byte,
 };
 
 /// Of two rules for one place, the later one here holds.
@@ -93,10 +90,14 @@ impl Evaluation {
     }
 }
 
-/// Whether a placeholder for this value could come to `-v`, or to the start of it.
+/// Whether a plain placeholder for this value could come to `-v`, or to the start of it.
 pub fn may_be_option(value: &[u8]) -> bool {
-    let parts = [Part::Whole, Part::WithoutExtension, Part::Folder, Part::BaseWithoutExtension];
-    parts.iter().any(|part| matches!(part.of(value), b"-" | [b'-', b'v', ..]))
+    let parts = [Part::Whole, Part::Stem(1), Part::Folder, Part::BaseStem(1)];
+    parts.iter().any(|part| starts_option(&part.of(value)))
+}
+
+pub fn starts_option(text: &[u8]) -> bool {
+    matches!(text, b"-" | [b'-', b'v', ..])
 }
 
 /// Whether the text starts a substitution, or could with the text that follows it. A prompt

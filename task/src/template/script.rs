@@ -1,5 +1,7 @@
 //! A command template, cut into fixed text and the holes that values fill.
 
+use std::{borrow::Cow, ops::Range};
+
 use bytes::Bytes;
 
 use super::{
@@ -15,6 +17,9 @@ use super::{
 /// The most that surrounds a value in a script: quotes and a space, or a variable's two mentions.
 const QUOTING_BYTES: usize = 6;
 const VARIABLE_BYTES: usize = 48;
+/// The most that a number, or a mention of the node, comes to.
+const COUNTER_BYTES: usize = 24;
+const NODE_VARIABLE: &str = "CLUSTER_NODE";
 
 #[derive(Clone, Debug)]
 pub enum Piece {
@@ -22,7 +27,7 @@ pub enum Piece {
     Hole(Hole),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Hole {
     pub placeholder: Placeholder,
     pub context: Context,
@@ -42,8 +47,16 @@ pub struct Hole {
 #[derive(Clone, Debug)]
 pub struct Script {
     pieces: Vec<Piece>,
+    /// The runs of pieces that are written once for each of the item's values, in order.
+    repeated: Vec<Range<usize>>,
     strays: Vec<Stray>,
     fixed_output: Option<Vec<u8>>,
+}
+
+enum Step<'a> {
+    Text(&'a [u8]),
+    /// With the values that it sees.
+    Hole(&'a Hole, &'a [Bytes]),
 }
 
 impl Script {
@@ -60,49 +73,100 @@ impl Script {
             template = [&template[..end], b" ", syntax.item(), &template[end..]].concat().into();
             found = scan::scan(&template, syntax)?;
         }
+        // An empty edit cuts the text, and sorts before any other that starts there.
+        let cuts = found.repeated.iter().flat_map(|range| [range.start, range.end]);
+        found.edits.extend(cuts.map(|at| Edit { range: at..at, piece: Piece::Text(Vec::new()) }));
         found.edits.sort_by_key(|edit| (edit.range.start, edit.range.end));
-        let mut pieces = Vec::new();
+        let (mut pieces, mut cuts) = (Vec::new(), Vec::new());
         let mut done = 0;
         for Edit { range, piece } in found.edits {
-            pieces.extend([Piece::Text(template[done..range.start].to_vec()), piece]);
+            pieces.push(Piece::Text(template[done..range.start].to_vec()));
+            if range.is_empty() {
+                cuts.push(pieces.len())
+            } else {
+                pieces.push(piece)
+            }
             done = range.end;
         }
         pieces.push(Piece::Text(template[done..].to_vec()));
-        Ok(Self { pieces, strays: found.strays, fixed_output: found.fixed_output })
+        let repeated: Vec<_> = cuts.as_chunks().0.iter().map(|&[start, end]| start..end).collect();
+        for at in repeated.iter().cloned().flatten() {
+            // For a second shell, a later copy may well start in other quotes than the first.
+            if let Piece::Hole(Hole {
+                rule: Rule::Script(quotes) | Rule::Callback(quotes), ..
+            }) = &mut pieces[at]
+            {
+                *quotes = Context::Bare;
+            }
+        }
+        Ok(Self { pieces, repeated, strays: found.strays, fixed_output: found.fixed_output })
     }
 
     pub fn expand(&self, values: &Values) -> Result<Vec<u8>, TemplateError> {
         self.check(values.values, &mut Budget::default())?;
         let mut script = Vec::with_capacity(128);
         let mut variables = Variables::default();
-        for piece in &self.pieces {
-            match piece {
-                Piece::Text(text) => script.extend_from_slice(text),
-                Piece::Hole(hole) => hole.fill(values, &mut script, &mut variables)?,
+        self.walk(values.values, |step| match step {
+            Step::Text(text) => {
+                script.extend_from_slice(text);
+                Ok(())
             }
-        }
+            Step::Hole(hole, seen) => {
+                hole.fill(&Values { values: seen, ..*values }, &mut script, &mut variables)
+            }
+        })?;
         script.splice(..0, variables.assignments);
         Ok(script)
     }
 
     pub fn check(&self, values: &[Bytes], budget: &mut Budget) -> Result<(), TemplateError> {
-        self.pieces.iter().try_for_each(|piece| match piece {
-            Piece::Text(text) => budget.spend(text.len()),
-            Piece::Hole(hole) => hole.check(values, budget),
+        self.walk(values, |step| match step {
+            Step::Text(text) => budget.spend(text.len()),
+            Step::Hole(hole, seen) => hole.measure(seen, budget),
+        })?;
+        let texts = || self.holes().flat_map(|hole| hole.texts(values));
+        let may_be_option = self.holes().any(|hole| hole.rule == Rule::AfterOption)
+            && (values.iter().any(|value| rule::may_be_option(value))
+                || texts().any(|text| rule::starts_option(&text)));
+        self.holes().filter(|hole| hole.rule != Rule::Text).try_for_each(|hole| {
+            hole.texts(values).try_for_each(|text| hole.rule.check(&text, may_be_option))
         })
+    }
+
+    /// Visits what the script is made of for these values, in order.
+    fn walk(
+        &self,
+        values: &[Bytes],
+        mut visit: impl FnMut(Step) -> Result<(), TemplateError>,
+    ) -> Result<(), TemplateError> {
+        let mut run = |range: Range<usize>, copy: Option<usize>| {
+            if copy.is_some_and(|nth| nth > 0) {
+                visit(Step::Text(b" "))?;
+            }
+            self.pieces[range].iter().try_for_each(|piece| {
+                visit(match piece {
+                    Piece::Text(text) => Step::Text(text),
+                    Piece::Hole(hole) => Step::Hole(hole, hole.placeholder.in_copy(values, copy)),
+                })
+            })
+        };
+        let mut done = 0;
+        for range in &self.repeated {
+            run(done..range.start, None)?;
+            (0..values.len()).try_for_each(|nth| run(range.clone(), Some(nth)))?;
+            done = range.end;
+        }
+        run(done..self.pieces.len(), None)
     }
 
     /// Call it only for values that have been checked, which bounds its time.
     pub fn reinterprets(&self, values: &[Bytes]) -> bool {
-        self.holes().any(|hole| {
-            hole.placeholder.select(values).is_ok_and(|(selected, part)| {
-                selected.iter().any(|value| hole.rule.is_reinterpreted(part.of(value)))
-            })
-        })
+        let mut ruled = self.holes().filter(|hole| hole.rule != Rule::Text);
+        ruled.any(|hole| hole.texts(values).any(|text| hole.rule.is_reinterpreted(&text)))
     }
 
-    pub fn placeholders(&self) -> impl Iterator<Item = Placeholder> {
-        self.holes().map(|hole| hole.placeholder)
+    pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
+        self.holes().map(|hole| &hole.placeholder)
     }
 
     pub fn names_task_number(&self) -> bool {
@@ -111,7 +175,7 @@ impl Script {
     }
 
     pub fn joins_item_to_text(&self) -> bool {
-        let is_item = |hole: &Hole| matches!(hole.placeholder, Placeholder::Item(_));
+        let is_item = |hole: &Hole| hole.placeholder.is_item();
         let is_empty = |piece: &Piece| matches!(piece, Piece::Text(text) if text.is_empty());
         let pieces: Vec<&Piece> = self.pieces.iter().filter(|piece| !is_empty(piece)).collect();
         pieces.windows(2).any(|pair| match pair {
@@ -154,32 +218,39 @@ impl Hole {
         }
     }
 
+    /// What it takes from the item.
+    fn texts<'a>(&self, values: &'a [Bytes]) -> impl Iterator<Item = Cow<'a, [u8]>> {
+        let selected = self.placeholder.select(values).into_iter();
+        selected.flat_map(|(selected, part)| selected.iter().map(|value| part.of(value)))
+    }
+
     /// Counts whole values even where a part is taken, since finding the part reads them.
-    fn check(&self, values: &[Bytes], budget: &mut Budget) -> Result<(), TemplateError> {
+    fn measure(&self, values: &[Bytes], budget: &mut Budget) -> Result<(), TemplateError> {
         let (selected, part) = self.placeholder.select(values)?;
         if self.one_value && selected.len() > 1 {
             return Err(TemplateError::SeveralValues(selected.len()));
         }
         let around = if self.by_variable { VARIABLE_BYTES } else { QUOTING_BYTES };
-        let may_be_option =
-            self.rule == Rule::AfterOption && values.iter().any(|value| rule::may_be_option(value));
-        if self.rule == Rule::AfterOption {
-            budget.spend(values.iter().map(|value| value.len() + 1).sum())?;
+        if self.placeholder.part().is_none() {
+            return budget.spend(COUNTER_BYTES);
         }
         selected.iter().try_for_each(|value| {
+            let text = if part.is_rewritten() { part.of(value) } else { Cow::Borrowed(&value[..]) };
             // A quote is written as four bytes.
-            let quotes = memchr::memchr_iter(b'\'', value).count();
-            budget.spend(value.len() + 3 * quotes + around)?;
-            self.rule.check(part.of(value), may_be_option)
+            let quotes = memchr::memchr_iter(b'\'', &text).count();
+            budget.spend(value.len().max(text.len()) + 3 * quotes + around)
         })
     }
 
     fn fill(
-        self,
+        &self,
         values: &Values,
         script: &mut Vec<u8>,
         variables: &mut Variables,
     ) -> Result<(), TemplateError> {
+        if let Placeholder::Node = self.placeholder {
+            self.context.write_variable(NODE_VARIABLE, script);
+        }
         for (index, text) in self.placeholder.texts(values)?.enumerate() {
             if index > 0 {
                 script.push(b' ');

@@ -6,6 +6,8 @@ mod downloads;
 mod dropped;
 mod gnu_parallel;
 mod lines;
+mod records;
+mod results;
 mod resume;
 mod streams;
 mod surroundings;

@@ -11,9 +11,8 @@ use crate::{error::Error, render::printable};
 #[rustfmt::skip]
 const EQUIVALENTS: &[(&[&str], &str)] = &[
     (&["-a", "--arg-file", "--argfile", "--infile"], "name the file as a source: -c COMMAND :::: FILE"),
-    (&["-X"], "-n N gives each task N items, but does not repeat the word around a placeholder"),
-    (&["-m", "--xargs", "-s", "--max-chars", "--maxargs", "--max-replace-args"], "-n N gives each task N items"),
-    (&["-L", "-l", "--max-lines", "--maxlines", "--nrecords"], "-n N gives each task N lines"),
+    (&["--xargs", "-s", "--max-chars", "--maxargs"], "-m gives each task as many items as fit a command, and -n N at most N"),
+    (&["-l", "--maxlines", "--nrecords"], "write -L N"),
     (&["-d", "--delimiter", "--record-delimiter"], "items end with a newline, or with NUL under -0; tr can change others"),
     (&["-i", "--replace"], "{} already stands for the item, and -I TEXT respells it; rush's -i FILE is :::: FILE"),
     (&["-r", "--no-run-if-empty"], "leave it out: empty input and empty lines run nothing; rush's -r N is --retries N"),
@@ -30,20 +29,21 @@ const EQUIVALENTS: &[(&[&str], &str)] = &[
     (&["--will-cite", "--no-notice", "--citation", "--gnu"], "leave it out"),
     (&["--link", "--xapply"], "pair sources with :::+, as in ::: a b :::+ 1 2"),
     (&["--tagstring", "--tag-string", "--ctag", "--ctagstring", "--color", "--colour", "--color-failed"], "--tag puts the item before each line"),
-    (&["--results", "--result", "--files"], "output is kept anyway: see `cluster logs JOB TASK`"),
+    (&["--files", "--output-as-files"], "--results DIR saves each task's output in files"),
     (&["--resume-failed", "--continue", "--succ-cmd-file"], "--resume JOB runs all that did not succeed there"),
     (&["--retry-failed"], "`cluster retry JOB` runs again what did not succeed"),
     (&["--halt-on-error", "--haltonerror", "--stop-on-error"], "write --halt now,fail=1 or --halt soon,fail=1"),
     (&["--pipepart", "--pipe-part"], "--pipe takes files too: --pipe -c COMMAND FILE"),
-    (&["--round-robin", "--roundrobin", "--round", "--cat", "--fifo", "--tee", "--shard", "--bin", "--group-by", "--groupby"], "--pipe starts a task for each block of whole lines, on its standard input: see --block"),
-    (&["--recstart", "--recend", "--regexp", "--regex", "--remove-rec-sep", "--rrs"], "--pipe cuts at any line's end, or under -0 at NUL; for records of 4 lines, give -n a multiple of 4"),
+    (&["--round-robin", "--roundrobin", "--round", "--cat", "--fifo", "--tee", "--shard", "--bin", "--group-by", "--groupby"], "--pipe starts a task for each block of whole records, on its standard input: see --block"),
+    (&["--regexp", "--regex"], "--recstart and --recend take plain text, in which \\n is a newline"),
+    (&["--remove-rec-sep", "--removerecsep", "--rrs"], "a block keeps its separators: remove them in the command, with sed or tr"),
     (&["--spreadstdin"], "write --pipe"),
     (&["--dirnamereplace", "--dnr", "--basenamereplace", "--bnr", "--extensionreplace", "--er", "--basenameextensionreplace", "--bner", "--seqreplace", "--slotreplace", "--parens"], "only {} can be respelt, with -I: write {//}, {/}, {.}, {/.}, {#} and {%} as they are"),
     (&["--arg-sep", "--argsep", "--arg-file-sep", "--argfilesep"], "sources are always set apart by ::: and ::::; items in a file may be anything"),
     (&["--field-delimiter", "--col-sep"], "--colsep SEPARATOR cuts lines into columns"),
     (&["-f", "--file"], "name the file of commands as an argument: cluster submit FILE"),
     (&["--array"], "give the numbers as items: seq 1 100 | cluster submit -c 'COMMAND {}'"),
-    (&["--wrap"], "to run one command: cluster submit ::: 'COMMAND'"),
+    (&["--wrap"], "to run one command: cluster submit --once -c 'COMMAND'"),
     (&["--cpus-per-task", "--threads-per-process", "--cpusPerTask"], "--cpus N gives each task N slots"),
     (&["--exclusive"], "--cpus all gives each task a whole node"),
     (&["--ntasks", "--ntasks-per-node", "--nodes", "--maxrunning", "--tasksPerNode"], "-j N limits the tasks on each node, and --max-running N those in the cluster"),
@@ -68,7 +68,7 @@ const EQUIVALENTS: &[(&[&str], &str)] = &[
     (&["--shuf"], "pass the items through shuf"),
     (&["--skip-first-line"], "--header takes the first line as the columns' names"),
     (&["--trim"], "columns are trimmed, and whole lines never"),
-    (&["--plus", "--rpl"], "let the shell work it out, as in `f={}; echo \"${f##*.}\"`"),
+    (&["--rpl"], "--plus has more placeholders; or let the shell work it out, as in `f={}; echo \"${f##*.}\"`"),
     (&["--process-slot-var"], "tasks have $CLUSTER_SLOT, and templates {%}"),
     (&["--tmpdir", "--tempdir"], "output is held in the cluster's home, which CLUSTER_HOME moves"),
     (&["--compress", "--compress-program", "--decompress-program"], "leave it out: output is held as it is, in the cluster's home"),
@@ -76,8 +76,6 @@ const EQUIVALENTS: &[(&[&str], &str)] = &[
     (&["--filter"], "pass the items through grep or awk, or test them in the template"),
 ];
 
-const RECORDS_IN_BLOCKS: &str = "to keep records of N lines whole, give -n a large multiple of N, \
-                                 as in -n 40000 for 4: each block then has that many lines";
 const SEE_THE_HELP: &str =
     "`cluster submit --help` lists ours, which are not all of GNU parallel's";
 
@@ -101,11 +99,8 @@ pub fn explain(error: &clap::Error, words: &[OsString]) -> Option<Error> {
     }
     // In `submit ls -l` the flag is the command's, whatever it means to GNU parallel.
     let first = words.iter().skip_while(|word| *word != "submit").nth(1)?;
-    let is_pipe = words.iter().any(|word| word == "--pipe");
     let hint = if !Path::new(first).exists() && looks_like_command(first) {
         USE_A_TEMPLATE.to_owned()
-    } else if is_pipe && matches!(flag.as_str(), "-L" | "-l" | "--max-lines" | "--maxlines") {
-        RECORDS_IN_BLOCKS.to_owned()
     } else if let Some((_, hint)) =
         EQUIVALENTS.iter().find(|(flags, _)| flags.contains(&flag.as_str()))
     {

@@ -103,6 +103,6 @@ fn respelling(words: &[OsString], has_separator: bool) -> String {
     }
     format!(
         "to run it for each item: cluster submit -c {command} ITEM...; \
-         to run it once: cluster submit ::: {command}"
+         to run it once: cluster submit --once -c {command}"
     )
 }

@@ -165,14 +165,18 @@ fn items(args: &Args, spec: &pb::JobSpec, templates: &Templates) -> Vec<String> 
     if let Some(marker) = args.item_marker.as_ref().map(|marker| marker.as_bytes()) {
         let paths = spec.files.iter().flat_map(|files| files.inputs.iter().chain(&files.outputs));
         let mut texts = spec.stages.iter().map(|stage| &stage.template).chain(paths);
-        if marker != b"{}" && !texts.any(|text| memchr::memmem::find(text, marker).is_some()) {
+        if marker != b"{}"
+            && !args.input.once
+            && !texts.any(|text| memchr::memmem::find(text, marker).is_some())
+        {
             let marker = printable(marker);
             notices.push(format!(
                 "-I makes `{marker}` the placeholder in place of {{}}, but no template has it"
             ));
         }
     }
-    let is_one_task = matches!(&args.sources[..], [only] if only != "-") && !spec.pipe;
+    let is_one_task =
+        args.input.once || (matches!(&args.sources[..], [only] if only != "-") && !spec.pipe);
     if let Some(file) = templates.fixed_output().filter(|_| spec.files.is_none() && !is_one_task) {
         notices.push(format!(
             "all tasks run in one folder, so each overwrites `{}`; put {{#}} or the item in its name",
@@ -182,6 +186,7 @@ fn items(args: &Args, spec: &pb::JobSpec, templates: &Templates) -> Vec<String> 
     let columns = spec.template_options.as_ref().map_or(0, |options| options.columns as usize);
     if args.input.per_task().is_some_and(|count| count > 1)
         && templates.uses_values()
+        && !args.input.fills_commands()
         && let Some(unused) =
             (0..columns).take(NUMBERED_ITEMS).find(|at| !templates.uses_column(*at))
     {
@@ -189,6 +194,13 @@ fn items(args: &Args, spec: &pb::JobSpec, templates: &Templates) -> Vec<String> 
             "-n gives each task {columns} values, but no template has {{{}}}; {{}} stands for them all",
             unused + 1
         ));
+    }
+    if args.resume.is_some() && args.input.fills_commands() {
+        notices.push(
+            "--resume compares whole tasks, and -m and -X make the same ones only from the same \
+             items, with the same -j and --max-running"
+                .to_owned(),
+        );
     }
     let is_option = |word: &&OsString| match word.as_bytes() {
         [b'-', b'j' | b'P', count @ ..] => count.iter().all(u8::is_ascii_digit),

@@ -31,6 +31,7 @@ impl Scanner<'_> {
         }
         // The delimiter must stay as the closing line spells it.
         self.found.edits.truncate(edits);
+        self.found.repeated.retain(|range| range.start < start);
         let delimiter = remove_quotes(&self.text[start..self.at]);
         self.pending.push(Document { delimiter, written_at: start..self.at, strips_tabs });
         Ok(())
@@ -47,9 +48,7 @@ impl Scanner<'_> {
             if document.is_quoted() {
                 self.quoted_body(&document, scope)?;
             } else {
-                while !self.rest().is_empty() {
-                    self.element(Context::Document, scope)?;
-                }
+                self.body(|scanner| scanner.element(Context::Document, scope))?;
             }
             (self.text, self.at) = (whole, closing_line.end);
         }
@@ -70,15 +69,26 @@ impl Scanner<'_> {
         } else {
             scope = scope.refusing("a here-document whose quoted delimiter is not a plain word");
         }
-        while let Some(&byte) = self.rest().first() {
-            if self.placeholder(Context::Document, scope)? {
-                continue;
+        self.body(|scanner| {
+            if !scanner.placeholder(Context::Document, scope)? {
+                match *scanner.rest() {
+                    [byte @ (b'\\' | b'$' | b'`'), ..] if scope.refused.is_none() => {
+                        scanner.rewrite(1, &[b'\\', byte]);
+                    }
+                    _ => scanner.skip(1),
+                }
             }
-            match byte {
-                b'\\' | b'$' | b'`' if scope.refused.is_none() => self.rewrite(1, &[b'\\', byte]),
-                _ => self.skip(1),
-            }
+            Ok(())
+        })
+    }
+
+    /// Repeats `step` to the end of the text.
+    fn body(&mut self, mut step: impl FnMut(&mut Self) -> Scanned) -> Scanned {
+        let mut phrase = self.phrase();
+        while !self.rest().is_empty() {
+            self.in_phrase(&mut phrase, &mut step)?;
         }
+        self.end_phrase(phrase, self.at);
         Ok(())
     }
 }

@@ -1,11 +1,13 @@
 //! Reads a template as a shell would, to learn the quoting around each placeholder.
 //!
 //! This file follows quotes and expansions; `commands` follows operators, `word` words, and
-//! `documents` here-documents. `arguments` and `variables` find where a value would be evaluated.
+//! `documents` here-documents. `arguments` and `variables` find where a value would be evaluated, and
+//! `repeats` what `-X` repeats.
 
 mod arguments;
 mod commands;
 mod documents;
+mod repeats;
 mod variables;
 mod word;
 
@@ -41,6 +43,8 @@ pub type Respelling = (Range<usize>, &'static [u8]);
 pub struct Findings {
     pub edits: Vec<Edit>,
     pub strays: Vec<Stray>,
+    /// What is written once for each value, in order. No two touch, and none cuts an edit.
+    pub repeated: Vec<Range<usize>>,
     /// One in a comment counts too: `true # {}` is how people ask for the item to be dropped.
     pub has_placeholder: bool,
     /// Where one more argument can go, unless the template ends where a command would start.
@@ -129,7 +133,7 @@ impl<'a> Scanner<'a> {
             self.found.strays.extend(Stray::at(self.text, self.at, context));
             return Ok(false);
         };
-        let range = self.at..self.at + length;
+        let (placeholder, range) = (placeholder?, self.at..self.at + length);
         let hole = match scope.refused {
             None => Hole {
                 always_quote: self.name_end == Some(self.at),
@@ -191,9 +195,22 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
+    /// Like `until`, for what follows an opening quote.
+    fn quotation(
+        &mut self,
+        quote: u8,
+        name: &'static str,
+        mut step: impl FnMut(&mut Self) -> Scanned,
+    ) -> Scanned {
+        let mut phrase = self.phrase();
+        self.until(&[quote], name, |scanner| scanner.in_phrase(&mut phrase, &mut step))?;
+        self.end_phrase(phrase, self.at - 1);
+        Ok(())
+    }
+
     fn single_quotes(&mut self, scope: Scope) -> Scanned {
         self.skip(1);
-        self.until(b"'", "single quote", |scanner| {
+        self.quotation(b'\'', "single quote", |scanner| {
             if !scanner.placeholder(Context::Single, scope)? {
                 scanner.skip(1);
             }
@@ -203,12 +220,12 @@ impl<'a> Scanner<'a> {
 
     fn double_quotes(&mut self, scope: Scope) -> Scanned {
         self.skip(1);
-        self.until(b"\"", "double quote", |scanner| scanner.element(Context::Double, scope))
+        self.quotation(b'"', "double quote", |scanner| scanner.element(Context::Double, scope))
     }
 
     fn escaped_quotes(&mut self, scope: Scope) -> Scanned {
         self.skip(2);
-        self.until(b"'", "$' quote", |scanner| {
+        self.quotation(b'\'', "$' quote", |scanner| {
             if scanner.placeholder(Context::Escaped, scope)? {
                 return Ok(());
             }

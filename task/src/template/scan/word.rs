@@ -33,7 +33,7 @@ pub(super) struct Word {
 
 impl<'a> Scanner<'a> {
     pub(super) fn word(&mut self, list: &mut List<'a>, scope: Scope) -> Scanned {
-        let (start, first_edit) = (self.at, self.found.edits.len());
+        let (start, first_edit, mark) = (self.at, self.found.edits.len(), self.mark());
         let target = list.target.take();
         let is_first = !list.in_arguments && target.is_none();
         let is_assignment = is_first && self.assignment_target(scope)?;
@@ -80,8 +80,14 @@ impl<'a> Scanner<'a> {
                 self.evaluate(&word, &plain, Rule::NoSubstitution);
             }
             list.in_arguments = !is_assignment;
+            self.repeat(mark, self.at);
         } else {
             let is_first = list.advance(written, is_assignment);
+            // Each copy of `x="{}"` would undo the one before.
+            let declares = !is_first && list.reading.declares() && plain.contains(&b'=');
+            if !is_assignment && !declares && !list.in_test {
+                self.repeat(mark, self.at);
+            }
             if is_assignment {
                 self.assignment(&word, list);
             } else if !list.in_test {

@@ -2,6 +2,7 @@
 
 mod evaluation;
 mod grammar;
+mod plus;
 mod shells;
 
 use super::*;
@@ -185,18 +186,24 @@ fn malformed_templates_are_errors() {
 
 #[test]
 fn no_template_panics() {
-    let atoms: Vec<&str> = "{} {1} {#} { } $ ${ $( $(( ( ) [ ] ]= [[ ]] ' \" ` \\ $' << <<- <<'E' \
+    let atoms: Vec<&str> =
+        "{} {1} {#} {%a} {host} { } $ ${ $( $(( ( ) [ ] ]= [[ ]] ' \" ` \\ $' << <<- <<'E' \
                             E \n # ; = : :- a case in esac -eq @ & >& > . let declare for trap"
-        .split(' ')
-        .chain([" "; 4])
-        .collect();
+            .split(' ')
+            .chain([" "; 4])
+            .collect();
     let mut random = fastrand::Rng::with_seed(1);
     let mut accepted = 0;
     for round in 0..50_000 {
         let template: String =
             (0..random.usize(1..10)).map(|_| atoms[random.usize(..atoms.len())]).collect();
         let item_marker = Bytes::from(["", "", "@", "a", "$", "'", " ", "\n"][round % 8]);
-        let options = pb::TemplateOptions { item_marker, ..Default::default() };
+        let options = pb::TemplateOptions {
+            item_marker,
+            plus: round % 50 == 0,
+            repeat_words: round % 3 == 0,
+            ..Default::default()
+        };
         let outcome =
             std::panic::catch_unwind(|| command(&with_options(&template, options), &["v"]));
         accepted += usize::from(outcome.unwrap_or_else(|_| panic!("{template:?}")).is_ok());
@@ -224,7 +231,10 @@ fn paths_take_values_unquoted_and_never_as_globs() {
         OutputPattern::Glob(b"[[][*]]/*.png".to_vec()),
     ];
     assert_eq!(templates.outputs(&values).unwrap(), expected);
-    assert_eq!(command(&with_files("x", &[], &["{%}"]), &["a"]), Err(TemplateError::SlotInPath));
+    assert_eq!(
+        command(&with_files("x", &[], &["{%}"]), &["a"]),
+        Err(TemplateError::UnknownInPath("{%}".into()))
+    );
 }
 
 #[test]

@@ -131,15 +131,24 @@ fn run(shell: &str, scripts: &[Vec<u8>]) -> Vec<Vec<u8>> {
     outputs
 }
 
-fn values_arrive_unchanged(shell: &str, cases: &[(&str, &str)]) {
+/// The item has the value `copies` times.
+fn values_arrive_unchanged(
+    shell: &str,
+    cases: &[(&str, &str)],
+    options: pb::TemplateOptions,
+    copies: usize,
+) {
     for (seed, (template, expected)) in (0..).zip(cases) {
         let mut random = fastrand::Rng::with_seed(seed);
-        let templates = Templates::parse(&spec(&[template])).expect(template);
+        let templates = Templates::parse(&with_options(template, options.clone())).expect(template);
         let fixed = FRAGMENTS.iter().map(|fragment| fragment.to_vec());
         let values: Vec<Bytes> =
             fixed.chain((0..60).map(|_| random_value(&mut random))).map(Bytes::from).collect();
-        let script = |values| templates.expand(0, &Values { values, task: 1, slot: 1 }).unwrap();
-        let scripts: Vec<Vec<u8>> = values.chunks(1).map(script).collect();
+        let script = |value: &Bytes| {
+            let values = &vec![value.clone(); copies];
+            templates.expand(0, &Values { values, task: 1, slot: 1 }).unwrap()
+        };
+        let scripts: Vec<Vec<u8>> = values.iter().map(script).collect();
         for ((value, script), output) in values.iter().zip(&scripts).zip(run(shell, &scripts)) {
             let expected = expected.replace('|', "\0") + "\0";
             let expected =
@@ -153,12 +162,28 @@ fn values_arrive_unchanged(shell: &str, cases: &[(&str, &str)]) {
 
 #[test]
 fn any_value_reaches_bash_as_text_however_its_placeholder_is_quoted() {
-    values_arrive_unchanged("bash", &[POSIX, BASH_ONLY].concat());
+    values_arrive_unchanged("bash", &[POSIX, BASH_ONLY].concat(), Default::default(), 1);
 }
 
 #[test]
 fn any_value_reaches_a_posix_shell_as_text() {
-    values_arrive_unchanged("sh", POSIX);
+    values_arrive_unchanged("sh", POSIX, Default::default(), 1);
+}
+
+#[test]
+fn rewritten_and_repeated_values_are_text_too() {
+    let cases = [
+        ("p a{%zzz}b '{#zzz}' \"{/zzz/;}\"", "aVb|aVb|V|V|V|V"),
+        ("p 'a <{:0}> b' \"a <{,,ZZZ}>\" \"{^^zzz}. b\"", "a <V> <V> b|a <V> <V>|V. V. b"),
+        ("x=1; p $x{} \"$x{}\\\" ${}\" ${u:-{}.}", "1V|1V|1V\" 1V\" $V $V|V.|V."),
+        ("p \"$(printf %s. -{})\" {}\"$(printf %s. {})\"", "-V.-V.|VV.|VV."),
+        ("cat <<E; printf '\\0'\na <{%zzz}>\nE", "a <V> <V>\n"),
+        ("cat <<'E'; printf '\\0'\n$x{}\\\nE", "$xV\\ $xV\\\n"),
+    ];
+    let options = pb::TemplateOptions { plus: true, repeat_words: true, ..Default::default() };
+    for shell in ["bash", "sh"] {
+        values_arrive_unchanged(shell, &cases, options.clone(), 2);
+    }
 }
 
 #[test]
