@@ -11,8 +11,13 @@ pub fn mention(spec: &pb::JobSpec, quiet: bool) {
     for path in files.inputs.iter().chain(&files.outputs).chain(&files.shared) {
         let Ok(Placed { origin, scratch }) = Placed::fixed(as_path(path)) else { continue };
         let spelling = path_bytes(&origin);
-        let spelt =
-            spec.stages.iter().any(|stage| memmem::find(&stage.template, &spelling).is_some());
+        // A command names a glob's matches, which start as it does.
+        let wildcard = memchr::memchr3(b'*', b'?', b'[', &spelling);
+        let start = match wildcard.map(|at| &spelling[..at]) {
+            Some(start) if as_path(start).file_name().is_some() => start,
+            _ => &spelling,
+        };
+        let spelt = spec.stages.iter().any(|stage| memmem::find(&stage.template, start).is_some());
         if origin != scratch && spelt {
             let (path, name) = (printable(&spelling), printable(&last_part(&spelling)));
             let text = format!("a command names {path}, but in a task's directory that is {name}");

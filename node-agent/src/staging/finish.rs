@@ -14,7 +14,7 @@ use cluster_proto::{
     pb::{self, BlobUse, Cause},
     transfer::{StoreError, blocking},
 };
-use cluster_task::layout::{AtPath, Entry, PathError, path_bytes};
+use cluster_task::layout::{AtPath, Entry, PathError, as_path, path_bytes};
 
 use super::{
     StagedJob, Staging, Workspace, add_detail,
@@ -162,7 +162,10 @@ impl Completion {
         let Some(workspace) = &self.workspace else { return Ok(()) };
         let outputs = gather::outputs(workspace, &mut self.packer);
         self.result.outputs = outputs.map_err(|error| error.seen_from(&workspace.directory))?;
-        let delivers_nothing = self.result.outputs.iter().all(|file| file.content.is_none());
+        let is_result = |file: &pb::File| {
+            file.content.is_some() && !workspace.layout.is_only_log(as_path(&file.path))
+        };
+        let delivers_nothing = !self.result.outputs.iter().any(is_result);
         self.result.discarded_files =
             self.runs_in_scratch && delivers_nothing && gather::has_new_or_changed_files(workspace);
         Ok(())

@@ -159,7 +159,7 @@ fn is_untouched(workspace: &Workspace, entry: &Entry) -> bool {
         && placed.content.as_ref().is_none_or(has)
 }
 
-/// Whether scratch holds anything but folders and the task's inputs as they came.
+/// Whether scratch holds anything but folders, logs and the task's inputs as they came.
 pub(super) fn has_new_or_changed_files(workspace: &Workspace) -> bool {
     let mut folders = vec![PathBuf::new()];
     while let Some(folder) = folders.pop() {
@@ -171,7 +171,9 @@ pub(super) fn has_new_or_changed_files(workspace: &Workspace) -> bool {
             };
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 folders.push(name);
-            } else if !workspace.inputs.get(&name).is_some_and(is_as_placed) {
+            } else if !workspace.inputs.get(&name).is_some_and(is_as_placed)
+                && !workspace.layout.is_log(&name)
+            {
                 return true;
             }
         }

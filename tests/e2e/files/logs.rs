@@ -125,6 +125,14 @@ fn an_older_jobs_log_does_not_replace_a_newer_ones() {
 }
 
 #[test]
+fn a_job_with_only_logs_says_that_other_files_were_discarded() {
+    let site = Sandbox::new();
+    let quiet = site.exits(0, "submit --log {}.log -c 'echo >{}.log' a");
+    assert!(!quiet.stderr.contains("discarded"), "{}", quiet.stderr);
+    site.exits(0, "submit --log {}.log -c 'echo >{}.log; echo >result' a").says("discarded");
+}
+
+#[test]
 fn a_failed_block_brings_its_log_back() {
     let site = Sandbox::new();
     site.save("lines", "good\nbad\n");
@@ -142,4 +150,18 @@ fn logs_of_failures_and_of_their_retries_flow_through_a_small_spool() {
     for item in 1..=12 {
         assert!(fleet.contents(format!("{item}.log")).starts_with(&format!("{item} 3\n")));
     }
+}
+
+#[test]
+fn retention_spares_a_job_whose_logs_nobody_has_collected() {
+    let mut fleet = Fleet::with_options("--retention-age 1s");
+    fleet.add_agent("node1", "--slots 2");
+    fleet.prints("submit --detach --log log -c 'echo {} >log; false' kept");
+    await_end(&fleet);
+    fleet.exits(1, "submit --log other -c 'echo {} >other; false' collected");
+    // It sweeps soon after it starts.
+    fleet.restart_coordinator(Signal::TERM);
+    eventually("the newer job has expired", || fleet.listed("status").len() == 1);
+    fleet.exits(1, "fetch 1");
+    assert_eq!(fleet.contents("log"), "kept\n");
 }

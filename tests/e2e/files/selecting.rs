@@ -50,6 +50,8 @@ fn matches_outside_the_folder_go_where_they_would_if_written_out() {
         );
         let line = "submit --in '{}.ba?' -c 'cat {}.bai {}.bam' ../far/s";
         assert_eq!(site.prints(line), "../far/s.bai\n../far/s.bam\n");
+        site.exits(1, "submit --shared '../far/s.*' -c 'cat ../far/s.bam; : {}; false' a")
+            .says("in a task's directory that is s.*");
         site.exits(1, &format!("submit --in '../far/*/same' {FILES} a")).says("also called same");
     });
 }
