@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use cluster_client::{Client, Error};
-use cluster_proto::pb::{self, Cause, JobState};
+use cluster_proto::{
+    ids::JobKey,
+    pb::{self, Cause, JobState},
+};
 
 use super::summary::{FAILURES_NAMED, failures, outcome};
 use crate::{client, error::Result, render};
@@ -21,7 +24,14 @@ pub async fn next_steps(
     spec: &pb::JobSpec,
     failures: &[pb::Task],
 ) -> Result<Vec<String>> {
-    let cluster = client::program(client);
+    // Its limits may have changed since the caller began to follow it.
+    let has_met_limit =
+        |task| matches!(outcome(task).cause(), Cause::TimedOut | Cause::OutOfMemory);
+    let latest = match failures.iter().any(has_met_limit) {
+        true => client.get_job(JobKey(job.key)).await?.spec,
+        false => None,
+    };
+    let (spec, cluster) = (latest.as_ref().unwrap_or(spec), client::program(client));
     let (id, mut lines) = (job.id, Vec::new());
     let limits: BTreeSet<Limit> =
         failures.iter().filter_map(|task| limit_reached(task, spec)).collect();

@@ -15,6 +15,9 @@ use super::{
 
 pub fn job_json(job: &pb::Job) -> Value {
     let tasks = job.tasks.unwrap_or_default();
+    // Without its items, it would read standard input instead.
+    let is_whole =
+        |spec: &&pb::JobSpec| spec.command_line.as_ref().is_some_and(|of| !of.arguments_omitted);
     json!({
         "id": job.id,
         "name": job.spec.as_ref().and_then(|spec| unless_empty(&spec.name)),
@@ -46,7 +49,7 @@ pub fn job_json(job: &pb::Job) -> Value {
         "bytes_in": job.bytes_in,
         "bytes_out": job.bytes_out,
         "settings": job.spec.as_ref().map(settings_json),
-        "command_line": job.spec.as_ref().and_then(|spec| submit_line(spec, "cluster")),
+        "command_line": job.spec.as_ref().filter(is_whole).and_then(|spec| submit_line(spec, "cluster")),
     })
 }
 

@@ -150,6 +150,9 @@ impl World {
         let crash = self.coordinator.crash.take();
         let commits = crash.is_none_or(|(when, _)| when == Crash::AfterCommit);
         let committed = commits.then(|| engine.commit().unwrap());
+        if commits {
+            self.note_fates(&mut engine);
+        }
         if let Some((_, downtime)) = crash {
             return self.go_down(engine.store, downtime);
         }

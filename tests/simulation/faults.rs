@@ -13,7 +13,7 @@ use crate::{
     for_each_seed,
     host::HostStep,
     millis,
-    plan::JobPlan,
+    plan::{JobPlan, random_settings},
     submitter::Whim,
     world::{AGENT_TIMEOUT, Step, World},
 };
@@ -91,6 +91,10 @@ fn add_random_jobs(world: &mut World, rng: &mut Rng) {
     for earlier in 0..rng.u64(1..5) {
         let mut plan = JobPlan::random(rng);
         (1..=earlier).filter(|_| rng.u8(..5) == 0).for_each(|key| plan.spec.run_after(JobKey(key)));
+        let failed = rng.u64(..=4 * earlier);
+        if failed <= earlier && plan.spec.earlier_jobs().all(|key| key.0 != failed) {
+            plan.spec.after_failed_job = failed;
+        }
         world.add_job(plan);
     }
     if rng.u8(..6) == 0 {
@@ -107,7 +111,7 @@ fn random_fault(rng: &mut Rng, world: &World) -> Fault {
     let (host, user) = (rng.usize(..world.hosts.len()), rng.usize(..world.users.len()));
     let span =
         if rng.bool() { millis(rng.u64(..300)) } else { AGENT_TIMEOUT.mul_f64(2.0 * rng.f64()) };
-    match rng.u8(..28) {
+    match rng.u8(..34) {
         0 | 1 => Fault::CrashCoordinator(Crash::BeforeCommit, span),
         2 | 3 => Fault::CrashCoordinator(Crash::AfterCommit, span),
         4 => Fault::StallCoordinator(span),
@@ -126,6 +130,8 @@ fn random_fault(rng: &mut Rng, world: &World) -> Fault {
         20..=22 => Fault::Lend(host, span),
         23 => Fault::FillDisk(span),
         24 => Fault::Whim(user, Whim::CancelAndRetry),
+        25..=28 => Fault::Whim(user, Whim::Change(random_settings(rng))),
+        29 | 30 => Fault::Whim(user, Whim::RetryTask(rng.usize(..10))),
         _ => Fault::Whim(user, Whim::Retry),
     }
 }

@@ -40,7 +40,9 @@ impl History {
         assert!(!at_most_once || earlier.len() < rounds, "{run:?} breaks at-most-once");
         for before in earlier.iter().map(|index| &self.runs[*index]) {
             assert_ne!(before.attempt, run.attempt, "one attempt was launched twice");
-            let failed = before.ended.is_some_and(|(_, cause)| cause == Cause::Exited);
+            let failed = before
+                .ended
+                .is_some_and(|(_, cause)| matches!(cause, Cause::Exited | Cause::OutOfMemory));
             assert!(before.excused || failed, "{run:?} needlessly repeats {before:?}");
         }
         earlier.push(self.runs.len());

@@ -257,7 +257,7 @@ impl World {
                     Step::Request(Request::Message(stream, message)),
                 );
             }
-            Effect::DefineJob { key, spec, .. } => drop(agent.specs.insert(key, spec)),
+            Effect::DefineJob { key, spec, .. } => self.define_job(index, key, spec),
             Effect::ForgetJob(key) => drop(agent.specs.remove(&key)),
             Effect::Prepare { run, attempt, .. } => {
                 agent.scratch.insert(run, attempt);

@@ -116,7 +116,7 @@ impl World {
 
     /// Whether a task of the job has failed, or is on its last attempt after nodes vanished.
     fn has_had_trouble(&self, engine: &Engine, user: &Submitter) -> bool {
-        let failed = |cause| matches!(cause, Some((_, Cause::Exited)));
+        let failed = |cause| matches!(cause, Some((_, Cause::Exited | Cause::OutOfMemory)));
         self.history.runs_of(user.key.0).any(|run| failed(run.ended))
             || self.history.has_had_node_fault(user.key)
             || engine.core.live_tasks(user.key, 0).any(|task| task.attempts >= 4)
@@ -128,9 +128,9 @@ fn unfinished<'a>(engine: &mut Engine, users: &'a [Submitter]) -> Vec<Shown<'a>>
 }
 
 fn show<'a>(engine: &mut Engine, user: &'a Submitter) -> Option<Shown<'a>> {
-    engine.core.record(user.key)?;
+    let spec = engine.core.spec(user.key)?.clone();
     let job = engine.describe_progress(user.key).unwrap();
-    let (spec, counts) = (user.plan.checked_spec(), job.tasks.unwrap());
+    let counts = job.tasks.unwrap();
     // A repeat may queue on a busy node, to avoid the one where it went wrong.
     let is_queued = |task: pb::Task| task.state() == TaskState::Pending && task.attempts == 0;
     let is_limited = spec.delay().is_some()

@@ -13,6 +13,7 @@ mod network;
 mod plan;
 mod results;
 mod scheduling;
+mod steering;
 mod submitter;
 mod workers;
 mod world;

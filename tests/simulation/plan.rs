@@ -16,6 +16,8 @@ pub struct TaskPlan {
     pub length: Duration,
     /// How many of its runs fail before one succeeds.
     pub failures: u32,
+    /// It runs out of memory in a stage that allows less.
+    pub memory_bytes: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -38,8 +40,10 @@ pub struct JobPlan {
 impl JobPlan {
     /// Plain tasks that all succeed, sent at once.
     pub fn new(lengths: impl IntoIterator<Item = Duration>) -> Self {
-        let tasks: Vec<_> =
-            lengths.into_iter().map(|length| TaskPlan { length, failures: 0 }).collect();
+        let tasks: Vec<_> = lengths
+            .into_iter()
+            .map(|length| TaskPlan { length, failures: 0, memory_bytes: 0 })
+            .collect();
         let spec = pb::JobSpec::default();
         Self {
             owner: "ada",
@@ -64,6 +68,7 @@ impl JobPlan {
         let task = |rng: &mut Rng| TaskPlan {
             length: millis(if rng.u8(..20) == 0 { rng.u64(..3_000) } else { rng.u64(1..=longest) }),
             failures: if rng.f64() < failure_rate { rng.u32(1..4) } else { 0 },
+            memory_bytes: if rng.u8(..5) == 0 { rng.u64(..6 << 30) } else { 0 },
         };
         let count = rng.usize(..if longest < 100 { 50 } else { 12 });
         Self {
@@ -121,7 +126,7 @@ fn random_spec(rng: &mut Rng) -> pb::JobSpec {
         ..Default::default()
     });
     let at_most_once = sometimes(rng);
-    pb::JobSpec {
+    let mut spec = pb::JobSpec {
         stages: (0..*rng.choice(&[1, 1, 1, 2, 3]).unwrap()).map(|_| stage(rng)).collect(),
         pipe: files.is_none() && rng.u8(..4) == 0,
         files,
@@ -136,5 +141,21 @@ fn random_spec(rng: &mut Rng) -> pb::JobSpec {
         required_labels: sometimes(rng).then(|| "big".to_owned()).into_iter().collect(),
         priority: if sometimes(rng) { rng.i32(-1..=1) } else { 0 },
         ..pb::JobSpec::default()
+    };
+    if !at_most_once && sometimes(rng) {
+        let (memory_bytes, max_memory_bytes) = (Some(1 << 30), Some(rng.u64(1..=12) << 30));
+        spec.apply(&pb::Settings { memory_bytes, max_memory_bytes, ..Default::default() });
+    }
+    spec
+}
+
+pub fn random_settings(rng: &mut Rng) -> pb::Settings {
+    pb::Settings {
+        node_limit: rng.bool().then(|| NodeLimit::TasksPerNode(rng.u32(1..8)).into()),
+        max_running: (rng.u8(..4) == 0).then(|| rng.u32(..4)),
+        delay_micros: (rng.u8(..6) == 0).then(|| rng.u64(..2) * 20_000),
+        priority: (rng.u8(..3) == 0).then(|| rng.i32(-1..=1)),
+        memory_bytes: (rng.u8(..3) == 0).then(|| rng.u64(1..=4) << 30),
+        ..Default::default()
     }
 }

@@ -11,7 +11,7 @@ use crate::{disk::Disk, history::History, submitter::Submitter};
 impl Submitter {
     pub fn check_result(&self, task: &pb::Task, history: &History) {
         let result = task.result.as_ref().unwrap();
-        if matches!(result.cause(), Cause::Succeeded | Cause::Exited) {
+        if matches!(result.cause(), Cause::Succeeded | Cause::Exited | Cause::OutOfMemory) {
             let run = &history.runs[result.bytes_in as usize];
             let shown = AttemptId { job: self.key, task: task.number, attempt: task.attempts };
             assert_eq!(run.attempt, shown, "the result is another attempt's");
@@ -55,7 +55,7 @@ impl Submitter {
                     assert_eq!((shown.sequence, shown.state), (task.sequence, task.state))
                 }
                 None => assert!(
-                    task.result.is_none() && !job.reason.is_empty(),
+                    task.result.is_none() && (!job.reason.is_empty() || self.was_partly_retried),
                     "never shown: {task:?}"
                 ),
             }

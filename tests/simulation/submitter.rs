@@ -8,7 +8,7 @@ use cluster_coordinator::engine::{Engine, Error};
 use cluster_proto::{
     identity::{Caller, Role},
     ids::{AttemptId, JobKey, TaskNumber},
-    pb::{self, BlobUse, TaskState},
+    pb::{self, BlobUse},
 };
 use fastrand::Rng;
 use tonic::Code;
@@ -26,6 +26,9 @@ pub enum Whim {
     Pause(bool),
     /// Only if the job has finished by then.
     Retry,
+    /// Likewise, and only this one of the tasks that are not done.
+    RetryTask(usize),
+    Change(pb::Settings),
     /// Follows a `Cancel`, and waits for the job to finish.
     CancelAndRetry,
     Remove,
@@ -53,6 +56,12 @@ pub struct Submitter {
     /// It has asked for the job's removal, or retention has deleted it.
     pub may_be_gone: bool,
     is_gone: bool,
+    /// The retry of an earlier job has revived this one, and it has yet to hear of that.
+    pub is_outdated: bool,
+    /// A commit has shown it finished without success.
+    pub has_failed: bool,
+    pub was_changed: bool,
+    pub was_partly_retried: bool,
 }
 
 impl Submitter {
@@ -73,6 +82,10 @@ impl Submitter {
             is_obeying_whim: false,
             may_be_gone: false,
             is_gone: false,
+            is_outdated: false,
+            has_failed: false,
+            was_changed: false,
+            was_partly_retried: false,
         }
     }
 
@@ -94,7 +107,7 @@ impl Submitter {
 
     pub fn is_done(&self) -> bool {
         let has_ended = self.job.as_ref().is_some_and(|job| job.finished && job.uncollected == 0);
-        self.is_gone || (has_ended && self.whims.is_empty())
+        self.is_gone || (has_ended && self.whims.is_empty() && !self.is_outdated)
     }
 
     /// Whether a job that runs after this one may start.
@@ -130,6 +143,7 @@ impl Submitter {
             assert!(self.may_be_gone, "an acknowledged job was lost");
             return self.is_gone = true;
         };
+        self.is_outdated = false;
         if self.is_collecting {
             self.to_collect = self.undelivered.extract_if(.., |_| rng.u8(..4) == 0).collect();
         }
@@ -219,6 +233,10 @@ impl Submitter {
                     pb::RetryRequest { job: key.0, round: job.round, ..Default::default() },
                 );
             }
+            Some(Whim::RetryTask(place)) if is_over => {
+                return self.retry_task(engine, history, place);
+            }
+            Some(Whim::Change(settings)) => self.change(engine, &settings)?,
             Some(Whim::Remove) if is_over => {
                 self.remove(engine);
                 return Ok(());
@@ -246,13 +264,12 @@ impl Submitter {
         engine.collect(&self.caller(), request)
     }
 
-    /// A retry voids every result but those of tasks that are done, and delivered if it was tried.
+    /// No retry voids the result of a task that is done, and delivered if that was tried.
     fn forget_void_results(&mut self, engine: &mut Engine) {
-        let states = vec![TaskState::Succeeded.into()];
-        let request = pb::ListTasksRequest { job: self.key.0, states, ..Default::default() };
-        let done = engine.list_tasks(request).unwrap().tasks;
+        let request = pb::ListTasksRequest { job: self.key.0, ..Default::default() };
+        let listed = engine.list_tasks(request).unwrap().tasks;
         self.results.retain(|number, shown| {
-            let stands = done.iter().any(|task| task.sequence == shown.sequence);
+            let stands = listed.iter().any(|task| task.sequence == shown.sequence);
             let was_undelivered =
                 self.undelivered.contains(number) || self.to_collect.contains(number);
             assert!(
@@ -311,7 +328,9 @@ impl Submitter {
             let (job, round) = (self.key.0, job.round);
             let mut request =
                 pb::ProvideRequest { job, round, through: task, ..Default::default() };
-            if !self.results.get(&task).is_some_and(|result| result.state().is_done()) {
+            let is_due =
+                engine.core.record(self.key).is_some_and(|of| of.is_in_round(TaskNumber(task)));
+            if is_due && !self.results.get(&task).is_some_and(|result| result.state().is_done()) {
                 if !self.upload(engine, disk, task)? {
                     break;
                 }

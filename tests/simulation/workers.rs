@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use cluster_node_agent::core::{Event, Launch, RunId};
 use cluster_proto::{
-    ids::AttemptId,
+    ids::{AttemptId, JobKey},
     pb::{self, BlobUse, Cause},
     resources::Resources,
     spec::Spec,
@@ -49,6 +49,17 @@ impl Stage {
 }
 
 impl World {
+    /// Under a higher `-j`, stages that are running hold less of a CPU.
+    pub fn define_job(&mut self, index: usize, key: JobKey, spec: Arc<Spec>) {
+        let slots = self.hosts[index].settings.capacity.whole_slots();
+        let agent = self.agent(index);
+        for stage in agent.stages.values_mut().filter(|stage| stage.launch.attempt.job == key) {
+            let share = spec.resources_for(stage.launch.stage, slots).microslots;
+            stage.needs.microslots = stage.needs.microslots.min(share);
+        }
+        agent.specs.insert(key, spec);
+    }
+
     pub fn finish_run(
         &mut self,
         index: usize,
@@ -97,7 +108,8 @@ impl World {
         let spec = Arc::clone(&agent.specs[&attempt.job]);
         let mut gpus = agent.stages.values().flat_map(|other| &other.launch.gpus);
         assert!(gpus.all(|gpu| !launch.gpus.contains(gpu)));
-        let needs = spec.resources_for(stage, slots);
+        let mut needs = spec.resources_for(stage, slots);
+        needs.memory_bytes = launch.memory_bytes;
         let running = Stage { launch, needs, began, is_lending: false, has_lent: false };
         assert!(agent.stages.insert(run, running).is_none());
         agent.started.insert(run, attempt);
@@ -125,15 +137,20 @@ impl World {
         assert!(capacity.covers(&used), "node{index} is overcommitted: {used:?}");
         let of_job = || stages.values().filter(|other| other.launch.attempt.job == attempt.job);
         let node_limit = spec.node_limit(capacity.whole_slots());
-        assert!(node_limit.is_none_or(|limit| of_job().count() as u32 <= limit));
+        let began_earlier = stage > 0 && self.user(attempt.job).was_changed;
+        assert!(began_earlier || node_limit.is_none_or(|limit| of_job().count() as u32 <= limit));
         let of_stage = of_job().filter(|other| other.launch.stage == stage).count() as u32;
         assert!(spec.stage_limit(stage).is_none_or(|limit| of_stage <= limit));
     }
 
     fn begin_run(&mut self, index: usize, run: RunId, attempt: AttemptId, spec: &Spec) {
         for earlier in spec.earlier_jobs().map(|key| self.user(key)) {
+            let awaits_failure = earlier.key.0 == spec.wire().after_failed_job;
             assert!(
-                earlier.has_let_go(&self.history),
+                match awaits_failure {
+                    true => earlier.has_failed || earlier.may_be_gone,
+                    false => earlier.has_let_go(&self.history),
+                },
                 "{attempt} starts before job {}",
                 earlier.key
             );
@@ -145,7 +162,8 @@ impl World {
         let runs = self.history.runs_of(attempt.job.0);
         let running = runs.filter(|run| run.ended.is_none() && !run.excused);
         let limit = spec.wire().max_running as usize;
-        assert!(limit == 0 || running.count() <= limit, "more tasks run than --max-running");
+        let is_free = limit == 0 || self.user(attempt.job).was_changed;
+        assert!(is_free || running.count() <= limit, "more tasks run than --max-running");
     }
 
     pub fn end_stage(
@@ -157,13 +175,17 @@ impl World {
     ) -> Option<Event> {
         let agent = self.agent(index);
         agent.stages.get(&run).filter(|running| running.launch.stage == stage)?;
-        let Stage { launch: Launch { attempt, .. }, began, .. } = agent.stages.remove(&run)?;
+        let Stage { launch: Launch { attempt, memory_bytes, .. }, began, .. } =
+            agent.stages.remove(&run)?;
         let (entry, is_last) =
             (agent.launched[&run], stage + 1 == agent.specs[&attempt.job].stage_count());
         let is_doomed = self.history.count(attempt.job.0, attempt.task)
             <= self.task_plan(attempt).failures as usize;
         let cause = match () {
             () if killed => Cause::Cancelled,
+            () if (1..self.task_plan(attempt).memory_bytes).contains(&memory_bytes) => {
+                Cause::OutOfMemory
+            }
             () if self.hosts[index].fails_everything || (is_last && is_doomed) => Cause::Exited,
             () => Cause::Succeeded,
         };

@@ -112,7 +112,8 @@ impl Core {
 
     /// Why a node with room for one of the job's tasks does not get it.
     fn wait_beside_idle_node(&self, job: &Job) -> Option<Wait> {
-        if job.available() == 0 {
+        // Tasks that are queued on other nodes could be taken back for it.
+        if job.available() == 0 && job.granted() == self.placement.running(job.key()) {
             return None;
         }
         let priority = job.spec().wire().priority;

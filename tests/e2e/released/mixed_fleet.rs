@@ -32,7 +32,7 @@ fn the_releases_client_works_with_todays_agent_under_either_coordinator() {
     }
 }
 
-fn mixed_fleet(coordinator: &Path, agent: &Path, client: &Path) -> Fleet {
+pub fn mixed_fleet(coordinator: &Path, agent: &Path, client: &Path) -> Fleet {
     let mut sandbox = Sandbox::new();
     sandbox.use_binary(coordinator);
     let mut fleet = Fleet::in_sandbox(sandbox, "");

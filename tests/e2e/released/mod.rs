@@ -2,6 +2,7 @@
 
 mod binary;
 mod mixed_fleet;
+mod steering;
 mod upgrade;
 
 use std::path::Path;
