@@ -11,7 +11,7 @@ use std::{
 
 use crate::{harness::Sandbox, timing::time_of};
 
-/// The seconds to run `program` once for each line, with the line as its last argument.
+/// The seconds to run `program` once for each line, with the line in place of `{}`.
 pub fn time(sandbox: &Sandbox, program: &[&str], lines: &str) -> f64 {
     let mut halves = [0, 1].map(|half| {
         let (name, mine) = (format!("half{half}"), lines.split_inclusive('\n').skip(half));
@@ -30,7 +30,9 @@ pub fn time(sandbox: &Sandbox, program: &[&str], lines: &str) -> f64 {
 /// With nothing to set up for the child, the library calls `posix_spawn` and no more.
 pub fn run(program: &str, arguments: &[String]) -> ExitCode {
     let lines = io::read_to_string(io::stdin()).unwrap();
-    let succeeds =
-        |line| Command::new(program).args(arguments).arg(line).status().unwrap().success();
+    let succeeds = |line: &str| {
+        let arguments = arguments.iter().map(|word| if word == "{}" { line } else { word });
+        Command::new(program).args(arguments).status().unwrap().success()
+    };
     if lines.lines().all(succeeds) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -11,12 +11,13 @@ use crate::{
 };
 
 const RACE_TASKS: usize = 3_000;
-const BASH: &[&str] = &["/bin/bash", "-c"];
+const BASH: &[&str] = &["/bin/bash", "-c", "{}"];
 
 /// The same lines for every contender, on 2 slots.
 struct Race {
     line: fn(usize) -> String,
-    /// What xargs and the spawn loop run, with a line as its last argument.
+    /// What xargs and the spawn loop run, with a line in place of `{}`. They must get no argument
+    /// that the line lacks: with one, `true` loads its locale, which takes time.
     program: &'static [&'static str],
     least_over_xargs: f64,
     least_over_loop: Option<f64>,
@@ -87,7 +88,7 @@ impl Race {
         });
         let [bare, xargs, parallel, local, remote, over_parallel, ratios @ ..] = figures;
         report.note("a spawn loop", bare, "tasks/s");
-        report.note("xargs -P2 -n1", xargs, "tasks/s");
+        report.note("xargs -P2", xargs, "tasks/s");
         report.note("local cluster, started by the command", local, "tasks/s");
         report.note("mTLS, two agents of 1 slot", remote, "tasks/s");
         if with_parallel {
@@ -124,7 +125,7 @@ pub fn sleep(report: &mut Report, rounds: usize) {
     baseline.save("jobs.txt", "0.05\n".repeat(400));
     let [xargs, parallel, local, remote] = medians(rounds, || {
         in_any_order([
-            &|| xargs(&baseline, 16, &["sleep"]),
+            &|| xargs(&baseline, 16, &["sleep", "{}"]),
             &|| if with_parallel { gnu_parallel(&laptop, 16) } else { f64::NAN },
             &|| {
                 laptop.prints("submit -c true 1");
@@ -162,7 +163,7 @@ pub fn templates(report: &mut Report, rounds: usize) {
 /// Times xargs on `jobs.txt`.
 fn xargs(sandbox: &Sandbox, at_once: u32, program: &[&str]) -> f64 {
     let mut xargs = sandbox.program("xargs");
-    xargs.args([&format!("-P{at_once}"), "-n1", "-d\\n", "-a", "jobs.txt"]).args(program);
+    xargs.args([&format!("-P{at_once}"), "-I{}", "-d\\n", "-a", "jobs.txt"]).args(program);
     time_printing(sandbox, &mut xargs)
 }
 
