@@ -27,14 +27,14 @@ pub struct Effects {
 
 #[derive(Debug)]
 pub enum Write {
-    Job(JobRecord),
+    Job(Box<JobRecord>),
     Definition(Box<pb::JobDefinition>),
     Live {
         job: JobId,
         task: TaskNumber,
         record: LiveRecord,
     },
-    Ended(Box<Ending>),
+    Ended(Ending),
     /// Adds to a task's history, of which the store keeps the latest few.
     EarlierAttempt {
         job: JobId,
@@ -50,7 +50,7 @@ pub enum Write {
     AbandonOutputs {
         job: JobId,
     },
-    Node(NodeRecord),
+    Node(Box<NodeRecord>),
     ForgetNode(String),
 }
 
@@ -58,7 +58,7 @@ pub enum Write {
 pub struct Ending {
     pub job: JobId,
     pub task: TaskNumber,
-    pub record: EndedRecord,
+    pub record: Box<EndedRecord>,
     /// What else the store may have for the task. Most tasks have nothing, and cost no look-up.
     pub was_live: bool,
     pub has_inputs: bool,

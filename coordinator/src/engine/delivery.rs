@@ -44,7 +44,7 @@ impl Engine {
         }
         if ended.uncollected {
             self.free_outputs(key, task, &mut ended)?;
-            self.store.batch.amend_ended(task, ended);
+            self.store.batch.amend_ended(task, ended.into());
         }
         Ok(attempts)
     }
@@ -53,7 +53,9 @@ impl Engine {
     pub(super) fn void_single_result(&mut self, key: JobKey, task: RowId) -> store::Result<()> {
         self.void_result(key, task)?;
         if let Some(ended) = self.store.ended(task)? {
-            self.store.batch.amend_ended(task, EndedRecord { round: EndedRecord::VOID, ..ended });
+            self.store
+                .batch
+                .amend_ended(task, EndedRecord { round: EndedRecord::VOID, ..ended }.into());
         }
         Ok(())
     }
@@ -88,7 +90,7 @@ impl Engine {
         if ended.state() != before {
             self.core.on_delivery_changed(key, before, ended.state());
         }
-        self.store.batch.amend_ended(task, ended);
+        self.store.batch.amend_ended(task, ended.into());
         Ok(())
     }
 

@@ -196,14 +196,13 @@ impl Engine {
                 if record.is_finished() && record.has_blobs {
                     ledger.on_job_finished(store, record.job_id())?;
                 }
-                store.batch.save_job(record);
+                store.batch.save_job(*record);
             }
             Write::Definition(definition) => store.batch.save_definition(&definition),
             Write::Live { job, task, record } => {
                 store.batch.save_live(RowId::of(job, task), Some(record));
             }
-            Write::Ended(ending) => {
-                let Ending { job, task, record, was_live, has_inputs, has_blobs } = *ending;
+            Write::Ended(Ending { job, task, record, was_live, has_inputs, has_blobs }) => {
                 let row = RowId::of(job, task);
                 if was_live {
                     store.batch.save_live(row, None);
@@ -224,7 +223,7 @@ impl Engine {
                 ledger.release_inputs(store, job, pipe)?;
             }
             Write::AbandonOutputs { job } => ledger.keep_outputs_as_logs(store, job)?,
-            Write::Node(record) => store.batch.save_node(record.name.clone(), Some(record)),
+            Write::Node(record) => store.batch.save_node(record.name.clone(), Some(*record)),
             Write::ForgetNode(name) => store.batch.save_node(name, None),
         }
         Ok(())

@@ -54,8 +54,12 @@ fn page_limit(asked: u32, most: usize) -> usize {
 
 /// A task whose result still stands.
 fn ended_task(tables: &Tables, job: &JobRecord, number: TaskNumber) -> Result<Option<pb::Task>> {
-    let stands = |ended: &EndedRecord| job.counts_result(ended.state(), ended.round);
-    Ok(tables.ended(RowId::of(job.job_id(), number))?.filter(stands).map(|ended| pb::Task {
+    let ended = tables.ended(RowId::of(job.job_id(), number))?;
+    Ok(ended.and_then(|ended| task_if_it_stands(job, number, ended)))
+}
+
+fn task_if_it_stands(job: &JobRecord, number: TaskNumber, ended: EndedRecord) -> Option<pb::Task> {
+    job.counts_result(ended.state(), ended.round).then(|| pb::Task {
         earlier_attempts: Vec::new(),
         number: number.0,
         state: ended.state().into(),
@@ -67,7 +71,7 @@ fn ended_task(tables: &Tables, job: &JobRecord, number: TaskNumber) -> Result<Op
         unix_micros: ended.unix_micros,
         collected: ended.collected,
         input_digest: ended.input_digest,
-    }))
+    })
 }
 
 /// Leaves the names and sizes of a result's output and files.

@@ -1,11 +1,11 @@
 //! The next ended tasks for a watcher.
 
-use cluster_proto::{ids::TaskNumber, pb};
+use cluster_proto::pb;
 
-use super::{Page, TASKS_PER_PAGE, ended_task};
+use super::{Page, TASKS_PER_PAGE, task_if_it_stands};
 use crate::{
     core::JobRecord,
-    store::{Result, Tables},
+    store::{Result, RowId, Tables},
 };
 
 pub struct WatchPage {
@@ -39,17 +39,25 @@ fn read_as_ended(
 ) -> Result<bool> {
     let endings = tables.endings_after(record.job_id(), position.after_sequence, page.limit)?;
     let found_any = !endings.is_empty();
-    for (sequence, number) in endings {
-        // A task that a retry ran again is here twice, and counts where it ended last.
-        if let Some(task) =
-            ended_task(tables, record, number)?.filter(|task| task.sequence == sequence)
-        {
-            page.push(task);
-        }
-        position.after_sequence = sequence;
+    for run in endings.chunk_by(|(_, task), (_, next)| task.0 + 1 == next.0) {
+        let ((_, first), (last_sequence, last)) = (run[0], run[run.len() - 1]);
+        tables.visit_ended(
+            RowId::span(record.job_id(), &(first.0..=last.0)),
+            |number, ended| {
+                (position.after_sequence, _) = run[(number.0 - first.0) as usize];
+                // A task that a retry ran again is here twice, and counts where it ended last.
+                if ended.sequence == position.after_sequence {
+                    task_if_it_stands(record, number, ended)
+                        .into_iter()
+                        .for_each(|it| page.push(it));
+                }
+                !page.is_full()
+            },
+        )?;
         if page.is_full() {
             break;
         }
+        position.after_sequence = last_sequence;
     }
     Ok(found_any && position.after_sequence < record.sequence)
 }
@@ -60,30 +68,28 @@ fn read_in_task_order(
     position: &mut pb::WatchRequest,
     page: &mut Page,
 ) -> Result<bool> {
-    for _ in 0..page.limit {
-        let next = match record.is_finished() {
-            true => tables.next_ended(record.job_id(), position.after_task)?,
-            false if record.only_tasks.is_empty() => {
-                Some(TaskNumber(position.after_task.saturating_add(1)))
-            }
-            // The tasks that this round leaves out have ended before, or will not.
-            false => {
-                let named = &record.only_tasks;
-                let due = named.get(named.partition_point(|task| *task <= position.after_task));
-                let ended = tables.next_ended(record.job_id(), position.after_task)?;
-                due.copied().map(TaskNumber).into_iter().chain(ended).min()
-            }
-        };
-        let Some(number) = next else { return Ok(false) };
-        match ended_task(tables, record, number)? {
-            Some(task) if task.sequence > position.after_sequence => page.push(task),
-            None if !record.is_finished() && record.is_in_round(number) => return Ok(false),
-            _ => {}
+    let (mut read, mut more) = (0, false);
+    let rest = position.after_task.saturating_add(1)..=u64::MAX;
+    tables.visit_ended(RowId::span(record.job_id(), &rest), |number, ended| {
+        let task = task_if_it_stands(record, number, ended);
+        // Until the job has finished, a task of this round that has no result may still get one.
+        let last_passed = number.0 - u64::from(task.is_some());
+        if !record.is_finished() && next_in_round(record, position.after_task) <= last_passed {
+            return false;
         }
-        position.after_task = number.0;
-        if page.is_full() {
-            break;
+        if let Some(task) = task.filter(|task| task.sequence > position.after_sequence) {
+            page.push(task);
         }
+        (position.after_task, read) = (number.0, read + 1);
+        more = page.is_full() || read == page.limit;
+        !more
+    })?;
+    Ok(more)
+}
+
+fn next_in_round(record: &JobRecord, after: u64) -> u64 {
+    match record.only_tasks.as_slice() {
+        [] => after + 1,
+        named => *named.get(named.partition_point(|task| *task <= after)).unwrap_or(&u64::MAX),
     }
-    Ok(true)
 }

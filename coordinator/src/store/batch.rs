@@ -10,7 +10,6 @@ use cluster_proto::{
     pb,
 };
 use prost::Message;
-use rusqlite::params;
 
 use super::{Hold, HoldKind, Result, RowId, Tables, items::Chunk};
 use crate::core::{EndedRecord, JobRecord, LiveRecord, NodeRecord};
@@ -33,7 +32,7 @@ pub struct Batch {
     pub(super) inputs: BTreeMap<RowId, Option<Bytes>>,
     cleared_live: BTreeSet<JobId>,
     live: BTreeMap<RowId, Option<LiveRecord>>,
-    pub(super) ended: BTreeMap<RowId, EndedRecord>,
+    pub(super) ended: BTreeMap<RowId, Box<EndedRecord>>,
     /// For each job, the last sequence and the tasks that ended up to it.
     endings: BTreeMap<JobId, (u64, Vec<u32>)>,
     earlier_attempts: Vec<(RowId, Vec<u8>)>,
@@ -103,14 +102,14 @@ impl Batch {
     }
 
     /// Gives a task its result, as the next of its job to end.
-    pub fn end_task(&mut self, task: RowId, record: EndedRecord) {
+    pub fn end_task(&mut self, task: RowId, record: Box<EndedRecord>) {
         let (sequence, tasks) = self.endings.entry(task.job()).or_default();
         *sequence = record.sequence;
         tasks.push(task.task().0 as u32);
         self.amend_ended(task, record);
     }
 
-    pub fn amend_ended(&mut self, task: RowId, record: EndedRecord) {
+    pub fn amend_ended(&mut self, task: RowId, record: Box<EndedRecord>) {
         self.change().ended.insert(task, record);
     }
 
@@ -139,6 +138,7 @@ impl Batch {
         let mut growth = Growth::default();
         self.job_events.iter().try_for_each(|event| tables.apply_job_event(event))?;
         self.write_work(tables, &mut growth)?;
+        self.write_live(tables)?;
         self.write_tasks(tables, &mut growth)?;
         self.write_holds(tables, &mut growth)?;
         for record in self.jobs.values().flatten() {
@@ -192,21 +192,32 @@ impl Batch {
         Ok(())
     }
 
+    fn write_live(&self, tables: &Tables) -> Result<()> {
+        // Neighbouring tasks tend to end together, and then take one statement.
+        let gone = self.live.iter().filter(|(_, record)| record.is_none()).map(|(row, _)| *row);
+        let gone: Vec<RowId> = gone.collect();
+        let runs = gone.chunk_by(|row, next| row.precedes(*next));
+        let runs = runs.map(|run| run[0]..=run[run.len() - 1]);
+        for rows in self.cleared_live.iter().map(|job| RowId::all(*job)).chain(runs) {
+            tables.execute("DELETE FROM live WHERE key BETWEEN ? AND ?", rows.into_inner())?;
+        }
+        let (mut save, mut encoded) =
+            (tables.statement("REPLACE INTO live VALUES (?, ?)")?, Vec::new());
+        for (row, record) in
+            self.live.iter().filter_map(|(row, record)| Some((row, record.as_ref()?)))
+        {
+            save.execute((row, encode(record, &mut encoded)))?;
+        }
+        Ok(())
+    }
+
     fn write_tasks(&self, tables: &Tables, growth: &mut Growth) -> Result<()> {
-        for &job in &self.cleared_live {
-            let rows = RowId::all(job).into_inner();
-            tables.execute("DELETE FROM live WHERE key BETWEEN ? AND ?", rows)?;
-        }
-        for (row, record) in &self.live {
-            match record.as_ref().map(Message::encode_to_vec) {
-                Some(record) => tables.execute("REPLACE INTO live VALUES (?, ?)", (row, record))?,
-                None => tables.execute("DELETE FROM live WHERE key = ?", [row])?,
-            };
-        }
+        let mut encoded = Vec::new();
+        let mut insert = tables.statement("INSERT OR IGNORE INTO ended VALUES (?, ?, ?, ?)")?;
         for (row, record) in &self.ended {
-            let encoded = record.encode_to_vec();
-            let values = params![row, i32::from(record.state()), record.round, encoded];
-            if tables.execute("INSERT OR IGNORE INTO ended VALUES (?, ?, ?, ?)", values)? == 0 {
+            let state = i32::from(record.state());
+            let values = (row, state, record.round, encode(&**record, &mut encoded));
+            if insert.execute(values)? == 0 {
                 let before = tables.sum("SELECT length(record) FROM ended WHERE key = ?", [row])?;
                 tables.execute("REPLACE INTO ended VALUES (?, ?, ?, ?)", values)?;
                 growth.add(row.job(), -before);
@@ -254,4 +265,10 @@ impl Batch {
         }
         Ok(())
     }
+}
+
+fn encode<'a>(record: &impl Message, buffer: &'a mut Vec<u8>) -> &'a [u8] {
+    buffer.clear();
+    record.encode(buffer).expect("a vector grows");
+    buffer
 }

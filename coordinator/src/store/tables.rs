@@ -9,7 +9,7 @@ use bytes::Bytes;
 use cluster_proto::ids::{JobId, TaskNumber};
 use prost::Message;
 use rusqlite::{
-    Connection, OpenFlags, Params, Row, ToSql,
+    CachedStatement, Connection, OpenFlags, Params, Row, ToSql,
     types::{Assign, FromSql, FromSqlResult, ValueRef},
 };
 
@@ -32,6 +32,11 @@ impl Tables {
     pub(super) fn new(connection: Connection) -> Self {
         connection.set_prepared_statement_cache_capacity(96);
         Self { connection }
+    }
+
+    /// For a loop, which then looks the statement up only once.
+    pub(super) fn statement(&self, sql: &str) -> Result<CachedStatement<'_>> {
+        Ok(self.connection.prepare_cached(sql)?)
     }
 
     pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
@@ -132,6 +137,10 @@ impl RowId {
 
     pub fn job(self) -> JobId {
         JobId(self.0 as u64 >> 32)
+    }
+
+    pub(super) fn precedes(self, next: Self) -> bool {
+        self.0 + 1 == next.0
     }
 
     pub fn is_shared(self) -> bool {

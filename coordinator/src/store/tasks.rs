@@ -9,7 +9,7 @@ use cluster_proto::{
 use rusqlite::Row;
 
 use super::{
-    Result, RowId, Store, Tables,
+    Result, RowId, Rows, Store, Tables,
     tables::{blob, message, task_in},
 };
 use crate::core::{EndedRecord, LiveRecord};
@@ -20,7 +20,7 @@ pub type EndedStates = BTreeMap<TaskNumber, (TaskState, u32)>;
 impl Store {
     pub fn ended(&self, task: RowId) -> Result<Option<EndedRecord>> {
         match self.batch.ended.get(&task) {
-            Some(record) => Ok(Some(record.clone())),
+            Some(record) => Ok(Some(EndedRecord::clone(record))),
             None => self.tables.ended(task),
         }
     }
@@ -48,9 +48,19 @@ impl Tables {
         self.row("SELECT record FROM ended WHERE key = ?", [task], |row| message(row, 0))
     }
 
-    pub fn next_ended(&self, job: JobId, after: u64) -> Result<Option<TaskNumber>> {
-        let sql = "SELECT key FROM ended WHERE key > ? AND key <= ? ORDER BY key";
-        self.row(sql, RowId::after(job, after), |row| task_in(row, 0))
+    /// In task order, for as long as `visit` says to go on.
+    pub fn visit_ended(
+        &self,
+        tasks: Rows,
+        mut visit: impl FnMut(TaskNumber, EndedRecord) -> bool,
+    ) -> Result<()> {
+        let sql = "SELECT key, record FROM ended WHERE key BETWEEN ? AND ? ORDER BY key";
+        let mut statement = self.statement(sql)?;
+        let mut rows = statement.query(tasks.into_inner())?;
+        while let Some(row) = rows.next()?
+            && visit(task_in(row, 0)?, message(row, 1)?)
+        {}
+        Ok(())
     }
 
     pub fn ended_states(&self, job: JobId, tasks: &RangeInclusive<u64>) -> Result<EndedStates> {
@@ -84,7 +94,7 @@ impl Tables {
         limit: usize,
     ) -> Result<Vec<(u64, TaskNumber)>> {
         let sql = "SELECT key, tasks FROM endings WHERE key > ? AND key <= ? ORDER BY key";
-        let mut statement = self.connection.prepare_cached(sql)?;
+        let mut statement = self.statement(sql)?;
         let mut rows = statement.query(RowId::after(job, after))?;
         let mut endings = Vec::new();
         while endings.len() < limit

@@ -231,7 +231,7 @@ impl Job {
         let was_live = live.is_some();
         let (attempts, node) =
             live.map_or((work.earlier_attempts, String::new()), |live| (live.attempt, live.node));
-        let record = EndedRecord {
+        let record = Box::new(EndedRecord {
             round: self.record.round,
             sequence: self.record.sequence + 1,
             attempts,
@@ -242,16 +242,16 @@ impl Job {
             uncollected: piped || !result.outputs.is_empty(),
             collected: false,
             result,
-        };
+        });
         count_in_job(&mut self.record, &record);
-        turn.effects.writes.push(Write::Ended(Box::new(Ending {
+        turn.effects.writes.push(Write::Ended(Ending {
             job: self.record.job_id(),
             task: work.task,
             record,
             was_live,
             has_inputs: self.spec.has_inputs(),
             has_blobs: self.record.has_blobs,
-        })));
+        }));
         if matches!(state, TaskState::Failed | TaskState::Lost) {
             self.halt_if_due(turn);
         }

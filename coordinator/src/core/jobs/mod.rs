@@ -152,6 +152,6 @@ impl Jobs {
 }
 
 fn save(job: &mut Job, turn: &mut Turn) {
-    turn.effects.writes.push(Write::Job(job.saved_record()));
+    turn.effects.writes.push(Write::Job(job.saved_record().into()));
     turn.effects.changed.push(job.key());
 }

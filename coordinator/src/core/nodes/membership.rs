@@ -103,7 +103,7 @@ impl Nodes {
         }
         if known.is_none() || record != node.record {
             turn.effects.log.push(format!("node {} joined", record.name));
-            turn.effects.writes.push(Write::Node(record.clone()));
+            turn.effects.writes.push(Write::Node(record.clone().into()));
         }
         (node.profile, node.record) = (Profile::of(&record), record);
         node.connection = hello.connection;
@@ -149,7 +149,7 @@ impl Nodes {
         self.pools.leave(id, node);
         turn.effects.log.push(format!("node {} left: {reason}", node.name()));
         node.record.lost = Some(reason);
-        turn.effects.writes.push(Write::Node(node.record.clone()));
+        turn.effects.writes.push(Write::Node(node.record.clone().into()));
         turn.set_timer(Timer::Silence(id), REMEMBER_LOST);
     }
 

@@ -154,7 +154,7 @@ impl Nodes {
     pub fn set_drained(&mut self, id: NodeId, drained: bool, turn: &mut Turn) {
         let record = &mut node_mut(&mut self.by_id, id).record;
         record.drained = drained;
-        turn.effects.writes.push(Write::Node(record.clone()));
+        turn.effects.writes.push(Write::Node(record.clone().into()));
     }
 
     /// `ends_streak` says that the node had been failing, and has now proved itself.
