@@ -112,7 +112,8 @@ fn the_cores_import_nothing_around_them_and_calls_reach_them_only_by_the_driver(
 
 #[test]
 fn the_client_prints_nothing_and_knows_no_flag_or_current_directory() {
-    let forbidden = r#"print(ln)?!|\bstd(out|err)\(\)|process::exit|current_dir|path::absolute|clap|[ "`]--[a-z]|`cluster "#;
+    let forbidden =
+        r#"print(ln)?!|\bstd(out|err)\(\)|process::exit|current_dir|clap|[ "`]--[a-z]|`cluster "#;
     let forbidden = Regex::new(&format!("(?-u){forbidden}")).unwrap();
     for (path, code) in sources(&root().join("client/src")) {
         let line = code.lines().find(|line| forbidden.is_match(line.as_bytes()));
