@@ -6,6 +6,7 @@ mod flow;
 mod full_disk;
 mod logs;
 mod paths;
+mod recipes;
 mod selecting;
 mod stages;
 

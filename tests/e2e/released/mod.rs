@@ -1,6 +1,7 @@
 //! Today's binary beside the last release: on one fleet, and on a home that the release wrote.
 
 mod binary;
+mod files;
 mod mixed_fleet;
 mod steering;
 mod upgrade;

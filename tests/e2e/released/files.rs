@@ -1,0 +1,26 @@
+//! The release's agent gets a job with today's file options only if it does that job right.
+
+use super::*;
+
+#[test]
+#[ignore = "builds the last release, from git's history"]
+fn the_releases_agent_takes_globs_and_excludes_but_no_logs_or_empty_cells() {
+    let mut fleet = Fleet::with_options("");
+    let token = fleet.prints("token create --role agent");
+    fleet.use_binary(release());
+    fleet.add_joining_agent("old", &format!("--slots 2 --join {}", token.trim()));
+    fleet.use_binary(today());
+
+    fleet.save("rows", "d/a.1,\n");
+    ["d/a.1", "d/a.tmp"].iter().for_each(|name| fleet.save(name, ""));
+    fleet.prints("submit --detach --log log -c 'echo {} $CLUSTER_NODE >log' a");
+    fleet.prints("submit --detach --csv --in {1} --in {2} -c 'echo $CLUSTER_NODE' :::: rows");
+    let selecting = "submit --in 'd/{}.*' --exclude '*.tmp' --follow-links -c 'ls d' a";
+    assert_eq!(fleet.prints(selecting), "a.1\n");
+    assert_eq!(["1", "2"].map(|job| fleet.job(job)["tasks"]["pending"].clone()), [1, 1]);
+
+    fleet.add_agent("new", "--slots 2");
+    fleet.prints("wait 1");
+    assert_eq!(fleet.contents("log"), "a new\n");
+    assert_eq!(fleet.prints("wait 2"), "new\n");
+}
