@@ -102,6 +102,9 @@ pub struct AgentFlags {
     /// Something countable that tasks can hold, such as gpus=2; repeatable
     #[arg(long, value_name = "NAME=N")]
     resource: Vec<String>,
+    /// Keep scratch and the cache under this folder, such as a local disk [default: the home]
+    #[arg(long, value_name = "DIR")]
+    work_dir: Option<String>,
     /// Disk space for cached inputs [default: 10G]
     #[arg(long, value_name = "SIZE")]
     cache_limit: Option<String>,
@@ -121,6 +124,7 @@ pub struct AgentSettings {
     pub memory: Option<u64>,
     pub labels: Vec<String>,
     pub resources: BTreeMap<String, u64>,
+    pub work_dir: Option<PathBuf>,
     pub cache_limit: Option<u64>,
     pub nice: Option<u32>,
     pub idle_timeout: Option<Duration>,
@@ -135,6 +139,7 @@ impl AgentSettings {
             memory: self.memory,
             labels: self.labels.clone(),
             resources: self.resources.clone(),
+            work_dir: self.work_dir.clone(),
             cache_limit: self.cache_limit.unwrap_or(default.cache_limit),
             nice: self.nice.unwrap_or(default.nice),
             idle_timeout: self.idle_timeout,
@@ -157,6 +162,7 @@ impl AgentFlags {
                 self.resource,
                 parse_resource,
             )?),
+            work_dir: sources.one("work-dir", self.work_dir, parse_folder)?,
             cache_limit: sources.one("cache-limit", self.cache_limit, parse_size)?,
             nice: sources.one("nice", self.nice, |text| parse_number(text, 0..=19))?,
             idle_timeout: sources.one("idle-timeout", self.idle_timeout, parse_period)?,
@@ -169,6 +175,14 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let expected = "expected HOST:PORT, such as 0.0.0.0:7447";
     let mut addresses = text.to_socket_addrs().map_err(|error| format!("{error}; {expected}"))?;
     addresses.next().ok_or_else(|| expected.to_owned())
+}
+
+/// A service, or an agent on another host, does not start where the setting was typed.
+fn parse_folder(text: &str) -> Result<PathBuf, String> {
+    let is_valid = text.starts_with('/') && !text.contains(char::is_control);
+    is_valid
+        .then(|| text.into())
+        .ok_or_else(|| "expected an absolute path, such as /scratch".into())
 }
 
 fn parse_period(text: &str) -> Result<Duration, String> {

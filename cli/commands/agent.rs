@@ -46,7 +46,7 @@ const EXAMPLES: &str = "\
 Examples:
   cluster agent                                 In an admin's home, or one that has joined
   cluster agent --join TOKEN --slots 4 --nice 10 --label ssd
-  cluster agent --join - --idle-timeout 5m <token.txt
+  cluster agent --join - --idle-timeout 5m --work-dir $TMPDIR <token.txt
 
 A setting such as --cache-limit may also come from CLUSTER_AGENT_CACHE_LIMIT, or from
 `cache-limit` under [agent] in config.toml in the cluster's home.";

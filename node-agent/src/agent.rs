@@ -24,10 +24,12 @@ use crate::{
     core::Settings,
     driver::{Driver, Node},
     host,
-    staging::{Staging, make_empty},
+    staging::{
+        Staging, make_empty,
+        work_folder::{self, OUTPUT_FOLDER},
+    },
 };
 
-const OUTPUT_FOLDER: &str = "output";
 const MOST_GPUS: u64 = 1024;
 /// Longer than a worker tries to kill a task.
 const OLD_WORKERS_PATIENCE: Duration = Duration::from_secs(15);
@@ -38,6 +40,8 @@ pub struct Config {
     pub name: String,
     /// Holds scratch directories, the input cache and jobs' own directories. One agent at a time.
     pub dir: PathBuf,
+    /// If set, those go in a folder that the agent makes here. It may hold anything else.
+    pub work_dir: Option<PathBuf>,
     /// The usable CPUs, unless set.
     pub slots: Option<u32>,
     /// What tasks may set aside in all: the host's memory or the agent's limit, unless set.
@@ -56,6 +60,7 @@ impl Config {
         Self {
             name: name.into(),
             dir: dir.into(),
+            work_dir: None,
             slots: None,
             memory: None,
             labels: Vec::new(),
@@ -81,7 +86,9 @@ pub struct Agent {
     settings: Settings,
     node: Node,
     cache_limit: u64,
-    lock: File,
+    /// `Config::dir`. The node's own is where it works, which may be another.
+    dir: PathBuf,
+    locks: [Option<File>; 2],
     accepted: CancellationToken,
 }
 
@@ -104,14 +111,20 @@ impl Agent {
 
         let dir = std::path::absolute(&config.dir).context("cannot find the agent's directory")?;
         let lock = lock_directory(&dir)?;
+        let folder = match &config.work_dir {
+            Some(work_dir) => work_folder::make(work_dir, &dir)?,
+            None => dir.clone(),
+        };
+        // Hosts that were cloned have the same path, and may be given the same network disk.
+        let locks = [Some(lock), (folder != dir).then(|| lock_directory(&folder)).transpose()?];
         let process =
             getrandom::u64().map_err(|error| anyhow::anyhow!("no randomness: {error}"))?;
         // A worker of an agent that was just killed may still write under the old prefix.
-        let spill_prefix = dir.join(OUTPUT_FOLDER).join(format!("{process:016x}"));
+        let spill_prefix = folder.join(OUTPUT_FOLDER).join(format!("{process:016x}"));
         let (workers_lock, gpus_are_declared) = (dir.join("workers"), declared_gpus.is_some());
         let node = Node {
             name: name.clone(),
-            dir,
+            dir: folder,
             workers_lock,
             gpus_are_declared,
             spill_prefix,
@@ -120,7 +133,7 @@ impl Agent {
             slots,
         };
         let settings = Settings { name, process, capacity, labels, idle_timeout };
-        Ok(Self { settings, node, cache_limit, lock, accepted: CancellationToken::new() })
+        Ok(Self { settings, node, cache_limit, dir, locks, accepted: CancellationToken::new() })
     }
 
     /// The file that an agent keeps locked for as long as it has `dir`.
@@ -139,15 +152,16 @@ impl Agent {
     /// The process becomes a child subreaper, and any child outside its own process group counts
     /// as left behind by a dead worker, and is killed.
     pub async fn run(self, dialer: Dialer, stop: CancellationToken) -> Result<(), AgentError> {
-        let Self { settings, node, cache_limit, lock: _lock, accepted } = self;
+        let Self { settings, node, cache_limit, dir, locks: _locks, accepted } = self;
         crate::sys::prefer_short_turns();
-        let (dir, workers_lock, for_staging) =
+        let (folder, workers_lock, for_staging) =
             (node.dir.clone(), node.workers_lock.clone(), dialer.clone());
         // This can take minutes, in which the runtime's thread must go on answering a watchdog.
         let taking_over = blocking(move || {
             await_old_workers(&workers_lock)?;
-            make_empty(&dir.join(OUTPUT_FOLDER))?;
-            Staging::open(&dir, cache_limit, for_staging)
+            work_folder::move_to(&dir, &folder)?;
+            make_empty(&folder.join(OUTPUT_FOLDER))?;
+            Staging::open(&folder, cache_limit, for_staging)
         });
         let Some(staging) = stop.run_until_cancelled(taking_over).await else { return Ok(()) };
         let staging = staging.with_context(|| format!("cannot prepare {}", node.dir.display()))?;

@@ -13,3 +13,4 @@ mod released;
 pub mod rig;
 mod security;
 mod store;
+mod transfer;

@@ -27,8 +27,14 @@ impl Request {
     /// `patience` bounds the wait for the coordinator, unless `--join-timeout` does.
     pub fn parse(manager: Manager, words: &[String], patience: Option<Duration>) -> Result<Self> {
         let (home, enrolment) = (Home::locate()?, Enrolment::default());
-        let mut setup =
-            Setup { manager, home, arguments: Vec::new(), memory_limit: None, enrolment };
+        let mut setup = Setup {
+            manager,
+            home,
+            arguments: Vec::new(),
+            memory_limit: None,
+            work_dir: None,
+            enrolment,
+        };
         let (given, coordinator) = match manager.service {
             Service::Agent => {
                 let args: agent::Args = parse_arguments("cluster agent", words);
@@ -42,9 +48,9 @@ impl Request {
                     patience.map(|limit| format!("--join-timeout={}", limit.as_secs_f64())),
                 );
                 setup.enrolment = Enrolment { name: settings.name, token, patience, arguments };
-                let in_units_file =
-                    || AgentFlags::default().resolve(&manager.home().ok()?).ok()?.memory;
-                setup.memory_limit = settings.memory.or_else(in_units_file);
+                let in_units_file = || AgentFlags::default().resolve(&manager.home().ok()?).ok();
+                setup.memory_limit = settings.memory.or_else(|| in_units_file()?.memory);
+                setup.work_dir = settings.work_dir;
                 (settings.given, None)
             }
             Service::Coordinator => {

@@ -27,6 +27,7 @@ pub struct Setup {
     /// Passed to the service as they are.
     pub arguments: Vec<String>,
     pub memory_limit: Option<u64>,
+    pub work_dir: Option<PathBuf>,
     /// A coordinator's is the default.
     pub enrolment: Enrolment,
 }
@@ -132,6 +133,7 @@ impl Setup {
                 _ => None,
             };
         let account = Account::create(Service::Agent)?;
+        self.work_dir.iter().try_for_each(|folder| account.make_folder(folder))?;
         let binary = system::shared_binary(binary)?;
         if let Some(token) = token {
             account.enrol(&binary, arguments, token.to_string().as_bytes())?;

@@ -58,6 +58,16 @@ impl Account {
         Ok(Self { uid, gid, home: Home::at(&path)? })
     }
 
+    /// Makes a folder for this account. One that is there already is left as it is.
+    pub fn make_folder(&self, path: &Path) -> Result<()> {
+        if path.symlink_metadata().is_ok() {
+            return Ok(());
+        }
+        let (uid, gid) = (Some(self.uid), Some(self.gid));
+        let made = fs::create_dir_all(path).and_then(|()| unix::fs::lchown(path, uid, gid));
+        made.cannot(format!("make {}", path.display()))
+    }
+
     /// Moves the store and the authority into this account's home, and leaves a link behind.
     pub fn take_coordinator(&self, from: &Home) -> Result<()> {
         let (source, target) = (from.coordinator_dir(), self.home.coordinator_dir());

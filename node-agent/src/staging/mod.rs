@@ -14,6 +14,7 @@ mod place;
 mod prepare;
 mod removal;
 mod space;
+pub(crate) mod work_folder;
 mod workspace;
 
 use std::{
@@ -37,6 +38,7 @@ use cluster_proto::{
 use cluster_task::{layout::PathError, template::Templates};
 pub(crate) use removal::make_empty;
 use removal::remove_tree;
+pub use work_folder::clear;
 pub use workspace::Workspace;
 
 #[derive(Clone)]
@@ -133,16 +135,6 @@ impl Staging {
     fn new_scratch_path(&self, attempt: AttemptId) -> PathBuf {
         let serial = self.0.workspaces_made.fetch_add(1, Ordering::Relaxed);
         self.0.scratch.join(format!("task-{}-{serial}", attempt.task))
-    }
-}
-
-/// Removes the directory of an agent that has ended, apart from what jobs keep there.
-pub fn clear(dir: &Path) {
-    let keeps = |name| fs::read_dir(dir.join(name)).is_ok_and(|mut kept| kept.next().is_some());
-    if keeps("jobs") || keeps("failed") {
-        ["scratch", "cache"].iter().for_each(|name| remove_tree(&dir.join(name)));
-    } else {
-        remove_tree(dir);
     }
 }
 

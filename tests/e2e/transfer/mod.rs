@@ -1,0 +1,29 @@
+//! How bulk data moves, and where a node puts it.
+
+mod work_dir;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use crate::harness::*;
+
+fn noise(size: usize) -> Vec<u8> {
+    let mut bytes = vec![0; size];
+    fastrand::Rng::with_seed(size as u64).fill(&mut bytes);
+    bytes
+}
+
+/// The files that are, however deep, in a folder called `name` under `root`. It follows no link.
+fn files_in(root: &Path, name: &str) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(root).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            files.extend(files_in(&entry.path(), name));
+        } else if root.iter().any(|part| part == name) {
+            files.push(entry.path());
+        }
+    }
+    files
+}
