@@ -17,6 +17,8 @@ pub const INLINE_BYTES: usize = 16 * KIB;
 pub const INLINE_FILES_BYTES: usize = 256 * KIB;
 /// The encoded list of one task's inputs or outputs, or of a job's shared files.
 pub const MANIFEST_BYTES: usize = 4 * MIB;
+/// What one compressed chunk of a blob unpacks to.
+pub const PLAIN_CHUNK_BYTES: usize = MIB;
 
 pub const TASKS_PER_JOB: u64 = u32::MAX as u64;
 pub const STAGES: usize = 64;

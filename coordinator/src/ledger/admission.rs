@@ -117,7 +117,12 @@ impl Ledger {
 
         // A file of another size is damaged, and the upload replaces it, or else the upload fails.
         let is_missing = |hold: &Hold| self.files.size(hold.hash) != Some(hold.size);
-        let missing: Vec<Hold> = holds.iter().copied().filter(is_missing).collect();
+        let less_partial = |hold: Hold| Hold {
+            size: hold.size.saturating_sub(self.files.partial_room(hold.hash)),
+            ..hold
+        };
+        let missing: Vec<Hold> =
+            holds.iter().copied().filter(is_missing).map(less_partial).collect();
         let on_disk = self.files.free_bytes();
         let free = on_disk.saturating_sub(ROOM_FOR_BLOBS);
         let own: HashSet<Hash> = missing.iter().map(|hold| hold.hash).collect();

@@ -8,20 +8,24 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
-        mpsc,
+        mpsc::{self, RecvTimeoutError},
     },
     thread,
+    time::{Duration, Instant},
 };
 
 use blake3::Hash;
-use tempfile::NamedTempFile;
+use tempfile::TempPath;
 use tonic::Status;
 
-use super::BlobFiles;
+use super::{BlobFiles, partials::Partials};
+
+const BETWEEN_EXPIRIES: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug)]
 pub struct BlobFolder {
     dir: PathBuf,
+    partials: Arc<Partials>,
     /// For each first byte of a hash, how many names may have been made and not synced.
     unsynced: Arc<[AtomicU64; 256]>,
     /// To a thread that closes deleted files, since freeing a large one's blocks is slow.
@@ -29,15 +33,13 @@ pub struct BlobFolder {
 }
 
 impl BlobFolder {
-    /// Deletes the uploads that a crash cut off, and syncs the names that it may have left unsynced.
+    /// Syncs the names that a crash may have left unsynced.
     pub fn open(dir: PathBuf) -> io::Result<Self> {
-        let (deleted, to_close) = mpsc::sync_channel(64);
-        thread::Builder::new().spawn(move || to_close.into_iter().for_each(drop))?;
-        let folder = Self { dir, unsynced: Arc::new([const { AtomicU64::new(0) }; 256]), deleted };
-        fs::create_dir_all(folder.partial_dir())?;
-        for partial in fs::read_dir(folder.partial_dir())? {
-            fs::remove_file(partial?.path())?;
-        }
+        let partials = Arc::new(Partials::open(dir.join("partial"))?);
+        let ((deleted, to_close), to_expire) = (mpsc::sync_channel(64), partials.clone());
+        thread::Builder::new().spawn(move || tidy(&to_close, &to_expire))?;
+        let unsynced = Arc::new([const { AtomicU64::new(0) }; 256]);
+        let folder = Self { dir, partials, unsynced, deleted };
         if folder.list().next().is_some() {
             folder.sync_names()?;
         }
@@ -56,14 +58,19 @@ impl BlobFolder {
         ))
     }
 
-    /// A file to receive an upload into, which is deleted unless it is published.
-    pub fn begin(&self) -> io::Result<NamedTempFile> {
-        NamedTempFile::new_in(self.partial_dir())
+    pub fn partials(&self) -> &Partials {
+        &self.partials
     }
 
     /// Gives a complete and synced upload its name.
-    pub fn publish(&self, upload: NamedTempFile, hash: Hash) -> io::Result<()> {
-        self.name(hash, |path| Ok(upload.persist(path).map(drop)?))?
+    pub fn publish(&self, upload: &Path, hash: Hash) -> io::Result<()> {
+        self.name(hash, |path| fs::rename(upload, path))?
+    }
+
+    pub fn publish_temporary(&self, upload: TempPath, hash: Hash) -> io::Result<()> {
+        self.name(hash, |path| Ok(upload.persist(path)?))??;
+        self.partials.remove_if_idle(hash);
+        Ok(())
     }
 
     /// Takes in a file on this host that will not change again, without copying it if possible.
@@ -79,10 +86,10 @@ impl BlobFolder {
                 if error.kind() != io::ErrorKind::AlreadyExists
                     || self.size(hash) != Some(size) =>
             {
-                let mut copy = self.begin()?;
+                let mut copy = self.partials.temporary()?;
                 io::copy(&mut file, copy.as_file_mut())?;
                 copy.as_file().sync_data()?;
-                self.publish(copy, hash)
+                self.publish_temporary(copy.into_temp_path(), hash)
             }
             _ => Ok(()),
         }
@@ -108,9 +115,21 @@ impl BlobFolder {
     fn sync_names(&self) -> io::Result<()> {
         File::open(&self.dir)?.sync_all()
     }
+}
 
-    fn partial_dir(&self) -> PathBuf {
-        self.dir.join("partial")
+pub(super) fn hashes_in(dir: &Path) -> impl Iterator<Item = Hash> + Send + use<> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.filter_map(|entry| Hash::from_hex(entry.file_name().as_encoded_bytes()).ok())
+}
+
+/// Closes deleted files, and expires partial ones, for as long as the folder is open.
+fn tidy(deleted: &mpsc::Receiver<File>, partials: &Partials) {
+    let mut expired = Instant::now();
+    while !matches!(deleted.recv_timeout(BETWEEN_EXPIRIES), Err(RecvTimeoutError::Disconnected)) {
+        if expired.elapsed() >= BETWEEN_EXPIRIES {
+            partials.expire();
+            expired = Instant::now();
+        }
     }
 }
 
@@ -130,19 +149,23 @@ impl BlobFiles for BlobFolder {
         measured.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
+    fn partial_room(&self, hash: Hash) -> u64 {
+        self.partials.room(hash)
+    }
+
     fn delete(&self, hash: Hash) {
-        let file = File::open(self.path(hash));
-        // One that stays is found again by the sweep after the next start.
-        if let (Ok(()), Ok(file)) = (fs::remove_file(self.path(hash)), file) {
-            self.deleted.try_send(file).ok();
+        // In this order, an upload that ends meanwhile cannot slip between the two.
+        for path in [self.partials.abandon(hash), self.path(hash)] {
+            let file = File::open(&path);
+            // One that stays is found again by the sweep after the next start.
+            if let (Ok(()), Ok(file)) = (fs::remove_file(path), file) {
+                self.deleted.try_send(file).ok();
+            }
         }
     }
 
     fn list(&self) -> Box<dyn Iterator<Item = Hash> + Send> {
-        let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
-        Box::new(
-            entries.filter_map(|entry| Hash::from_hex(entry.file_name().as_encoded_bytes()).ok()),
-        )
+        Box::new(hashes_in(&self.dir).chain(self.partials.list()))
     }
 }
 

@@ -6,6 +6,7 @@
 mod admission;
 mod budget;
 mod folder;
+mod partials;
 mod room;
 
 use std::collections::{HashMap, HashSet};
@@ -16,7 +17,11 @@ use cluster_proto::{ids::JobId, pb};
 pub use self::admission::{Admission, Sender, Shortage};
 pub use self::room::ROOM_FOR_BLOBS;
 use self::{budget::Budgets, room::Room};
-pub(crate) use self::{folder::BlobFolder, room::ROOM_FOR_NEW_WORK};
+pub(crate) use self::{
+    folder::BlobFolder,
+    partials::{Claim, RESUMABLE_BYTES},
+    room::ROOM_FOR_NEW_WORK,
+};
 use crate::{
     core::EndedRecord,
     store::{Hold, HoldKind, Result, RowId, Rows, Store},
@@ -31,6 +36,11 @@ pub trait BlobFiles: Send {
     fn size(&self, hash: Hash) -> Option<u64>;
     /// Of the disk that the blobs share with the store.
     fn free_bytes(&self) -> u64;
+    /// What an unfinished upload of the blob takes of that disk already.
+    fn partial_room(&self, _: Hash) -> u64 {
+        0
+    }
+    /// Both of these cover unfinished uploads too.
     fn delete(&self, hash: Hash);
     fn list(&self) -> Box<dyn Iterator<Item = Hash> + Send>;
 }
@@ -106,7 +116,7 @@ impl Ledger {
         store.tables().stored_bytes()
     }
 
-    /// From now on the disk counts this blob itself.
+    /// An upload has ended, well or not. From now on the disk counts its bytes itself.
     pub fn on_stored(&mut self, hash: Hash) {
         self.awaited.remove(&hash);
         // Its task may have ended while it arrived.

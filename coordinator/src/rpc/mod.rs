@@ -4,6 +4,7 @@ mod agents;
 mod blobs;
 mod jobs;
 mod nodes;
+mod upload;
 
 use std::{sync::atomic::Ordering, time::Duration};
 
@@ -33,7 +34,10 @@ impl Handle {
         Routes::new(JobsServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES))
             .add_service(NodesServer::new(self.clone()))
             .add_service(AgentsServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES))
-            .add_service(BlobsServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES))
+            .add_service(
+                BlobsServer::new(blobs::Service::new(self.clone()))
+                    .max_decoding_message_size(MESSAGE_BYTES),
+            )
     }
 
     /// Lets in new work only if results will still fit after it.

@@ -2,28 +2,22 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Write},
+    io::{self, Read},
     num::NonZeroU64,
-    pin::Pin,
+    ops::Range,
+    os::unix::fs::FileExt,
 };
 
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use rustix::{
-    buffer::spare_capacity,
-    fs::{Advice, FallocateFlags},
-    io::Errno,
-};
-use tonic::Status;
-
-use super::TransferError;
+use futures_util::{Stream, StreamExt, stream};
+use rustix::{buffer::spare_capacity, fs::Advice};
 
 /// The data in one message: small enough to stay in a CPU's cache on its way through TLS.
 pub(super) const CHUNK_BYTES: usize = 256 << 10;
 /// What one trip to a blocking thread reads or writes.
-const BLOCK_BYTES: usize = 1 << 20;
+pub(super) const BLOCK_BYTES: usize = 1 << 20;
 /// How much of a durable file is written before the disk is asked to start on it.
-const WRITEBACK_BYTES: u64 = 4 << 20;
+pub(super) const WRITEBACK_BYTES: u64 = 4 << 20;
 
 /// Starts `work` on a blocking thread now, not when the future is first polled.
 pub fn blocking<T: Send + 'static>(
@@ -40,86 +34,9 @@ pub fn blocking<T: Send + 'static>(
     }
 }
 
-/// Writes `chunks` to the empty file `into`, and checks them against `hash` and `size`.
-pub async fn receive(
-    mut chunks: impl Stream<Item = Result<Bytes, Status>> + Unpin,
-    into: File,
-    hash: blake3::Hash,
-    size: u64,
-    durable: bool,
-) -> Result<(), TransferError> {
-    type Writing = Pin<Box<dyn Future<Output = io::Result<Box<Sink>>> + Send>>;
-    let hasher = blake3::Hasher::new();
-    let sink = Box::new(Sink { file: into, hasher, size, durable, flushed: 0 });
-    let mut writing: Writing = Box::pin(std::future::ready(Ok(sink)));
-    let (mut block, mut block_bytes, mut received) = (Vec::new(), 0, 0);
-    while let Some(chunk) = chunks.try_next().await? {
-        received += chunk.len() as u64;
-        if received > size {
-            return Err(TransferError::Mismatch);
-        }
-        // A tiny chunk may keep a whole network buffer alive, so it counts for more.
-        block_bytes += chunk.len().max(CHUNK_BYTES / 16);
-        block.push(chunk);
-        if block_bytes >= BLOCK_BYTES {
-            let (mut sink, full) = (writing.await?, std::mem::take(&mut block));
-            writing = Box::pin(blocking(move || sink.write(&full).map(|()| sink)));
-            block_bytes = 0;
-        }
-    }
-    let mut sink = writing.await?;
-    blocking(move || {
-        sink.write(&block)?;
-        if received != size || sink.hasher.finalize() != hash {
-            return Err(TransferError::Mismatch);
-        }
-        if durable {
-            sink.file.sync_all()?;
-        }
-        Ok(())
-    })
-    .await
-}
-
-struct Sink {
-    file: File,
-    hasher: blake3::Hasher,
-    size: u64,
-    durable: bool,
-    /// Writeback has been started up to here.
-    flushed: u64,
-}
-
-impl Sink {
-    fn write(&mut self, block: &[Bytes]) -> io::Result<()> {
-        if self.hasher.count() == 0 && self.size > BLOCK_BYTES as u64 {
-            allocate(&self.file, self.size)?;
-        }
-        for chunk in block {
-            self.hasher.update(chunk);
-            self.file.write_all(chunk)?;
-        }
-        let unflushed = self.hasher.count() - self.flushed;
-        if self.durable && unflushed >= WRITEBACK_BYTES {
-            start_writeback(&self.file, self.flushed, unflushed);
-            self.flushed += unflushed;
-        }
-        Ok(())
-    }
-}
-
-/// Finds a full disk now, and not after gigabytes have crossed the network.
-fn allocate(file: &File, size: u64) -> io::Result<()> {
-    match rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, size) {
-        Err(error @ (Errno::NOSPC | Errno::DQUOT)) => Err(error.into()),
-        // Not every filesystem can, and the writes will tell of anything else.
-        _ => Ok(()),
-    }
-}
-
 /// Keeps the final sync short. This advice starts writing dirty pages without waiting for them,
 /// and drops only clean ones, so what was just written stays cached.
-fn start_writeback(file: &File, offset: u64, length: u64) {
+pub(super) fn start_writeback(file: &File, offset: u64, length: u64) {
     let _ = rustix::fs::fadvise(file, offset, NonZeroU64::new(length), Advice::DontNeed);
 }
 
@@ -172,6 +89,20 @@ pub fn hash_file(file: &File, size: u64) -> io::Result<blake3::Hash> {
     Ok(hasher.finalize())
 }
 
+pub(super) fn hash_range(
+    file: &File,
+    range: Range<u64>,
+    hasher: &mut blake3::Hasher,
+) -> io::Result<()> {
+    let mut buffer = Vec::new();
+    for at in range.clone().step_by(CHUNK_BYTES) {
+        buffer.resize((range.end - at).min(CHUNK_BYTES as u64) as usize, 0);
+        file.read_exact_at(&mut buffer, at)?;
+        hasher.update(&buffer);
+    }
+    Ok(())
+}
+
 /// Reads a file that should hold `size` bytes, few enough to travel inline.
 pub fn read_small(file: &File, size: u64) -> io::Result<Bytes> {
     let mut data = Vec::with_capacity(size as usize);
@@ -205,7 +136,13 @@ pub fn copy(from: &File, mut into: &File, size: u64, durable: bool) -> io::Resul
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
+    use futures_util::TryStreamExt;
+    use tonic::Status;
+
     use super::*;
+    use crate::transfer::{Sink, TransferError};
 
     fn sample(size: usize) -> Vec<u8> {
         (0..size).map(|at| (at % 251) as u8).collect()
@@ -216,7 +153,8 @@ mod tests {
         let (from, into) = (folder.path().join("from"), folder.path().join("into"));
         std::fs::write(&from, data).unwrap();
         let source = chunks(File::open(from).unwrap(), 0).map_err(Status::from);
-        receive(Box::pin(source), File::create(&into).unwrap(), hash, size as u64, true).await?;
+        let sink = Sink::new(File::create(&into).unwrap(), hash, size as u64, true);
+        sink.receive(Box::pin(source)).await?;
         Ok(std::fs::read(into).unwrap())
     }
 

@@ -1,12 +1,16 @@
 //! Reads blobs from the coordinator, resuming where a broken connection left off.
 
-use std::{fs::File, path::PathBuf};
+use std::{fs::File, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use tonic::{Status, Streaming};
 
-use super::{TransferError, Transfers, blocking, copy, queue::Progress, receive};
+use super::{
+    Chunk, Sink, TransferError, Transfers, blocking, copy,
+    link::{Link, Retries},
+    queue::Progress,
+};
 use crate::{paths::as_path, pb};
 
 impl Transfers {
@@ -21,8 +25,8 @@ impl Transfers {
     ) -> Result<(), TransferError> {
         let Some(path) = self.local_path(owner, hash).await? else {
             let chunks = self.resuming(request(owner, hash, 0));
-            let receiving =
-                |progress: Progress| receive(progress.follow(chunks), into, hash, size, durable);
+            let sink = Sink::new(into, hash, size, durable);
+            let receiving = |progress: Progress| sink.receive(progress.follow(chunks));
             return self.downloads.run(size, receiving).await;
         };
         blocking(move || {
@@ -78,35 +82,43 @@ impl Transfers {
             return Ok(None);
         }
         let request = pb::DownloadRequest { want_local_path: true, ..request(owner, hash, 0) };
-        let reply = Download { transfers: self.clone(), request, replies: None }.next().await?;
+        let reply = Download::new(&self.downlink, request).next().await?;
         let path = reply.map(|reply| reply.local_path).filter(|path| !path.is_empty());
         Ok(path.map(|path| as_path(&path).to_owned()))
     }
 
     fn resuming(&self, request: pb::DownloadRequest) -> BoxStream<'static, Result<Bytes, Status>> {
-        let download = Download { transfers: self.clone(), request, replies: None };
-        stream::try_unfold(download, |mut download| async move {
-            Ok(download.next().await?.map(|reply| (reply.data, download)))
-        })
-        .boxed()
+        Download::new(&self.downlink, request).into_stream()
     }
 }
 
 fn request(owner: pb::AttemptId, hash: blake3::Hash, offset: u64) -> pb::DownloadRequest {
     let hash = Bytes::copy_from_slice(hash.as_bytes());
-    pb::DownloadRequest { owner: Some(owner), hash, offset, want_local_path: false }
+    pb::DownloadRequest { owner: Some(owner), hash, offset, ..Default::default() }
 }
 
+/// One blob's plain bytes, from whatever serves `Blobs.Download` at the far end of a link.
 struct Download {
-    transfers: Transfers,
+    source: Arc<Link>,
     /// Its offset moves on with each reply.
     request: pb::DownloadRequest,
     replies: Option<Streaming<pb::DownloadResponse>>,
 }
 
 impl Download {
+    fn new(source: &Arc<Link>, request: pb::DownloadRequest) -> Self {
+        Self { source: source.clone(), request, replies: None }
+    }
+
+    fn into_stream(self) -> BoxStream<'static, Result<Bytes, Status>> {
+        stream::try_unfold(self, |mut download| async move {
+            Ok(download.next().await?.map(|reply| (reply.data, download)))
+        })
+        .boxed()
+    }
+
     async fn next(&mut self) -> Result<Option<pb::DownloadResponse>, TransferError> {
-        let mut retries = self.transfers.retries();
+        let mut retries = Retries::new(self.source.patient);
         loop {
             match self.try_next().await {
                 Ok(reply) => return Ok(reply),
@@ -119,16 +131,19 @@ impl Download {
         let mut replies = match self.replies.take() {
             Some(replies) => replies,
             None => {
-                let request = self.request.clone();
-                self.transfers
-                    .downlink
-                    .call(|mut blobs| async move { blobs.download(request).await })
+                let (mut request, dialer) = (self.request.clone(), &self.source.dialer);
+                self.source
+                    .call(|mut blobs| async move {
+                        request.set_compression(dialer.compression());
+                        blobs.download(request).await
+                    })
                     .await?
             }
         };
-        let reply = replies.message().await?;
-        self.request.offset += reply.as_ref().map_or(0, |reply| reply.data.len() as u64);
+        let Some(reply) = replies.message().await? else { return Ok(None) };
+        let data = Chunk { data: reply.data, plain_size: reply.plain_size }.into_plain()?;
+        self.request.offset += data.len() as u64;
         self.replies = Some(replies);
-        Ok(reply)
+        Ok(Some(pb::DownloadResponse { data, plain_size: 0, ..reply }))
     }
 }

@@ -1,14 +1,18 @@
 //! Moves blobs between disks and the `Blobs` service, verified and in bounded memory.
 
+mod compression;
 mod disk;
 mod download;
 mod link;
 mod queue;
+mod sink;
 mod upload;
 
 use std::{io, sync::Arc};
 
-pub use disk::{blocking, chunks, copy, hash_file, read_small, receive};
+pub use compression::{Chunk, LinkSpeed};
+pub use disk::{blocking, chunks, copy, hash_file, read_small};
+pub use sink::Sink;
 use tonic::Status;
 pub use upload::{Blob, Source, StoreError, Stored};
 

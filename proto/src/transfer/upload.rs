@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use tonic::Code;
 
 use super::{
-    TransferError, Transfers, blocking, chunks,
+    Chunk, LinkSpeed, TransferError, Transfers, blocking, chunks,
     disk::CHUNK_BYTES,
     queue::{Progress, TransferQueue},
 };
@@ -74,11 +74,31 @@ impl StoreError {
 /// When a blob was last uploaded from this process. It is locked during an upload.
 type Uploaded = tokio::sync::Mutex<Option<Instant>>;
 
-#[derive(Default)]
+/// A blob that the coordinator lacks.
+#[derive(Clone, Copy)]
+struct Missing {
+    /// Which of the blobs.
+    index: usize,
+    /// How much of it a cut upload has left there.
+    stored: u64,
+    compression: pb::Compression,
+}
+
 pub(super) struct Uploads {
+    /// `UploadHeader.sender`.
+    sender: u64,
+    speed: LinkSpeed,
     queue: TransferQueue,
     /// Tasks that share a blob are all told that it is missing, and only one should send it.
     wanted: Mutex<HashMap<blake3::Hash, Weak<Uploaded>>>,
+}
+
+impl Default for Uploads {
+    fn default() -> Self {
+        let (speed, queue, wanted) = Default::default();
+        // Without one, an upload that is cut may have to start again.
+        Self { sender: getrandom::u64().unwrap_or(0), speed, queue, wanted }
+    }
 }
 
 impl Uploads {
@@ -113,7 +133,7 @@ impl Transfers {
             stored.reserving += asked.elapsed();
             let sent = match missing {
                 Ok(missing) => {
-                    let bytes = missing.iter().map(|index| blobs[*index].size).sum();
+                    let bytes = missing.iter().map(|blob| blobs[blob.index].size).sum();
                     stored.new_bytes = stored.new_bytes.max(bytes);
                     self.send_missing(owner, blobs, missing, &uploaded, asked).await
                 }
@@ -134,13 +154,13 @@ impl Transfers {
         }
     }
 
-    /// The indices of the blobs to upload, one for each hash.
+    /// The blobs to upload, one for each hash.
     async fn reserve(
         &self,
         owner: pb::AttemptId,
         blobs: &[Blob],
         wait: bool,
-    ) -> Result<Vec<usize>, StoreError> {
+    ) -> Result<Vec<Missing>, StoreError> {
         let mut seen = HashSet::new();
         let distinct = blobs.iter().filter(|blob| seen.insert((blob.hash, blob.usage)));
         let references = distinct.map(|blob| pb::BlobRef {
@@ -155,7 +175,17 @@ impl Transfers {
             _ => StoreError::Reserve(status.into()),
         })?;
         let mut missing: HashSet<Bytes> = reply.missing.into_iter().collect();
-        Ok((0..blobs.len()).filter(|at| missing.remove(blobs[*at].hash.as_slice())).collect())
+        let partial: HashMap<Bytes, u64> =
+            reply.partial.into_iter().map(|blob| (blob.hash, blob.stored)).collect();
+        let compression = match reply.takes_zstd {
+            true => self.uplink.dialer.compression(),
+            false => pb::Compression::Unspecified,
+        };
+        let describe = |(index, blob): (usize, &Blob)| {
+            let stored = partial.get(&missing.take(blob.hash.as_slice())?).copied().unwrap_or(0);
+            Some(Missing { index, stored: stored.min(blob.size), compression })
+        };
+        Ok(blobs.iter().enumerate().filter_map(describe).collect())
     }
 
     /// False if another task sent some of them meanwhile: only asking again shows that they stayed.
@@ -163,16 +193,16 @@ impl Transfers {
         &self,
         owner: pb::AttemptId,
         blobs: &[Blob],
-        missing: Vec<usize>,
+        missing: Vec<Missing>,
         uploaded: &[Arc<Uploaded>],
         asked: Instant,
     ) -> Result<bool, StoreError> {
-        let send = |index: usize| async move {
+        let send = |missing @ Missing { index, .. }: Missing| async move {
             let mut uploaded = uploaded[index].lock().await;
             if uploaded.is_some_and(|at| at > asked) {
                 return Ok(false);
             }
-            let sent = self.upload(owner, &blobs[index]).await;
+            let sent = self.upload(owner, &blobs[index], missing).await;
             sent.map_err(|error| StoreError::Upload { index, error })?;
             *uploaded = Some(Instant::now());
             Ok(true)
@@ -181,12 +211,18 @@ impl Transfers {
         sending.try_fold(true, |all, sent| async move { Ok(all && sent) }).await
     }
 
-    async fn upload(&self, owner: pb::AttemptId, blob: &Blob) -> Result<(), TransferError> {
+    async fn upload(
+        &self,
+        owner: pb::AttemptId,
+        blob: &Blob,
+        missing: Missing,
+    ) -> Result<(), TransferError> {
         let header = pb::UploadHeader {
             owner: Some(owner),
             hash: Bytes::copy_from_slice(blob.hash.as_bytes()),
             size: blob.size,
-            local_path: Bytes::new(),
+            sender: self.uploads.sender,
+            ..Default::default()
         };
         if let (Source::Finished(path), true) = (&blob.source, self.is_local()) {
             let header = pb::UploadHeader { local_path: path_bytes(path), ..header.clone() };
@@ -196,31 +232,46 @@ impl Transfers {
                 linked => return linked,
             }
         }
-        let sending = |progress: Progress| async move {
-            self.send(header, progress.follow(blob.source.read().await?)).await
+        let send_from = |offset: u64| {
+            let header = pb::UploadHeader { offset, ..header.clone() };
+            let sending = move |progress: Progress| async move {
+                let plain = progress.follow(blob.source.read(offset).await?);
+                self.send(header, self.uploads.speed.compress(plain, missing.compression)).await
+            };
+            self.uploads.queue.run(blob.size - offset, sending)
         };
-        self.uploads.queue.run(blob.size, sending).await
+        match send_from(missing.stored).await {
+            // What was stored has gone, or is another sender's, or is wrong.
+            Err(TransferError::Peer(status))
+                if missing.stored > 0
+                    && matches!(status.code(), Code::OutOfRange | Code::DataLoss) =>
+            {
+                send_from(0).await
+            }
+            sent => sent,
+        }
     }
 
     async fn send(
         &self,
         header: pb::UploadHeader,
-        data: BoxStream<'static, io::Result<Bytes>>,
+        data: BoxStream<'static, io::Result<Chunk>>,
     ) -> Result<(), TransferError> {
         // A request stream cannot fail. It ends short, and the cause comes back this way.
         let (failed, mut failure) = oneshot::channel();
         let data = stream::unfold((data, failed), |(mut data, failed)| async move {
             match data.next().await? {
-                Ok(chunk) => {
-                    Some((pb::UploadRequest { header: None, data: chunk }, (data, failed)))
-                }
+                Ok(Chunk { data: bytes, plain_size }) => Some((
+                    pb::UploadRequest { header: None, data: bytes, plain_size },
+                    (data, failed),
+                )),
                 Err(error) => {
                     let _ = failed.send(error);
                     None
                 }
             }
         });
-        let first = pb::UploadRequest { header: Some(header), data: Bytes::new() };
+        let first = pb::UploadRequest { header: Some(header), ..Default::default() };
         let requests = Requests(stream::iter([first]).chain(data).boxed());
         let reply = self.uplink.call(|mut blobs| async move { blobs.upload(requests).await }).await;
         match (reply, failure.try_recv()) {
@@ -243,15 +294,15 @@ impl Stream for Requests {
 }
 
 impl Source {
-    async fn read(&self) -> io::Result<BoxStream<'static, io::Result<Bytes>>> {
+    async fn read(&self, offset: u64) -> io::Result<BoxStream<'static, io::Result<Bytes>>> {
         match self.clone() {
             Self::Memory(data) => {
-                let starts = (0..data.len()).step_by(CHUNK_BYTES);
+                let starts = (offset as usize..data.len()).step_by(CHUNK_BYTES);
                 let cut = move |at| Ok(data.slice(at..data.len().min(at + CHUNK_BYTES)));
                 Ok(stream::iter(starts.map(cut)).boxed())
             }
             Self::File(path) | Self::Finished(path) => {
-                Ok(chunks(blocking(move || File::open(path)).await?, 0).boxed())
+                Ok(chunks(blocking(move || File::open(path)).await?, offset).boxed())
             }
         }
     }

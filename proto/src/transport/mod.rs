@@ -8,7 +8,10 @@ use std::{
     io,
     net::SocketAddr,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -27,7 +30,10 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use crate::tls::{self, Address, Credentials, Fingerprint};
+use crate::{
+    pb::Compression,
+    tls::{self, Address, Credentials, Fingerprint},
+};
 
 /// HTTP/2 flow control, at both ends. The windows are fixed because adaptive ones end connections
 /// that carry many small frames, and a connection has room for several streams that nobody reads.
@@ -50,7 +56,11 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Knows how to reach one coordinator.
 #[derive(Clone, Debug)]
-pub struct Dialer(Arc<Route>);
+pub struct Dialer {
+    route: Arc<Route>,
+    /// Whether the last connection led to another host.
+    is_far: Arc<AtomicBool>,
+}
 
 #[derive(Debug)]
 enum Route {
@@ -63,28 +73,41 @@ trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 impl Dialer {
+    fn new(route: Route) -> Self {
+        Self { route: Arc::new(route), is_far: Arc::default() }
+    }
+
     pub fn unix(socket: PathBuf) -> Self {
-        Self(Arc::new(Route::Unix(socket)))
+        Self::new(Route::Unix(socket))
     }
 
     /// Uses the identity stored in `identity_dir`. It is read for each connection, and renewed if
     /// it is due.
     pub fn tls(identity_dir: PathBuf) -> Self {
-        Self(Arc::new(Route::Member(identity_dir)))
+        Self::new(Route::Member(identity_dir))
     }
 
     /// Verifies the coordinator but shows it no certificate, which is good only for enrolling.
     pub fn stranger(address: Address, authority: Fingerprint) -> Self {
-        Self(Arc::new(Route::Stranger(address, authority)))
+        Self::new(Route::Stranger(address, authority))
     }
 
     pub fn is_local(&self) -> bool {
-        matches!(*self.0, Route::Unix(_))
+        matches!(*self.route, Route::Unix(_))
+    }
+
+    /// What suits the link. It is known once a connection has been made.
+    pub(crate) fn compression(&self) -> Compression {
+        match self.is_far.load(Ordering::Relaxed) {
+            true => Compression::ZstdUnlessFast,
+            false if self.is_local() => Compression::Unspecified,
+            false => Compression::ZstdIfSlow,
+        }
     }
 
     /// For messages.
     pub fn address(&self) -> String {
-        match &*self.0 {
+        match &*self.route {
             Route::Unix(socket) => socket.display().to_string(),
             Route::Member(dir) => Credentials::load(dir).map_or_else(
                 |_| format!("the address in {}", dir.display()),
@@ -97,7 +120,7 @@ impl Dialer {
     /// Opens a new HTTP/2 connection. Once it breaks, every call on the channel fails as
     /// transient: only connecting again renews the certificate and tells why a peer refuses.
     pub async fn connect(&self) -> Result<Channel, DialError> {
-        match &*self.0 {
+        match &*self.route {
             Route::Unix(socket) => self.channel(open_unix(socket).await?).await,
             Route::Stranger(address, authority) => {
                 self.channel(open_tls(address, *authority, None).await?).await
@@ -105,6 +128,7 @@ impl Dialer {
             Route::Member(dir) => {
                 let own = Credentials::load(dir)?;
                 let stream = open_tls(own.address(), own.authority(), Some(&own)).await?;
+                self.is_far.store(!is_within_host(stream.get_ref().0), Ordering::Relaxed);
                 let channel = self.channel(stream).await?;
                 if own.certificate().is_due() {
                     tls::renew(channel.clone(), dir).await?;
@@ -135,6 +159,11 @@ impl Dialer {
             cause: io::Error::other(error),
         })
     }
+}
+
+fn is_within_host(tcp: &TcpStream) -> bool {
+    let (Ok(own), Ok(peer)) = (tcp.local_addr(), tcp.peer_addr()) else { return false };
+    peer.ip().is_loopback() || peer.ip() == own.ip()
 }
 
 async fn open_unix(socket: &Path) -> Result<UnixStream, DialError> {

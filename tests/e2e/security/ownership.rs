@@ -22,7 +22,8 @@ async fn blob_calls(channel: &Channel, owner: pb::AttemptId, data: &[u8]) -> [Co
     let (owner, size) = (Some(owner), data.len() as u64);
     let blob = pb::BlobRef { hash: hash.clone(), size, r#use: purpose.into() };
     let header = pb::UploadHeader { owner, hash: hash.clone(), size, ..Default::default() };
-    let upload = pb::UploadRequest { header: Some(header), data: data.to_vec().into() };
+    let upload =
+        pb::UploadRequest { header: Some(header), data: data.to_vec().into(), plain_size: 0 };
     [
         code(blobs.reserve(pb::ReserveRequest { owner, blobs: vec![blob], wait: false }).await),
         code(blobs.upload(once(upload)).await),
@@ -81,11 +82,18 @@ async fn no_member_names_a_file_on_the_coordinators_disk() {
 
     let (owner, hash) = (Some(owner), bytes::Bytes::copy_from_slice(blake3::hash(b"x").as_bytes()));
     let local_path = fleet.path("file").into_os_string().into_encoded_bytes().into();
-    let header = Some(pb::UploadHeader { owner, hash: hash.clone(), size: 1, local_path });
+    let header = Some(pb::UploadHeader {
+        owner,
+        hash: hash.clone(),
+        size: 1,
+        local_path,
+        ..Default::default()
+    });
     let mut blobs = BlobsClient::new(channel);
     let upload = blobs.upload(once(pb::UploadRequest { header, ..Default::default() })).await;
-    let download =
-        blobs.download(pb::DownloadRequest { owner, hash, offset: 0, want_local_path: true }).await;
+    let download = blobs
+        .download(pb::DownloadRequest { owner, hash, want_local_path: true, ..Default::default() })
+        .await;
     assert_eq!([code(upload), code(download)], [Code::PermissionDenied; 2]);
 }
 

@@ -1,5 +1,7 @@
 //! How bulk data moves, and where a node puts it.
 
+mod relay;
+mod uploads;
 mod work_dir;
 
 use std::{
@@ -7,12 +9,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use self::relay::Relay;
 use crate::harness::*;
+
+const MIB: usize = 1 << 20;
 
 fn noise(size: usize) -> Vec<u8> {
     let mut bytes = vec![0; size];
     fastrand::Rng::with_seed(size as u64).fill(&mut bytes);
     bytes
+}
+
+/// The length of the longest upload that the coordinator has part of.
+fn partial_bytes(fleet: &Fleet) -> usize {
+    let files = files_in(&fleet.home().join("coordinator"), "partial");
+    files.iter().flat_map(fs::metadata).map(|file| file.len() as usize).max().unwrap_or(0)
 }
 
 /// The files that are, however deep, in a folder called `name` under `root`. It follows no link.
