@@ -2,12 +2,15 @@
 
 use cluster_proto::{
     pb,
-    transfer::{TransferError, blocking},
+    transfer::{Arrival, TransferError, blocking},
 };
 use cluster_task::layout::{AtPath, PathError};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::landing::{Partial, TaskOutputs};
+use super::{
+    early::{self, EarlyDownloads},
+    landing::{Partial, TaskOutputs},
+};
 use crate::{Client, Result};
 
 pub const DOWNLOADS_AT_ONCE: usize = 16;
@@ -17,10 +20,11 @@ const LARGE_BYTES: u64 = 4 << 20;
 /// The outer error is the cluster's; the inner, this task's.
 pub async fn download_all(
     client: &Client,
+    early: &EarlyDownloads,
     owner: pb::AttemptId,
     TaskOutputs { files, folders }: TaskOutputs,
 ) -> Result<Result<TaskOutputs, PathError>> {
-    let downloads = stream::iter(files).map(|partial| download(client, owner, partial));
+    let downloads = stream::iter(files).map(|partial| download(client, early, owner, partial));
     let mut downloads = downloads.buffer_unordered(DOWNLOADS_AT_ONCE);
     let mut files = Vec::new();
     while let Some(downloaded) = downloads.try_next().await? {
@@ -34,6 +38,7 @@ pub async fn download_all(
 
 async fn download(
     client: &Client,
+    early: &EarlyDownloads,
     owner: pb::AttemptId,
     mut partial: Partial,
 ) -> Result<Result<Partial, PathError>> {
@@ -45,6 +50,10 @@ async fn download(
         (created, partial) = blocking(move || (partial.create(), partial)).await;
         let written = async {
             let file = created?;
+            if let Some(early) = early.take(Arrival { hash, size }).await {
+                let path = partial.path.clone();
+                return Ok(blocking(move || early::put_at(&path, file, early)).await?);
+            }
             let (into, large) = (file.try_clone()?, size > LARGE_BYTES);
             client.transfers().download(owner, hash, size, into, large).await?;
             Ok::<_, TransferError>(file)

@@ -22,7 +22,7 @@ pub const SYNCED_SINGLY: usize = 16;
 /// A file on its way to its target. Dropping it deletes what has been written.
 pub struct Partial {
     pub target: Target,
-    path: PathBuf,
+    pub path: PathBuf,
     /// Whether it counts on a sync of its whole filesystem.
     synced_together: bool,
     renamed: bool,

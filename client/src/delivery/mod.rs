@@ -3,6 +3,7 @@
 mod collector;
 mod destination;
 mod download;
+mod early;
 mod in_place;
 mod landing;
 mod newer_jobs;
@@ -15,6 +16,7 @@ use cluster_proto::{
     pb::{self, Cause, TaskState},
     tls::Credentials,
 };
+use tokio::task::JoinSet;
 
 pub use self::collector::Turn;
 use self::{collector::Collector, writer::FileWriter};
@@ -36,6 +38,7 @@ pub struct Delivery {
     /// Absent if there are no files left to deliver.
     writer: Option<Arc<FileWriter>>,
     collector: Option<Collector>,
+    early_downloads: JoinSet<()>,
     /// Whether a task fails if its outputs cannot be put in place.
     fails_tasks: bool,
     /// The job depends on this client, which therefore never stops for a bad destination.
@@ -89,6 +92,7 @@ impl Delivery {
             has_files: spec.is_some_and(has_outputs),
             writer: writer.map(Arc::new),
             collector: None,
+            early_downloads: JoinSet::new(),
             fails_tasks: true,
             started_job: false,
             delivered: 0,
@@ -110,13 +114,19 @@ impl Delivery {
     /// Asks to be the job's collector. `None` if there is nothing to collect.
     pub fn turn(&mut self) -> Result<Option<Turn>> {
         if self.collector.is_none() && (self.pipe || self.writer.is_some()) {
-            self.collector = Some(Collector::start(&self.client, self.job)?);
+            let turn =
+                self.collector.insert(Collector::start(&self.client, self.job)?).turn.clone();
+            if let Some(writer) = &self.writer {
+                let early = writer.early.clone();
+                self.early_downloads.spawn(early.run(self.client.clone(), self.job, turn));
+            }
         }
         Ok(self.collector.as_ref().map(|collector| collector.turn.clone()))
     }
 
     pub fn end_turn(&mut self) {
         self.collector = None;
+        self.early_downloads = JoinSet::new();
     }
 
     /// Delivers and collects those of `tasks` that wait for it, and returns the ones that failed.

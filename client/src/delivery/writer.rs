@@ -25,6 +25,7 @@ use rustix::{fs::Access, io::Errno};
 use super::{
     destination::{Destinations, Folders, PathSource, Target},
     download::{DOWNLOADS_AT_ONCE, download_all},
+    early::EarlyDownloads,
     has_failed,
     landing::{self, Disks, TaskOutputs},
     newer_jobs::NewerJobs,
@@ -43,6 +44,7 @@ use crate::{
 pub type Progress<T> = (u64, Result<T, String>);
 
 pub struct FileWriter {
+    pub early: EarlyDownloads,
     client: Client,
     /// As it was when the writer was opened.
     job: pb::Job,
@@ -101,6 +103,7 @@ impl FileWriter {
             wording: client.wording(),
         };
         Ok(Self {
+            early: EarlyDownloads::new(base.clone()),
             client: client.clone(),
             job: job.clone(),
             entry,
@@ -164,7 +167,8 @@ impl FileWriter {
     ) -> Result<Progress<TaskOutputs>> {
         let downloaded = match begun {
             Ok(begun) => {
-                download_all(&self.client, owner(JobKey(self.job.key), task), begun).await?
+                download_all(&self.client, &self.early, owner(JobKey(self.job.key), task), begun)
+                    .await?
             }
             Err(detail) => return Ok((task, Err(detail))),
         };

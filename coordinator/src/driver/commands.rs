@@ -17,7 +17,7 @@ use crate::{
         Authority,
         registry::{Application, Enrolment},
     },
-    edge::{BlobName, Hello, Report, Reservation},
+    edge::{BlobName, EarlyReader, Hello, Report, Reservation},
     ledger::Admission,
     listing::{JobListing, TaskListing, WatchPage},
     store::{Member, Reader},
@@ -94,7 +94,7 @@ pub enum Command {
         caller: Caller,
         blob: BlobName,
         size: u64,
-        reply: Reply<()>,
+        reply: Reply<Vec<EarlyReader>>,
     },
     BlobStored(Hash),
 

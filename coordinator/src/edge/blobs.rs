@@ -2,6 +2,7 @@
 
 use blake3::Hash;
 use cluster_proto::{
+    identity::{Caller, Role},
     ids::{AttemptId, JobKey, TaskId},
     limits,
     pb::{self, BlobUse},
@@ -56,6 +57,23 @@ pub struct BlobName {
 impl BlobName {
     pub fn check(owner: Option<pb::AttemptId>, hash: &[u8]) -> Result<Self, Status> {
         Ok(Self { owner: BlobOwner::check(owner)?, hash: check_hash(hash)? })
+    }
+}
+
+/// Who may read a blob while it is still being uploaded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum EarlyReader {
+    Node(String),
+    /// Any user, since each may read all that a job holds.
+    UserOf(JobKey),
+}
+
+impl EarlyReader {
+    pub fn new(caller: &Caller, job: JobKey) -> Self {
+        match caller {
+            Caller::Member { name, role: Role::Agent } => Self::Node(name.clone()),
+            _ => Self::UserOf(job),
+        }
     }
 }
 

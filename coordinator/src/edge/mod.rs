@@ -8,5 +8,5 @@ pub(crate) use self::agents::{TEXT_BYTES, refuse_result, shorten};
 pub(crate) use self::decoded_size::limit_decoded_size;
 pub use self::{
     agents::{Hello, Report},
-    blobs::{BlobName, BlobOwner, Reservation},
+    blobs::{BlobName, BlobOwner, EarlyReader, Reservation},
 };

@@ -9,10 +9,13 @@ use tonic::Status;
 
 use super::{Engine, Result};
 use crate::{
-    edge::{BlobName, BlobOwner, Reservation},
+    edge::{BlobName, BlobOwner, EarlyReader, Reservation},
     ledger::{Access, Admission, Sender},
     store::RowId,
 };
+
+/// Smaller blobs follow each other closely enough to keep both links busy.
+const READ_EARLY_BYTES: u64 = 8 << 20;
 
 impl Engine {
     pub fn reserve(&mut self, caller: &Caller, reservation: &Reservation) -> Result<Admission> {
@@ -46,12 +49,30 @@ impl Engine {
         Ok(admission)
     }
 
-    pub fn authorise_upload(&mut self, caller: &Caller, blob: BlobName, size: u64) -> Result<()> {
-        let row = self.writable_row(caller, blob.owner)?;
-        match self.ledger.is_reserved(&self.store, row, blob.hash, size)? {
-            true => Ok(()),
-            false => Err(Status::failed_precondition("the blob has not been reserved").into()),
+    /// Returns who may read the blob while it arrives.
+    pub fn authorise_upload(
+        &mut self,
+        caller: &Caller,
+        blob: BlobName,
+        size: u64,
+    ) -> Result<Vec<EarlyReader>> {
+        let (row, job) = (self.writable_row(caller, blob.owner)?, blob.owner.job());
+        if !self.ledger.is_reserved(&self.store, row, blob.hash, size)? {
+            return Err(Status::failed_precondition("the blob has not been reserved").into());
         }
+        let task = match blob.owner {
+            _ if size < READ_EARLY_BYTES || *caller == Caller::Local => return Ok(Vec::new()),
+            // What a task prints cannot be taken back, so only files go on before their result.
+            BlobOwner::Attempt(_) => {
+                let is_file = self.ledger.is_output(&self.store, row, blob.hash)?
+                    && self.core.spec(job).is_some_and(|spec| !spec.wire().pipe);
+                return Ok(Vec::from_iter(is_file.then_some(EarlyReader::UserOf(job))));
+            }
+            BlobOwner::Job(_) => None,
+            BlobOwner::Task(task) => Some(task.number),
+        };
+        let nodes = self.core.on_input_arriving(job, task, blob.hash.as_bytes());
+        Ok(nodes.into_iter().map(EarlyReader::Node).collect())
     }
 
     pub fn on_blob_stored(&mut self, hash: Hash) {

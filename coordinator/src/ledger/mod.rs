@@ -99,6 +99,10 @@ impl Ledger {
         Ok(held_size(store, &HoldKind::ALL, row, hash)? == Some(size))
     }
 
+    pub fn is_output(&self, store: &Store, row: RowId, hash: Hash) -> Result<bool> {
+        Ok(store.held_size(HoldKind::Output, row, hash)?.is_some())
+    }
+
     /// Whether a result may name this blob.
     pub fn is_uploaded(&self, store: &Store, row: RowId, hash: Hash, size: u64) -> Result<bool> {
         let kinds = [HoldKind::Output, HoldKind::ReservedLog, HoldKind::Log];

@@ -12,28 +12,30 @@ use blake3::Hash;
 use bytes::Bytes;
 use cluster_proto::{
     identity::Caller,
+    ids::JobKey,
     pb::{self, blobs_server::Blobs},
     transfer::{self, Chunk, LinkSpeed},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{ASK_AGAIN, Reply, Stream, split, upload};
+use super::{ASK_AGAIN, Reply, Stream, arrivals::Arrivals, split, upload};
 use crate::{
     driver::{Command, Handle, Question},
-    edge::{BlobName, Reservation},
+    edge::{BlobName, EarlyReader, Reservation},
     ledger::Admission,
 };
 
 pub struct Service {
     handle: Handle,
+    arrivals: Arrivals,
     /// Of the link to each member that has downloaded anything.
     speeds: Mutex<HashMap<String, LinkSpeed>>,
 }
 
 impl Service {
     pub fn new(handle: Handle) -> Self {
-        Self { handle, speeds: Mutex::default() }
+        Self { handle, arrivals: Arrivals::default(), speeds: Mutex::default() }
     }
 
     fn describe_missing(&self, missing: &[Hash]) -> pb::ReserveResponse {
@@ -65,6 +67,7 @@ impl Service {
 
 #[tonic::async_trait]
 impl Blobs for Service {
+    type WatchArrivalsStream = Stream<pb::Arrival>;
     type DownloadStream = Stream<pb::DownloadResponse>;
 
     async fn reserve(&self, request: Request<pb::ReserveRequest>) -> Reply<pb::ReserveResponse> {
@@ -89,8 +92,16 @@ impl Blobs for Service {
         request: Request<Streaming<pb::UploadRequest>>,
     ) -> Reply<pb::UploadResponse> {
         let (caller, messages) = split(request)?;
-        upload::receive(&self.handle, caller, messages).await?;
+        upload::receive(&self.handle, &self.arrivals, caller, messages).await?;
         Ok(Response::new(pb::UploadResponse {}))
+    }
+
+    async fn watch_arrivals(
+        &self,
+        request: Request<pb::WatchArrivalsRequest>,
+    ) -> Reply<Self::WatchArrivalsStream> {
+        let (caller, request) = split(request)?;
+        Ok(Response::new(self.arrivals.watch(EarlyReader::new(&caller, JobKey(request.job)))))
     }
 
     async fn download(&self, request: Request<pb::DownloadRequest>) -> Reply<Self::DownloadStream> {
@@ -99,6 +110,11 @@ impl Blobs for Service {
             return Err(only_local());
         }
         let blob @ BlobName { hash, .. } = BlobName::check(request.owner, &request.hash)?;
+        if request.arriving {
+            let reader = EarlyReader::new(&caller, blob.owner.job());
+            let chunks = self.arrivals.read(&reader, hash, request.offset)?;
+            return Ok(Response::new(self.send(&caller, chunks, request.compression())));
+        }
         self.handle.ask(|reply| Question::MayDownload(caller.clone(), blob, reply)).await?;
         let path = self.handle.blobs().path(hash);
         let local_path = Bytes::copy_from_slice(path.as_os_str().as_bytes());

@@ -1,6 +1,7 @@
 //! The gRPC services. The server has checked the caller's role; the engine checks what it owns.
 
 mod agents;
+mod arrivals;
 mod blobs;
 mod jobs;
 mod nodes;

@@ -1,6 +1,6 @@
 //! Takes in one blob: as bytes, from its start or where it was cut, or as a file on this host.
 
-use std::{ffi::OsStr, fs, io, os::unix::ffi::OsStrExt, path::PathBuf};
+use std::{ffi::OsStr, fs, io, os::unix::ffi::OsStrExt, path::PathBuf, sync::Arc};
 
 use blake3::Hash;
 use bytes::Bytes;
@@ -10,12 +10,17 @@ use cluster_proto::{
     transfer::{Chunk, Sink, TransferError, blocking},
 };
 use futures_util::{StreamExt, stream};
+use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
-use super::{Stream, blobs::only_local};
+use super::{
+    Stream,
+    arrivals::{Arrival, Arrivals},
+    blobs::only_local,
+};
 use crate::{
     driver::{Command, Handle},
-    edge::BlobName,
+    edge::{BlobName, EarlyReader},
     ledger::{BlobFiles, Claim, RESUMABLE_BYTES, ROOM_FOR_NEW_WORK},
 };
 
@@ -24,6 +29,7 @@ struct Upload {
     handle: Handle,
     hash: Hash,
     size: u64,
+    early_readers: Vec<EarlyReader>,
 }
 
 impl Drop for Upload {
@@ -34,6 +40,7 @@ impl Drop for Upload {
 
 pub async fn receive(
     handle: &Handle,
+    arrivals: &Arrivals,
     caller: Caller,
     mut messages: Streaming<pb::UploadRequest>,
 ) -> Result<(), Status> {
@@ -42,8 +49,9 @@ pub async fn receive(
     let header = first.header.take().ok_or_else(no_header)?;
     let blob = BlobName::check(header.owner, &header.hash)?;
     let (hash, size, is_local) = (blob.hash, header.size, caller == Caller::Local);
-    handle.call(|reply| Command::BeginUpload { caller, blob, size, reply }).await?;
-    let upload = Upload { handle: handle.clone(), hash, size };
+    let early_readers =
+        handle.call(|reply| Command::BeginUpload { caller, blob, size, reply }).await?;
+    let upload = Upload { handle: handle.clone(), hash, size, early_readers };
     if !header.local_path.is_empty() {
         let source = PathBuf::from(OsStr::from_bytes(&header.local_path));
         return if is_local { upload.adopt(source).await } else { Err(only_local()) };
@@ -63,8 +71,10 @@ pub async fn receive(
         false => None,
     };
     match claim {
-        Some(claim) => upload.resume(claim, offset, chunks.boxed()).await,
-        None if offset == 0 => upload.take_whole(chunks.boxed()).await,
+        Some(claim) => upload.resume(claim, offset, chunks.boxed(), arrivals).await,
+        None if offset == 0 => {
+            upload.take_whole(chunks.boxed()).await.map(|()| arrivals.on_stored(hash))
+        }
         None => Err(cannot_resume()),
     }
 }
@@ -91,9 +101,26 @@ impl Upload {
         .await
     }
 
-    async fn resume(self, claim: Claim, offset: u64, chunks: Stream<Bytes>) -> Result<(), Status> {
+    async fn resume(
+        self,
+        claim: Claim,
+        offset: u64,
+        chunks: Stream<Bytes>,
+        arrivals: &Arrivals,
+    ) -> Result<(), Status> {
         let (opened, claim) = blocking(move || (claim.open(offset), claim)).await;
         let file = opened.map_err(|error| self.explain(error))?.ok_or_else(cannot_resume)?;
+        let to_read = file.try_clone().ok().filter(|_| !self.early_readers.is_empty());
+        let _announced = to_read.map(|file| {
+            arrivals.announce(Arrival {
+                hash: self.hash,
+                size: self.size,
+                readers: self.early_readers.clone(),
+                file: Arc::new(file),
+                written: claim.written.subscribe(),
+                overtaken: CancellationToken::new(),
+            })
+        });
         let sink = Sink::new(file, self.hash, self.size, true);
         let receiving = sink.resuming(offset, claim.written.clone()).receive(chunks);
         let received = claim.stop.run_until_cancelled(receiving).await.ok_or_else(unwanted)?;

@@ -22,7 +22,7 @@ fn roles_for(service: &str, method: &str) -> Option<&'static [Role]> {
             | "Retry" | "Remove",
         ) => PEOPLE,
         ("cluster.v1.Agents", "Session") => &[Agent],
-        ("cluster.v1.Blobs", "Reserve" | "Upload" | "Download") => MEMBERS,
+        ("cluster.v1.Blobs", "Reserve" | "Upload" | "Download" | "WatchArrivals") => MEMBERS,
         ("cluster.v1.Nodes", "GetCluster") => MEMBERS,
         ("cluster.v1.Nodes", "ListNodes") => PEOPLE,
         ("cluster.v1.Nodes", "SetDrained") => &[Admin],

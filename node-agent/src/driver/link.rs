@@ -56,15 +56,16 @@ impl Link {
         Self { dialer, accepted, connection: None, last_trouble: String::new() }
     }
 
-    pub fn connect(&mut self) {
+    pub fn connect(&mut self, staging: Staging) {
         let (outgoing, messages) = mpsc::channel(OUTGOING_MESSAGES);
         let (sender, incoming) = mpsc::channel(INCOMING_MESSAGES);
         let dialer = self.dialer.clone();
         let mut reader = JoinSet::new();
         reader.spawn(async move {
-            let trouble = converse(&dialer, messages, &sender).await.err().unwrap_or_else(|| {
-                Trouble::passing("the coordinator closed the connection".into())
-            });
+            let trouble =
+                converse(&dialer, staging, messages, &sender).await.err().unwrap_or_else(|| {
+                    Trouble::passing("the coordinator closed the connection".into())
+                });
             let _ = sender.send(Incoming::Ended(trouble)).await;
         });
         self.connection =
@@ -140,12 +141,15 @@ impl Link {
 
 async fn converse(
     dialer: &Dialer,
+    staging: Staging,
     messages: mpsc::Receiver<pb::AgentMessage>,
     incoming: &mpsc::Sender<Incoming>,
 ) -> Result<(), Trouble> {
     let channel = dialer.connect().await?;
     // The receiver goes only with the connection, which also aborts this task.
     let _ = incoming.send(Incoming::Dialled).await;
+    let (mut early_fetches, for_early) = (JoinSet::new(), channel.clone());
+    early_fetches.spawn(async move { staging.fetch_early(for_early).await });
     let mut client = AgentsClient::new(channel).max_decoding_message_size(limits::MESSAGE_BYTES);
     let mut stream = client.session(ReceiverStream::new(messages)).await?.into_inner();
     while let Some(orders) = stream.message().await? {

@@ -160,7 +160,7 @@ impl Driver {
         }
         let events = &mut self.events;
         match effect {
-            Effect::Connect => self.link.connect(),
+            Effect::Connect => self.link.connect(self.staging.clone()),
             Effect::Disconnect => self.link.give_up(),
             Effect::Send(message) => self.link.send(message, events),
             Effect::DefineJob { key, id, spec, shared } => {

@@ -25,6 +25,7 @@ const LEAST_BYTES: u64 = 4096;
 
 pub(super) struct Cache {
     folder: PathBuf,
+    limit: u64,
     eviction: Mutex<Eviction<Arc<CachedFile>>>,
 }
 
@@ -40,6 +41,8 @@ struct CachedFile {
 enum State {
     Absent,
     Unverified,
+    /// Fetched before any task asked. The first that does counts the bytes as its own.
+    Early(Arc<Verified>),
     Good(Arc<Verified>),
 }
 
@@ -78,7 +81,7 @@ impl Cache {
             evicted.extend((!Arc::ptr_eq(&kept, &cached)).then_some(cached));
             delete(evicted);
         }
-        Ok(Self { folder, eviction: Mutex::new(eviction) })
+        Ok(Self { folder, limit, eviction: Mutex::new(eviction) })
     }
 
     pub(super) fn pin(self: &Arc<Self>, hash: Hash, size: u64) -> Pin {
@@ -87,6 +90,10 @@ impl Cache {
         let (cached, evicted) = lock(&self.eviction).pin(hash, size.max(LEAST_BYTES), new);
         delete_later(evicted);
         Pin { cache: self.clone(), cached, hash, size }
+    }
+
+    pub(super) fn could_keep(&self, size: u64) -> bool {
+        size <= self.limit
     }
 
     /// Deletes up to `bytes` of files that no task needs, and says whether there were any.
@@ -130,23 +137,48 @@ impl Pin {
         F: Future<Output = Result<(), pb::Outcome>>,
     {
         let _filling = self.cached.filling.lock().await;
-        let (path, hash, size) = (self.cached.path.clone(), self.hash, self.size);
         if matches!(self.state(), State::Unverified) {
-            let path = path.clone();
+            let (path, hash, size) = (self.cached.path.clone(), self.hash, self.size);
             let found = blocking(move || Verified::by_hashing(path, hash, size)).await;
             *lock(&self.cached.state) = found.map_or(State::Absent, State::Good);
         }
         if self.is_ready() {
             return Ok(false);
         }
+        let verified = match self.state() {
+            State::Early(verified) => verified,
+            _ => self.fetch(fetch).await?,
+        };
+        *lock(&self.cached.state) = State::Good(verified);
+        Ok(true)
+    }
+
+    /// Like `fill`, before any task has asked. It leaves a file that is there alone.
+    pub(super) async fn fill_early<F>(
+        &self,
+        fetch: impl FnOnce(File) -> F,
+    ) -> Result<(), pb::Outcome>
+    where
+        F: Future<Output = Result<(), pb::Outcome>>,
+    {
+        let _filling = self.cached.filling.lock().await;
+        if matches!(self.state(), State::Absent) {
+            let verified = self.fetch(fetch).await?;
+            *lock(&self.cached.state) = State::Early(verified);
+        }
+        Ok(())
+    }
+
+    async fn fetch<F>(&self, fetch: impl FnOnce(File) -> F) -> Result<Arc<Verified>, pb::Outcome>
+    where
+        F: Future<Output = Result<(), pb::Outcome>>,
+    {
+        let (path, hash, size) = (self.cached.path.clone(), self.hash, self.size);
         let fault = |error| node_fault("write", error);
         let folder = self.cache.folder.clone();
         let (file, partial) = blocking(move || begin(&folder).at(folder)).await.map_err(fault)?;
         fetch(file).await?;
-        let completed = blocking(move || complete(partial, &path, hash, size).at(path));
-        let verified = completed.await.map_err(fault)?;
-        *lock(&self.cached.state) = State::Good(verified);
-        Ok(true)
+        blocking(move || complete(partial, &path, hash, size).at(path)).await.map_err(fault)
     }
 
     fn state(&self) -> State {

@@ -6,6 +6,7 @@
 //! Each folder is made again where it is needed, since people delete them to free a disk.
 
 mod cache;
+mod early;
 mod eviction;
 mod finish;
 mod gather;

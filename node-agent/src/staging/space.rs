@@ -70,6 +70,12 @@ impl Space {
         }
     }
 
+    /// Whether `bytes` that no task has asked for yet would leave ample room. It blocks.
+    pub(super) fn has_plenty(&self, bytes: u64) -> bool {
+        let free = disk_space(&self.folder).map_or(0, |(free, _)| free);
+        free.saturating_sub(lock(&self.claims).promised) / 4 >= bytes
+    }
+
     fn try_admit(self: &Arc<Self>, bytes: u64, cache: &Cache) -> Result<Answer, PathError> {
         fs::create_dir_all(&self.folder).at(&self.folder)?;
         loop {

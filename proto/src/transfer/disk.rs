@@ -4,8 +4,6 @@ use std::{
     fs::File,
     io::{self, Read},
     num::NonZeroU64,
-    ops::Range,
-    os::unix::fs::FileExt,
 };
 
 use bytes::Bytes;
@@ -64,7 +62,7 @@ pub fn chunks(file: File, offset: u64) -> impl Stream<Item = io::Result<Bytes>> 
 }
 
 /// A block is short only at the end of the file.
-fn read_block(file: &File, offset: u64) -> io::Result<Vec<Bytes>> {
+pub(super) fn read_block(file: &File, offset: u64) -> io::Result<Vec<Bytes>> {
     let (mut block, mut length) = (Vec::new(), 0);
     while length < BLOCK_BYTES {
         let mut chunk = Vec::with_capacity(CHUNK_BYTES);
@@ -77,30 +75,6 @@ fn read_block(file: &File, offset: u64) -> io::Result<Vec<Bytes>> {
         block.push(chunk.into());
     }
     Ok(block)
-}
-
-/// Hashes a file that should hold `size` bytes. It ends even if the file keeps growing.
-pub fn hash_file(file: &File, size: u64) -> io::Result<blake3::Hash> {
-    let mut hasher = blake3::Hasher::new();
-    hasher.update_reader(file.take(size))?;
-    if hasher.count() < size {
-        return Err(io::ErrorKind::UnexpectedEof.into());
-    }
-    Ok(hasher.finalize())
-}
-
-pub(super) fn hash_range(
-    file: &File,
-    range: Range<u64>,
-    hasher: &mut blake3::Hasher,
-) -> io::Result<()> {
-    let mut buffer = Vec::new();
-    for at in range.clone().step_by(CHUNK_BYTES) {
-        buffer.resize((range.end - at).min(CHUNK_BYTES as u64) as usize, 0);
-        file.read_exact_at(&mut buffer, at)?;
-        hasher.update(&buffer);
-    }
-    Ok(())
 }
 
 /// Reads a file that should hold `size` bytes, few enough to travel inline.

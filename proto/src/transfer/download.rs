@@ -7,11 +7,11 @@ use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use tonic::{Status, Streaming};
 
 use super::{
-    Chunk, Sink, TransferError, Transfers, blocking, copy,
+    Arrival, Chunk, Sink, TransferError, Transfers, blocking, copy,
     link::{Link, Retries},
     queue::Progress,
 };
-use crate::{paths::as_path, pb};
+use crate::{ids::JobKey, paths::as_path, pb};
 
 impl Transfers {
     /// Writes a blob to the empty file `into`, verified.
@@ -40,6 +40,21 @@ impl Transfers {
             Ok(())
         })
         .await
+    }
+
+    /// Like `download`, for a blob that `watch_arrivals` has named. It goes at the pace of the upload,
+    /// so it takes no turn from other downloads, and it is not tried again.
+    pub async fn download_arriving(
+        &self,
+        job: Option<JobKey>,
+        Arrival { hash, size }: Arrival,
+        into: File,
+        durable: bool,
+    ) -> Result<(), TransferError> {
+        let owner = pb::AttemptId { job: job.map_or(0, |job| job.0), ..Default::default() };
+        let request = pb::DownloadRequest { arriving: true, ..request(owner, hash, 0) };
+        let chunks = Download::new(&self.downlink, request).into_stream();
+        Sink::new(into, hash, size, durable).receive(chunks).await
     }
 
     /// Streams content from `offset`. Its last item is an error if the size is wrong or, where it
@@ -122,6 +137,7 @@ impl Download {
         loop {
             match self.try_next().await {
                 Ok(reply) => return Ok(reply),
+                Err(status) if self.request.arriving => return Err(status.into()),
                 Err(status) => retries.after(status.into()).await?,
             }
         }

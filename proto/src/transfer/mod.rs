@@ -1,8 +1,10 @@
 //! Moves blobs between disks and the `Blobs` service, verified and in bounded memory.
 
+mod arriving;
 mod compression;
 mod disk;
 mod download;
+mod hashing;
 mod link;
 mod queue;
 mod sink;
@@ -10,8 +12,10 @@ mod upload;
 
 use std::{io, sync::Arc};
 
+pub use arriving::{Arrival, follow, watch_arrivals};
 pub use compression::{Chunk, LinkSpeed};
-pub use disk::{blocking, chunks, copy, hash_file, read_small};
+pub use disk::{blocking, chunks, copy, read_small};
+pub use hashing::hash_file;
 pub use sink::Sink;
 use tonic::Status;
 pub use upload::{Blob, Source, StoreError, Stored};

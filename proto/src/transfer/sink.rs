@@ -10,7 +10,8 @@ use tonic::Status;
 
 use super::{
     TransferError, blocking,
-    disk::{BLOCK_BYTES, CHUNK_BYTES, WRITEBACK_BYTES, hash_range, start_writeback},
+    disk::{BLOCK_BYTES, CHUNK_BYTES, WRITEBACK_BYTES, start_writeback},
+    hashing::hash_range,
 };
 
 pub struct Sink {

@@ -1,6 +1,7 @@
 //! How bulk data moves, and where a node puts it.
 
 mod relay;
+mod streaming;
 mod uploads;
 mod work_dir;
 

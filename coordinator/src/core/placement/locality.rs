@@ -17,7 +17,11 @@ pub struct Locality {
 
 impl Locality {
     pub fn note(&mut self, work: &Work, node: NodeId) {
-        let Some(input) = largest_blob(work.files()) else { return };
+        self.note_blob(largest_blob(work.files()), node);
+    }
+
+    pub fn note_blob(&mut self, hash: &[u8], node: NodeId) {
+        let Some(input) = shorten(hash) else { return };
         if self.recent.len() >= GENERATION {
             self.older = std::mem::take(&mut self.recent);
         }
@@ -25,12 +29,21 @@ impl Locality {
     }
 
     pub fn home(&self, work: &Work) -> Option<NodeId> {
-        let input = largest_blob(work.files())?;
+        self.home_of(largest_blob(work.files()))
+    }
+
+    pub fn home_of(&self, hash: &[u8]) -> Option<NodeId> {
+        let input = shorten(hash)?;
         self.recent.get(&input).or_else(|| self.older.get(&input)).copied()
     }
 }
 
-fn largest_blob(files: &[pb::File]) -> Option<u64> {
-    let largest = files.iter().filter_map(|file| file.content.as_ref()).max_by_key(|c| c.size)?;
-    largest.hash.first_chunk().copied().map(u64::from_le_bytes)
+/// Its hash, which is empty if there is none.
+fn largest_blob(files: &[pb::File]) -> &[u8] {
+    let largest = files.iter().filter_map(|file| file.content.as_ref()).max_by_key(|c| c.size);
+    largest.map_or(&[], |content| &content.hash)
+}
+
+fn shorten(hash: &[u8]) -> Option<u64> {
+    hash.first_chunk().copied().map(u64::from_le_bytes)
 }

@@ -4,6 +4,7 @@ mod allowance;
 mod booking;
 mod choice;
 mod dispatch;
+mod early_inputs;
 mod health;
 mod invariants;
 mod locality;
