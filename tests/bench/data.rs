@@ -19,10 +19,37 @@ pub fn random_bytes(size: usize) -> Vec<u8> {
     bytes
 }
 
-/// It is synced, so that writing it back does not slow what is measured next.
+/// A web server's log, with random addresses, times and sizes. No two calls give the same.
+fn text_bytes(size: usize) -> Vec<u8> {
+    let mut text = Vec::with_capacity(size);
+    while text.len() < size {
+        let page =
+            ["index.html", "api/orders", "api/users", "static/logo.png"][fastrand::usize(..4)];
+        let ([a, b], second) = (fastrand::u16(..).to_le_bytes(), fastrand::u8(..60));
+        let (id, bytes) = (fastrand::u32(..), fastrand::u16(..));
+        let request = format!("GET /{page}?id={id} HTTP/1.1");
+        writeln!(
+            text,
+            "10.0.{a}.{b} - - [05/Jan/2026:10:00:{second:02} +0000] \"{request}\" 200 {bytes}"
+        )
+        .unwrap();
+    }
+    text.truncate(size);
+    text
+}
+
 pub fn write_random_megabytes(path: &Path, megabytes: usize) {
+    write_megabytes(path, megabytes, random_bytes);
+}
+
+pub fn write_text_megabytes(path: &Path, megabytes: usize) {
+    write_megabytes(path, megabytes, text_bytes);
+}
+
+/// It is synced, so that writing it back does not slow what is measured next.
+fn write_megabytes(path: &Path, megabytes: usize, make: fn(usize) -> Vec<u8>) {
     let mut file = File::create(path).unwrap();
-    (0..megabytes).for_each(|_| file.write_all(&random_bytes(1_000_000)).unwrap());
+    (0..megabytes).for_each(|_| file.write_all(&make(1_000_000)).unwrap());
     file.sync_all().unwrap();
 }
 

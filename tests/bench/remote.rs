@@ -11,6 +11,8 @@ use crate::{
 pub struct RemoteFleet {
     processes: Vec<Process>,
     head_host: Host,
+    /// For a submitter with a link of its own. It sees the head's files.
+    far_host: Host,
     nodes: [(Host, Sandbox); Self::NODES],
     pub head: Sandbox,
 }
@@ -19,9 +21,10 @@ impl RemoteFleet {
     pub const NODES: usize = 2;
 
     pub fn start(coordinator_options: &str) -> Self {
-        let [head_host, nodes @ ..] = rig::hosts::<{ Self::NODES + 1 }>().unwrap();
+        let [head_host, far_host, nodes @ ..] = rig::hosts::<{ Self::NODES + 2 }>().unwrap();
         let nodes = nodes.map(|host| (host, Sandbox::new()));
-        let mut fleet = Self { processes: Vec::new(), head_host, nodes, head: Sandbox::new() };
+        let mut fleet =
+            Self { processes: Vec::new(), head_host, far_host, nodes, head: Sandbox::new() };
         fleet.prints(&format!("init --address {}:7447", fleet.head_host.address()));
         let coordinator =
             Process::spawn(&mut fleet.line(&format!("coordinator {coordinator_options}")));
@@ -45,7 +48,12 @@ impl RemoteFleet {
         self.head_host.enter(&self.head.line(line))
     }
 
+    pub fn line_from_afar(&self, line: &str) -> Command {
+        self.far_host.enter(&self.head.line(line))
+    }
+
     pub fn limit_links(&self, megabits_per_second: u32) {
+        self.far_host.limit(megabits_per_second).unwrap();
         self.nodes.iter().for_each(|(host, _)| host.limit(megabits_per_second).unwrap());
     }
 

@@ -14,7 +14,7 @@ use crate::{
     usage::with_peak_mib,
 };
 
-const LINKS_NEED: &str = "root, for network namespaces";
+pub const LINKS_NEED: &str = "root, for network namespaces";
 
 pub fn traffic(report: &mut Report, _rounds: usize) {
     const TASKS: usize = 12;
@@ -110,8 +110,8 @@ pub fn large_file(report: &mut Report, rounds: usize) {
         [copy, inward / copy, outward / copy, inward_memory.max(outward_memory)]
     });
     report.note("cp and sync", copy, "s");
-    report.check("to the node, over that", inward, "times", AtMost(4.0));
-    report.check("from the node, over that", outward, "times", AtMost(4.0));
+    report.check("to the node, over that", inward, "times", AtMost(3.0));
+    report.check("from the node, over that", outward, "times", AtMost(3.0));
     report.check("peak memory of the largest process", memory, "MiB", AtMost(150.0));
 }
 

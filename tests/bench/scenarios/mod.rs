@@ -4,6 +4,7 @@ mod balance;
 mod dispatch;
 mod files;
 mod footprint;
+mod links;
 mod scale;
 mod soak;
 mod streams;
@@ -43,6 +44,12 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario("pipe", streams::pipe, "--pipe, beside GNU parallel's"),
     scenario("traffic", files::traffic, "bytes on the nodes' links, for four stages and four jobs"),
     scenario("overlap", files::overlap, "transfer beside compute on a link of 100 Mbit/s"),
+    scenario(
+        "compression",
+        links::compression,
+        "text beside random bytes, at 100 Mbit/s and on loopback",
+    ),
+    scenario("streaming", links::streaming, "100 MB over two links of 100 Mbit/s, in and out"),
     scenario("large-file", files::large_file, "one file of 2 GB, in and out on loopback"),
     scenario("small-files", files::small_files, "5,000 tasks with 4 KB in and 4 KB out"),
     scenario("throughput", scale::throughput, "instant tasks on 8 simulated agents, and web"),
