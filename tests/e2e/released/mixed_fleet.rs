@@ -32,6 +32,26 @@ fn the_releases_client_works_with_todays_agent_under_either_coordinator() {
     }
 }
 
+#[test]
+#[ignore = "builds the last release, from git's history"]
+fn the_releases_agent_gets_no_job_whose_template_it_would_misread() {
+    let mut fleet = mixed_fleet(today(), release(), today());
+    let jobs = [
+        ("--plus -c 'echo {%.c}' a.c", "a\n"),
+        ("-X -j1 -c 'echo {}.c' a b", "a.c b.c\n"),
+        ("-N 2 -c 'echo {}.c' a b", "a.c b.c\n"),
+        ("--once -c 'echo one;'", "one\n"),
+    ];
+    let ids = jobs.map(|(job, _)| fleet.prints(&format!("submit --detach {job}")));
+    assert_eq!(fleet.prints("submit -m -j1 -c 'echo {}.c' a b"), "a b.c\n");
+    assert!(ids.iter().all(|id| fleet.job(id.trim())["tasks"]["pending"] == 1));
+    fleet.use_binary(today());
+    fleet.add_agent("node2", "--slots 2");
+    for (id, (_, expected)) in ids.iter().zip(jobs) {
+        assert_eq!(fleet.prints(&format!("wait {}", id.trim())), expected);
+    }
+}
+
 pub fn mixed_fleet(coordinator: &Path, agent: &Path, client: &Path) -> Fleet {
     let mut sandbox = Sandbox::new();
     sandbox.use_binary(coordinator);

@@ -21,7 +21,7 @@ fn the_releases_agent_goes_by_new_limits_although_it_knew_the_job() {
     fleet.prints("change 2 --max-running 2 --timeout 0.2");
     eventually("it says why it waits", || fleet.prints("status 2").contains("too old"));
     fleet.save("second-gate", "");
-    fleet.exits(1, "wait 2").says("1 succeeded").says("--timeout allows 200ms");
+    fleet.exits(1, "wait 2").says("1 succeeded").says("timed out");
 }
 
 #[test]
