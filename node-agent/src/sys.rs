@@ -15,9 +15,13 @@ use std::{
     },
     process::ExitStatus,
     ptr,
+    time::Duration,
 };
 
-use rustix::process::{Pid, WaitOptions};
+use rustix::{
+    process::{Pid, WaitOptions},
+    time::ClockId,
+};
 
 /// What a shutdown or a batch system sends to every process of the agent.
 pub const STOP_SIGNALS: [c_int; 3] = [libc::SIGTERM, libc::SIGHUP, libc::SIGINT];
@@ -230,4 +234,10 @@ pub fn prefer_short_turns() {
         // SAFETY: the kernel filled in the structure and its size, and now only reads it.
         unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
     }
+}
+
+/// Unlike `Instant` this clock runs on through a suspend, as the lease does. Setting the wall
+/// clock does not move it.
+pub fn now() -> Duration {
+    Duration::try_from(rustix::time::clock_gettime(ClockId::Boottime)).unwrap_or_default()
 }

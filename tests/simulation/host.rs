@@ -1,8 +1,12 @@
 //! A host: the real agent core, and what becomes of its effects.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
-use cluster_node_agent::core::{Core, Effect, Event, RunId, Settings};
+use cluster_node_agent::core::{Core, Effect, Event, Launch, RunId, Settings};
 use cluster_proto::{
     ids::{AttemptId, JobKey},
     pb::{self, Cause, agent_message::Message},
@@ -37,6 +41,8 @@ pub struct Agent {
     wake: Option<Duration>,
     pub specs: BTreeMap<JobKey, Arc<Spec>>,
     pub stages: BTreeMap<RunId, Stage>,
+    /// Each with the time by which it must start.
+    pub offers: VecDeque<(Launch, Duration)>,
     /// The history's index for each run that has been launched.
     pub launched: BTreeMap<RunId, usize>,
     /// Runs that have been launched, and neither finished nor released.
@@ -131,6 +137,7 @@ impl World {
             wake: None,
             specs: BTreeMap::new(),
             stages: BTreeMap::new(),
+            offers: VecDeque::new(),
             launched: BTreeMap::new(),
             started: BTreeMap::new(),
             scratch: BTreeMap::new(),
@@ -180,7 +187,9 @@ impl World {
                 Some(Event::Connected { kept_jobs: Vec::new() })
             }
             HostStep::Dial => Some(Event::Disconnected),
-            HostStep::StageOver { run, stage, killed } => self.end_stage(index, run, stage, killed),
+            HostStep::StageOver { run, stage, killed } => {
+                self.end_stage_and_take_offer(index, run, stage, killed)
+            }
             HostStep::Upload(run) => return self.try_upload(index, run),
             HostStep::Uploaded(run) => agent.uploads.remove(&run).map(|(_, result)| {
                 agent.scratch.remove(&run);
@@ -271,6 +280,8 @@ impl World {
                 self.later(index, pause, HostStep::Event(Event::Prepared { run, result }));
             }
             Effect::Launch(launch) => self.launch(index, launch),
+            Effect::Offer { launch, start_by } => agent.offers.push_back((launch, start_by)),
+            Effect::WithdrawOffers => self.withdraw_offers(index),
             Effect::Kill(run) => {
                 let stage = agent.stages[&run].launch.stage;
                 self.later(index, pause, HostStep::StageOver { run, stage, killed: true });

@@ -10,6 +10,7 @@ mod history;
 mod host;
 mod liveness;
 mod network;
+mod offers;
 mod plan;
 mod results;
 mod scheduling;

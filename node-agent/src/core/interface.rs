@@ -62,6 +62,15 @@ pub enum Event {
         values: Vec<Bytes>,
         outcome: pb::Outcome,
     },
+    /// Answers [`Effect::Offer`], and stands for the end of `after`, which has succeeded and has
+    /// nothing to upload. From here on it is as if `run` had been launched.
+    OfferTaken {
+        run: RunId,
+        after: RunId,
+        usage: pb::StageUsage,
+    },
+    /// Answers [`Effect::Offer`] if no worker will start it.
+    OfferReturned(RunId),
     /// Answers [`Effect::Finish`].
     Finished {
         run: RunId,
@@ -111,6 +120,15 @@ pub enum Effect {
         inputs: Vec<pb::File>,
     },
     Launch(Launch),
+    /// Let the next worker whose stage succeeds start this one, with its own slot and GPUs. Every
+    /// running stage is of the same job.
+    Offer {
+        launch: Launch,
+        /// The end of the lease.
+        start_by: Duration,
+    },
+    /// Return each offer that no worker has taken.
+    WithdrawOffers,
     /// End the run's present stage.
     Kill(RunId),
     /// Answer once the running stage has output past these offsets, unless it ends first.
@@ -132,7 +150,7 @@ pub enum Effect {
     Exit,
 }
 
-/// One stage, to be run now.
+/// One stage, to be run.
 #[derive(Debug)]
 pub struct Launch {
     pub run: RunId,

@@ -25,7 +25,7 @@ impl Core {
             assert_eq!(job.in_flight.contains(&entry), task.has_started(), "flight of run {run}");
             if task.ending == Some(Ending::Discarded) {
                 assert!(matches!(task.phase, Phase::Running(_)), "run {run} outlived its discard");
-            } else {
+            } else if !self.offers.is_discarded(run) {
                 assert_eq!(self.runs.get(&task.attempt), Some(&run), "run {run} is not indexed");
                 assert!(!self.outbox.contains(task.attempt), "run {run} already has a result");
                 known += 1;
@@ -44,7 +44,10 @@ impl Core {
         assert_eq!(used, self.slots.used, "resources in use");
         assert_eq!(stages, self.slots.stages, "running stages");
         assert_eq!(self.queued, self.jobs.values().map(|job| job.queue.len()).sum::<usize>());
+        assert!(self.offers.runs().all(|run| !self.tasks[&run].has_started()), "a stale offer");
+        assert!(self.active.all.iter().all(|key| self.jobs.contains_key(key)), "active jobs");
         for (key, job) in &self.jobs {
+            assert_eq!(self.active.all.contains(key), !job.is_empty(), "active jobs");
             let tasks = self.tasks.values().filter(|task| task.attempt.job == *key);
             check_job(job, &tasks.collect::<Vec<_>>());
             for attempt in &job.unanswered_failures {

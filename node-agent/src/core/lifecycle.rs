@@ -3,7 +3,7 @@
 //! An event or an order may name a run that has gone, and is then ignored. Past that check a run
 //! must be known.
 
-use std::{collections::BTreeMap, mem, time::Duration};
+use std::{mem, time::Duration};
 
 use bytes::Bytes;
 use cluster_proto::{
@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Core, Effect, Launch, RunId,
     job::Job,
+    offers::Ordered,
     task::{Ending, Inputs, Phase, Running, Task},
 };
 
@@ -24,7 +25,7 @@ const MOST_FAILED_STARTS: u32 = 3;
 
 fn task_and_job<'a>(
     tasks: &'a mut FxHashMap<RunId, Task>,
-    jobs: &'a mut BTreeMap<JobKey, Job>,
+    jobs: &'a mut FxHashMap<JobKey, Job>,
     run: RunId,
 ) -> (&'a mut Task, &'a mut Job) {
     let task = tasks.get_mut(&run).expect("the run is known");
@@ -145,29 +146,42 @@ impl Core {
 
     pub(super) fn launch(&mut self, run: RunId, stage: usize, effects: &mut Vec<Effect>) {
         let (task, job) = task_and_job(&mut self.tasks, &mut self.jobs, run);
+        let need = job.need_of(task, stage);
+        let gpus = self.slots.choose_gpus(&need);
+        let slot = job.own_numbers.as_ref().unwrap_or(&self.slots.numbers).lowest();
+        let launch = Launch { slot, gpus: gpus.clone(), ..self.describe_launch(run, stage) };
+        effects.push(Effect::Launch(launch));
+        let running = Running { stage, need, slot, gpus, wait_micros: 0, lending: false };
+        self.begin_stage(run, running, effects);
+    }
+
+    /// All but its slot and GPUs.
+    pub(super) fn describe_launch(&self, run: RunId, stage: usize) -> Launch {
+        let task = &self.tasks[&run];
+        Launch {
+            run,
+            attempt: task.attempt,
+            stage,
+            values: task.item.values.clone(),
+            slot: 0,
+            cpus: self.jobs[&task.attempt.job].stages[stage].need.whole_slots().max(1),
+            gpus: Vec::new(),
+            timeout: task.timeout(stage),
+            memory_bytes: task.spec.needs()[stage].memory_bytes,
+        }
+    }
+
+    pub(super) fn begin_stage(&mut self, run: RunId, running: Running, effects: &mut Vec<Effect>) {
+        let (task, job) = task_and_job(&mut self.tasks, &mut self.jobs, run);
         let mut wait_micros = task.lap(self.now);
         if !job.needs_preparing() {
             task.result.queued_micros += mem::take(&mut wait_micros);
         }
-        let need = job.need_of(task, stage);
-        let gpus = self.slots.choose_gpus(&need);
-        let slot = job.own_numbers.as_mut().unwrap_or(&mut self.slots.numbers).take();
-        let is_last = stage + 1 == job.stages.len();
-        let timeout = task.timeout(stage);
-        let values = &mut task.item.values;
-        effects.push(Effect::Launch(Launch {
-            run,
-            attempt: task.attempt,
-            stage,
-            values: if is_last { mem::take(values) } else { values.clone() },
-            slot,
-            cpus: need.whole_slots().max(1),
-            gpus: gpus.clone(),
-            timeout,
-            memory_bytes: task.spec.needs()[stage].memory_bytes,
-        }));
-        let running = Running { stage, need, slot, gpus, wait_micros, lending: false };
-        self.set_phase(run, Phase::Running(running));
+        if running.stage + 1 == job.stages.len() {
+            task.item.values = Vec::new();
+        }
+        job.own_numbers.as_mut().unwrap_or(&mut self.slots.numbers).take(running.slot);
+        self.set_phase(run, Phase::Running(Running { wait_micros, ..running }));
         self.read_output(run, effects);
     }
 
@@ -272,7 +286,7 @@ impl Core {
 
     /// Ends a task early, in whatever phase it is.
     pub(super) fn cut_short(&mut self, run: RunId, ending: Ending, effects: &mut Vec<Effect>) {
-        if !self.tasks.contains_key(&run) {
+        if !self.tasks.contains_key(&run) || self.offers.defer(run, Ordered::End(ending), effects) {
             return;
         }
         let (task, job) = task_and_job(&mut self.tasks, &mut self.jobs, run);
@@ -307,7 +321,9 @@ impl Core {
 
     /// Hands a task back to the coordinator, unless it has started.
     pub(super) fn give_back(&mut self, run: RunId, effects: &mut Vec<Effect>) {
-        if let Some(task) = self.tasks.get(&run).filter(|task| !task.has_started()) {
+        if let Some(task) = self.tasks.get(&run).filter(|task| !task.has_started())
+            && !self.offers.defer(run, Ordered::Return, effects)
+        {
             self.unreported.returned.insert(task.attempt);
             self.release(run, effects);
         }
@@ -322,6 +338,9 @@ impl Core {
         self.leave_phase(run);
         let (task, job) = task_and_job(&mut self.tasks, &mut self.jobs, run);
         job.in_flight.remove(&(task.attempt.task, run));
+        if job.is_empty() {
+            self.active.remove(task.attempt.job);
+        }
         if task.ending != Some(Ending::Discarded) {
             self.runs.remove(&task.attempt);
         }

@@ -8,10 +8,12 @@
 //!    starts stages and sends reports.
 //! 3. Perform the [`Effect`]s of both, in order.
 
+mod active;
 mod interface;
 mod invariants;
 mod job;
 mod lifecycle;
+mod offers;
 mod orders;
 mod outbox;
 mod report;
@@ -25,7 +27,7 @@ mod tests;
 mod throttle;
 mod window;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use cluster_proto::{
     ids::{AttemptId, JobKey},
@@ -36,8 +38,8 @@ use rustc_hash::FxHashMap;
 
 pub use self::interface::{Effect, Event, Launch, RunId, Settings};
 use self::{
-    job::Job, outbox::Outbox, report::Unreported, session::Session, slots::Slots, stop::Life,
-    task::Task, throttle::Throttle, window::Window,
+    active::ActiveJobs, job::Job, offers::Offers, outbox::Outbox, report::Unreported,
+    session::Session, slots::Slots, stop::Life, task::Task, throttle::Throttle, window::Window,
 };
 
 const BUSY_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
@@ -49,7 +51,8 @@ pub struct Core {
     now: Duration,
     life: Life,
     session: Session,
-    jobs: BTreeMap<JobKey, Job>,
+    jobs: FxHashMap<JobKey, Job>,
+    active: ActiveJobs,
     /// Every attempt from its grant until it has a result. The hasher has no random seed.
     tasks: FxHashMap<RunId, Task>,
     /// The tasks that the coordinator knows of: all but the discarded, which are dying.
@@ -58,6 +61,7 @@ pub struct Core {
     /// Tasks that have not started, over all jobs.
     queued: usize,
     slots: Slots,
+    offers: Offers,
     /// What the last walk over the waiting stages left unclaimed.
     idle: Resources,
     /// The priority of the first stage that keeps CPUs idle, and what a higher one would find.
@@ -77,7 +81,9 @@ impl Core {
             now,
             life: Life::Working { idle_since: Some(now) },
             session: Session::new(settings.process, now),
-            jobs: BTreeMap::new(),
+            jobs: FxHashMap::default(),
+            active: ActiveJobs::default(),
+            offers: Offers::default(),
             tasks: FxHashMap::default(),
             runs: FxHashMap::default(),
             last_run: RunId(0),
@@ -113,6 +119,10 @@ impl Core {
             Event::StagePostponed { run, values, outcome } => {
                 self.on_stage_postponed(run, values, outcome, effects)
             }
+            Event::OfferTaken { run, after, usage } => {
+                self.on_offer_taken(run, after, usage, effects)
+            }
+            Event::OfferReturned(run) => self.on_offer_returned(run, effects),
             Event::Finished { run, result } => self.on_finished(run, result, effects),
             Event::OutputRead { run, pieces } => self.on_output_read(run, pieces),
             Event::Noticed(notice) => self.unreported.add_notice(notice),
@@ -138,9 +148,14 @@ impl Core {
         if self.session.begin_dialling(now) {
             effects.push(Effect::Connect);
         }
-        self.start_stages(effects);
+        if self.offers.is_empty() {
+            self.start_stages(effects);
+        } else {
+            self.review_offers(effects);
+        }
         self.prefetch(effects);
         self.return_stale_tasks(effects);
+        self.make_offers(effects);
         self.report(effects);
         if self.sample_deadline().is_some_and(|deadline| deadline <= now) {
             self.sampling = true;

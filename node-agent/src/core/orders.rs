@@ -167,6 +167,7 @@ impl Core {
         let run = RunId(self.last_run.0 + 1);
         let inputs = if job.needs_preparing() { Inputs::Absent } else { Inputs::Present };
         job.enqueue((attempt.task, run));
+        self.active.insert(attempt.job, &job.spec);
         self.last_run = run;
         self.queued += 1;
         self.unreported.returned.remove(&attempt);

@@ -1,6 +1,6 @@
 //! Which waiting stage gets a slot next, and which queued task downloads ahead.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BinaryHeap};
 
 use cluster_proto::{ids::JobKey, resources::Resources};
 
@@ -20,17 +20,34 @@ enum Step {
     SetAside,
 }
 
+/// Higher priority, later stage, job with the fewest slots here, one that keeps slots idle, oldest.
+type Order = (Reverse<i32>, Reverse<usize>, u64, Reverse<bool>, RunId);
+
 impl Core {
     /// Walks the waiting stages in order, and starts those that fit. One that does not fit keeps
     /// its need from those behind it, so that narrow tasks cannot starve a wide one.
     pub(super) fn start_stages(&mut self, effects: &mut Vec<Effect>) {
         let mut left = self.slots.free();
         let mut reserved: Option<(i32, Resources)> = None;
-        for job in self.jobs.values_mut() {
+        let keys = if left.microslots > 0 { &self.active.all } else { &self.active.broadcasts };
+        let mut turns = Vec::with_capacity(keys.len());
+        for &key in keys {
+            let job = self.jobs.get_mut(&key).expect("an active job is known");
             job.claimed = 0;
             job.stages.iter_mut().for_each(|stage| stage.passed_over = false);
+            turns.extend(self.next_step(key).map(|(order, ..)| Reverse((order, key))));
         }
-        while let Some((key, stage, step)) = self.next_step(left.microslots > 0) {
+        // A step changes only its own job's place in the order, so no other is looked at again.
+        let mut turns = BinaryHeap::from(turns);
+        while let Some(Reverse((_, key))) = turns.pop() {
+            if left.microslots == 0 && !self.active.broadcasts.contains(&key) {
+                if self.active.broadcasts.is_empty() {
+                    break;
+                }
+                continue;
+            }
+            // It may have reached a throttle, though.
+            let Some((_, stage, step)) = self.next_step(key) else { continue };
             let job = self.jobs.get_mut(&key).expect("a step names a known job");
             let need = match step {
                 Step::Launch(run) | Step::Fetch(run) => job.need_of(&self.tasks[&run], stage),
@@ -53,32 +70,27 @@ impl Core {
                     self.fetch_for_slot(run, effects);
                 }
             }
+            turns.extend(self.next_step(key).map(|(order, ..)| Reverse((order, key))));
         }
         self.reserved = reserved.filter(|(_, idle)| idle.microslots > left.microslots);
         self.idle = left;
     }
 
-    /// The first in order: higher priority, later stage, job with the fewest slots here, oldest.
-    fn next_step(&self, any_slot_left: bool) -> Option<(JobKey, usize, Step)> {
-        let steps = self.jobs.iter().filter_map(|(&key, job)| {
-            let wire = job.spec.wire();
-            if job.is_empty() || (!any_slot_left && !wire.broadcast) {
-                return None;
-            }
-            let mut stages = (0..job.stages.len()).rev().filter(|&s| !job.stages[s].passed_over);
-            let (stage, step) = stages.find_map(|stage| Some((stage, self.step(job, stage)?)))?;
-            let age = match step {
-                Step::Launch(run) | Step::Fetch(run) => run,
-                Step::SetAside => RunId(0),
-            };
-            let share = job.used_microslots + job.claimed as u64 * job.stages[0].need.microslots;
-            let reserving = Reverse(job.stages[stage].reserving);
-            Some((
-                (Reverse(wire.priority), Reverse(stage), share, reserving, age),
-                (key, stage, step),
-            ))
-        });
-        steps.min_by_key(|(order, _)| *order).map(|(_, step)| step)
+    fn next_step(&self, key: JobKey) -> Option<(Order, usize, Step)> {
+        let job = &self.jobs[&key];
+        let mut stages = (0..job.stages.len()).rev().filter(|&s| !job.stages[s].passed_over);
+        let (stage, step) = stages.find_map(|stage| Some((stage, self.step(job, stage)?)))?;
+        let age = match step {
+            Step::Launch(run) | Step::Fetch(run) => run,
+            Step::SetAside => RunId(0),
+        };
+        let share = job.used_microslots + job.claimed as u64 * job.stages[0].need.microslots;
+        let reserving = Reverse(job.stages[stage].reserving);
+        Some((
+            (Reverse(job.spec.wire().priority), Reverse(stage), share, reserving, age),
+            stage,
+            step,
+        ))
     }
 
     fn step(&self, job: &Job, stage: usize) -> Option<Step> {
@@ -131,7 +143,7 @@ impl Core {
         }
         let depth = self.prefetch_depth();
         let (mut downloads, mut ahead, mut next) = (0, 0, None);
-        for job in self.jobs.values().filter(|job| job.spec.moves_data()) {
+        for job in self.jobs_with_data() {
             downloads += job.fetching;
             for &(_, run) in job.queue.iter().take(depth) {
                 match self.inputs_of(run).expect("the queue has only queued tasks") {

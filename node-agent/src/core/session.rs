@@ -129,6 +129,10 @@ impl Session {
         now < self.lease_ends
     }
 
+    pub fn lease_ends(&self) -> Duration {
+        self.lease_ends
+    }
+
     pub fn can_send(&self) -> bool {
         self.is_open()
             && self.unanswered.len() < MOST_UNANSWERED_PINGS

@@ -1,6 +1,6 @@
 //! What running stages occupy of the node: resources, slot numbers and GPUs.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::collections::BTreeSet;
 
 use cluster_proto::resources::{GPUS, Resources};
 
@@ -63,25 +63,27 @@ impl Slots {
 #[derive(Default)]
 pub struct Numbers {
     highest: u32,
-    free: BinaryHeap<Reverse<u32>>,
+    free: BTreeSet<u32>,
 }
 
 impl Numbers {
     pub fn with_taken(taken: &[u32]) -> Self {
         let highest = taken.iter().copied().max().unwrap_or(0);
         let free = (1..highest).filter(|number| !taken.contains(number));
-        Self { highest, free: free.map(Reverse).collect() }
+        Self { highest, free: free.collect() }
     }
 
-    pub fn take(&mut self) -> u32 {
-        if let Some(Reverse(number)) = self.free.pop() {
-            return number;
-        }
-        self.highest += 1;
-        self.highest
+    pub fn lowest(&self) -> u32 {
+        self.free.first().copied().unwrap_or(self.highest + 1)
+    }
+
+    /// The lowest, or one that has been given back.
+    pub fn take(&mut self, number: u32) {
+        self.free.remove(&number);
+        self.highest = self.highest.max(number);
     }
 
     pub fn give_back(&mut self, number: u32) {
-        self.free.push(Reverse(number));
+        self.free.insert(number);
     }
 }

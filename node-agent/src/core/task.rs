@@ -45,7 +45,7 @@ pub enum Inputs {
     Present,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Running {
     pub stage: usize,
     pub need: Resources,

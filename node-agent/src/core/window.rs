@@ -80,8 +80,8 @@ impl Core {
         self.jobs_with_data().map(busy).sum::<usize>().min(self.prefetch_depth())
     }
 
-    fn jobs_with_data(&self) -> impl Iterator<Item = &Job> {
-        self.jobs.values().filter(|job| job.spec.moves_data())
+    pub(super) fn jobs_with_data(&self) -> impl Iterator<Item = &Job> {
+        self.active.with_data.iter().map(|key| &self.jobs[key])
     }
 
     pub(super) fn sweep_deadline(&self) -> Option<Duration> {
@@ -98,7 +98,7 @@ impl Core {
         let (withheld, prefetch) = (self.withheld().is_some(), self.wanted_prefetch());
         let excess = self.queued.saturating_sub(self.window.successes.len() + prefetch);
         let mut stale = Vec::new();
-        for job in self.jobs.values() {
+        for job in self.active.all.iter().map(|key| &self.jobs[key]) {
             // A head that waits only for resources is setting them aside, and must not lose them.
             let reserves = !withheld
                 && job.has_room(0, job.fetching)

@@ -39,6 +39,10 @@ impl History {
             Event::StageEnded { run, outcome, .. } => {
                 self.log_run(*run, &format!("stage ended: {}", describe(outcome)));
             }
+            Event::OfferTaken { run, after, .. } => {
+                self.log_run(*after, "stage ended: Succeeded, exit code 0");
+                self.log_run(*run, "stage 1 starts: a worker took the offer");
+            }
             Event::StagePostponed { run, outcome, .. } => {
                 self.log_run(*run, &format!("stage postponed: {:?}", outcome.detail));
             }
@@ -59,6 +63,10 @@ impl History {
             Effect::Launch(Launch { run, attempt, stage, slot, .. }) => {
                 self.attempts.insert(*run, *attempt);
                 self.log(*attempt, &format!("stage {} starts in slot {slot}", stage + 1));
+            }
+            Effect::Offer { launch, .. } => {
+                self.attempts.insert(launch.run, launch.attempt);
+                self.log(launch.attempt, "offered to the next free worker");
             }
             Effect::Kill(run) => self.log_run(*run, "killing it"),
             Effect::Release(run) => {

@@ -4,7 +4,9 @@
 //! wake-up, one read and one write. Only transfers and slow system calls run elsewhere.
 
 mod history;
+mod job;
 mod link;
+mod offers;
 mod output;
 mod pool;
 mod runs;
@@ -25,7 +27,6 @@ use std::{
 
 use anyhow::Context as _;
 use cluster_proto::transport::Dialer;
-use rustix::time::ClockId;
 use tokio::{
     task::JoinSet,
     time::{Instant, Sleep},
@@ -38,6 +39,7 @@ use crate::{
     core::{Core, Effect, Event, Settings},
     host::{self, Sampler},
     staging::Staging,
+    sys::now,
 };
 
 /// What the driver needs to know of this node, beside what the core does.
@@ -172,6 +174,8 @@ impl Driver {
                 self.runs.prepare(run, attempt, item, inputs, events);
             }
             Effect::Launch(launch) => self.runs.launch(launch, events),
+            Effect::Offer { launch, start_by } => self.runs.offer(launch, start_by),
+            Effect::WithdrawOffers => self.runs.withdraw_offers(events),
             Effect::Kill(run) => self.runs.kill(run, events),
             Effect::ReadOutput { run, stdout_offset, stderr_offset } => {
                 self.runs.read_output(run, stdout_offset, stderr_offset);
@@ -213,12 +217,6 @@ impl Driver {
         let due = self.alarm.poll(context);
         if due || !self.events.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
-}
-
-/// Unlike `Instant` this clock runs on through a suspend, as the lease does. Setting the wall
-/// clock does not move it.
-fn now() -> Duration {
-    Duration::try_from(rustix::time::clock_gettime(ClockId::Boottime)).unwrap_or_default()
 }
 
 /// A timer that may ring early, so that it need not be moved for every task.

@@ -28,7 +28,7 @@ use rustix::{
 use tokio::{io::AsyncWrite, net::unix::pipe};
 use tokio_util::codec::FramedRead;
 
-use super::{Alarm, now, strays};
+use super::{Alarm, now, offers::Offers, strays};
 use crate::{
     WORKER_ARGUMENT,
     core::RunId,
@@ -56,6 +56,7 @@ pub struct WorkerPool {
     unflushed: Vec<Pid>,
     /// Each worker's replies, and then `None` for its death.
     replies: SelectAll<BoxStream<'static, (Pid, Option<Reply>)>>,
+    pub offers: Offers,
     sweep: Option<Sweep>,
     alarm: Alarm,
 }
@@ -79,6 +80,7 @@ pub enum WorkerEvent {
     Replied(RunId, Reply),
     /// The run's worker died, and its processes have been killed.
     Lost(RunId),
+    OfferReturned(RunId),
 }
 
 impl WorkerPool {
@@ -91,6 +93,7 @@ impl WorkerPool {
             idle: VecDeque::new(),
             unflushed: Vec::new(),
             replies: SelectAll::new(),
+            offers: Offers::new(),
             sweep: None,
             alarm: Alarm::new(),
         })
@@ -138,6 +141,7 @@ impl WorkerPool {
         // This very binary, even if an upgrade has since replaced the file.
         let mut command = Command::new("/proc/self/exe");
         command.arg0("cluster").arg(WORKER_ARGUMENT).arg(&self.workers_lock).process_group(0);
+        command.args(self.offers.path());
         command.stdin(their_orders).stdout(their_replies).stderr(Stdio::inherit());
         for (name, _) in env::vars_os().filter(|(name, _)| is_for_the_agent(name.as_bytes())) {
             command.env_remove(name);
@@ -162,9 +166,10 @@ impl WorkerPool {
         while let Poll::Ready(Some((pid, reply))) = self.replies.poll_next_unpin(context) {
             match reply {
                 Some(reply) => self.on_reply(pid, reply, &mut tell),
-                None => self.on_death(pid),
+                None => self.on_death(pid, &mut tell),
             }
         }
+        self.offers.poll(context).into_iter().map(WorkerEvent::OfferReturned).for_each(&mut tell);
         while self.alarm.poll(context) {
             let now = now();
             self.sweep_up(now, &mut tell);
@@ -172,14 +177,20 @@ impl WorkerPool {
         }
     }
 
-    fn on_reply(&mut self, pid: Pid, reply: Reply, tell: &mut impl FnMut(WorkerEvent)) {
+    fn on_reply(&mut self, pid: Pid, mut reply: Reply, tell: &mut impl FnMut(WorkerEvent)) {
         let worker = self.workers.get_mut(&pid).expect("a worker's death is its last event");
-        let run = worker.run.expect("an idle worker says nothing");
-        if let Some(ended) = &reply.ended {
-            worker.run = None;
-            if ended.retiring {
+        let Some(run) = worker.run else {
+            return assert!(worker.orders.is_none(), "an idle worker says nothing");
+        };
+        if let Some(ended) = &mut reply.ended {
+            let declined = ended.declined.map(RunId).filter(|run| self.offers.close(*run));
+            declined.into_iter().for_each(|run| tell(WorkerEvent::OfferReturned(run)));
+            // If the offer was put down to a dead worker meanwhile, this one must kill it.
+            let is_too_late = ended.took.take_if(|run| !self.offers.close(RunId(*run))).is_some();
+            worker.run = ended.took.map(RunId);
+            if ended.retiring || is_too_late {
                 worker.orders = None;
-            } else {
+            } else if worker.run.is_none() {
                 let now = now();
                 self.idle.push_back((pid, now));
                 self.alarm.set(Some(now + SURPLUS_IDLE_TIME), now);
@@ -188,10 +199,17 @@ impl WorkerPool {
         tell(WorkerEvent::Replied(run, reply));
     }
 
-    fn on_death(&mut self, pid: Pid) {
+    fn on_death(&mut self, pid: Pid, tell: &mut impl FnMut(WorkerEvent)) {
         let worker = self.workers.remove(&pid).expect("a worker dies once");
         if worker.orders.is_some() {
             tracing::warn!("worker {pid} died; another will take its place");
+        }
+        if worker.run.is_some() {
+            self.offers
+                .withdraw_after_death()
+                .into_iter()
+                .map(WorkerEvent::OfferReturned)
+                .for_each(tell);
         }
         self.idle.retain(|(idle, _)| *idle != pid);
         let now = now();

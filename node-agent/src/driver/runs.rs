@@ -3,26 +3,24 @@
 use std::{
     collections::VecDeque,
     fs, mem,
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use anyhow::Context as _;
-use bytes::Bytes;
 use cluster_proto::{
     ids::{AttemptId, JobKey},
     pb::{self, Cause},
     spec::Spec,
 };
-use cluster_task::template::Templates;
 use rustc_hash::FxHashMap;
 use rustix::process::{self, Pid, Resource, Rlimit};
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::{
     Node,
+    job::{Job, to_bytes},
     output::RunOutput,
     pool::{WorkerEvent, WorkerPool},
 };
@@ -44,14 +42,6 @@ pub struct Runs {
     runs: FxHashMap<RunId, Run>,
     pool: WorkerPool,
     transfers: JoinSet<(RunId, Transferred)>,
-}
-
-struct Job {
-    for_workers: Arc<wire::Job>,
-    /// Or why its templates are of no use.
-    staged: Result<Arc<StagedJob>, pb::Outcome>,
-    spare_directory: PathBuf,
-    used_spare_directory: bool,
 }
 
 struct Run {
@@ -99,21 +89,9 @@ impl Runs {
 
     pub fn define_job(&mut self, key: JobKey, id: u64, spec: Arc<Spec>, shared: Vec<pb::File>) {
         let spare_directory = self.staging.job_directory(key, id);
-        let nice = spec.wire().surroundings.as_ref().map_or(0, |surroundings| surroundings.nice);
-        let for_workers = Arc::new(wire::Job {
-            id,
-            spec: spec.wire().clone(),
-            node: self.node.name.clone(),
-            spare_directory: to_bytes(&spare_directory),
-            spill_prefix: to_bytes(&self.node.spill_prefix),
-            nice: self.node.nice.saturating_add(nice),
-            open_files: self.open_files,
-        });
-        let staged = Templates::parse(spec.wire())
-            .map(|templates| Arc::new(StagedJob::new(key, spec, Arc::new(templates), shared)))
-            .map_err(|error| pb::Outcome::new(Cause::BadInput, error.to_string()));
-        let used_spare_directory = self.jobs.get(&key).is_some_and(|job| job.used_spare_directory);
-        self.jobs.insert(key, Job { for_workers, staged, spare_directory, used_spare_directory });
+        let mut job = Job::new(key, id, spec, shared, spare_directory, &self.node, self.open_files);
+        job.used_spare_directory = self.jobs.get(&key).is_some_and(|job| job.used_spare_directory);
+        self.jobs.insert(key, job);
     }
 
     pub fn forget_job(&mut self, key: JobKey) {
@@ -165,7 +143,7 @@ impl Runs {
 
     /// Gives an event if it could not.
     fn start_stage(&mut self, launch: Launch) -> Option<Event> {
-        let Launch { run: id, attempt, stage, slot, cpus, .. } = launch;
+        let Launch { run: id, attempt, stage, .. } = launch;
         let worker = match self.pool.assign(&self.jobs[&attempt.job].for_workers, id) {
             Ok(worker) => worker,
             Err(error) => {
@@ -183,24 +161,27 @@ impl Runs {
         let workspace = run.workspace.as_ref();
         let stdin = workspace.and_then(Workspace::stdin).filter(|_| stage == 0);
         let gpus: Vec<&str> = launch.gpus.iter().map(|&gpu| self.node.gpus[gpu].as_str()).collect();
+        let described = describe_stage(launch);
         let stage = wire::Stage {
-            run: launch.run.0,
-            task: attempt.task,
-            attempt: attempt.attempt,
-            stage: stage as u32,
-            values: workspace.map_or(launch.values, |workspace| workspace.values().to_vec()),
-            slot,
-            cpus,
+            values: workspace.map_or(described.values, |workspace| workspace.values().to_vec()),
             gpus: gpus.join(","),
-            timeout_micros: launch.timeout.map(|timeout| timeout.as_micros() as u64),
-            memory_bytes: launch.memory_bytes,
             scratch: workspace.map(Workspace::directory).map(to_bytes).unwrap_or_default(),
             stdin: stdin.map(to_bytes).unwrap_or_default(),
             output: mem::take(&mut run.output.streams),
+            ..described
         };
         self.pool.order(worker, Order::Stage(stage));
         run.worker = Some(worker);
         None
+    }
+
+    pub fn offer(&mut self, launch: Launch, start_by: Duration) {
+        let start_by_micros = start_by.as_micros() as u64;
+        self.pool.offers.add(&wire::Offer { stage: describe_stage(launch), start_by_micros });
+    }
+
+    pub fn withdraw_offers(&mut self, events: &mut Events) {
+        events.extend(self.pool.offers.withdraw().into_iter().map(Event::OfferReturned));
     }
 
     pub fn kill(&mut self, id: RunId, events: &mut Events) {
@@ -209,11 +190,11 @@ impl Runs {
             confirming.abort();
             events.push_back(ended_unstarted(id, pb::Outcome::new(Cause::Cancelled, "")));
         }
-        self.order(id, Order::Kill(()));
+        self.order(id, Order::Kill(id.0));
     }
 
     pub fn read_output(&mut self, run: RunId, stdout: u64, stderr: u64) {
-        let offsets = wire::Offsets { stdout, stderr };
+        let offsets = wire::Offsets { run: run.0, stdout, stderr };
         match self.runs.get_mut(&run).and_then(|run| run.due.as_mut()) {
             Some((_, wanted)) => *wanted = Some(offsets),
             None => self.order(run, Order::Read(offsets)),
@@ -265,18 +246,20 @@ impl Runs {
         let waker = context.waker();
         let Self { pool, runs, jobs, node, transfers, .. } = self;
         pool.poll(context, |event| {
-            let (WorkerEvent::Replied(id, _) | WorkerEvent::Lost(id)) = event;
-            let run = runs.get_mut(&id).expect("a run is not released while it has a worker");
-            let mut ended = match event {
-                WorkerEvent::Replied(_, wire::Reply { ended: Some(ended), .. }) => ended,
-                WorkerEvent::Replied(_, wire::Reply { pieces, .. }) => {
-                    return events.push_back(Event::OutputRead { run: id, pieces });
+            let (id, mut ended) = match event {
+                WorkerEvent::Replied(id, wire::Reply { ended: Some(ended), .. }) => (id, ended),
+                WorkerEvent::Replied(run, wire::Reply { pieces, .. }) => {
+                    return events.push_back(Event::OutputRead { run, pieces });
                 }
-                WorkerEvent::Lost(_) => {
+                WorkerEvent::OfferReturned(run) => {
+                    return events.push_back(Event::OfferReturned(run));
+                }
+                WorkerEvent::Lost(id) => {
                     let outcome = pb::Outcome::new(Cause::NodeFault, "its worker process died");
-                    wire::Ended { outcome, ..Default::default() }
+                    (id, wire::Ended { outcome, ..Default::default() })
                 }
             };
+            let run = runs.get_mut(&id).expect("a run is not released while it has a worker");
             if let (Some(filled), Some(job)) =
                 (ended.spare_directory_filled, jobs.get_mut(&run.job))
             {
@@ -285,8 +268,12 @@ impl Runs {
                 run.output.kept_directory = kept.unwrap_or_default();
             }
             run.output.add_stage(&mut ended);
-            run.worker = None;
-            let wire::Ended { mut outcome, usage, postponed, .. } = ended;
+            let (job, worker) = (run.job, run.worker.take());
+            let wire::Ended { mut outcome, usage, postponed, took, .. } = ended;
+            if let Some(next) = took.map(RunId) {
+                runs.insert(next, Run { worker, ..Run::new(job) });
+                return events.push_back(Event::OfferTaken { run: next, after: id, usage });
+            }
             let must_check = run.checks_outputs && outcome.cause() == Cause::Succeeded;
             if let Some(workspace) = run.workspace.take_if(|_| must_check) {
                 transfers.spawn_blocking(move || {
@@ -343,25 +330,12 @@ impl Runs {
     }
 
     pub async fn shut_down(mut self) {
+        self.pool.offers.withdraw();
         self.transfers.shutdown().await;
         for key in self.jobs.keys().copied().collect::<Vec<_>>() {
             self.forget_job(key);
         }
         self.pool.shut_down().await;
-    }
-}
-
-impl Job {
-    /// Tells the job's owner, the first time.
-    fn use_spare_directory(&mut self, key: JobKey, node: &str) -> Option<pb::Notice> {
-        if mem::replace(&mut self.used_spare_directory, true) {
-            return None;
-        }
-        let chosen = self.for_workers.spec.surroundings.as_ref().map(|chosen| &chosen.directory);
-        let chosen = String::from_utf8_lossy(chosen.filter(|path| !path.is_empty())?);
-        let spare = self.spare_directory.display();
-        let text = format!("{node} cannot enter {chosen}, so tasks there run in {spare}");
-        Some(pb::Notice { job: key.0, text })
     }
 }
 
@@ -379,10 +353,22 @@ impl Run {
     }
 }
 
-fn ended_unstarted(run: RunId, outcome: pb::Outcome) -> Event {
-    Event::StageEnded { run, outcome, usage: pb::StageUsage::default() }
+/// All but what the node adds.
+fn describe_stage(launch: Launch) -> wire::Stage {
+    wire::Stage {
+        run: launch.run.0,
+        task: launch.attempt.task,
+        attempt: launch.attempt.attempt,
+        stage: launch.stage as u32,
+        values: launch.values,
+        slot: launch.slot,
+        cpus: launch.cpus,
+        timeout_micros: launch.timeout.map(|timeout| timeout.as_micros() as u64),
+        memory_bytes: launch.memory_bytes,
+        ..Default::default()
+    }
 }
 
-fn to_bytes(path: &Path) -> Bytes {
-    Bytes::copy_from_slice(path.as_os_str().as_bytes())
+fn ended_unstarted(run: RunId, outcome: pb::Outcome) -> Event {
+    Event::StageEnded { run, outcome, usage: pb::StageUsage::default() }
 }

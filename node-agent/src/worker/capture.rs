@@ -24,7 +24,7 @@ const SPACE_CHECK_BYTES: u64 = 1 << 20;
 pub struct Capture<'a> {
     streams: [Stream; 2],
     spill_prefix: &'a Path,
-    run: u64,
+    pub run: u64,
     /// Once set, output is read and dropped.
     failure: Option<pb::Outcome>,
 }

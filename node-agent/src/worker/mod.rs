@@ -20,6 +20,7 @@ use std::{env, fs::File, io, os::fd::OwnedFd, process::ExitCode};
 
 use cluster_proto::pb::{self, Cause};
 use cluster_task::template::Values;
+use rustix::fs::{Mode, OFlags};
 
 use self::{
     capture::Capture,
@@ -34,7 +35,8 @@ use self::{
 use crate::sys::{self, Spawner};
 
 /// The first argument that makes the `cluster` binary a worker. The second is the file that it
-/// keeps locked, by which the next agent knows whether it is still there.
+/// keeps locked, by which the next agent knows whether it is still there, and the third is the
+/// pipe of offers.
 pub const WORKER_ARGUMENT: &str = "__worker";
 
 /// Only the pages that a read fills become resident, so quiet tasks cost none of it.
@@ -60,6 +62,9 @@ struct Worker {
     signals: OwnedFd,
     spawner: Spawner,
     mounts: Mounts,
+    offers: Option<OwnedFd>,
+    /// Whether the last stage left no reason to wait for the agent.
+    may_go_on: bool,
     buffer: Vec<u8>,
     _lock: Option<File>,
 }
@@ -81,30 +86,63 @@ impl Worker {
         let _lock = lock.filter(|lock| lock.try_lock_shared().is_ok());
         let (channel, spawner, mounts) =
             (Channel::from_stdio()?, Spawner::new(), Mounts::default());
-        Ok(Self { channel, signals, spawner, mounts, buffer: vec![0; BUFFER_BYTES], _lock })
+        // Without it the worker only waits a little longer for each stage.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let offers = env::args_os()
+            .nth(3)
+            .and_then(|path| rustix::fs::open(path, flags, Mode::empty()).ok());
+        Ok(Self {
+            channel,
+            signals,
+            spawner,
+            mounts,
+            offers,
+            may_go_on: false,
+            buffer: vec![0; BUFFER_BYTES],
+            _lock,
+        })
     }
 
     fn serve(mut self) {
         let defaults = Defaults::of_this_process();
         let mut job = Err(pb::Outcome::new(Cause::NodeFault, "the worker was given no job"));
+        let mut taken = None;
         while !self.channel.is_closed() {
-            match self.channel.next_order() {
+            match taken.take().map(Order::Stage).or_else(|| self.channel.next_order()) {
                 None => self.channel.receive(&mut self.buffer),
                 Some(Order::Job(definition)) => job = Job::enter(*definition, &defaults),
                 Some(Order::Stage(stage)) => {
-                    let ended = match &mut job {
+                    let (slot, gpus) = (stage.slot, stage.gpus.clone());
+                    let mut ended = match &mut job {
                         Ok(job) => self.run(job, stage),
                         Err(outcome) => Ended { outcome: outcome.clone(), ..Ended::default() },
                     };
+                    taken =
+                        self.take_offer(&mut ended).map(|next| wire::Stage { slot, gpus, ..next });
                     let retiring = ended.retiring;
                     self.channel.send(&Reply { pieces: Vec::new(), ended: Some(ended) });
                     if retiring {
                         return;
                     }
                 }
-                Some(Order::Kill(()) | Order::Read(_)) => {}
+                Some(Order::Kill(_) | Order::Read(_)) => {}
             }
         }
+    }
+
+    /// Only after a success that leaves nothing to upload is the next task sure to be welcome.
+    fn take_offer(&self, ended: &mut Ended) -> Option<wire::Stage> {
+        let wire::Output { stdout, stderr } = &ended.output;
+        let is_welcome = self.may_go_on
+            && ended.outcome.cause() == Cause::Succeeded
+            && stdout.spilled_bytes + stderr.spilled_bytes == 0;
+        let offer = wire::read_offer(self.offers.as_ref().filter(|_| is_welcome)?)?;
+        if sys::now().as_micros() >= offer.start_by_micros.into() {
+            ended.declined = Some(offer.stage.run);
+            return None;
+        }
+        ended.took = Some(offer.stage.run);
+        Some(offer.stage)
     }
 
     fn run(&mut self, job: &mut Job, mut stage: wire::Stage) -> Ended {

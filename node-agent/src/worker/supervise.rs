@@ -119,6 +119,10 @@ impl<'a> Supervisor<'a> {
         if self.was_stopped_with_agent() {
             self.outcome = Some(pb::Outcome::new(Cause::Cancelled, ""));
         }
+        self.worker.may_go_on = !(self.was_signalled
+            || self.told_to_kill
+            || retiring
+            || self.worker.channel.is_closed());
         let (outcome, output) = match self.capture.finish() {
             Ok(output) => (self.outcome.unwrap_or_default(), output),
             Err(failure) => (failure, Default::default()),
@@ -186,8 +190,11 @@ impl<'a> Supervisor<'a> {
     fn obey_orders(&mut self) {
         while let Some(order) = self.worker.channel.next_order() {
             match order {
-                Order::Kill(()) => self.told_to_kill = true,
-                Order::Read(offsets) => self.wanted_output = Some(offsets),
+                Order::Kill(run) => self.told_to_kill |= run == self.capture.run,
+                Order::Read(offsets) if offsets.run == self.capture.run => {
+                    self.wanted_output = Some(offsets)
+                }
+                Order::Read(_) => {}
                 // The agent sends these only to an idle worker.
                 Order::Job(_) | Order::Stage(_) => {}
             }

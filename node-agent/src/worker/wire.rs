@@ -1,7 +1,10 @@
 //! The messages between the agent and a worker. Both run the same binary, so these are free to
 //! change in any release.
 
-use std::path::{Path, PathBuf};
+use std::{
+    os::fd::AsFd,
+    path::{Path, PathBuf},
+};
 
 use bytes::{BufMut, Bytes, BytesMut};
 use cluster_proto::pb;
@@ -29,6 +32,13 @@ pub fn frame(message: &impl Message, into: &mut BytesMut) {
     let _ = message.encode(into);
 }
 
+/// Takes the next offer out of their pipe, without waiting.
+pub fn read_offer(pipe: impl AsFd) -> Option<Offer> {
+    let mut packet = [0; rustix::pipe::PIPE_BUF];
+    let count = rustix::io::read(pipe, &mut packet).ok().filter(|count| *count > 0)?;
+    Offer::decode(&packet[..count]).ok()
+}
+
 /// The files in which a run's standard output and error go on, once too large for messages.
 pub fn spill_paths(prefix: &Path, run: u64) -> [PathBuf; 2] {
     ["stdout", "stderr"].map(|stream| prefix.with_extension(format!("{run}.{stream}")))
@@ -48,9 +58,9 @@ pub enum Order {
     Job(Box<Job>),
     #[prost(message, tag = "2")]
     Stage(Stage),
-    /// An idle worker ignores this and the next: they crossed with the end of their stage.
-    #[prost(message, tag = "3")]
-    Kill(()),
+    /// This and the next name a run, and are ignored if they crossed with the end of its stage.
+    #[prost(uint64, tag = "3")]
+    Kill(u64),
     /// Answer once there is output past these offsets.
     #[prost(message, tag = "4")]
     Read(Offsets),
@@ -112,8 +122,20 @@ pub struct Stage {
     pub output: Output,
 }
 
+/// A stage for any worker whose own has just succeeded, which fills in its slot and GPUs.
+#[derive(Message)]
+pub struct Offer {
+    #[prost(message, required, tag = "1")]
+    pub stage: Stage,
+    /// On the clock of `sys::now`.
+    #[prost(uint64, tag = "2")]
+    pub start_by_micros: u64,
+}
+
 #[derive(Clone, Copy, Message)]
 pub struct Offsets {
+    #[prost(uint64, tag = "3")]
+    pub run: u64,
     #[prost(uint64, tag = "1")]
     pub stdout: u64,
     #[prost(uint64, tag = "2")]
@@ -166,4 +188,10 @@ pub struct Ended {
     /// The stage, handed back because the node is short of something that it takes to start.
     #[prost(message, optional, boxed, tag = "7")]
     pub postponed: Option<Box<Stage>>,
+    /// The run of the offer that the worker starts next.
+    #[prost(uint64, optional, tag = "8")]
+    pub took: Option<u64>,
+    /// The run of one that it read too late.
+    #[prost(uint64, optional, tag = "9")]
+    pub declined: Option<u64>,
 }

@@ -4,6 +4,7 @@ mod confinement;
 mod endings;
 mod inputs;
 mod line_generator;
+mod offers;
 mod old_hosts;
 mod persistence;
 mod simple_lines;

@@ -1,6 +1,7 @@
 //! A core on a bench, with a clock that tests move and a record of what it did.
 
 mod connection;
+mod offers;
 mod pauses;
 mod reporting;
 mod scheduling;
@@ -65,6 +66,7 @@ struct Bench {
     reports: Vec<pb::Report>,
     demand: pb::Demand,
     running: BTreeMap<Name, Launch>,
+    offers: Vec<Launch>,
     preparing: BTreeMap<Name, RunId>,
     uploading: BTreeMap<Name, (RunId, pb::TaskResult)>,
     /// The effects that the bench does not act on.
@@ -91,6 +93,7 @@ impl Bench {
             reports: Vec::new(),
             demand: pb::Demand::default(),
             running: BTreeMap::new(),
+            offers: Vec::new(),
             preparing: BTreeMap::new(),
             uploading: BTreeMap::new(),
             others: Vec::new(),
@@ -169,7 +172,12 @@ impl Bench {
                 self.core.advance(self.now, &mut effects);
             }
             self.core.check_invariants();
-            events.extend(effects.drain(..).filter_map(|effect| self.perform(effect)));
+            for effect in effects.drain(..) {
+                let withdrawn =
+                    self.offers.extract_if(.., |_| matches!(effect, Effect::WithdrawOffers));
+                events.extend(withdrawn.map(|launch| Event::OfferReturned(launch.run)));
+                events.extend(self.perform(effect));
+            }
             if settled && events.is_empty() {
                 return;
             }
@@ -190,6 +198,7 @@ impl Bench {
                 }
             },
             Effect::Launch(launch) => drop(self.running.insert(name(launch.attempt), launch)),
+            Effect::Offer { launch, .. } => self.offers.push(launch),
             Effect::Prepare { run, attempt, .. } => drop(self.preparing.insert(name(attempt), run)),
             Effect::Finish { run, attempt, result } if self.slow_uploads => {
                 self.uploading.insert(name(attempt), (run, result));

@@ -1,0 +1,70 @@
+//! What a job has outside the core: its definition for workers and staging, and its spare folder.
+
+use std::{
+    mem,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use cluster_proto::{
+    ids::JobKey,
+    pb::{self, Cause},
+    spec::Spec,
+};
+use cluster_task::template::Templates;
+
+use super::Node;
+use crate::{staging::StagedJob, worker::wire};
+
+pub struct Job {
+    pub for_workers: Arc<wire::Job>,
+    /// Or why its templates are of no use.
+    pub staged: Result<Arc<StagedJob>, pb::Outcome>,
+    pub spare_directory: PathBuf,
+    pub used_spare_directory: bool,
+}
+
+impl Job {
+    pub fn new(
+        key: JobKey,
+        id: u64,
+        spec: Arc<Spec>,
+        shared: Vec<pb::File>,
+        spare_directory: PathBuf,
+        node: &Node,
+        open_files: Option<u64>,
+    ) -> Self {
+        let nice = spec.wire().surroundings.as_ref().map_or(0, |surroundings| surroundings.nice);
+        let for_workers = Arc::new(wire::Job {
+            id,
+            spec: spec.wire().clone(),
+            node: node.name.clone(),
+            spare_directory: to_bytes(&spare_directory),
+            spill_prefix: to_bytes(&node.spill_prefix),
+            nice: node.nice.saturating_add(nice),
+            open_files,
+        });
+        let staged = Templates::parse(spec.wire())
+            .map(|templates| Arc::new(StagedJob::new(key, spec, Arc::new(templates), shared)))
+            .map_err(|error| pb::Outcome::new(Cause::BadInput, error.to_string()));
+        Self { for_workers, staged, spare_directory, used_spare_directory: false }
+    }
+
+    /// Tells the job's owner, the first time.
+    pub fn use_spare_directory(&mut self, key: JobKey, node: &str) -> Option<pb::Notice> {
+        if mem::replace(&mut self.used_spare_directory, true) {
+            return None;
+        }
+        let chosen = self.for_workers.spec.surroundings.as_ref().map(|chosen| &chosen.directory);
+        let chosen = String::from_utf8_lossy(chosen.filter(|path| !path.is_empty())?);
+        let spare = self.spare_directory.display();
+        let text = format!("{node} cannot enter {chosen}, so tasks there run in {spare}");
+        Some(pb::Notice { job: key.0, text })
+    }
+}
+
+pub fn to_bytes(path: &Path) -> Bytes {
+    Bytes::copy_from_slice(path.as_os_str().as_bytes())
+}
