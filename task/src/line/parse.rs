@@ -16,12 +16,13 @@ pub fn pipelines(script: &[u8]) -> Option<Vec<Pipeline<'_>>> {
     loop {
         let rest = reader.rest;
         let mut commands = vec![reader.command()?];
-        while !reader.rest.starts_with(b"||") && reader.take("|") {
+        while !matches!(reader.rest, [b'|', b'|' | b'&', ..]) && reader.take("|") {
             commands.push(reader.command()?);
         }
         pipelines.push(Pipeline { condition, commands, rest });
         let after_last_command = reader.rest.len();
         condition = match () {
+            () if reader.rest.starts_with(b";&") => return None,
             () if reader.take("&&") => Condition::AfterSuccess,
             () if reader.take("||") => Condition::AfterFailure,
             () if reader.take(";") || reader.rest.is_empty() => Condition::Always,
@@ -156,6 +157,7 @@ mod tests {
             "", ";", "a;;", "a &", "a & b", "a &&", "a |", "a |& b", "a ||| b", "A=1", ">f",
             "A+=1 a", "'A'=1 a", "a 3>f", "a 12>f", "a 0>f", "a 1<f", "a <<b", "a <>f", "a >|f",
             "a >&f", "a >&-", "a <&0", "a >2>f", "a 2>&1>f", "a > >(b)", "a >*", "a | cd", "a\nb",
+            "a;&>f b", "a|&>f b",
         ];
         for line in others {
             assert!(pipelines(line.as_bytes()).is_none(), "{line}");
