@@ -167,7 +167,7 @@ fn bad_values_are_refused_before_there_is_a_job() {
         ("--out {} --exclude '*.o'", "no --in or --shared"),
         ("--follow-links", "no --in or --shared"),
         ("--log ''", "is empty"),
-        ("--log {%}.log", "slot"),
+        ("--log {%}.log", "a path cannot hold"),
         ("--in {} --log {} --in-place", "would replace an input"),
         ("--log log --workdir /", "scratch folder"),
     ] {
