@@ -7,3 +7,4 @@ mod machine;
 mod package;
 mod service;
 mod settings;
+mod work_dir;
