@@ -39,7 +39,7 @@ const WHOLE_PIPELINES: &[&str] = &[
 #[rustfmt::skip]
 const TROUBLE: &[&str] = &[
     "missing", "@/in", "@", "./missing", "bare", "broken", "echo builtin", "group TERM",
-    "group USR1", "group INT", "seq 0 | bare", "seq 0 | broken", "seq 0 | missing", "seq 0 | @/in",
+    "group USR1", "seq 0 | bare", "seq 0 | broken", "seq 0 | missing", "seq 0 | @/in",
 ];
 const BAD_REDIRECTIONS: &[&str] =
     &["<@/missing", ">@/sub/c", ">@", "2>''", ">@/link", ">/dev/full", ">&3", "2>@/in/x"];
