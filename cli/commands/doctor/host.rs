@@ -1,7 +1,11 @@
 //! The checks that need no coordinator: settings, disk and systemd.
 
+use std::path::{Path, PathBuf};
+
 use cluster_client::Home;
 use cluster_deploy::systemd::{self, Activity, Manager, Scope, Service, system};
+use cluster_node_agent::staging::folder_apart;
+use rustix::{fs::Access, io::Errno};
 
 use super::Findings;
 use crate::{
@@ -20,6 +24,7 @@ const FREE_NODE: &str = "free some space; an agent's --cache-limit bounds its ca
 
 pub fn examine(home: &Home, findings: &mut Findings) {
     settings(home, findings);
+    let mut work_dirs = work_folders(home);
     for service in [Service::Coordinator, Service::Agent] {
         // Only root can see into these.
         if let Ok(theirs) = Home::at(&system::home_path(service))
@@ -27,9 +32,16 @@ pub fn examine(home: &Home, findings: &mut Findings) {
             && config_path(&theirs).exists()
         {
             settings(&theirs, findings);
+            work_dirs.extend(work_folders(&theirs));
         }
     }
-    disk(home, findings);
+    let has_store = home.coordinator_dir().exists() || home.local_dir().exists();
+    disk(home.root(), if has_store { FREE_STORE } else { FREE_NODE }, "CLUSTER_HOME", findings);
+    let set = AgentFlags::default().resolve(home).ok().and_then(|settings| settings.work_dir);
+    let unused = set.filter(|set| !work_dirs.iter().any(|folder| folder.parent() == Some(set)));
+    for dir in work_dirs.iter().chain(&unused) {
+        disk(dir, FREE_NODE, "--work-dir", findings);
+    }
     if !systemd::is_booted() {
         return findings.ok("systemd", "not running here, so agents need `cluster agent`");
     }
@@ -54,12 +66,20 @@ fn settings(home: &Home, findings: &mut Findings) {
     }
 }
 
-fn disk(home: &Home, findings: &mut Findings) {
-    let has_store = home.coordinator_dir().exists() || home.local_dir().exists();
-    let (dir, remedy) = (home.root(), if has_store { FREE_STORE } else { FREE_NODE });
-    // The home is made when it is first needed.
+/// A flag is in no file, so the agents themselves must say where they work.
+fn work_folders(home: &Home) -> Vec<PathBuf> {
+    let dirs = home.enrolled_agents().into_iter().map(|name| home.agents_dir().join(name));
+    dirs.filter_map(|dir| folder_apart(&dir.join("work"))).collect()
+}
+
+/// `setting` is what names `dir`.
+fn disk(dir: &Path, remedy: &str, setting: &str, findings: &mut Findings) {
+    // It is made when it is first needed.
     let existing = dir.ancestors().find(|dir| dir.exists()).unwrap_or(dir);
-    let writable = rustix::fs::access(existing, rustix::fs::Access::WRITE_OK);
+    let writable = match existing.is_dir() {
+        true => rustix::fs::access(existing, Access::WRITE_OK),
+        false => Err(Errno::NOTDIR),
+    };
     match writable.and_then(|()| rustix::fs::statvfs(existing)) {
         Ok(disk) => {
             free_space(&dir.to_string_lossy(), disk.f_bavail * disk.f_frsize, remedy, findings)
@@ -67,7 +87,7 @@ fn disk(home: &Home, findings: &mut Findings) {
         Err(error) => findings.fault(
             "disk",
             format!("cannot write to {}: {error}", existing.display()),
-            "mend its owner and mode, or set CLUSTER_HOME to a folder that you can write to",
+            format!("mend its owner and mode, or set {setting} to a folder that you can write to"),
         ),
     }
 }

@@ -39,7 +39,7 @@ use cluster_proto::{
 use cluster_task::{layout::PathError, template::Templates};
 pub(crate) use removal::make_empty;
 use removal::remove_tree;
-pub use work_folder::clear;
+pub use work_folder::{clear, folder_apart};
 pub use workspace::Workspace;
 
 #[derive(Clone)]

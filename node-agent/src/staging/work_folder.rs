@@ -71,8 +71,13 @@ pub fn clear(dir: &Path) {
     }
 }
 
+/// Where the agent of `dir` last worked, if that is in a `--work-dir` and is still there.
+pub fn folder_apart(dir: &Path) -> Option<PathBuf> {
+    fs::read_link(dir.join(LINK)).ok().filter(|folder| folder.exists())
+}
+
 fn linked(dir: &Path) -> Option<PathBuf> {
-    let folder = fs::read_link(dir.join(LINK)).ok()?;
+    let folder = folder_apart(dir)?;
     (folder.file_name()?.to_str()?.starts_with(PREFIX) && is_own(&folder)).then_some(folder)
 }
 

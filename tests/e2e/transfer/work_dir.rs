@@ -63,3 +63,17 @@ fn a_work_dir_that_is_relative_or_cannot_be_made_is_refused() {
     let line = format!("agent --work-dir {}", fleet.path("file").display());
     fleet.exits(2, &line).says("for --work-dir");
 }
+
+#[test]
+fn doctor_checks_the_disk_of_a_work_dir_that_is_in_use_or_set() {
+    let mut fleet = Fleet::with_options("");
+    fleet.add_agent("node", &format!("--work-dir {}", fleet.path("disk").display()));
+    let in_use = format!("free for {}/cluster-agent-", fleet.path("disk").display());
+    assert!(fleet.prints("doctor").contains(&in_use));
+
+    fleet.save("file", "");
+    let settings = format!("[agent]\nwork-dir = {:?}\n", fleet.path("file/work"));
+    fleet.save(fleet.home().join("config.toml"), settings);
+    let report = fleet.exits(1, "doctor").stdout;
+    assert!(report.contains("Not a directory") && report.contains("set --work-dir"), "{report}");
+}
