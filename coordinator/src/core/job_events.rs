@@ -44,19 +44,6 @@ impl Core {
         self.jobs.change(key).add_inputs(through, shared, &mut self.turn);
     }
 
-    /// Returns the nodes that will probably need it. With no `task` it is a shared file. The core
-    /// need not have the job.
-    pub fn on_input_arriving(
-        &mut self,
-        key: JobKey,
-        task: Option<TaskNumber>,
-        hash: &[u8],
-    ) -> Vec<String> {
-        let Some(job) = self.jobs.get(key) else { return Vec::new() };
-        let nodes = self.placement.expect_input(job, task.map(|task| task.0), hash, &self.nodes);
-        nodes.into_iter().map(|id| self.nodes[id].name().to_owned()).collect()
-    }
-
     /// `works` are the tasks up to `through` that have no result.
     pub fn on_items_loaded(&mut self, key: JobKey, works: Vec<Work>, through: u64) {
         self.jobs.change(key).load(works, through, &mut self.turn);

@@ -94,7 +94,7 @@ pub enum Command {
         caller: Caller,
         blob: BlobName,
         size: u64,
-        reply: Reply<Vec<EarlyReader>>,
+        reply: Reply<Option<EarlyReader>>,
     },
     BlobStored(Hash),
 
@@ -136,6 +136,8 @@ pub enum Question {
     Cluster(Reply<pb::Cluster>),
     IsBusy(Reply<bool>),
     MayDownload(Caller, BlobName, Reply<()>),
+    /// Of the node that was chosen for this upload.
+    MayReadEarly(String, BlobName, Reply<()>),
 }
 
 /// The tasks of a job that have not started.

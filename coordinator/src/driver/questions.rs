@@ -55,6 +55,9 @@ impl Driver {
             Question::MayDownload(caller, blob, reply) => {
                 self.send(reply, |driver| driver.engine.authorise_download(&caller, blob));
             }
+            Question::MayReadEarly(node, blob, reply) => {
+                self.send(reply, |driver| driver.engine.authorise_early_read(&node, blob));
+            }
         }
     }
 

@@ -55,24 +55,36 @@ impl Engine {
         caller: &Caller,
         blob: BlobName,
         size: u64,
-    ) -> Result<Vec<EarlyReader>> {
+    ) -> Result<Option<EarlyReader>> {
         let (row, job) = (self.writable_row(caller, blob.owner)?, blob.owner.job());
         if !self.ledger.is_reserved(&self.store, row, blob.hash, size)? {
             return Err(Status::failed_precondition("the blob has not been reserved").into());
         }
         let task = match blob.owner {
-            _ if size < READ_EARLY_BYTES || *caller == Caller::Local => return Ok(Vec::new()),
+            _ if size < READ_EARLY_BYTES || *caller == Caller::Local => return Ok(None),
             // What a task prints cannot be taken back, so only files go on before their result.
             BlobOwner::Attempt(_) => {
                 let is_file = self.ledger.is_output(&self.store, row, blob.hash)?
                     && self.core.spec(job).is_some_and(|spec| !spec.wire().pipe);
-                return Ok(Vec::from_iter(is_file.then_some(EarlyReader::UserOf(job))));
+                return Ok(is_file.then_some(EarlyReader::UserOf(job)));
             }
             BlobOwner::Job(_) => None,
             BlobOwner::Task(task) => Some(task.number),
         };
-        let nodes = self.core.on_input_arriving(job, task, blob.hash.as_bytes());
-        Ok(nodes.into_iter().map(EarlyReader::Node).collect())
+        Ok(self.core.choose_early_reader(job, task, blob.hash.as_bytes()).map(EarlyReader::Node))
+    }
+
+    /// `blob` is as its uploader named it, and `node` is the one that was chosen then.
+    pub fn authorise_early_read(&mut self, node: &str, blob: BlobName) -> Result<()> {
+        let key = blob.owner.job();
+        let task = if let BlobOwner::Task(task) = blob.owner { Some(task.number) } else { None };
+        let row = row_of(JobId(self.record(key)?.id), blob.owner);
+        // A task that has ended holds no inputs.
+        let is_needed = self.ledger.may_read(&self.store, Access::Attempt, row, blob.hash)?;
+        match is_needed && self.core.may_go_on_reading(node, key, task) {
+            true => Ok(()),
+            false => Err(Status::permission_denied("that task will not come to the caller").into()),
+        }
     }
 
     pub fn on_blob_stored(&mut self, hash: Hash) {

@@ -112,7 +112,7 @@ impl Blobs for Service {
         let blob @ BlobName { hash, .. } = BlobName::check(request.owner, &request.hash)?;
         if request.arriving {
             let reader = EarlyReader::new(&caller, blob.owner.job());
-            let chunks = self.arrivals.read(&reader, hash, request.offset)?;
+            let chunks = self.arrivals.read(&self.handle, reader, hash, request.offset)?;
             return Ok(Response::new(self.send(&caller, chunks, request.compression())));
         }
         self.handle.ask(|reply| Question::MayDownload(caller.clone(), blob, reply)).await?;

@@ -29,7 +29,6 @@ struct Upload {
     handle: Handle,
     hash: Hash,
     size: u64,
-    early_readers: Vec<EarlyReader>,
 }
 
 impl Drop for Upload {
@@ -49,9 +48,9 @@ pub async fn receive(
     let header = first.header.take().ok_or_else(no_header)?;
     let blob = BlobName::check(header.owner, &header.hash)?;
     let (hash, size, is_local) = (blob.hash, header.size, caller == Caller::Local);
-    let early_readers =
+    let early_reader =
         handle.call(|reply| Command::BeginUpload { caller, blob, size, reply }).await?;
-    let upload = Upload { handle: handle.clone(), hash, size, early_readers };
+    let upload = Upload { handle: handle.clone(), hash, size };
     if !header.local_path.is_empty() {
         let source = PathBuf::from(OsStr::from_bytes(&header.local_path));
         return if is_local { upload.adopt(source).await } else { Err(only_local()) };
@@ -71,7 +70,10 @@ pub async fn receive(
         false => None,
     };
     match claim {
-        Some(claim) => upload.resume(claim, offset, chunks.boxed(), arrivals).await,
+        Some(claim) => {
+            let early = early_reader.map(|reader| (blob, reader));
+            upload.resume(claim, offset, chunks.boxed(), arrivals, early).await
+        }
         None if offset == 0 => {
             upload.take_whole(chunks.boxed()).await.map(|()| arrivals.on_stored(hash))
         }
@@ -107,15 +109,17 @@ impl Upload {
         offset: u64,
         chunks: Stream<Bytes>,
         arrivals: &Arrivals,
+        early: Option<(BlobName, EarlyReader)>,
     ) -> Result<(), Status> {
         let (opened, claim) = blocking(move || (claim.open(offset), claim)).await;
         let file = opened.map_err(|error| self.explain(error))?.ok_or_else(cannot_resume)?;
-        let to_read = file.try_clone().ok().filter(|_| !self.early_readers.is_empty());
-        let _announced = to_read.map(|file| {
+        // Nobody should be held to this upload's pace if another has stored the blob meanwhile.
+        let early = early.filter(|_| self.handle.blobs().size(self.hash) != Some(self.size));
+        let _announced = early.zip(file.try_clone().ok()).map(|((blob, reader), file)| {
             arrivals.announce(Arrival {
-                hash: self.hash,
+                blob,
                 size: self.size,
-                readers: self.early_readers.clone(),
+                reader,
                 file: Arc::new(file),
                 written: claim.written.subscribe(),
                 overtaken: CancellationToken::new(),

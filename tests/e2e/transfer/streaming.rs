@@ -3,12 +3,15 @@
 use std::{
     os::unix::fs::{FileExt, MetadataExt},
     sync::Arc,
+    thread,
+    time::Duration,
 };
 
 use cluster_proto::{
     pb::{self, blobs_client::BlobsClient},
     transport::Dialer,
 };
+use tonic::{Code, Status, Streaming};
 
 use super::*;
 
@@ -20,18 +23,33 @@ fn cached_bytes(fleet: &Fleet) -> Vec<usize> {
     files.iter().flat_map(fs::metadata).map(|file| file.len() as usize).collect()
 }
 
-/// A job whose input has stalled on its way to the coordinator, and has reached `nodes` so far.
-fn stalled_input(fleet: &Fleet, options: &str, nodes: usize) -> (Arc<Relay>, Process) {
+/// A job whose input has stalled on its way to the coordinator, and has reached a node so far.
+/// Its tasks go on for as long as there is a file called `hold`.
+fn stalled_input(fleet: &Fleet, options: &str) -> (Arc<Relay>, Process) {
     fleet.save("input", noise(SIZE));
     let relay = Relay::for_submitter(fleet);
     relay.stall_after(STALL_AT);
-    let whole = fleet.path("input");
-    let job = format!("submit {options} -c 'cmp input {} #{{}}'", whole.display());
-    let submit = fleet.begin(&job);
-    eventually("its start is on the nodes", || {
-        cached_bytes(fleet).iter().filter(|bytes| **bytes >= 2 * MIB).count() == nodes
+    let [whole, hold] = ["input", "hold"].map(|name| fleet.path(name).display().to_string());
+    let command = format!("while [ -e {hold} ]; do sleep 0.1; done; cmp input {whole} #{{}}");
+    let submit = fleet.begin(&format!("submit {options} -c '{command}'"));
+    eventually("its start is on a node", || {
+        cached_bytes(fleet).iter().any(|bytes| *bytes >= 2 * MIB)
     });
     (relay, submit)
+}
+
+/// Of `node1` and `node2`: the one that has the start of the input, and the other.
+fn chosen_and_other(fleet: &Fleet) -> (&'static str, &'static str) {
+    let is_first = files_in(&fleet.home(), "cache")[0].iter().any(|part| part == "node1");
+    if is_first { ("node1", "node2") } else { ("node2", "node1") }
+}
+
+async fn read_early(fleet: &Fleet, node: &str) -> Result<Streaming<pb::DownloadResponse>, Status> {
+    let hash = blake3::hash(&noise(SIZE)).as_bytes().to_vec().into();
+    let request = pb::DownloadRequest { hash, arriving: true, ..Default::default() };
+    let identity = fleet.local_dir().with_file_name("agents").join(node).join("identity");
+    let mut blobs = BlobsClient::new(Dialer::tls(identity).connect().await.unwrap());
+    Ok(blobs.download(request).await?.into_inner())
 }
 
 /// The inode of a file with no name into which the submitter has downloaded something.
@@ -57,7 +75,7 @@ fn stalled_output(fleet: &Fleet) -> (Arc<Relay>, Process, u64) {
 #[test]
 fn an_input_flows_on_to_the_one_node_that_then_runs_its_task() {
     let fleet = Fleet::with_agents(&[1, 1]);
-    let (relay, submit) = stalled_input(&fleet, "--in {} input", 1);
+    let (relay, submit) = stalled_input(&fleet, "--in {} input");
     assert_eq!(fleet.job("1")["tasks"]["running"], 0);
     let early = files_in(&fleet.home(), "cache")[0].metadata().unwrap().ino();
     relay.go_on();
@@ -68,9 +86,9 @@ fn an_input_flows_on_to_the_one_node_that_then_runs_its_task() {
 }
 
 #[test]
-fn a_shared_file_flows_on_to_as_many_nodes_as_it_has_tasks_and_survives_a_cut() {
+fn a_shared_file_flows_on_and_survives_a_cut() {
     let fleet = Fleet::with_agents(&[1, 1, 1]);
-    let (relay, submit) = stalled_input(&fleet, "--shared input a b", 2);
+    let (relay, submit) = stalled_input(&fleet, "--shared input a b");
     relay.cut(false);
     ended(submit, 0);
 }
@@ -78,7 +96,7 @@ fn a_shared_file_flows_on_to_as_many_nodes_as_it_has_tasks_and_survives_a_cut() 
 #[test]
 fn a_submitter_that_dies_leaves_no_node_waiting_and_the_next_one_finishes_the_job() {
     let fleet = Fleet::with_agents(&[1]);
-    let (relay, submit) = stalled_input(&fleet, "--in {} input", 1);
+    let (relay, submit) = stalled_input(&fleet, "--in {} input");
     drop(submit);
     relay.cut(true);
     eventually("the node gives up", || cached_bytes(&fleet).is_empty());
@@ -88,7 +106,7 @@ fn a_submitter_that_dies_leaves_no_node_waiting_and_the_next_one_finishes_the_jo
 #[test]
 fn an_input_that_is_not_what_its_hash_said_fails_its_task_and_stays_nowhere() {
     let fleet = Fleet::with_agents(&[1]);
-    let (relay, submit) = stalled_input(&fleet, "--in {} input", 1);
+    let (relay, submit) = stalled_input(&fleet, "--in {} input");
     let input = fs::File::options().write(true).open(fleet.path("input")).unwrap();
     input.write_all_at(b"changed", SIZE as u64 - 10).unwrap();
     relay.go_on();
@@ -97,16 +115,55 @@ fn an_input_that_is_not_what_its_hash_said_fails_its_task_and_stays_nowhere() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn a_node_that_could_not_run_the_job_cannot_read_its_input_early() {
-    let fleet = Fleet::with_agents(&[1, 1]);
-    let (_relay, _submit) = stalled_input(&fleet, "--on node1 --in {} input", 1);
-    let hash = blake3::hash(&noise(SIZE)).as_bytes().to_vec().into();
-    let request = pb::DownloadRequest { hash, arriving: true, ..Default::default() };
-    for (node, may_read) in [("node1", true), ("node2", false)] {
-        let identity = fleet.local_dir().with_file_name("agents").join(node).join("identity");
-        let mut blobs = BlobsClient::new(Dialer::tls(identity).connect().await.unwrap());
-        assert_eq!(blobs.download(request.clone()).await.is_ok(), may_read, "{node}");
+async fn only_the_chosen_node_reads_an_input_early_and_it_is_one_that_may_run_the_job() {
+    for options in ["--on node1 --in {} input", "--in {} input", "--shared input a b"] {
+        let fleet = Fleet::with_agents(&[1, 1]);
+        let _stalled = stalled_input(&fleet, options);
+        let (chosen, other) = chosen_and_other(&fleet);
+        assert!(chosen == "node1" || !options.contains("--on"));
+        assert!(read_early(&fleet, chosen).await.unwrap().message().await.is_ok(), "{options}");
+        assert_eq!(read_early(&fleet, other).await.unwrap_err().code(), Code::NotFound);
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn an_early_read_ends_when_the_task_goes_to_another_node() {
+    for options in ["--in {} input", "--shared input a"] {
+        let fleet = Fleet::with_agents(&[1, 1]);
+        fleet.save("hold", "");
+        let (relay, submit) = stalled_input(&fleet, options);
+        let (chosen, _) = chosen_and_other(&fleet);
+        // Unread, it stops at the stream's window.
+        let mut slow = read_early(&fleet, chosen).await.unwrap();
+        fleet.prints(&format!("submit --detach --on {chosen} -c 'sleep 600 #{{}}' x"));
+        eventually("the chosen node is busy", || fleet.job("2")["tasks"]["running"] == 1);
+        relay.go_on();
+        eventually("the task runs elsewhere", || fleet.job("1")["tasks"]["running"] == 1);
+        // For at least as long as the coordinator's last answer is good.
+        thread::sleep(Duration::from_millis(300));
+        let end = loop {
+            match slow.message().await {
+                Ok(Some(_)) => {}
+                end => break end.map(drop).map_err(|status| status.code()),
+            }
+        };
+        assert_eq!(end, Err(Code::PermissionDenied), "{options}");
+        fs::remove_file(fleet.path("hold")).unwrap();
+        ended(submit, 0);
+    }
+}
+
+#[test]
+fn a_node_that_is_drained_gets_no_more_of_an_input() {
+    let fleet = Fleet::with_agents(&[1, 1]);
+    let (relay, submit) = stalled_input(&fleet, "--in {} input");
+    let (chosen, other) = chosen_and_other(&fleet);
+    fleet.prints(&format!("drain {chosen}"));
+    thread::sleep(Duration::from_millis(300));
+    relay.go_on();
+    ended(submit, 0);
+    eventually("one node has it", || cached_bytes(&fleet) == [SIZE]);
+    assert_eq!(chosen_and_other(&fleet).0, other);
 }
 
 #[test]
