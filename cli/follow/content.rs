@@ -44,6 +44,14 @@ impl Contents {
         }
     }
 
+    /// None at all if the job has no such task.
+    pub async fn values_of(&self, task: u64) -> Result<Vec<Bytes>> {
+        match self.client.find_task(self.job, task, false).await {
+            Err(cluster_client::Error::NoSuchTask(_)) => Ok(Vec::new()),
+            found => Ok(found?.item.unwrap_or_default().values),
+        }
+    }
+
     fn owner(&self, task: u64) -> pb::AttemptId {
         pb::AttemptId { job: self.job, task, attempt: 0 }
     }

@@ -1,9 +1,9 @@
 //! `--results DIR`: each task's output as files, in a folder named after its values.
 
 use std::{
-    collections::HashSet,
+    ffi::OsStr,
     fs::{self, File},
-    io::{self, Write},
+    io::{self, Read, Write},
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
     sync::Arc,
@@ -32,9 +32,8 @@ const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEX
 pub struct Results {
     path: PathBuf,
     root: Arc<OwnedFd>,
-    /// The hashes of the folders that tasks have been given.
-    taken: HashSet<blake3::Hash>,
     mentioned_equals: bool,
+    mentioned_missing: bool,
 }
 
 /// Refuses the other things that GNU parallel's option takes, which would become odd folders.
@@ -60,7 +59,7 @@ impl Results {
             io::Result::Ok(rustix::fs::open(path, FOLDER, Mode::empty())?)
         };
         let root = open().map_err(|error| Error::usage(unwritable(path, &[], &error)))?.into();
-        Ok(Self { path: path.into(), root, taken: HashSet::new(), mentioned_equals: false })
+        Ok(Self { path: path.into(), root, mentioned_equals: false, mentioned_missing: false })
     }
 
     /// `outputs` are standard output and standard error, where the job has them. Without both,
@@ -73,10 +72,24 @@ impl Results {
         contents: &Contents,
         is_only_copy: bool,
     ) -> Result<()> {
-        let parts = self.claim_folder(task, names);
+        let values = task.item.as_ref().map_or(&[][..], |item| &item.values);
+        let mut parts = match values {
+            [] => vec![task.number.to_string().into()],
+            _ => folder_of(values, names),
+        };
+        let holder = self.holder(&parts).await;
+        if task.state() == pb::TaskState::Skipped && holder.is_none() {
+            self.mention_missing(task.number);
+        }
         let [Some(stdout), Some(stderr)] = outputs else { return Ok(()) };
         if render::usage(task).is_none() && stdout.size + stderr.size == 0 {
             return Ok(());
+        }
+        // The folder itself says whose it is, since `retry` hears only of the tasks that run again.
+        if let Some(other) = holder.filter(|holder| *holder != task.number && !values.is_empty())
+            && contents.values_of(other).await? == values
+        {
+            self.set_apart(&mut parts, task.number);
         }
         let failed = |error| Error::failure(unwritable(&self.path, &parts, &error));
         let (root, inside, number) = (self.root.clone(), parts.clone(), task.number);
@@ -95,24 +108,33 @@ impl Results {
         Ok(())
     }
 
-    fn claim_folder(&mut self, task: &pb::Task, names: &[Bytes]) -> Vec<Vec<u8>> {
-        let values = task.item.as_ref().map_or(&[][..], |item| &item.values);
-        if values.is_empty() {
-            return vec![task.number.to_string().into()];
-        }
-        let mut parts = folder_of(values, names);
-        if !self.taken.insert(blake3::hash(&parts.join(&b'/'))) {
-            let last = parts.len() - 1;
-            parts[last].extend(format!("\\#{}", task.number).bytes());
-            let (number, folder) = (task.number, printable(&parts.join(&b'/')));
-            render::notice(
-                std::mem::replace(&mut self.mentioned_equals, true),
-                format!(
-                    "warning: task {number} has the values of another, so its results go in {folder}"
-                ),
-            );
-        }
-        parts
+    /// The number of the task whose results are in this folder, be it of this job or an older one.
+    async fn holder(&self, parts: &[Vec<u8>]) -> Option<u64> {
+        let path = self.path.join(OsStr::from_bytes(&parts.join(&b'/'))).join("seq");
+        blocking(move || io::read_to_string(File::open(path).ok()?.take(20)).ok()?.parse().ok())
+            .await
+    }
+
+    fn set_apart(&mut self, parts: &mut [Vec<u8>], task: u64) {
+        parts[parts.len() - 1].extend(format!("\\#{task}").bytes());
+        let folder = printable(&parts.join(&b'/'));
+        render::notice(
+            std::mem::replace(&mut self.mentioned_equals, true),
+            format!(
+                "warning: task {task} has the values of another, so its results go in {folder}"
+            ),
+        );
+    }
+
+    fn mention_missing(&mut self, task: u64) {
+        let folder = printable(self.path.as_os_str().as_bytes());
+        render::notice(
+            std::mem::replace(&mut self.mentioned_missing, true),
+            format!(
+                "warning: task {task} is skipped, but {folder} lacks its results; \
+                 `wait --results` on the job that ran it saves them"
+            ),
+        );
     }
 }
 

@@ -33,6 +33,13 @@ pub struct Combinations {
     outer_rows: Vec<pb::Item>,
 }
 
+/// What a look at all of a job's items has shown.
+#[derive(Default)]
+pub struct Survey {
+    pub tasks: u64,
+    pub has_empty_input: bool,
+}
+
 impl Combinations {
     pub fn open(sources: &Sources, format: &Format) -> Result<Self> {
         let groups = sources.groups.iter().map(|group| Paired::open(group, format));
@@ -55,10 +62,11 @@ impl Combinations {
     }
 
     /// Reads every source that can be read twice to its end, so that nothing runs from a bad file.
-    pub fn check_files(&self, templates: &Templates, grouping: Grouping) -> Result<()> {
+    /// Gives a survey if that showed every item.
+    pub fn check_files(&self, templates: &Templates, grouping: Grouping) -> Result<Option<Survey>> {
         let is_file = |part: &SourcePart| !part.is_stream();
         if self.groups.len() == 1 && self.sources.parts().all(is_file) {
-            return self.count_tasks(templates, grouping).map(drop);
+            return self.survey(templates, grouping).map(Some);
         }
         // Combinations may be too many to try, so each group is read once, by itself.
         for group in &self.sources.groups {
@@ -70,14 +78,18 @@ impl Combinations {
                 Paired::open(&[vec![part.clone()]], &self.format)?.exhaust()?;
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Reads all the sources afresh, so none may be a stream.
-    pub fn count_tasks(&self, templates: &Templates, grouping: Grouping) -> Result<u64> {
+    pub fn survey(&self, templates: &Templates, grouping: Grouping) -> Result<Survey> {
         let again = Self::open(&self.sources, &self.format)?;
-        let mut items = again.into_items(Arc::new(templates.clone()), grouping);
-        items.try_fold(0, |count, item| item.map(|_| count + 1))
+        let mut survey = Survey::default();
+        for item in again.into_items(Arc::new(templates.clone()), grouping) {
+            survey.has_empty_input |= templates.has_empty_input(&item?.values);
+            survey.tasks += 1;
+        }
+        Ok(survey)
     }
 
     pub fn into_items(mut self, templates: Arc<Templates>, grouping: Grouping) -> Items {

@@ -7,7 +7,11 @@ mod scripts;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cluster_proto::{pb, resources::GPUS, spec::Spec};
+use cluster_proto::{
+    pb,
+    resources::GPUS,
+    spec::{EMPTY_INPUTS, Spec},
+};
 use cluster_task::template::{TemplateError, Templates, respell_template};
 
 use super::{
@@ -111,12 +115,16 @@ impl Plan {
         let items = match combinations {
             Some(combinations) => {
                 let grouping = items::grouping(&args.input, &templates, slots)?;
-                if templates.uses_total() {
-                    let tasks = combinations.count_tasks(&templates, grouping)?;
-                    spec.template_options.get_or_insert_default().tasks = tasks;
+                let survey = if templates.uses_total() {
+                    let survey = combinations.survey(&templates, grouping)?;
+                    spec.template_options.get_or_insert_default().tasks = survey.tasks;
                     templates = parse_templates(&spec)?;
+                    Some(survey)
                 } else {
-                    combinations.check_files(&templates, grouping)?;
+                    combinations.check_files(&templates, grouping)?
+                };
+                if survey.is_some_and(|survey| survey.has_empty_input) {
+                    spec.require(EMPTY_INPUTS);
                 }
                 combinations.into_items(templates.clone(), grouping)
             }

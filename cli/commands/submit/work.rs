@@ -36,7 +36,7 @@ pub fn from_flags(args: &Args) -> Result<Pipeline> {
     if paths().any(Bytes::is_empty) {
         return Err(Error::usage("a path given to --in, --out, --log or --shared is empty"));
     }
-    check_selection(args, files)?;
+    check_selection(files)?;
     check_logs(files)?;
     if files.in_place && files.outputs.is_empty() {
         return Err(Error::usage(
@@ -57,14 +57,7 @@ pub fn from_flags(args: &Args) -> Result<Pipeline> {
     Ok(work)
 }
 
-fn check_selection(args: &Args, files: &pb::Files) -> Result<()> {
-    let item_marker = args.item_marker.as_ref().map(bytes).unwrap_or_default();
-    let options = pb::TemplateOptions { item_marker, ..Default::default() };
-    for pattern in &files.excludes {
-        pipeline::check_exclude(pattern, &options).map_err(|problem| {
-            Error::usage(format!("--exclude `{}`: {problem}", printable(pattern)))
-        })?;
-    }
+fn check_selection(files: &pb::Files) -> Result<()> {
     let used = [("--exclude", !files.excludes.is_empty()), ("--follow-links", files.follow_links)];
     match used.iter().find(|(_, is_used)| *is_used) {
         Some((flag, _)) if files.inputs.is_empty() && files.shared.is_empty() => Err(Error::usage(

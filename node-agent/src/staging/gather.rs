@@ -1,6 +1,7 @@
 //! Finds and reads what a task made, on a blocking thread.
 
 use std::{
+    cell::OnceCell,
     collections::HashSet,
     fs,
     io::ErrorKind,
@@ -58,15 +59,41 @@ pub(super) fn outputs(
     packer: &mut Packer,
 ) -> Result<Vec<pb::File>, PathError> {
     let mut list = FileList::default();
-    workspace.layout.outputs.iter().try_for_each(|output| list.add(workspace, output, packer))?;
+    for output in &workspace.layout.outputs {
+        list.add(output, find(workspace, output, &|_| false)?, packer)?;
+    }
     Ok(list.files)
 }
 
 /// As much of a failed task's logs as can be read, and what is wrong with the rest.
 pub(super) fn logs(workspace: &Workspace, packer: &mut Packer) -> (Vec<pb::File>, Vec<PathError>) {
-    let mut list = FileList::default();
-    let logs = workspace.layout.outputs.iter().filter(|output| output.is_log);
-    let errors = logs.filter_map(|log| list.add(workspace, log, packer).err()).collect();
+    let (mut list, mut errors) = (FileList::default(), Vec::new());
+    let first_odd = OnceCell::new();
+    let is_odd = |path: &Path| {
+        let target = fs::canonicalize(path).ok().filter(|to| to.starts_with(&workspace.directory));
+        if target.is_some_and(|to| to.is_file() || (to.is_dir() && !path.starts_with(&to))) {
+            return false;
+        }
+        first_odd.get_or_init(|| PathError::new(path, "it is no file or folder in scratch"));
+        true
+    };
+    for log in workspace.layout.outputs.iter().filter(|output| output.is_log) {
+        let added = find(workspace, log, &is_odd).and_then(|mut entries| {
+            entries.retain(|entry| workspace.layout.returns_on_failure(&entry.name));
+            // Under `--in-place` it would replace the user's file with a half-changed one.
+            let is_input = |entry: &mut Entry| {
+                entry.name != log.place.scratch && workspace.inputs.contains_key(&entry.name)
+            };
+            let inputs: Vec<Entry> = entries.extract_if(.., is_input).collect();
+            if let Some(input) = inputs.iter().find(|input| input.metadata.is_file()) {
+                let problem = "it is an input, which a task that failed does not replace";
+                errors.push(PathError::new(&input.name, problem));
+            }
+            list.add(log, entries, packer)
+        });
+        errors.extend(added.err());
+    }
+    errors.extend(first_odd.into_inner());
     (list.files, errors)
 }
 
@@ -80,11 +107,11 @@ struct FileList {
 impl FileList {
     fn add(
         &mut self,
-        workspace: &Workspace,
         output: &Output,
+        entries: Vec<Entry>,
         packer: &mut Packer,
     ) -> Result<(), PathError> {
-        for entry in find(workspace, output)? {
+        for entry in entries {
             if !self.names.insert(entry.name.clone()) {
                 continue;
             }
@@ -103,24 +130,35 @@ impl FileList {
 
 /// Whether each declared output is there, without reading it.
 pub(super) fn check(workspace: &Workspace) -> Result<(), PathError> {
-    workspace.layout.outputs.iter().try_for_each(|output| find(workspace, output).map(drop))
+    workspace
+        .layout
+        .outputs
+        .iter()
+        .try_for_each(|output| find(workspace, output, &|_| false).map(drop))
 }
 
-fn find(workspace: &Workspace, output: &Output) -> Result<Vec<Entry>, PathError> {
+fn find(
+    workspace: &Workspace,
+    output: &Output,
+    is_left_out: &dyn Fn(&Path) -> bool,
+) -> Result<Vec<Entry>, PathError> {
     let declared = &output.place.scratch;
     let Some(glob) = &output.glob else {
         let found = fs::symlink_metadata(workspace.directory.join(declared));
         if output.is_log && found.is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             return Ok(Vec::new());
         }
-        let mut entries = list(workspace, declared)?;
+        let mut entries = list(workspace, declared, is_left_out)?;
         // An input in an output folder is not an output.
         entries.retain(|entry| entry.name == *declared || !is_untouched(workspace, entry));
         return Ok(entries);
     };
     let mut entries = Vec::new();
     for found in glob.find(&workspace.directory.join(declared))? {
-        entries.extend(list(workspace, &declared.join(found))?);
+        let name = declared.join(found);
+        if !is_left_out(&workspace.directory.join(&name)) {
+            entries.extend(list(workspace, &name, is_left_out)?);
+        }
     }
     entries.retain(|entry| !is_untouched(workspace, entry));
     if entries.is_empty() && !output.is_log {
@@ -129,11 +167,17 @@ fn find(workspace: &Workspace, output: &Output) -> Result<Vec<Entry>, PathError>
     Ok(entries)
 }
 
-fn list(workspace: &Workspace, name: &Path) -> Result<Vec<Entry>, PathError> {
+fn list(
+    workspace: &Workspace,
+    name: &Path,
+    is_left_out: &dyn Fn(&Path) -> bool,
+) -> Result<Vec<Entry>, PathError> {
     let root = &workspace.directory;
     let path = root.join(name);
     match fs::canonicalize(&path) {
-        Ok(target) if target.starts_with(root) => walk(&path, name, Links::Within(root)),
+        Ok(target) if target.starts_with(root) => {
+            walk(&path, name, Links::Within(root), is_left_out)
+        }
         Ok(target) => {
             let problem = format!("a symbolic link leads outside scratch, to {}", target.display());
             Err(PathError::new(name, problem))

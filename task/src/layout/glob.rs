@@ -68,6 +68,13 @@ impl Glob {
         Self { parts: self.parts.last().cloned().into_iter().collect(), ..*self }
     }
 
+    /// How many characters of its last part stand for themselves: at the end, and in all.
+    pub(super) fn plain_lengths(&self) -> [usize; 2] {
+        let Some(Part::Name(tokens)) = self.parts.last() else { return [0; 2] };
+        let is_plain = |token: &&Token| matches!(token, Token::Exactly(_));
+        [tokens.iter().rev().take_while(is_plain).count(), tokens.iter().filter(is_plain).count()]
+    }
+
     pub(super) fn has_any_depth(&self) -> bool {
         self.parts.contains(&Part::AnyDepth)
     }

@@ -8,7 +8,7 @@ use super::{
     Entry, Glob, Input, Links, PathError, Placed, as_path,
     names::tidy,
     search::{Enter, Finder, Listings},
-    tree::walk_without,
+    tree::walk,
 };
 
 pub struct Selection {
@@ -76,7 +76,7 @@ impl Selection {
     pub fn walk(&self, place: &Placed) -> Result<Vec<Entry>, PathError> {
         let links = if self.follow_links { Links::Anywhere } else { Links::WithinFolder };
         let path = self.directory().join(&place.origin);
-        walk_without(&path, &place.scratch, links, &|path| self.excludes.has(path))
+        walk(&path, &place.scratch, links, &|path| self.excludes.has(path))
     }
 }
 

@@ -84,6 +84,13 @@ impl TaskLayout {
         self.is_log(name) && !self.outputs.iter().any(is_result)
     }
 
+    /// Whether a log names `name` at least as exactly as any other output does. So `--log out/`
+    /// does not bring home the half-made file of `--out out/data`.
+    pub fn returns_on_failure(&self, name: &Path) -> bool {
+        let claims = self.outputs.iter().filter_map(|at| Some((at.exactness(name)?, at.is_log)));
+        claims.max().is_some_and(|(_, is_log)| is_log)
+    }
+
     /// The output that `name` in scratch belongs to most closely, and what follows its declared part.
     pub fn output_with<'a>(&self, name: &'a Path) -> Option<(&Output, &'a Path)> {
         let owners =
@@ -171,6 +178,15 @@ impl Output {
     pub fn remainder<'a>(&self, name: &'a Path) -> Option<&'a Path> {
         let rest = name.strip_prefix(&self.place.scratch).ok()?;
         self.glob.as_ref().is_none_or(|glob| glob.covers(rest)).then_some(rest)
+    }
+
+    /// Orders the outputs that hold `name`: by the depth that they name, then by their wildcards.
+    fn exactness(&self, name: &Path) -> Option<(usize, [usize; 2])> {
+        let (rest, depth) = (self.remainder(name)?, self.place.scratch.iter().count());
+        Some(match &self.glob {
+            None => (depth, [usize::MAX; 2]),
+            Some(glob) => (depth + glob.match_above(rest)?.iter().count(), glob.plain_lengths()),
+        })
     }
 }
 
@@ -294,6 +310,33 @@ mod tests {
         assert_eq!(output.place, placed("../plots", ""));
         assert_eq!(output.remainder(Path::new("a-1.png")), Some(Path::new("a-1.png")));
         assert_eq!(output.remainder(Path::new("b-1.png")), None);
+    }
+
+    #[test]
+    fn a_file_returns_on_failure_unless_an_output_names_it_more_exactly_than_a_log() {
+        for (output, log, name, returns) in [
+            ("o/data", "o/", "o/data", false),
+            ("o/data", "o/", "o/log", true),
+            ("o/", "o/log", "o/log", true),
+            ("o/", "o/*.log", "o/a.log", true),
+            ("o/a.bam", "o/a.*", "o/a.bam", false),
+            ("o/*.bam", "o/", "o/a.bam", false),
+            ("*.bam", "sample.*", "sample.bam", false),
+            ("sample.*", "*.log", "sample.log", true),
+            ("*", "log*", "log1", true),
+            ("both", "both", "both", true),
+            ("a", "b", "c", false),
+        ] {
+            let outputs = vec![output.into(), log.into()];
+            let files = Some(pb::Files { outputs, logs: vec![1], ..Default::default() });
+            let templates = Templates::parse(&pb::JobSpec { files, ..Default::default() }).unwrap();
+            let layout = TaskLayout::new(&templates, 1, &[]).unwrap();
+            assert_eq!(
+                layout.returns_on_failure(Path::new(name)),
+                returns,
+                "{output} {log} {name}"
+            );
+        }
     }
 
     #[test]

@@ -89,12 +89,8 @@ impl Entry {
 /// Lists `path` under the name `name`, and all below it, each folder before what it holds.
 ///
 /// `path` itself may be a link to anywhere. A link below it counts as what it points to.
-pub fn walk(path: &Path, name: &Path, links: Links) -> Result<Vec<Entry>, PathError> {
-    walk_without(path, name, links, &|_| false)
-}
-
-/// Does not even look at a path below `path` that `is_left_out`.
-pub(super) fn walk_without(
+/// It does not even look at a path below `path` that `is_left_out`.
+pub fn walk(
     path: &Path,
     name: &Path,
     links: Links,
@@ -219,7 +215,8 @@ mod tests {
     fn a_link_within_the_folder_counts_as_its_target() {
         let root = folder();
         symlink("file", root.path().join("d/link")).unwrap();
-        let entries = walk(&root.path().join("d"), Path::new("n"), Links::WithinFolder).unwrap();
+        let entries =
+            walk(&root.path().join("d"), Path::new("n"), Links::WithinFolder, &|_| false).unwrap();
         let names: Vec<_> = entries.iter().map(|entry| entry.name.to_str().unwrap()).collect();
         assert_eq!(names, ["n", "n/empty", "n/file", "n/link"]);
         assert!(entries[3].metadata.is_file());
@@ -231,7 +228,8 @@ mod tests {
             let root = folder();
             symlink(target, root.path().join("d/link")).unwrap();
             let error =
-                walk(&root.path().join("d"), Path::new("d"), Links::WithinFolder).unwrap_err();
+                walk(&root.path().join("d"), Path::new("d"), Links::WithinFolder, &|_| false)
+                    .unwrap_err();
             assert_eq!(error.path, root.path().join("d/link"), "{target}");
         }
     }
@@ -240,7 +238,8 @@ mod tests {
     fn a_file_that_changes_while_it_is_read_is_an_error() {
         let root = folder();
         let path = root.path().join("secret");
-        let entry = walk(&path, Path::new("secret"), Links::WithinFolder).unwrap().remove(0);
+        let entry =
+            walk(&path, Path::new("secret"), Links::WithinFolder, &|_| false).unwrap().remove(0);
         assert!(entry.read(|_| Ok(())).is_ok());
         let error = entry.read(|_| fs::write(&path, "longer")).unwrap_err();
         assert!(error.problem.contains("changed"), "{error}");

@@ -16,6 +16,10 @@ pub enum TemplateError {
     AppendedAsCommand,
     #[error("a path cannot hold `{0}`, which is not known until the task starts")]
     UnknownInPath(String),
+    #[error(
+        "an input's glob starts with a placeholder that is empty for this item, so it would search /"
+    )]
+    GlobFromRoot,
     #[error("`{{{inside}}}` cannot be used: {problem}")]
     BadRewrite { inside: String, problem: String },
     #[error("the template uses column {wanted}, but the row has only {found}")]
@@ -59,6 +63,7 @@ impl TemplateError {
             Self::UnknownInPath(_) => {
                 Some("{#}, the task's number, also gives each task its own path")
             }
+            Self::GlobFromRoot => Some("write . for the current folder, as {//} does"),
             Self::BadRewrite { .. } => Some(
                 "write .* for any text, and \\ before a character that stands for itself; \
                  outside quotes, \\{ is a brace that starts no placeholder",

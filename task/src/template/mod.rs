@@ -212,6 +212,9 @@ impl Templates {
         let budget = &mut Budget::default();
         self.stages.iter().try_for_each(|stage| stage.check(values, budget))?;
         self.inputs.iter().chain(&self.outputs).try_for_each(|path| path.check(values, budget))?;
+        if self.inputs.iter().any(|path| path.slips_to_root(values) && path.has_glob()) {
+            return Err(TemplateError::GlobFromRoot);
+        }
         Ok(budget.spent)
     }
 

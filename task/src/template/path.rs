@@ -59,6 +59,17 @@ impl PathTemplate {
             && placeholder.select(values).is_ok_and(|(cells, _)| cells.iter().any(Bytes::is_empty))
     }
 
+    /// Whether it is absolute only because its first placeholder comes to nothing, as `{}/*` may.
+    pub fn slips_to_root(&self, values: &[Bytes]) -> bool {
+        let Some((before, first)) = self.holes.first() else { return false };
+        let after = self.holes.get(1).map_or(&self.tail, |(text, _)| text);
+        before.is_empty()
+            && after.starts_with(b"/")
+            && first
+                .select(values)
+                .is_ok_and(|(cells, part)| cells.iter().any(|cell| part.of(cell).is_empty()))
+    }
+
     pub fn strays(&self) -> &[Stray] {
         &self.strays
     }

@@ -44,6 +44,10 @@ impl Rewrite {
             }
             [b':', numbers @ ..] => return Self::slice(numbers).map(Ok),
             [b'/', rest @ ..] => return Self::substitution(rest),
+            b"%.*" => {
+                let problem = r"as a regular expression it removes nothing; the shell's is {%\..*}";
+                return Some(Err(problem.to_owned()));
+            }
             [b'#', b'#', pattern @ ..] => ("^(?:", pattern, ")", false, Text(Vec::new())),
             [b'#', pattern @ ..] => ("^(?U:", pattern, ")", false, Text(Vec::new())),
             [b'%', b'%', pattern @ ..] if !pattern.is_empty() => {

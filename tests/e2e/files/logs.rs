@@ -70,6 +70,27 @@ fn the_last_attempts_log_counts_and_is_no_input_of_a_retry() {
 }
 
 #[test]
+fn a_folder_of_logs_brings_no_half_made_output_or_input_from_a_failure() {
+    everywhere(|site| {
+        ["d/input", "d/output"].iter().for_each(|name| site.save(name, "whole"));
+        let files = "--in d/input --out d/output --log d/ --in-place";
+        let command = "'echo half | tee d/input d/output >d/log; false'";
+        site.exits(1, &format!("submit --once {files} -c {command}")).says("it is an input");
+        let found = ["d/input", "d/output", "d/log"].map(|name| site.contents(name));
+        assert_eq!(found, ["whole", "whole", "half\n"]);
+    });
+}
+
+#[test]
+fn an_entry_that_cannot_travel_costs_a_failed_task_no_other_log() {
+    let site = Sandbox::new();
+    let command =
+        "'for d in a b; do echo >$d/log; ln -s gone $d/latest; mkfifo $d/pipe; done; false'";
+    site.exits(1, &format!("submit --once --log a/ --log 'b/*' -c {command}")).says("a/latest");
+    assert_eq!([site.list("a"), site.list("b")], [["log"]; 2]);
+}
+
+#[test]
 fn a_log_neither_excuses_a_task_nor_makes_it_run_again() {
     let site = Sandbox::new();
     let job = |flag| {

@@ -151,6 +151,8 @@ fn options_that_cannot_work_are_refused() {
         ("--recstart '>' -c x", "--pipe"),
         ("--pipe -L 0 -c x", "at least 1"),
         ("--pipe -L 4 --recstart @ -c x", "cannot be used with"),
+        ("--pipe --recstart '' -c x", "--recstart is empty"),
+        ("--plus -c 'x {%.*}' a.b", "removes nothing"),
         ("--pipe --recend '' -n 2 -c x", "no records"),
         ("--pipe --plus -c 'x {0#}'", "how many blocks"),
         ("-c 'x {..}' a", "--plus makes it"),

@@ -141,6 +141,23 @@ fn resuming_replaces_the_results_of_only_the_tasks_that_run() {
     let saved =
         ["a/stdout", "b/stdout", "b/stderr"].map(|name| sandbox.contents(format!("r/file/{name}")));
     assert_eq!(saved, ["first\n", "second\n", ""]);
+
+    fs::remove_dir_all(sandbox.path("r/file/b")).unwrap();
+    sandbox.exits(0, &format!("submit --resume last {job}")).says("task 2 is skipped, but r lacks");
+    sandbox.prints("wait 2 --results r");
+    assert_eq!(sandbox.contents("r/file/b/stdout"), "second\n");
+}
+
+#[test]
+fn a_retry_leaves_the_results_of_an_equal_item_and_a_new_job_replaces_them() {
+    let sandbox = Sandbox::new();
+    let saved = || ["a", r"a\#2"].map(|name| sandbox.contents(format!("r/1/{name}/stdout")));
+    sandbox.exits(1, "submit -k --results r -c 'echo {#}; test {#} = 1 && : {} || cat ok' a a");
+    sandbox.save("ok", "again\n");
+    sandbox.prints("retry last --results r");
+    assert_eq!(saved(), ["1\n", "2\nagain\n"]);
+    sandbox.prints("submit --results r -c 'echo {} {#}' b c a");
+    assert_eq!(saved()[0], "a 3\n");
 }
 
 #[test]

@@ -19,6 +19,11 @@ fn the_releases_agent_takes_globs_and_excludes_but_no_logs_or_empty_cells() {
     assert_eq!(fleet.prints(selecting), "a.1\n");
     assert_eq!(["1", "2"].map(|job| fleet.job(job)["tasks"]["pending"].clone()), [1, 1]);
 
+    fleet.save("late", "d/a.1,d/a.1\n".repeat(17_000) + "d/a.1,\n");
+    let late = fleet.prints("submit --detach --csv --in {2} -c true :::: late");
+    assert!(fleet.prints(&format!("status {}", late.trim())).contains("too old"));
+    fleet.prints(&format!("cancel {}", late.trim()));
+
     fleet.add_agent("new", "--slots 2");
     fleet.prints("wait 1");
     assert_eq!(fleet.contents("log"), "a new\n");

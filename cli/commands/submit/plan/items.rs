@@ -86,6 +86,9 @@ pub fn blocks(
     }
     let records = match (args.max_lines, args.recend.as_deref(), args.recstart.as_deref()) {
         (Some(0), ..) => return Err(Error::usage("with --pipe, -L must be at least 1")),
+        (_, None, Some(start)) if start.is_empty() => {
+            return Err(Error::usage("--recstart is empty").hint("--recend '' cuts at any byte"));
+        }
         (lines, None, None) => Records::Lines(lines.unwrap_or(1) as usize),
         (_, end, start) => Records::marked(end, start),
     };

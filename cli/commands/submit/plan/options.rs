@@ -17,6 +17,7 @@ use crate::{
         submit::{args::Args, hints},
     },
     error::{Error, Result},
+    input::pipeline::check_exclude,
     render::{self, excerpt, printable},
 };
 
@@ -29,6 +30,11 @@ const SET_FOR_EACH_TASK: &[&str] = &[
 pub fn check(args: &Args, spec: &pb::JobSpec, templates: &Templates, quiet: bool) -> Result<()> {
     let options = spec.template_options.clone().unwrap_or_default();
     refuse_placeholders(args, &options)?;
+    for pattern in spec.files.iter().flat_map(|files| &files.excludes) {
+        check_exclude(pattern, &options).map_err(|problem| {
+            Error::usage(format!("--exclude `{}`: {problem}", printable(pattern)))
+        })?;
+    }
     let mut notices = single_valued(&options)?;
     notices.extend(variables(args, spec, &options));
     notices.extend(resources(args, spec));
