@@ -197,7 +197,7 @@ impl Drop for Pin {
 }
 
 fn begin(folder: &Path) -> io::Result<(File, TempPath)> {
-    fs::create_dir_all(folder)?;
+    super::work_folder::make_folders(folder)?;
     let (file, partial) = tempfile::NamedTempFile::with_prefix_in("partial-", folder)?.into_parts();
     place::mark_writer(&file);
     Ok((file, partial))

@@ -44,7 +44,7 @@ pub(super) enum Placement {
 pub(super) fn build(workspace: &mut Workspace, inputs: &[Input]) -> Result<Placement, pb::Outcome> {
     let root = &workspace.directory.clone();
     let mut links = Vec::new();
-    fs::create_dir_all(root).at(root).map_err(|error| node_fault("create", error))?;
+    super::work_folder::make_folders(root).at(root).map_err(|error| node_fault("create", error))?;
     let mut folders = HashSet::from([Path::new("")]);
     let mut make_folder = |name| match folders.insert(name) {
         true => fs::create_dir_all(root.join(name)).map_err(|error| blame(root, name, error)),

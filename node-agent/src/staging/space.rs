@@ -1,7 +1,6 @@
 //! Checks that a task's inputs fit on the disk before any of them is fetched.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
@@ -77,7 +76,7 @@ impl Space {
     }
 
     fn try_admit(self: &Arc<Self>, bytes: u64, cache: &Cache) -> Result<Answer, PathError> {
-        fs::create_dir_all(&self.folder).at(&self.folder)?;
+        super::work_folder::make_folders(&self.folder).at(&self.folder)?;
         loop {
             // Read before the disk is measured, so that a task that ends in between is waited for.
             let had_others = lock(&self.claims).count > 0;

@@ -17,32 +17,50 @@ use super::remove_tree;
 pub const OUTPUT_FOLDER: &str = "output";
 const LINK: &str = "work-dir";
 const PREFIX: &str = "cluster-agent-";
+const LABEL_DIGITS: usize = 12;
 
 /// Makes the folder in `work_dir` of the agent that has `dir`. It is the same at every start.
 pub fn make(work_dir: &Path, dir: &Path) -> anyhow::Result<PathBuf> {
     let label = blake3::hash(fs::canonicalize(dir)?.as_os_str().as_encoded_bytes()).to_hex();
-    let folder = work_dir.join(format!("{PREFIX}{}", &label[..12]));
-    let made = fs::create_dir_all(work_dir).and_then(|()| make_private(&folder));
-    made.with_context(|| format!("cannot use {} for --work-dir", folder.display()))?;
+    let folder = work_dir.join(format!("{PREFIX}{}", &label[..LABEL_DIGITS]));
+    make_private(&folder)
+        .with_context(|| format!("cannot use {} for --work-dir", folder.display()))?;
     Ok(folder)
 }
 
+/// Like `create_dir_all`. If a cleaner has removed the agent's folder, that comes back private.
+pub fn make_folders(path: &Path) -> io::Result<()> {
+    path.ancestors().find(|folder| has_agents_name(folder)).map_or(Ok(()), make_private)?;
+    fs::create_dir_all(path)
+}
+
 fn make_private(folder: &Path) -> io::Result<()> {
-    match fs::DirBuilder::new().mode(0o700).create(folder) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists && is_own(folder) => {
-            fs::set_permissions(folder, Permissions::from_mode(0o700))
+    if fs::symlink_metadata(folder).is_err() {
+        folder.parent().map_or(Ok(()), fs::create_dir_all)?;
+        match fs::DirBuilder::new().mode(0o700).create(folder) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
         }
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-            Err(io::Error::other("it is there already, and is not a folder of this user's"))
-        }
-        made => made,
+    }
+    match own_mode(folder) {
+        Some(mode) if mode & 0o777 == 0o700 => Ok(()),
+        Some(_) => fs::set_permissions(folder, Permissions::from_mode(0o700)),
+        None => Err(io::Error::other("it is there, and is not a folder of this user's")),
     }
 }
 
-/// In a place like /tmp, anybody can put something under the name.
-fn is_own(folder: &Path) -> bool {
+fn has_agents_name(folder: &Path) -> bool {
+    let label = folder.file_name().and_then(|name| name.to_str()?.strip_prefix(PREFIX));
+    label.is_some_and(|label| {
+        label.len() == LABEL_DIGITS && label.bytes().all(|digit| digit.is_ascii_hexdigit())
+    })
+}
+
+/// `None` unless it is this user's folder: in /tmp, anybody can put something under the name.
+fn own_mode(folder: &Path) -> Option<u32> {
     let user = rustix::process::geteuid().as_raw();
-    fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir() && found.uid() == user)
+    let found = fs::symlink_metadata(folder).ok()?;
+    (found.is_dir() && found.uid() == user).then_some(found.mode())
 }
 
 /// Notes that the agent of `dir` now works in `folder`, and frees the room that it took elsewhere.
@@ -78,7 +96,7 @@ pub fn folder_apart(dir: &Path) -> Option<PathBuf> {
 
 fn linked(dir: &Path) -> Option<PathBuf> {
     let folder = folder_apart(dir)?;
-    (folder.file_name()?.to_str()?.starts_with(PREFIX) && is_own(&folder)).then_some(folder)
+    (has_agents_name(&folder) && own_mode(&folder).is_some()).then_some(folder)
 }
 
 /// Removes all that can be made again, and says whether jobs keep anything in the folder.

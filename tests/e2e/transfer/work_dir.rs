@@ -1,5 +1,7 @@
 //! `agent --work-dir`: scratch and the cache, apart from the home.
 
+use std::os::unix::fs::MetadataExt;
+
 use super::*;
 
 #[test]
@@ -76,4 +78,15 @@ fn doctor_checks_the_disk_of_a_work_dir_that_is_in_use_or_set() {
     fleet.save(fleet.home().join("config.toml"), settings);
     let report = fleet.exits(1, "doctor").stdout;
     assert!(report.contains("Not a directory") && report.contains("set --work-dir"), "{report}");
+}
+
+#[test]
+fn a_folder_that_a_cleaner_has_removed_comes_back_private() {
+    let mut fleet = Fleet::with_options("");
+    fleet.save("input", noise(100_000));
+    fleet.add_agent("node", &format!("--work-dir {}", fleet.path("disk").display()));
+    let folder = fs::read_dir(fleet.path("disk")).unwrap().next().unwrap().unwrap().path();
+    fs::remove_dir_all(fleet.path("disk")).unwrap();
+    fleet.prints("submit --in {} -c 'test -s {}' input");
+    assert_eq!(folder.metadata().unwrap().mode() & 0o777, 0o700);
 }
