@@ -3,7 +3,7 @@
 pub mod digest;
 mod scan;
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use bytes::Bytes;
 use cluster_proto::{
@@ -13,10 +13,29 @@ use cluster_proto::{
 };
 pub use scan::{Manifest, Scanner, SharedFiles, list};
 
-use crate::{Client, Error, Result};
+use crate::{Client, Error, Notice, Result, history::History};
 
 /// Between looks at a job that was cut short, and is about to be reopened.
 pub const UNTIL_REOPENED: Duration = Duration::from_millis(200);
+
+/// In place of such outputs of the jobs before it, the job reads whatever was at their paths.
+pub fn mention_outputs_elsewhere(client: &Client, spec: &pb::JobSpec) -> Result<()> {
+    let (history, mut tasks) = (History::of(client), HashSet::new());
+    for job in spec.also_after_jobs.iter().chain([&spec.after_job]).filter(|job| **job != 0) {
+        history.read_successes(JobKey(*job), &mut 0, |success| {
+            if success.redirected && !success.inherited {
+                tasks.insert((job, success.task));
+            } else {
+                tasks.remove(&(job, success.task));
+            }
+            Ok(())
+        })?;
+    }
+    if !tasks.is_empty() {
+        client.notify(Notice::OutputsTaken { tasks: tasks.len() as u64 });
+    }
+    Ok(())
+}
 
 /// Whether tasks wait for their files to be provided.
 pub fn are_declared(spec: &pb::JobSpec) -> bool {

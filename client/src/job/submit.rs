@@ -1,7 +1,6 @@
 //! Sends a job and its items to the coordinator, while earlier ones already run.
 
 use std::{
-    collections::HashSet,
     mem,
     path::PathBuf,
     pin::pin,
@@ -77,7 +76,10 @@ impl NewJob {
     pub async fn submit(mut self, client: &Client, first: &mut Batch) -> Result<JobHandle> {
         self.check_paths()?;
         let history = History::of(client);
-        self.mention_outputs_elsewhere(client, &history)?;
+        // Otherwise this client does so when it comes to read the inputs.
+        if self.detach || !inputs::are_declared(self.spec.wire()) {
+            inputs::mention_outputs_elsewhere(client, self.spec.wire())?;
+        }
         let earlier = self.resume.as_ref().and_then(Resume::earlier);
         if let Some(earlier) = earlier {
             record::partials::delete_abandoned(&record::record_folder(client, earlier.key));
@@ -126,26 +128,6 @@ impl NewJob {
             }
         }
         Ok(spec)
-    }
-
-    /// The job would read whatever was at those paths before.
-    fn mention_outputs_elsewhere(&self, client: &Client, history: &History) -> Result<()> {
-        let spec = self.spec.wire();
-        let mut tasks = HashSet::new();
-        for job in spec.also_after_jobs.iter().chain([&spec.after_job]).filter(|job| **job != 0) {
-            history.read_successes(JobKey(*job), &mut 0, |success| {
-                if success.redirected && !success.inherited {
-                    tasks.insert((job, success.task));
-                } else {
-                    tasks.remove(&(job, success.task));
-                }
-                Ok(())
-            })?;
-        }
-        if !tasks.is_empty() {
-            client.notify(Notice::OutputsTaken { tasks: tasks.len() as u64 });
-        }
-        Ok(())
     }
 
     fn check_paths(&self) -> Result<()> {

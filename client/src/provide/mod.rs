@@ -134,6 +134,9 @@ impl Provider<'_> {
         if self.is_over() {
             return Ok(());
         }
+        if let Some(spec) = self.job.spec.as_ref().filter(|_| !self.detach) {
+            inputs::mention_outputs_elsewhere(self.client, spec)?;
+        }
         let cluster = self.client.reach().await?;
         let window_kib = (cluster.spool_limit_bytes / SPOOL_SHARE / 1024).clamp(1, 1 << 20) as u32;
         self.allowance = Allowance::new(&cluster, self.detach);

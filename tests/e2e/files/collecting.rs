@@ -192,8 +192,11 @@ fn a_later_job_is_warned_that_it_will_not_find_the_earlier_ones_outputs() {
     site.prints("submit --detach --out {} -c 'touch {}' a");
     site.save("list", "x\n");
     site.exits(0, "submit --detach --after 1 --pipe -c cat list").says("is read now");
+    site.save("a", "stale");
+    site.prints("submit --detach --name reader --after 1 --in {} -c 'cat {}' a");
     await_finished(&site, "1");
     site.prints("fetch 1 --to elsewhere");
+    site.exits(0, "wait --quiet reader").says("are not delivered here");
     site.exits(0, "submit --quiet --after 1 -c true x").says("are not delivered here");
 }
 
