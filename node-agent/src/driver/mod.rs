@@ -184,7 +184,10 @@ impl Driver {
                 self.runs.finish(run, attempt, result, events)
             }
             Effect::Release(run) => self.runs.release(run),
-            Effect::SampleLoad => self.sample_load(),
+            Effect::SampleLoad => {
+                self.runs.wake_stopped_workers();
+                self.sample_load();
+            }
             Effect::Exit => return false,
         }
         true

@@ -3,14 +3,12 @@
 
 use std::{
     os::fd::{AsRawFd, OwnedFd},
-    task::Context,
     time::Duration,
 };
 
 use prost::Message;
 use rustix::pipe::{PIPE_BUF, PipeFlags, pipe_with};
 
-use super::{Alarm, now};
 use crate::{core::RunId, worker::wire};
 
 /// A worker says at once what it has taken, so after this it was the dead one that took it.
@@ -20,7 +18,6 @@ pub struct Offers {
     /// Its two ends. Without packet pipes no offer is ever taken.
     pipe: Option<(OwnedFd, OwnedFd)>,
     open: Vec<(RunId, Place)>,
-    alarm: Alarm,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,13 +26,15 @@ enum Place {
     Agent,
     PipeOrWorker,
     /// A worker had read it when one died.
-    InDoubt,
+    InDoubt {
+        until: Duration,
+    },
 }
 
 impl Offers {
     pub fn new() -> Self {
         let pipe = pipe_with(PipeFlags::DIRECT | PipeFlags::NONBLOCK | PipeFlags::CLOEXEC).ok();
-        Self { pipe, open: Vec::new(), alarm: Alarm::new() }
+        Self { pipe, open: Vec::new() }
     }
 
     /// By which a worker opens the pipe.
@@ -62,7 +61,7 @@ impl Offers {
 
     /// Gives those that no worker has read.
     pub fn withdraw(&mut self) -> Vec<RunId> {
-        let mut returned = self.close_all(Place::Agent);
+        let mut returned = self.close_all(|place| place == Place::Agent);
         while let Some(offer) = self.pipe.as_ref().and_then(|(reader, _)| wire::read_offer(reader))
         {
             let run = RunId(offer.stage.run);
@@ -72,19 +71,50 @@ impl Offers {
     }
 
     /// A worker has died, perhaps with an offer in hand. It tells before it starts one.
-    pub fn withdraw_after_death(&mut self) -> Vec<RunId> {
-        let (returned, now) = (self.withdraw(), now());
-        self.open.iter_mut().for_each(|(_, place)| *place = Place::InDoubt);
-        self.alarm.set(Some(now + SILENCE), now);
+    pub fn withdraw_after_death(&mut self, now: Duration) -> Vec<RunId> {
+        let returned = self.withdraw();
+        let read = self.open.iter_mut().filter(|(_, place)| *place == Place::PipeOrWorker);
+        read.for_each(|(_, place)| *place = Place::InDoubt { until: now + SILENCE });
         returned
     }
 
     /// Gives those that a dead worker must have had.
-    pub fn poll(&mut self, context: &mut Context) -> Vec<RunId> {
-        if self.alarm.poll(context) { self.close_all(Place::InDoubt) } else { Vec::new() }
+    pub fn settle_doubts(&mut self, now: Duration) -> Vec<RunId> {
+        self.close_all(|place| matches!(place, Place::InDoubt { until } if until <= now))
     }
 
-    fn close_all(&mut self, place: Place) -> Vec<RunId> {
-        self.open.extract_if(.., |(_, its)| *its == place).map(|(run, _)| run).collect()
+    /// When to call [`Self::settle_doubts`].
+    pub fn deadline(&self) -> Option<Duration> {
+        let deadlines = self.open.iter().filter_map(|(_, place)| match place {
+            Place::InDoubt { until } => Some(*until),
+            _ => None,
+        });
+        deadlines.min()
+    }
+
+    fn close_all(&mut self, is_due: impl Fn(Place) -> bool) -> Vec<RunId> {
+        self.open.extract_if(.., |(_, place)| is_due(*place)).map(|(run, _)| run).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_death_leaves_live_workers_the_whole_time_to_say_what_they_took() {
+        let mut offers = Offers::new();
+        for (run, died_at) in [(1, Duration::ZERO), (3, SILENCE / 2)] {
+            for run in [run, run + 1] {
+                let stage = wire::Stage { run, ..Default::default() };
+                offers.add(&wire::Offer { stage, start_by_micros: 1 });
+            }
+            wire::read_offer(&offers.pipe.as_ref().unwrap().0).unwrap();
+            assert_eq!(offers.withdraw_after_death(died_at), [RunId(run + 1)]);
+        }
+        assert_eq!(offers.settle_doubts(SILENCE), [RunId(1)]);
+        assert_eq!(offers.deadline(), Some(SILENCE * 3 / 2));
+        assert!(offers.close(RunId(3)));
+        assert_eq!(offers.deadline(), None);
     }
 }

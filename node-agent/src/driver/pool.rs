@@ -23,7 +23,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 use rustix::{
     io::Errno,
-    process::{Pid, Resource, getrlimit},
+    process::{Pid, Resource, Signal, WaitId, WaitIdOptions, getrlimit, kill_process, waitid},
 };
 use tokio::{io::AsyncWrite, net::unix::pipe};
 use tokio_util::codec::FramedRead;
@@ -67,6 +67,8 @@ struct Worker {
     unsent: BytesMut,
     job: Arc<wire::Job>,
     run: Option<RunId>,
+    /// It was dismissed in mid-task, and may take more offers before it learns of that.
+    is_disowned: bool,
 }
 
 /// The clean-up after dead workers.
@@ -154,8 +156,16 @@ impl WorkerPool {
             .chain(stream::iter([None]));
         self.replies.push(replies.map(move |reply| (pid, reply)).boxed());
         let unsent = BytesMut::new();
-        self.workers
-            .insert(pid, Worker { orders: Some(orders), unsent, job: job.clone(), run: None });
+        self.workers.insert(
+            pid,
+            Worker {
+                orders: Some(orders),
+                unsent,
+                job: job.clone(),
+                run: None,
+                is_disowned: false,
+            },
+        );
         Ok(pid)
     }
 
@@ -169,11 +179,24 @@ impl WorkerPool {
                 None => self.on_death(pid, &mut tell),
             }
         }
-        self.offers.poll(context).into_iter().map(WorkerEvent::OfferReturned).for_each(&mut tell);
         while self.alarm.poll(context) {
             let now = now();
             self.sweep_up(now, &mut tell);
             self.dismiss_idle(now);
+            let unclaimed = self.offers.settle_doubts(now);
+            unclaimed.into_iter().map(WorkerEvent::OfferReturned).for_each(&mut tell);
+            self.alarm.set(self.offers.deadline(), now);
+        }
+    }
+
+    /// A simple line that stops its process group stops its worker too, which must go on to
+    /// enforce the line's limits and to hear of a cancel.
+    pub fn wake_stopped(&self) {
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG;
+        if matches!(waitid(WaitId::All, options), Ok(Some(_))) {
+            for pid in self.workers.keys() {
+                let _ = kill_process(*pid, Signal::CONT);
+            }
         }
     }
 
@@ -186,9 +209,10 @@ impl WorkerPool {
             let declined = ended.declined.map(RunId).filter(|run| self.offers.close(*run));
             declined.into_iter().for_each(|run| tell(WorkerEvent::OfferReturned(run)));
             // If the offer was put down to a dead worker meanwhile, this one must kill it.
-            let is_too_late = ended.took.take_if(|run| !self.offers.close(RunId(*run))).is_some();
+            worker.is_disowned =
+                ended.took.take_if(|run| !self.offers.close(RunId(*run))).is_some();
             worker.run = ended.took.map(RunId);
-            if ended.retiring || is_too_late {
+            if ended.retiring || worker.is_disowned {
                 worker.orders = None;
             } else if worker.run.is_none() {
                 let now = now();
@@ -204,15 +228,12 @@ impl WorkerPool {
         if worker.orders.is_some() {
             tracing::warn!("worker {pid} died; another will take its place");
         }
-        if worker.run.is_some() {
-            self.offers
-                .withdraw_after_death()
-                .into_iter()
-                .map(WorkerEvent::OfferReturned)
-                .for_each(tell);
+        let now = now();
+        if worker.run.is_some() || worker.is_disowned {
+            let withdrawn = self.offers.withdraw_after_death(now);
+            withdrawn.into_iter().map(WorkerEvent::OfferReturned).for_each(tell);
         }
         self.idle.retain(|(idle, _)| *idle != pid);
-        let now = now();
         let sweep = self.sweep.get_or_insert(Sweep { began: now, lost: Vec::new() });
         sweep.lost.extend(worker.run);
         self.alarm.set(Some(now), now);

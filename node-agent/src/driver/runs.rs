@@ -184,6 +184,10 @@ impl Runs {
         events.extend(self.pool.offers.withdraw().into_iter().map(Event::OfferReturned));
     }
 
+    pub fn wake_stopped_workers(&self) {
+        self.pool.wake_stopped();
+    }
+
     pub fn kill(&mut self, id: RunId, events: &mut Events) {
         let run = self.runs.get_mut(&id).expect("a launched run is known");
         if let Some((_, confirming)) = run.due.take().zip(run.transfer.take()) {

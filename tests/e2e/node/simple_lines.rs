@@ -24,6 +24,9 @@ use super::{
 };
 
 const LINES: usize = 100;
+/// A bash other than 5.2 judges only lines that show none of what docs/tasks.md says it does in
+/// another way.
+const VARIES_BY_RELEASE: &str = r"SHLVL|env \||leader|setsid| (KILL|TERM|INT|PIPE|USR1|SEGV)";
 
 #[derive(Debug, PartialEq)]
 struct Effects {
@@ -121,10 +124,8 @@ impl Course {
 #[tokio::test]
 async fn generated_lines_do_what_bash_does_and_most_start_no_shell() {
     let course = Course::new();
-    // What older and newer releases do in another way, docs/tasks.md lists.
-    if !script(&course.fleet, "echo $BASH_VERSION").starts_with("5.2.") {
-        return eprintln!("skipped: the judge must be bash 5.2");
-    }
+    let is_model = script(&course.fleet, "echo $BASH_VERSION").starts_with("5.2.");
+    let varies = Regex::new(VARIES_BY_RELEASE).unwrap();
     let seeds = env::var("LINE_SEEDS").unwrap_or("0..3".into());
     let (first, end) = seeds.split_once("..").expect("LINE_SEEDS is A..B");
     for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
@@ -152,7 +153,7 @@ async fn generated_lines_do_what_bash_does_and_most_start_no_shell() {
         let mut wrong = Vec::new();
         for (number, (line, found)) in lines.iter().zip(found).enumerate() {
             let expected = course.under_bash(number, &format!("{setting}{line}"));
-            if found != expected {
+            if found != expected && (is_model || !varies.is_match(line.as_bytes())) {
                 wrong.push(format!("{line}\n  ours: {found:?}\n  bash: {expected:?}\n"));
             }
         }
@@ -182,6 +183,14 @@ fn a_timeout_ends_every_process_of_a_line_and_starts_no_more() {
     assert!(sandbox.await_starts(2).iter().all(|start| !is_alive(start.pid)));
     assert!(!sandbox.path("after").exists());
     assert!(sandbox.listed("tasks last").iter().all(|task| task["signal"] == 15));
+}
+
+#[test]
+fn a_line_that_stops_its_own_group_still_times_out() {
+    let sandbox = Sandbox::new();
+    sandbox.save("jobs", "sh -c 'kill -STOP 0' >out; touch after\n");
+    sandbox.exits(1, "submit --timeout 1 jobs").says("--timeout allows 1s");
+    assert!(!sandbox.path("after").exists());
 }
 
 #[test]
