@@ -1,7 +1,7 @@
 //! Keeps a task's standard output and error: in memory while small, and in files beyond that.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, PipeReader, Read},
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::Path,
@@ -95,7 +95,7 @@ impl<'a> Capture<'a> {
             unopened => {
                 let path = &wire::spill_paths(self.spill_prefix, self.run)[index];
                 // Somebody may have deleted it, to free the disk.
-                path.parent().map_or(Ok(()), fs::create_dir_all)?;
+                path.parent().map_or(Ok(()), crate::staging::work_folder::make_folders)?;
                 let mut options = File::options();
                 options.read(true).write(true).create(true).truncate(false).mode(0o600);
                 Ok(unopened.insert(options.open(path)?))

@@ -121,7 +121,7 @@ impl Job {
                 let spare = &self.spare_directory;
                 let failed =
                     |error| node_fault(format!("cannot create {}", spare.display()), error);
-                fs::create_dir_all(spare).map_err(failed)?;
+                crate::staging::work_folder::make_folders(spare).map_err(failed)?;
                 enter(spare).map(|()| Place::Spare)
             }
         }
