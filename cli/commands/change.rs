@@ -90,8 +90,7 @@ impl SettingsArgs {
         };
         let mut spec = job.spec.clone().unwrap_or_default();
         spec.apply(&settings);
-        let mut stages = 0..spec.stages.len().max(1);
-        if self.mem.is_some() && stages.all(|stage| spec.stage_has_own_memory(stage)) {
+        if self.mem.is_some() && spec.has_only_own_memory() {
             let id = job.id;
             return Err(Error::usage(format!("every stage of job {id} has its own `mem`"))
                 .hint(format!("edit the pipeline, and submit it again with `--resume {id}`")));

@@ -75,5 +75,6 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     }
     follow.deadline = (spec.max_time_micros > 0)
         .then(|| Instant::now() + Duration::from_micros(spec.max_time_micros));
-    wait::follow_with_chain(follow, &handle, interrupts).await
+    let feeding = async { Ok(handle.provide_inputs().await?) };
+    wait::follow_with_chain(follow, &handle, interrupts, feeding).await
 }

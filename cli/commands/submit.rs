@@ -27,7 +27,7 @@ pub use self::{
     spec::base_spec,
     values::positive_duration,
 };
-use super::Globals;
+use super::{Globals, wait};
 use crate::{
     client,
     error::{Error, Exit, Result},
@@ -79,7 +79,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let tasks = render::count(job.tasks.unwrap_or_default().total, "task");
     let size = if job.open { String::new() } else { format!(" with {tasks}") };
     render::notice(globals.quiet, format_args!("job {} submitted{size}", job.id));
-    follow.run(&handle, interrupts, feeding).await
+    wait::follow_with_chain(follow, &handle, interrupts, feeding).await
 }
 
 /// Waits for the first items. Returns `None` if there are none at all.
@@ -127,6 +127,9 @@ async fn detach(
         // If this fails too, the job ends by itself, as cut short.
         interrupts.guard(follow::abandon(handle, async {}, quiet)).await.ok();
         return Ok(exit);
+    }
+    if job.spec.iter().any(|spec| spec.earlier_jobs().next().is_some()) {
+        interrupts.guard(order::check_stored(handle, quiet)).await?;
     }
     if job.stuck {
         follow::explain_wait(job, false);

@@ -1,7 +1,6 @@
 //! `cluster wait`: follows a job that was detached, or whose submitter is gone.
 
 use cluster_client::JobHandle;
-use tokio::sync::OnceCell;
 
 use super::Globals;
 use crate::{
@@ -38,7 +37,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
         client::ensure_agent_for(&client, handle.job()).await?;
     }
     let follow = Follow::new(&args.output, globals.quiet)?;
-    follow_with_chain(follow, &handle, Interrupts::listen()?).await
+    let feeding = async { Ok(handle.provide_inputs().await?) };
+    follow_with_chain(follow, &handle, Interrupts::listen()?, feeding).await
 }
 
 /// Follows a job, and meanwhile sends and collects for those before it.
@@ -46,14 +46,14 @@ pub async fn follow_with_chain(
     follow: Follow,
     handle: &JobHandle,
     interrupts: Interrupts,
+    feeding: impl Future<Output = Result<()>>,
 ) -> Result<Exit> {
-    let chain = OnceCell::new();
-    let found = || chain.get_or_try_init(|| handle.chain());
-    let tending = async { found().await?.tend().await };
-    let feeding = async { Ok(tokio::try_join!(handle.provide_inputs(), tending).map(drop)?) };
+    let tending = async { Ok(handle.tend_chain().await?) };
+    let feeding = async { tokio::try_join!(feeding, tending).map(drop) };
     let exit = follow.run(handle, interrupts, feeding).await?;
-    if matches!(exit, Exit::Success | Exit::Failure) {
-        let delivering = async { Ok(found().await?.deliver_rest().await?) };
+    let has_chain = handle.job().spec.iter().any(|spec| spec.earlier_jobs().next().is_some());
+    if has_chain && matches!(exit, Exit::Success | Exit::Failure) {
+        let delivering = async { Ok(handle.deliver_rest_of_chain().await?) };
         Interrupts::listen()?.guard(delivering).await?;
     }
     Ok(exit)

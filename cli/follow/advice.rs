@@ -82,9 +82,11 @@ impl Limit {
     /// The flag that doubles it, after a space.
     fn raised(&self, spec: &pb::JobSpec) -> Option<String> {
         let timeout = render::exact_duration(spec.timeout_micros.saturating_mul(2));
-        let memory = render::exact_size(spec.task_memory_bytes().saturating_mul(2));
+        let most = spec.task_memory_bytes().max(spec.max_memory_bytes);
+        let memory = render::exact_size(most.saturating_mul(2));
         match self {
             Self::Timeout => Some(format!(" --timeout {timeout}")),
+            Self::Memory if spec.max_memory_bytes > 0 => Some(format!(" --max-mem {memory}")),
             Self::Memory => Some(format!(" --mem {memory}")),
             Self::StageTimeout | Self::StageMemory => None,
         }
@@ -133,9 +135,12 @@ async fn about_earlier_job(
 ) -> Result<Option<String>> {
     let (id, earlier, cluster) = (job.id, job.earlier_job_id, client::program(client));
     let is_for_its_failure = |found: &pb::Job| spec.after_failed_job == found.key;
-    Ok(blocker(client, job).await?.map(|blocker| match blocker {
+    let Some(nearest) = blocker(client, job).await? else { return Ok(None) };
+    Ok(Some(match nearest {
         Blocker::Removed => {
-            format!("job {earlier} has been removed; `{cluster} retry {id}` runs this one without it")
+            format!(
+                "job {earlier} has been removed; `{cluster} retry {id}` runs this one without it"
+            )
         }
         Blocker::Present(found) if is_for_its_failure(&found) => {
             format!("this job was to run only if job {earlier} did not succeed")
@@ -143,11 +148,27 @@ async fn about_earlier_job(
         Blocker::Present(found) if found.cut_short => format!(
             "job {earlier} was cut short: submit it again with `--resume {earlier}`, and this one after that"
         ),
-        Blocker::Present(found) if !found.finished || found.state() == JobState::Succeeded => {
-            format!("job {earlier} has been retried since; `{cluster} retry {id}` runs this one after it")
+        Blocker::Present(found) if !has_failed(&found) => {
+            format!(
+                "job {earlier} has been retried since; `{cluster} retry {id}` runs this one after it"
+            )
         }
-        Blocker::Present(_) => format!(
-            "job {earlier} must succeed first: `{cluster} retry {earlier}`, then `{cluster} retry {id}`"
-        ),
+        Blocker::Present(mut first) => {
+            // A retry of any later one would only be cancelled again.
+            while let Some(Blocker::Present(before)) = blocker(client, &first).await?
+                && has_failed(&before)
+            {
+                first = before;
+            }
+            // Unlike `wait`, this also runs a job that the first retry did not revive.
+            let first = first.id;
+            format!(
+                "job {first} must succeed first: `{cluster} retry {first}`, then `{cluster} retry {id}`"
+            )
+        }
     }))
+}
+
+fn has_failed(job: &pb::Job) -> bool {
+    job.finished && job.state() != JobState::Succeeded
 }

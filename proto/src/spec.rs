@@ -252,6 +252,7 @@ fn check_steering(wire: &pb::JobSpec) -> Result<(), InvalidSpec> {
     require(most == 0 || (1..=most).contains(&wire.given_memory_bytes()), || {
         "a maximum of memory needs an amount to start from that is no larger".into()
     })?;
+    require(most == 0 || !wire.broadcast, || "a broadcast never repeats a task".into())?;
     require(wire.learned_memory_bytes <= most, || "more memory was learned than allowed".into())
 }
 

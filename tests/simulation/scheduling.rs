@@ -70,6 +70,30 @@ fn small_job_starts_at_the_next_free_slot_behind_a_large_one() {
 }
 
 #[test]
+fn new_items_start_on_a_node_that_a_failed_task_avoids() {
+    for_each_seed(0..6, |seed| {
+        let mut world = calm_world(seed, &[1, 1]);
+        let lengths = [millis(20_000)].into_iter().chain([millis(1); 30]);
+        let mut plan = JobPlan { batch: 1, ..JobPlan::new(lengths) };
+        (plan.tasks[1].failures, plan.spec.retries) = (1, 1);
+        let job = world.add_job(plan);
+        let waiting = |world: &World| {
+            world.engine.as_ref().map_or(0, |engine| engine.core.queued_tasks(JobKey(job)))
+        };
+        world.run_until(LIMIT, |world| world.history.count(job, 3) > 0);
+        while world.history.count(job, 31) == 0 {
+            let started = world.history.runs_of(job).count();
+            let has_started = |world: &World| world.history.runs_of(job).count() > started;
+            world.run_until(LIMIT, |world| waiting(world) > 1 || has_started(world));
+            let added = world.now;
+            world.run_until(LIMIT, has_started);
+            assert!(world.now - added <= millis(50), "an item waited from {added:?}");
+        }
+        assert_eq!(world.history.count(job, 2), 1, "the failed task did not wait");
+    });
+}
+
+#[test]
 fn users_get_equal_shares_however_many_jobs_they_have() {
     for_each_seed(0..4, |seed| {
         let mut world = calm_world(seed, &[4, 4]);

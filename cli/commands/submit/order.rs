@@ -1,6 +1,6 @@
 //! A new job's place among others: those that it runs after, and any that has its name.
 
-use cluster_client::Client;
+use cluster_client::{Client, JobHandle};
 use cluster_proto::{ids::JobKey, pb, spec::AFTER_FAILURE};
 
 use super::{Args, Globals};
@@ -47,6 +47,21 @@ pub async fn resolve(
             note("--after-failure", &earlier, args, spec, quiet);
         }
     }
+    Ok(())
+}
+
+/// The end of an earlier job may have cancelled this one, which then took no more items.
+pub async fn check_stored(handle: &JobHandle, quiet: bool) -> Result<()> {
+    let job = handle.client().get_job(handle.key()).await?;
+    let (id, reason) = (job.id, &job.reason);
+    if job.state() != pb::JobState::Cancelled || job.earlier_job_id == 0 {
+        return Ok(());
+    }
+    if job.lacks_items {
+        let message = format!("job {id} was cancelled before all its input was stored: {reason}");
+        return Err(Error::failure(message).hint("no retry revives it: submit it again"));
+    }
+    render::notice(quiet, format!("job {id} is cancelled already: {reason}"));
     Ok(())
 }
 

@@ -82,6 +82,9 @@ pub fn check_max_memory(spec: &JobSpec) -> Result<(), Error> {
         (_, 0) => Ok(()),
         (0, _) => Err(Error::usage("--max-mem needs --mem, the amount to start from")),
         (first, most) if most < first => Err(Error::usage("--max-mem is less than --mem")),
+        _ if spec.has_only_own_memory() => {
+            Err(Error::usage("--max-mem raises no stage's own `mem`, and every stage has one"))
+        }
         _ => Ok(()),
     }
 }

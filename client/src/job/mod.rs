@@ -11,18 +11,22 @@ use std::{
     time::Duration,
 };
 
-use cluster_proto::{ids::JobKey, pb, spec};
+use cluster_proto::{
+    ids::{JobId, JobKey},
+    pb, spec,
+};
+use futures_util::future::try_join_all;
 use tokio::{sync::OnceCell, task::JoinSet, time::timeout};
 
+use self::chain::Link;
 pub use self::{
     attendance::ParentTask,
-    chain::Chain,
     events::{Events, EventsWanted},
     submit::{Batch, NewJob},
     watch::{Event, Watch},
 };
 use crate::{
-    Client, Error, Result,
+    Client, Error, Notice, Result,
     delivery::Delivery,
     history::{self, History, JobEntry},
     provide::{ProvideOptions, provide},
@@ -47,6 +51,7 @@ pub struct JobHandle {
     delivery: OnceCell<Arc<tokio::sync::Mutex<Delivery>>>,
     /// Delivers files, whether or not anybody reads the events.
     delivering: Mutex<JoinSet<()>>,
+    chain: OnceCell<Vec<Link>>,
 }
 
 impl JobHandle {
@@ -62,6 +67,7 @@ impl JobHandle {
             adding: Arc::default(),
             delivery: OnceCell::new(),
             delivering: Mutex::default(),
+            chain: OnceCell::new(),
         }
     }
 
@@ -86,6 +92,12 @@ impl JobHandle {
     /// Returns once the job is closed and all its tasks have their inputs, or it has been stopped.
     /// A job that is cut short meanwhile may reopen, so drop this future once that is ruled out.
     pub async fn provide_inputs(&self) -> Result<()> {
+        let awaited = self.awaited_links().await?;
+        if self.options.detach && !awaited.is_empty() {
+            self.client.notify(Notice::InputsDeferred { job: JobId(self.job.id) });
+            return Ok(());
+        }
+        try_join_all(awaited.into_iter().map(Link::collect)).await?;
         provide(&self.client, &self.job, &self.options).await
     }
 
@@ -107,12 +119,14 @@ impl JobHandle {
         if !tasks.is_empty() || settings != pb::Settings::default() {
             self.client.require_changes().await?;
         }
-        let pb::Job { key: job, round, sequence, .. } = self.job;
+        let pb::Job { key: job, round, sequence, finished, .. } = self.job;
         let request = &pb::RetryRequest { job, round, tasks, settings: Some(settings) };
         let call = |client: Client| async move { client.jobs().retry(request.clone()).await };
-        (self.job, self.started_job) = (self.client.persist(call).await?, true);
+        self.job = self.client.persist(call).await?;
         // The retry of an earlier job may have begun the round that was asked for.
         let was_revived = self.job.revived && self.job.round == round;
+        // If that round has ended too, somebody else may well have read its output.
+        self.started_job = !(was_revived && finished);
         self.earlier_sequence = if was_revived { self.job.round_sequence } else { sequence };
         self.delivery = OnceCell::new();
         // Without this, the new round's outputs merely count as old as the job.

@@ -49,6 +49,8 @@ impl Core {
         self.jobs.change(key).load(works, through, &mut self.turn);
         if self.jobs[key].spec().wire().broadcast {
             self.placer().broadcast(key);
+        } else if !self.jobs[key].requeued().is_empty() {
+            self.placer().offer_again(key);
         }
     }
 

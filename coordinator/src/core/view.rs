@@ -69,6 +69,7 @@ pub fn describe_job(record: &JobRecord, now: Now) -> pb::Job {
         fed_unix_micros: record.fed_unix_micros,
         obstacle: pb::Obstacle::Unspecified.into(),
         earlier_job_id: record.blocking_job_ids.first().copied().unwrap_or(0),
+        lacks_items: record.intake() == Intake::CutShort,
         revived: record.revived,
         revived_job_ids: record.revived_job_ids.clone(),
     }

@@ -40,6 +40,11 @@ impl pb::JobSpec {
         self.given_memory_bytes().max(self.learned_memory_bytes)
     }
 
+    /// Whether every stage names its own amount, so that the job's is of no use.
+    pub fn has_only_own_memory(&self) -> bool {
+        (0..self.stages.len().max(1)).all(|stage| self.stage_has_own_memory(stage))
+    }
+
     pub fn stage_has_own_memory(&self, stage: usize) -> bool {
         let needs = self.stages.get(stage).and_then(|stage| stage.needs.as_ref());
         needs.is_some_and(|needs| needs.memory_bytes > 0)

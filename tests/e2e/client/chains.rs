@@ -46,6 +46,48 @@ fn wait_sends_and_collects_for_the_whole_chain() {
 }
 
 #[test]
+fn a_submitter_that_stays_collects_for_the_chain_too() {
+    let sandbox = Sandbox::new();
+    sandbox.prints("submit --detach --out {} -c 'echo new >{}' made");
+    assert_eq!(sandbox.prints("submit --after 1 --in {} -c 'cat {}' made"), "new\n");
+}
+
+#[test]
+fn a_job_that_follows_a_failure_reads_the_failed_ones_log_and_not_a_stale_one() {
+    let fleet = Fleet::with_agents(&[2]);
+    let alert = "--after-failure last --in {} --out seen -c 'tee seen <{}' log";
+    let fail = |today: &str| {
+        fleet.save("log", "yesterday");
+        fleet.prints(&format!("submit --detach --log log -c 'echo {{}} >log; false' {today}"));
+        eventually("it has failed", || fleet.job("last")["finished"] == true);
+    };
+    fail("attached");
+    assert_eq!(fleet.prints(&format!("submit {alert}")), "attached\n");
+
+    fail("detached");
+    fleet.exits(0, &format!("submit --detach {alert}")).says("`cluster wait 4`");
+    assert_eq!(fleet.prints("wait 4"), "detached\n");
+
+    fail("further");
+    fleet.prints("submit --detach --after last -c echo never");
+    fleet.prints(&format!("submit --detach {alert}"));
+    assert_eq!(fleet.prints("submit --after last --in {} -c 'cat {}' seen"), "further\n");
+}
+
+#[test]
+fn detach_fails_if_an_earlier_failure_kept_it_from_storing_all_its_input() {
+    let sandbox = Sandbox::new();
+    sandbox.exits(1, "submit -c false a");
+    let (submit, mut input) = sandbox.begin_piped("submit --detach --after 1 -c echo");
+    writeln!(input, "one").unwrap();
+    eventually("it is cancelled", || sandbox.listed("status").len() == 2);
+    writeln!(input, "two").ok();
+    drop(input);
+    ended(submit, 1).says("before all its input was stored").says("job 1 did not succeed");
+    sandbox.exits(0, "submit --detach --after 1 -c echo a").says("job 3 is cancelled");
+}
+
+#[test]
 fn wait_collects_what_a_failed_job_before_it_did_make() {
     let sandbox = Sandbox::new();
     sandbox.prints("submit --detach --out {}.out -c 'echo {} >{}.out; [ {} = good ]' good bad");
@@ -64,6 +106,21 @@ fn wait_leaves_the_blocks_of_an_earlier_pipe_for_their_reader() {
     eventually("it says what to do", || waiting.stderr().contains("`cluster wait 1` collects"));
     assert_eq!(fleet.prints("wait 1"), "one\n");
     assert_eq!(ended(waiting, 0).stdout, "later\n");
+}
+
+#[test]
+fn wait_leaves_an_earlier_jobs_files_for_the_home_that_submitted_it() {
+    let (fleet, here, there) = (Fleet::with_agents(&[1]), Sandbox::new(), Sandbox::new());
+    here.prints(&format!("join {}", fleet.prints("token create --role user").trim()));
+    ended(there.shell(&format!("cp -a {} $CLUSTER_HOME", here.home().display())), 0);
+    here.save("made", "stale\n");
+    here.prints("submit --detach --out {} -c 'echo fresh >{}' made");
+    here.prints("submit --detach --after 1 --in {} -c 'cat {}' made");
+    let waiting = there.begin("wait 2");
+    eventually("it says what to do", || waiting.stderr().contains("`cluster wait 1` collects"));
+    assert_eq!(here.prints("wait 2"), "fresh\n");
+    assert_eq!(ended(waiting, 0).stdout, "fresh\n");
+    assert!(!there.path("made").exists());
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn it_spends_no_retry_and_later_tasks_start_with_more_even_after_a_crash() {
 fn it_stops_at_the_maximum_and_a_retry_may_go_beyond() {
     let sandbox = Sandbox::new();
     let ran = sandbox.exits(1, &format!("submit --mem 10M --max-mem 30M -c {HOLD} ::: 60 :::+ 4"));
-    ran.says("allows 30 MiB").says("after 3 attempts").says("`cluster retry 1 --mem 60M`");
+    ran.says("allows 30 MiB").says("after 3 attempts").says("`cluster retry 1 --max-mem 60M`");
     sandbox.prints("retry 1 --mem 200M");
 }
 
@@ -42,4 +42,6 @@ fn it_needs_a_smaller_amount_to_start_from() {
     let sandbox = Sandbox::new();
     sandbox.exits(2, "submit --max-mem 1G -c echo a").says("needs --mem");
     sandbox.exits(2, "submit --mem 2G --max-mem 1G -c echo a").says("less than --mem");
+    sandbox.save("own.toml", "[[stage]]\nrun = 'echo {}'\nmem = '20M'\n");
+    sandbox.exits(2, "submit --pipeline own.toml --mem 20M --max-mem 1G a").says("own `mem`");
 }

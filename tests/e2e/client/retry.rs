@@ -71,3 +71,17 @@ fn it_revives_the_jobs_that_were_cancelled_only_because_of_it() {
     sandbox.prints("retry 2");
     assert_eq!(sandbox.prints("wait 6"), "later\n");
 }
+
+#[test]
+fn a_revived_pipe_that_has_been_read_needs_no_retry() {
+    let sandbox = Sandbox::new();
+    sandbox.save("lines", "one\n");
+    sandbox.prints("submit --detach -c 'until [ -e gate ]; do sleep 0.02; done; ls {}' first");
+    sandbox.prints("submit --detach --after 1 --pipe -c cat lines");
+    sandbox.open_gate();
+    sandbox.exits(1, "wait 2");
+    sandbox.save("first", "");
+    sandbox.prints("retry 1");
+    assert_eq!(sandbox.prints("wait 2"), "one\n");
+    assert_eq!(sandbox.prints("retry 2"), "");
+}

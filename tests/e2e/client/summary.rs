@@ -19,6 +19,9 @@ fn a_job_cancelled_by_the_one_before_it_points_to_that_one() {
         .exits(1, "submit --after 1 -c echo a")
         .says("`cluster retry 1`, then `cluster retry 2`");
     assert!(sandbox.prints("status 2").contains("`cluster retry 1`"));
+    sandbox
+        .exits(1, "submit --after 2 -c echo b")
+        .says("`cluster retry 1`, then `cluster retry 3`");
 }
 
 #[test]

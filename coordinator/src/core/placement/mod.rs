@@ -253,6 +253,12 @@ impl<'a> Placer<'a> {
         self.placement.to_rank.insert(key);
     }
 
+    /// For new tasks of a job that was ready already, perhaps only with some that idle nodes must
+    /// not repeat.
+    pub fn offer_again(&mut self, key: JobKey) {
+        self.placement.to_offer.insert(key);
+    }
+
     /// Brings every changed job's place in the queue up to date.
     pub fn update_queue(&mut self) {
         while let Some(key) = self.placement.to_rank.pop_first() {
