@@ -13,9 +13,10 @@ use crate::{harness::Sandbox, timing::time_of};
 
 /// The seconds to run `program` once for each line, with the line in place of `{}`.
 pub fn time(sandbox: &Sandbox, program: &[&str], lines: &str) -> f64 {
+    let lines: Vec<_> = lines.split_inclusive('\n').collect();
     let mut halves = [0, 1].map(|half| {
-        let (name, mine) = (format!("half{half}"), lines.split_inclusive('\n').skip(half));
-        sandbox.save(&name, mine.step_by(2).collect::<String>());
+        let name = format!("half{half}");
+        sandbox.save(&name, lines[half * lines.len() / 2..][..lines.len() / 2].concat());
         let mut command = sandbox.program(env::current_exe().unwrap());
         command.arg("--spawn-loop").args(program).stdin(File::open(sandbox.path(&name)).unwrap());
         command.stdout(File::create(sandbox.path(name + ".printed")).unwrap());

@@ -70,7 +70,7 @@ impl Race {
                 &|| rate(&fleet, &ours),
             ]);
             for sandbox in [&laptop, &*fleet] {
-                assert!(printed_lines(sandbox) == printed_lines(&baseline), "the output differs");
+                assert!(results(sandbox) == results(&baseline), "the results differ");
             }
             let over = [local / xargs, remote / xargs, local / bare, remote / bare];
             [
@@ -108,11 +108,13 @@ impl Race {
     }
 }
 
-fn printed_lines(sandbox: &Sandbox) -> Vec<String> {
-    let printed = fs::read_to_string(sandbox.path("printed")).unwrap();
-    let mut lines: Vec<_> = printed.lines().map(str::to_owned).collect();
+/// The lines that a race printed and logged, in any order, and how many files it copied.
+fn results(sandbox: &Sandbox) -> (Vec<String>, usize) {
+    let texts = ["printed", "log"].map(|name| fs::read_to_string(sandbox.path(name)).ok());
+    let mut lines: Vec<_> = texts.iter().flatten().flat_map(|text| text.lines()).collect();
     lines.sort();
-    lines
+    let copies = fs::read_dir(sandbox.path("out")).map_or(0, Iterator::count);
+    (lines.into_iter().map(str::to_owned).collect(), copies)
 }
 
 pub fn sleep(report: &mut Report, rounds: usize) {
@@ -151,8 +153,9 @@ pub fn templates(report: &mut Report, rounds: usize) {
     sandbox.save("jobs.txt", lines(TASKS, plain));
     sandbox.prints("submit -c true 1");
     let [plain, template, ratio] = medians(rounds, || {
-        let plain = TASKS as f64 / submit(&sandbox, "jobs.txt");
-        let template = TASKS as f64 / submit(&sandbox, "-c '/bin/true {} {.}.flac' :::: items.txt");
+        let rate = |options| TASKS as f64 / submit(&sandbox, options);
+        let template = || rate("-c '/bin/true {} {.}.flac' :::: items.txt");
+        let [plain, template] = in_any_order([&|| rate("jobs.txt"), &template]);
         [plain, template, template / plain]
     });
     report.note("plain lines", plain, "tasks/s");
