@@ -83,9 +83,9 @@ pub struct Success {
     /// Last, so that a torn entry has none.
     #[prost(bytes = "vec", tag = 15)]
     pub key: Vec<u8>,
-    /// In place of a key: the task failed, and the files are its logs.
+    /// In place of a key: the task failed, or printed a block, so only its files count.
     #[prost(bool, tag = 16)]
-    pub only_logs: bool,
+    pub runs_again: bool,
 }
 
 #[derive(Clone, Message)]
@@ -247,7 +247,7 @@ impl History {
         self.read_deliveries(
             job,
             offset,
-            |entry| if entry.only_logs { Ok(()) } else { visit(entry) },
+            |entry| if entry.runs_again { Ok(()) } else { visit(entry) },
         )
     }
 
@@ -258,7 +258,7 @@ impl History {
         offset: &mut u64,
         mut visit: impl FnMut(Success) -> io::Result<()>,
     ) -> Result<()> {
-        let is_whole = |entry: &Success| entry.only_logs || entry.key().is_some();
+        let is_whole = |entry: &Success| entry.runs_again || entry.key().is_some();
         let whole = |entry: Success| if is_whole(&entry) { visit(entry) } else { Ok(()) };
         self.read(&job.to_string(), offset, whole)
     }

@@ -234,12 +234,9 @@ impl FileWriter {
     ) -> Option<Success> {
         let files = targets.iter().map(Target::as_delivered).collect();
         let delivered = Success { task: task.number, files, started_unix_micros, ..<_>::default() };
-        if has_failed(task) {
-            return Some(Success { only_logs: true, ..delivered });
-        }
         // What a block printed is not kept, so it always runs again.
-        if self.job.spec.as_ref()?.pipe && has_printed(task) {
-            return None;
+        if has_failed(task) || (self.job.spec.as_ref()?.pipe && has_printed(task)) {
+            return Some(Success { runs_again: true, ..delivered });
         }
         let inputs = digest::whole(&task.input_digest);
         let key = self.keys.of(task.number, task.item.as_ref()?, inputs).ok()?;

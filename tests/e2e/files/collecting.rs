@@ -105,6 +105,17 @@ fn an_old_job_replaces_no_file_that_a_newer_one_delivered_until_it_is_retried() 
 }
 
 #[test]
+fn an_old_job_replaces_no_file_of_a_newer_pipe_that_also_printed() {
+    let site = Sandbox::new();
+    site.save("old", "old\n");
+    site.save("new", "new\n");
+    site.prints("submit --detach --pipe --out o -c 'tee o' :::: old");
+    assert_eq!(site.prints("submit --pipe --out o -c 'tee o' :::: new"), "new\n");
+    site.exits(1, "wait 1").says("o: the newer job 2 has delivered it");
+    assert_eq!(site.contents("o"), "new\n");
+}
+
+#[test]
 fn the_temporary_files_of_a_killed_fetch_go_with_the_next_one_to_any_folder() {
     let site = Sandbox::new();
     site.prints("submit --detach --out d/ -c 'cd d; touch $(seq {})' 5000");
