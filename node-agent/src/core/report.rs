@@ -30,8 +30,8 @@ pub struct Unreported {
     delayed_since: Option<Duration>,
     /// The last demand sent on this connection.
     demand: Option<pb::Demand>,
-    /// The least idle CPU and prefetch since then, which is all that the coordinator can assume.
-    least_room: (u64, u32),
+    /// The least room since then, which is all that the coordinator can assume.
+    least_room: [u64; 3],
 }
 
 impl Unreported {
@@ -52,14 +52,18 @@ impl Unreported {
 
     /// Whether the node can take more than the coordinator knows.
     fn room_grew(&mut self, demand: &pb::Demand) -> bool {
-        let ((idle, prefetch), (least_idle, least_prefetch)) = (room(demand), self.least_room);
-        self.least_room = (idle.min(least_idle), prefetch.min(least_prefetch));
-        idle > least_idle || prefetch > least_prefetch
+        let (room, least) = (room(demand), self.least_room);
+        self.least_room = std::array::from_fn(|part| room[part].min(least[part]));
+        room != self.least_room
     }
 }
 
-fn room(demand: &pb::Demand) -> (u64, u32) {
-    (demand.idle.as_ref().map_or(0, |idle| idle.microslots), demand.prefetch)
+/// Idle CPU, idle named resources such as GPUs, and tasks to prefetch.
+fn room(demand: &pb::Demand) -> [u64; 3] {
+    let idle = demand.idle.as_ref();
+    let named = idle.iter().flat_map(|idle| idle.named.values());
+    let named = named.fold(0, |sum: u64, amount| sum.saturating_add(*amount));
+    [idle.map_or(0, |idle| idle.microslots), named, demand.prefetch.into()]
 }
 
 impl Core {
