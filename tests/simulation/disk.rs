@@ -83,6 +83,10 @@ impl BlobFiles for Disk {
         if contents.is_filled { 0 } else { free }
     }
 
+    fn disk_bytes(&self) -> u64 {
+        self.0.lock().unwrap().capacity
+    }
+
     fn delete(&self, hash: Hash) {
         self.0.lock().unwrap().blobs.remove(hash.as_bytes());
     }

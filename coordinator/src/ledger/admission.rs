@@ -147,7 +147,7 @@ impl Ledger {
     /// Whether an upload would be refused because the disk has filled, and not for its own size.
     fn fits_once_room_is_made(&self, store: &Store, bytes: u64, free: u64) -> Result<bool> {
         let lacking = bytes.saturating_add(ROOM_FOR_NEW_WORK).saturating_sub(free);
-        Ok(bytes > 0
+        Ok((1..self.files.disk_bytes()).contains(&bytes)
             && lacking > 0
             && (free < ROOM_FOR_BLOBS || lacking <= self.removable_bytes(store)?))
     }

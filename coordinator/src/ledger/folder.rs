@@ -149,6 +149,11 @@ impl BlobFiles for BlobFolder {
         measured.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
+    fn disk_bytes(&self) -> u64 {
+        let measured = rustix::fs::statvfs(&self.dir);
+        measured.map_or(u64::MAX, |disk| disk.f_blocks.saturating_mul(disk.f_frsize))
+    }
+
     fn partial_room(&self, hash: Hash) -> u64 {
         self.partials.room(hash)
     }

@@ -36,6 +36,7 @@ pub trait BlobFiles: Send {
     fn size(&self, hash: Hash) -> Option<u64>;
     /// Of the disk that the blobs share with the store.
     fn free_bytes(&self) -> u64;
+    fn disk_bytes(&self) -> u64;
     /// What an unfinished upload of the blob takes of that disk already.
     fn partial_room(&self, _: Hash) -> u64 {
         0
