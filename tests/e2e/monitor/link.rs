@@ -23,7 +23,9 @@ fn report_across_the_link(tasks: u8, bytes: usize, work: &str) -> Value {
     let _agent = Process::spawn(&mut on(&node, "agent --name node1 --slots 1"));
     eventually("the node is ready", || ended(run("nodes"), 0).stdout.contains("ready"));
 
-    (1..=tasks).for_each(|item| sandbox.save(item.to_string(), vec![item; bytes]));
+    // Random, so that compression does not widen the link.
+    let noise = || std::iter::repeat_with(|| fastrand::u8(..)).take(bytes).collect::<Vec<_>>();
+    (1..=tasks).for_each(|item| sandbox.save(item.to_string(), noise()));
     sandbox.save("items", numbers(tasks.into()));
     let command = format!("-c '{work}; (cat {{}}; echo) >{{}}.out'");
     ended(run(&format!("submit --in {{}} --out {{}}.out {command} :::: items")), 0);
