@@ -33,6 +33,8 @@ pub struct Agent {
     events: VecDeque<Event>,
     /// How long each running task takes, by when it ends.
     sleepers: BTreeMap<(Duration, RunId), Duration>,
+    /// No worker takes one, so each stands until the core withdraws it.
+    offers: Vec<RunId>,
     /// When each unanswered ping went out.
     pings: VecDeque<(u64, Instant)>,
 }
@@ -54,6 +56,7 @@ impl Agent {
             link: None,
             events: VecDeque::new(),
             sleepers: BTreeMap::new(),
+            offers: Vec::new(),
             pings: VecDeque::new(),
         }
     }
@@ -101,6 +104,10 @@ impl Agent {
                 Some(length) => drop(self.sleepers.insert((now + length, launch.run), length)),
                 None => self.end_stage(launch.run, Cause::Succeeded, Duration::ZERO),
             },
+            Effect::Offer { launch, .. } => self.offers.push(launch.run),
+            Effect::WithdrawOffers => {
+                self.events.extend(self.offers.drain(..).map(Event::OfferReturned));
+            }
             Effect::Kill(run) => {
                 let killed = self.sleepers.extract_if(.., |key, _| key.1 == run).next();
                 if let Some(((end, _), length)) = killed {
