@@ -15,10 +15,6 @@ pub const QUEUED_MICROS: u64 = 250_000;
 /// coordinator is the bottleneck, nodes see a long round trip and ask for ever more, which would
 /// add only memory and delay.
 const QUEUED_IN_ALL: u32 = 8_192;
-/// But a message costs as much as several tasks, so with many nodes each may still have this many,
-/// up to a larger total.
-const QUEUED_FOR_A_BATCH: u32 = 32;
-const QUEUED_FOR_ALL_BATCHES: u32 = 32_768;
 /// The least share, however many nodes there are.
 const QUEUED_PER_SLOT: u32 = 4;
 
@@ -73,10 +69,8 @@ impl Placer<'_> {
 
     /// How many more tasks may queue on the node, whatever it asks for.
     fn backlog_allowance(&self, id: NodeId) -> u32 {
-        let nodes = self.nodes.connected_count().max(1) as u32;
-        let batch = QUEUED_FOR_A_BATCH.min(QUEUED_FOR_ALL_BATCHES / nodes);
-        let share =
-            (QUEUED_IN_ALL / nodes).max(batch).max(QUEUED_PER_SLOT * self.nodes[id].slots());
+        let equal = QUEUED_IN_ALL / self.nodes.connected_count().max(1) as u32;
+        let share = equal.max(QUEUED_PER_SLOT * self.nodes[id].slots());
         let unused = QUEUED_IN_ALL.saturating_sub(self.placement.queued);
         share.saturating_sub(self.placement.nodes[&id].queued).max(unused)
     }
