@@ -53,6 +53,9 @@ pub struct JobEntry {
     /// Tasks that it may skip printed something in an earlier job.
     #[prost(bool, tag = 9)]
     pub leaves_out_output: bool,
+    /// It inherited the successes of all jobs of its name, as they were when it was submitted.
+    #[prost(bool, tag = 10)]
+    pub covers_namesakes: bool,
     /// Last, so that a torn entry belongs to no job.
     #[prost(fixed64, tag = 15)]
     pub key: u64,

@@ -83,6 +83,9 @@ pub struct Args {
     /// Skip tasks that JOB did, matched by their commands and input, not by their position
     #[arg(long, value_name = "JOB")]
     pub resume: Option<String>,
+    /// Skip tasks that any earlier job of yours with this --name did. There need not be one
+    #[arg(long, requires = "name", conflicts_with = "resume")]
+    pub incremental: bool,
 
     #[command(flatten, next_help_heading = "Input")]
     pub input: InputArgs,

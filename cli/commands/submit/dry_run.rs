@@ -28,12 +28,12 @@ struct Planned<'a> {
     item: ItemView<'a>,
 }
 
-/// Only `--resume` makes it ask a cluster anything.
+/// Only `--resume` and `--incremental` make it ask a cluster anything.
 pub async fn print(plan: Plan, args: &Args, globals: &Globals) -> Result<Exit> {
     let Plan { mut spec, templates, items, pace } = plan;
-    let client = match args.resume {
-        Some(_) => Some(client::connect(globals).await?),
-        None => None,
+    let client = match args.resume.is_some() || args.incremental {
+        true => Some(client::connect(globals).await?),
+        false => None,
     };
     let is_local = client.as_ref().is_some_and(|client| client.is_local());
     spec.surroundings = Some(args.surroundings.resolve(is_local)?);

@@ -9,8 +9,12 @@ use cluster_task::key::Environment;
 use super::Args;
 use crate::error::{Error, Result};
 
-/// `None` without `--resume`.
+/// `None` without `--resume` or `--incremental`.
 pub async fn load(client: &Client, args: &Args, spec: &Spec) -> Result<Option<Resume>> {
+    if args.incremental {
+        let (directory, environment) = (files_directory(spec)?, environment(args)?);
+        return Ok(Some(Resume::load_namesakes(client, spec, directory, environment).await?));
+    }
     let Some(selector) = &args.resume else { return Ok(None) };
     let (directory, environment) = (files_directory(spec)?, environment(args)?);
     Resume::load(client, selector, spec, directory, environment).await.map(Some).map_err(|error| {

@@ -87,6 +87,7 @@ impl NewJob {
         let entry = JobEntry {
             first_of_series: earlier.map(|earlier| earlier.series.0),
             leaves_out_output: earlier.is_some_and(|earlier| earlier.has_printed),
+            covers_namesakes: self.resume.as_ref().is_some_and(|resume| resume.covers_namesakes),
             ..JobEntry::new(client, self.key, &self.spec.wire().name, self.environment)
         };
         let handed_on = self.resume.as_mut().map_or(Ok(()), |resume| resume.hand_on(self.key));

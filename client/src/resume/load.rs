@@ -29,30 +29,50 @@ pub async fn what_is_done(
 ) -> Result<(EarlierJob, Done)> {
     let history = History::of(client);
     let found = client.find_job(selector).await;
-    let mut successes = Vec::new();
-    let mut read_history = |key| {
-        history.read_successes(JobKey(key), &mut 0, |success| {
-            successes.push(success);
-            Ok(())
-        })
-    };
-    if let Some(removed) = removed_job(client, &history, selector, &found).await? {
-        read_history(removed.key)?;
-        if in_place {
-            history.add_rest_of_series(removed.series(), JobKey(removed.key), &mut successes)?;
-        }
-        let earlier = EarlierJob {
-            id: JobId(removed.id),
-            is_removed: true,
-            is_in_series: removed.first_of_series.is_some(),
-            has_printed: removed.leaves_out_output,
-            key: JobKey(removed.key),
-            series: removed.series(),
-        };
-        return Ok((earlier, by_identity(successes, environment)));
+    match removed_job(client, &history, selector, &found).await? {
+        Some(removed) => of_removed_job(&history, &removed, environment, in_place),
+        None => of_job(client, &found?, environment, in_place).await,
     }
-    let job = found?;
-    read_history(job.key)?;
+}
+
+pub fn of_removed_job(
+    history: &History,
+    removed: &JobEntry,
+    environment: Environment,
+    in_place: bool,
+) -> Result<(EarlierJob, Done)> {
+    let mut successes = recorded_successes(history, JobKey(removed.key))?;
+    if in_place {
+        history.add_rest_of_series(removed.series(), JobKey(removed.key), &mut successes)?;
+    }
+    let earlier = EarlierJob {
+        id: JobId(removed.id),
+        is_removed: true,
+        is_in_series: removed.first_of_series.is_some(),
+        has_printed: removed.leaves_out_output,
+        key: JobKey(removed.key),
+        series: removed.series(),
+    };
+    Ok((earlier, by_identity(successes, environment)))
+}
+
+fn recorded_successes(history: &History, job: JobKey) -> Result<Vec<Success>> {
+    let mut successes = Vec::new();
+    history.read_successes(job, &mut 0, |success| {
+        successes.push(success);
+        Ok(())
+    })?;
+    Ok(successes)
+}
+
+pub async fn of_job(
+    client: &Client,
+    job: &pb::Job,
+    environment: Environment,
+    in_place: bool,
+) -> Result<(EarlierJob, Done)> {
+    let history = History::of(client);
+    let mut successes = recorded_successes(&history, JobKey(job.key))?;
     if !job.finished {
         client.notify(Notice::ResumedJobUnfinished { job: JobId(job.id) });
     }
@@ -121,7 +141,7 @@ pub async fn what_is_done(
         earlier.is_in_series |= successes.len() > own;
     }
     let done = match files {
-        None => Done::Counts(keys.into(), counts),
+        None => Done::Counts(vec![(keys, counts)]),
         Some(_) => by_identity(successes, environment),
     };
     Ok((earlier, done))

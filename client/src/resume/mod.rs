@@ -1,6 +1,7 @@
 //! Decides what a resuming job skips: tasks whose key has a success, and whose files are intact.
 
 mod load;
+mod namesakes;
 mod verdict;
 
 use std::{
@@ -41,6 +42,8 @@ pub struct Resume {
     /// The new job, unless it has no outputs or this is a dry run.
     job: Option<JobKey>,
     claims: Option<Claims>,
+    /// As in [`JobEntry`].
+    pub(crate) covers_namesakes: bool,
 }
 
 /// The job that another resumes, which is where to look for the output of skipped tasks.
@@ -57,8 +60,9 @@ pub struct EarlierJob {
 }
 
 enum Done {
-    /// Tasks without files differ only as their jobs do, so counting them is enough.
-    Counts(Box<Keys>, HashMap<Digest, u32>),
+    /// Tasks without files differ only as their jobs do, so counting them is enough. There is one
+    /// count for each shell, folder and environment that earlier jobs had.
+    Counts(Vec<(Keys, HashMap<Digest, u32>)>),
     /// Oldest first.
     Successes(HashMap<Digest, Vec<Success>>),
 }
@@ -75,6 +79,18 @@ impl Resume {
         let in_place = works_in_place(spec.wire());
         let (earlier, done) = load::what_is_done(client, selector, environment, in_place).await?;
         Self::new(client, Some(earlier), spec.wire(), directory, environment, done)
+    }
+
+    /// Finds what any of the caller's jobs with the new job's name has done. There may be none.
+    pub async fn load_namesakes(
+        client: &Client,
+        spec: &Spec,
+        directory: PathBuf,
+        environment: Environment,
+    ) -> Result<Self> {
+        let (earlier, done) = namesakes::what_is_done(client, spec, environment).await?;
+        let resume = Self::new(client, earlier, spec.wire(), directory, environment, done)?;
+        Ok(Self { covers_namesakes: spec.has_outputs(), ..resume })
     }
 
     /// Carries on for a job whose submitter did not get to judge every task, or whose work in place
@@ -116,7 +132,18 @@ impl Resume {
         let (keys, files) =
             (Keys::new(spec, Some(environment))?, spec.files.clone().unwrap_or_default());
         let (client, skipped) = (client.clone(), HashSet::new());
-        Ok(Self { client, earlier, keys, files, directory, done, skipped, job: None, claims: None })
+        Ok(Self {
+            client,
+            earlier,
+            keys,
+            files,
+            directory,
+            done,
+            skipped,
+            job: None,
+            claims: None,
+            covers_namesakes: false,
+        })
     }
 
     pub fn earlier(&self) -> Option<EarlierJob> {
@@ -147,14 +174,19 @@ impl Resume {
             self.claims = Claims::open(&record_folder(&self.client, job)).ok();
         }
         let verdict = match &mut self.done {
-            Done::Counts(earlier, counts) => match counts.get_mut(&key.identity()) {
-                Some(left @ 1..) => {
+            Done::Counts(all) => {
+                let mut verdict = Verdict::New;
+                for (earlier, counts) in all {
+                    let Some(left @ 1..) = counts.get_mut(&key.identity()) else { continue };
                     *left -= 1;
                     let difference = self.keys.difference(earlier).map(RerunReason::Changed);
-                    difference.map_or(Verdict::Done, Verdict::RunAgain)
+                    verdict = difference.map_or(Verdict::Done, Verdict::RunAgain);
+                    if verdict == Verdict::Done {
+                        break;
+                    }
                 }
-                _ => Verdict::New,
-            },
+                verdict
+            }
             Done::Successes(done) => {
                 let success = done.get_mut(&key.identity()).and_then(Vec::pop);
                 let layout = TaskLayout::new(&self.keys.templates, task, &item.values).ok();

@@ -251,3 +251,33 @@ fn quiet_does_not_hide_that_printed_output_is_left_out() {
         }
     }
 }
+
+#[test]
+fn an_incremental_job_skips_what_any_job_of_its_name_has_done() {
+    let sandbox = Sandbox::new();
+    let night =
+        |items| sandbox.prints(&format!("submit -k --name n --incremental -c echo {items}"));
+    assert_eq!(night("a b b"), "a\nb\nb\n");
+    assert_eq!(night("c"), "c\n");
+    sandbox.prints("submit --name other -c echo d");
+    assert_eq!(sandbox.prints("submit --name n --incremental --dry-run -c echo a d"), "echo d\n");
+    assert_eq!(night("a b b c d"), "d\n");
+    assert_eq!(night("b b b"), "b\n");
+    sandbox.exits(2, "submit --incremental -c echo a").says("--name");
+}
+
+#[test]
+fn an_incremental_job_knows_the_files_of_jobs_that_have_been_removed() {
+    let sandbox = Sandbox::new();
+    let job = "submit -k --name n --incremental --in {} --out {}.out -c 'cp {} {}.out; echo {}'";
+    let night = |items| sandbox.prints(&format!("{job} {items}"));
+    ["a", "b", "c"].iter().for_each(|name| sandbox.save(name, "old"));
+    assert_eq!(night("a b"), "a\nb\n");
+    assert_eq!(night("c"), "c\n");
+    assert_eq!(night("c"), "");
+    sandbox.save("b", "new");
+    assert_eq!(night("a b c"), "b\n");
+    (1..=4).for_each(|job| drop(sandbox.prints(&format!("remove {job}"))));
+    fs::remove_file(sandbox.path("c.out")).unwrap();
+    assert_eq!(night("a b c"), "c\n");
+}

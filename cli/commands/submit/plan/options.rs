@@ -201,12 +201,12 @@ fn items(args: &Args, spec: &pb::JobSpec, templates: &Templates) -> Vec<String> 
             unused + 1
         ));
     }
-    if args.resume.is_some() && args.input.fills_commands() {
-        notices.push(
-            "--resume compares whole tasks, and -m and -X make the same ones only from the same \
+    if (args.resume.is_some() || args.incremental) && args.input.fills_commands() {
+        let flag = if args.incremental { "--incremental" } else { "--resume" };
+        notices.push(format!(
+            "{flag} compares whole tasks, and -m and -X make the same ones only from the same \
              items, with the same -j and --max-running"
-                .to_owned(),
-        );
+        ));
     }
     let is_option = |word: &&OsString| match word.as_bytes() {
         [b'-', b'j' | b'P', count @ ..] => count.iter().all(u8::is_ascii_digit),
