@@ -15,6 +15,7 @@ pub mod records;
 pub mod rows;
 pub mod sources;
 pub mod table;
+mod toml_file;
 pub mod variables;
 
 use cluster_proto::pb;

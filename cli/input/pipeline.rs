@@ -1,31 +1,20 @@
 //! Reads a `--pipeline` file: a job's stages, inputs and outputs, in TOML.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    fs::File,
-    io::Read,
-    ops::Range,
-    os::unix::ffi::OsStrExt,
-    path::Path,
-};
+use std::{collections::HashSet, path::Path};
 
 use bytes::Bytes;
-use cluster_proto::{limits, pb, resources::GPUS, spec::check_name};
+use cluster_proto::{pb, spec::check_name};
 use cluster_task::{
     layout::as_path,
     template::{Templates, Values, contains_placeholder},
 };
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use toml::{
-    Spanned,
-    de::{DeTable, DeValue},
-};
+use toml::{Spanned, de::DeValue};
 
-use super::{error_at, place, sources::unreadable};
+use super::toml_file::{Entry, TomlFile};
 use crate::{
     error::{Error, Result},
     render::printable,
-    units::{parse_duration, parse_size},
+    units::parse_duration,
 };
 
 const FILE_KEYS: &str = "in, out, log, shared, exclude, follow-links, stage";
@@ -69,7 +58,7 @@ impl Places {
     }
 
     fn add(&mut self, key: &'static str, templates: &[Bytes], entry: &Entry) {
-        let place = place(entry.file.name, entry.file.line(&entry.span));
+        let place = entry.file.place(&entry.span);
         self.0.extend(templates.iter().map(|template| (key, template.clone(), place.clone())));
     }
 }
@@ -92,26 +81,8 @@ pub fn check_exclude(pattern: &[u8], options: &pb::TemplateOptions) -> Result<()
 }
 
 pub fn read(path: &Path) -> Result<Pipeline> {
-    let name = printable(path.as_os_str().as_bytes());
-    let mut text = String::new();
-    File::open(path)
-        .map(|file| DecodeReaderBytesBuilder::new().strip_bom(true).build(file))
-        .and_then(|decoder| decoder.take(limits::ITEM_BYTES as u64 + 1).read_to_string(&mut text))
-        .map_err(|error| unreadable(&name, error))?;
-    if text.len() > limits::ITEM_BYTES {
-        let limit = limits::ITEM_BYTES >> 20;
-        return Err(Error::usage(format!("{name} is larger than the limit of {limit} MiB")));
-    }
-    parse(&name, &text)
-}
-
-fn parse(name: &str, text: &str) -> Result<Pipeline> {
-    let file = PipelineFile { name, text };
-    let table = DeTable::parse(text).map_err(|error| {
-        let span = error.span().unwrap_or_default();
-        let line = text.lines().nth(file.line(&span) as usize - 1).unwrap_or_default();
-        file.error(&span, format!("{} in `{}`", error.message(), printable(line.trim().as_bytes())))
-    })?;
+    let file = TomlFile::read(path)?;
+    let (name, table) = (&file.name, file.parse()?);
     let (mut pipeline, mut logs) = (Pipeline::default(), Vec::new());
     for entry in file.entries(table.get_ref()) {
         match entry.key {
@@ -142,48 +113,7 @@ fn parse(name: &str, text: &str) -> Result<Pipeline> {
     Ok(pipeline)
 }
 
-#[derive(Clone, Copy)]
-struct PipelineFile<'a> {
-    name: &'a str,
-    text: &'a str,
-}
-
-impl<'a> PipelineFile<'a> {
-    fn line(self, span: &Range<usize>) -> u64 {
-        self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() as u64 + 1
-    }
-
-    fn error(self, span: &Range<usize>, problem: impl std::fmt::Display) -> Error {
-        error_at(self.name, self.line(span), problem)
-    }
-
-    fn entries(self, table: &'a DeTable<'a>) -> impl Iterator<Item = Entry<'a>> {
-        table.iter().map(move |(key, value)| Entry {
-            file: self,
-            key: key.get_ref(),
-            span: key.span(),
-            value: value.get_ref(),
-        })
-    }
-}
-
-/// A key with its value, which knows its place for messages.
-struct Entry<'a> {
-    file: PipelineFile<'a>,
-    key: &'a str,
-    span: Range<usize>,
-    value: &'a DeValue<'a>,
-}
-
 impl<'a> Entry<'a> {
-    fn error(&self, problem: impl std::fmt::Display) -> Error {
-        self.file.error(&self.span, format!("`{}`: {problem}", printable(self.key.as_bytes())))
-    }
-
-    fn unknown(&self, known: &str) -> Error {
-        self.error("there is no such key").hint(format!("the keys here are {known}"))
-    }
-
     fn stages(&self, places: &mut Places) -> Result<Vec<pb::Stage>> {
         let misshapen = || self.error("expected a [[stage]] table for each stage");
         let mut names = HashSet::new();
@@ -207,7 +137,9 @@ impl<'a> Entry<'a> {
     }
 
     fn apply_to(&self, stage: &mut pb::Stage) -> Result<()> {
-        let needs = stage.needs.get_or_insert_default();
+        if self.apply_need(stage.needs.get_or_insert_default())? {
+            return Ok(());
+        }
         match self.key {
             "name" => {
                 stage.name = self.text()?.to_owned();
@@ -215,11 +147,6 @@ impl<'a> Entry<'a> {
             }
             "run" => stage.template = self.template()?,
             "jobs" => stage.per_node = self.count(1)?,
-            "cpus" if self.value.as_str() == Some("all") => needs.all_cpus = true,
-            "cpus" => needs.cpus = self.count(1)?,
-            "mem" => needs.memory_bytes = self.quantity(parse_size)?,
-            "gpus" => drop(needs.named.insert(GPUS.to_owned(), self.count(0)?.into())),
-            "resources" => needs.named.extend(self.resources()?),
             "timeout" => stage.timeout_micros = self.quantity(parse_duration)?.as_micros() as u64,
             "in" | "out" | "log" | "shared" | "exclude" | "follow-links" => {
                 return Err(self
@@ -231,10 +158,6 @@ impl<'a> Entry<'a> {
         Ok(())
     }
 
-    fn text(&self) -> Result<&'a str> {
-        self.value.as_str().ok_or_else(|| self.error("expected text in quotes"))
-    }
-
     fn template(&self) -> Result<Bytes> {
         let template = Bytes::copy_from_slice(self.text()?.as_bytes());
         let stages = vec![pb::Stage { template: template.clone(), ..Default::default() }];
@@ -243,24 +166,8 @@ impl<'a> Entry<'a> {
         Ok(template)
     }
 
-    fn flag(&self) -> Result<bool> {
-        self.value.as_bool().ok_or_else(|| self.error("expected true or false"))
-    }
-
-    /// One path, or a list of them.
-    fn texts(&self) -> Result<Vec<Bytes>> {
-        let path = |value: &DeValue| match value.as_str() {
-            Some(path) if !path.is_empty() => Ok(Bytes::copy_from_slice(path.as_bytes())),
-            _ => Err(self.error("expected a list of paths in quotes")),
-        };
-        match self.value.as_array() {
-            Some(list) => list.iter().map(|value| path(value.get_ref())).collect(),
-            None => Ok(vec![path(self.value)?]),
-        }
-    }
-
     fn excludes(&self) -> Result<Vec<Bytes>> {
-        let patterns = self.texts()?;
+        let patterns = self.texts("paths")?;
         for pattern in &patterns {
             check_exclude(pattern, &Default::default()).map_err(|problem| self.error(problem))?;
         }
@@ -268,7 +175,7 @@ impl<'a> Entry<'a> {
     }
 
     fn paths(&self) -> Result<Vec<Bytes>> {
-        let paths = self.texts()?;
+        let paths = self.texts("paths")?;
         self.path_templates(&paths)?;
         Ok(paths)
     }
@@ -295,33 +202,5 @@ impl<'a> Entry<'a> {
             hint: problem.hint().map(str::to_owned),
             ..self.error(problem)
         })
-    }
-
-    fn count(&self, least: u32) -> Result<u32> {
-        let number = self.value.as_integer();
-        number
-            .and_then(|number| u32::from_str_radix(number.as_str(), number.radix()).ok())
-            .filter(|number| *number >= least)
-            .ok_or_else(|| self.error(format!("expected a whole number, at least {least}")))
-    }
-
-    /// A size or a duration, which may be written as text or as a bare number.
-    fn quantity<T>(&self, parse: fn(&str) -> Result<T, String>) -> Result<T> {
-        let text = match self.value {
-            DeValue::String(text) => text,
-            DeValue::Integer(number) if number.radix() == 10 => number.as_str(),
-            DeValue::Float(number) => number.as_str(),
-            _ => "",
-        };
-        parse(text).map_err(|problem| self.error(problem))
-    }
-
-    fn resources(&self) -> Result<BTreeMap<String, u64>> {
-        let table = self.value.as_table();
-        let table = table.ok_or_else(|| self.error("expected a table such as { licences = 1 }"))?;
-        self.file
-            .entries(table)
-            .map(|entry| Ok((entry.key.into(), entry.count(0)?.into())))
-            .collect()
     }
 }
