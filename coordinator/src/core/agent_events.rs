@@ -55,8 +55,11 @@ impl Core {
                 self.placer().mark_started(task, id);
             }
         }
-        for output in report.output {
-            if output.attempt.is_some_and(|attempt| self.task_of(id, attempt.into()).is_some()) {
+        for mut output in report.output {
+            if let Some(attempt) = &mut output.attempt
+                && let Some(task) = self.task_of(id, (*attempt).into())
+            {
+                attempt.job = self.owner_of(task.job).0;
                 self.turn.effects.output.push(output);
             }
         }

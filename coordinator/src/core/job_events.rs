@@ -91,8 +91,8 @@ impl Core {
     }
 
     /// The submitter could not put a task's outputs in place, or has now managed to.
-    pub fn on_delivery_changed(&mut self, key: JobKey, from: TaskState, to: TaskState) {
-        self.jobs.change(key).recount_delivery(from, to, &mut self.turn);
+    pub fn on_delivery_changed(&mut self, task: TaskId, from: TaskState, to: TaskState) {
+        self.jobs.change(task.job).recount_delivery(task.number, from, to, &mut self.turn);
     }
 
     /// One task's outputs have been collected, or are void.
@@ -126,7 +126,8 @@ impl Core {
     /// With no task, it follows the whole job. The job may have finished.
     pub fn on_follower_arrived(&mut self, key: JobKey, task: Option<TaskNumber>) {
         self.jobs.add_follower(key, task);
-        if self.jobs.get(key).is_some() {
+        let holders = self.jobs.get(key).into_iter().flat_map(|job| self.jobs.holders(job));
+        for key in holders.map(Job::key).collect::<Vec<_>>() {
             self.placer().order_live_output(key, task);
         }
     }
@@ -137,7 +138,7 @@ impl Core {
 
     /// A task has begun, or ceased, to wait for a job of its own. Its job may have finished.
     pub fn on_lending(&mut self, task: TaskId, begins: bool) {
-        if self.jobs.get(task.job).is_some() {
+        if let Some(task) = self.jobs.locate(task) {
             self.placer().set_lending(task, begins);
         }
     }

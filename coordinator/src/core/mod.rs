@@ -19,6 +19,7 @@ mod nodes;
 mod obstacles;
 mod placement;
 mod records;
+mod run_events;
 mod timers;
 mod view;
 
@@ -28,9 +29,13 @@ use cluster_proto::pb;
 
 pub use self::{
     effects::{Effects, Ending, SessionId, Write},
-    jobs::{Definition, ItemsWanted, Round, Work},
+    jobs::{Definition, ItemsWanted, Round, Step, Work},
     nodes::Refusal,
-    records::{EndedRecord, Intake, JobRecord, JobState, LiveRecord, NodeRecord, Pause, Stop},
+    records::{
+        EndedRecord, Intake, JobRecord, JobState, LiveRecord, NodeRecord, Pause, RunRecord,
+        StepRecord, Stop,
+    },
+    run_events::StepLoad,
     view::describe_job,
 };
 use self::{
@@ -161,7 +166,9 @@ impl Core {
         self.settle();
         self.jobs.save(&mut self.turn);
         self.nodes.send_all_orders(&mut self.turn);
-        std::mem::take(&mut self.turn.effects)
+        let mut effects = std::mem::take(&mut self.turn.effects);
+        effects.changed.iter_mut().for_each(|key| *key = self.owner_of(*key));
+        effects
     }
 
     /// Panics if the state contradicts itself. Tests call it between turns.

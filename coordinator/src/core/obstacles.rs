@@ -10,8 +10,8 @@ use cluster_proto::{
 };
 
 use super::{
-    Core, JobState, Pause,
-    jobs::Job,
+    Core, Intake, JobState, Pause,
+    jobs::{Job, Role},
     nodes::{Node, Profile},
     placement::Objection,
 };
@@ -60,6 +60,9 @@ impl Core {
         if spec.wire().broadcast {
             return None;
         }
+        if record.run.is_some() {
+            return self.wait_of_run(job);
+        }
         if let Some(wait) = self.wait_beside_idle_node(job) {
             return Some(wait);
         }
@@ -81,6 +84,24 @@ impl Core {
         } else {
             Wait::new(Submitter, "it waits for more items")
         })
+    }
+
+    /// A run is stuck only once every step that has tasks to give is.
+    fn wait_of_run(&self, run: &Job) -> Option<Wait> {
+        if run.record().intake() == Intake::Open {
+            return Some(Wait::new(Submitter, "it waits for the rest of its lists and files"));
+        }
+        if self.running(run) > 0 {
+            return None;
+        }
+        let steps = self.jobs.holders(run).filter(|step| step.available() + step.granted() > 0);
+        let waits = steps.filter_map(|step| {
+            let (Role::Step { name, .. }, wait) = (step.role(), self.wait_of(step)?) else {
+                return None;
+            };
+            Some(Wait { reason: format!("step {name}: {}", wait.reason), ..wait })
+        });
+        waits.min_by_key(|wait| wait.stuck)
     }
 
     /// The id of an unfinished job that this one waits for.

@@ -2,6 +2,7 @@
 //!
 //! These are stored as Protocol Buffers, so a field may be added but its tag never reused.
 
+mod run;
 mod task;
 
 use cluster_proto::{
@@ -10,7 +11,10 @@ use cluster_proto::{
     spec::Spec,
 };
 
-pub use self::task::{EndedRecord, LiveRecord};
+pub use self::{
+    run::{RunRecord, StepRecord},
+    task::{EndedRecord, LiveRecord},
+};
 
 /// The reason of a job with [`Pause::AtStart`]. It is how the store and the first release's clients
 /// tell that pause from the other, so it cannot be reworded.
@@ -165,6 +169,9 @@ pub struct JobRecord {
     /// The `sequence` at which a client last followed it to its end. Kept only if it `has_blobs`.
     #[prost(uint64, tag = "32")]
     pub followed_sequence: u64,
+    /// Present if it is a run of a workflow.
+    #[prost(message, optional, boxed, tag = "52")]
+    pub run: Option<Box<RunRecord>>,
 }
 
 impl JobRecord {
@@ -253,8 +260,7 @@ impl JobRecord {
     }
 
     pub fn ended_tasks(&self) -> u64 {
-        let pb::TaskCounts { succeeded, failed, cancelled, lost, skipped, .. } = self.counts;
-        succeeded + failed + cancelled + lost + skipped
+        ended(&self.counts)
     }
 
     pub fn has_succeeded(&self) -> bool {
@@ -265,7 +271,7 @@ impl JobRecord {
     /// Whether a stored result still stands.
     pub fn counts_result(&self, state: TaskState, round: u32) -> bool {
         (self.round.saturating_sub(self.partial_rounds)..=self.round).contains(&round)
-            || state.is_done()
+            || (state.is_done() && round != EndedRecord::VOID)
     }
 
     pub fn is_in_round(&self, task: TaskNumber) -> bool {
@@ -289,13 +295,35 @@ impl JobRecord {
     }
 
     pub(super) fn count_mut(&mut self, ended: TaskState) -> &mut u64 {
-        match ended {
-            TaskState::Succeeded => &mut self.counts.succeeded,
-            TaskState::Skipped => &mut self.counts.skipped,
-            TaskState::Cancelled => &mut self.counts.cancelled,
-            TaskState::Lost => &mut self.counts.lost,
-            _ => &mut self.counts.failed,
-        }
+        count_mut(&mut self.counts, ended)
+    }
+
+    /// Moves a run's task between its step's counts. `None` is for a task with no result.
+    pub(super) fn recount_in_step(
+        &mut self,
+        task: TaskNumber,
+        from: Option<TaskState>,
+        to: Option<TaskState>,
+    ) {
+        let Some(run) = &mut self.run else { return };
+        let (step, _) = run.locate(task).expect("a run's task is in a step");
+        let counts = &mut run.steps[step].counts;
+        from.into_iter().for_each(|state| *count_mut(counts, state) -= 1);
+        to.into_iter().for_each(|state| *count_mut(counts, state) += 1);
+    }
+}
+
+fn ended(counts: &pb::TaskCounts) -> u64 {
+    counts.succeeded + counts.failed + counts.cancelled + counts.lost + counts.skipped
+}
+
+fn count_mut(counts: &mut pb::TaskCounts, ended: TaskState) -> &mut u64 {
+    match ended {
+        TaskState::Succeeded => &mut counts.succeeded,
+        TaskState::Skipped => &mut counts.skipped,
+        TaskState::Cancelled => &mut counts.cancelled,
+        TaskState::Lost => &mut counts.lost,
+        _ => &mut counts.failed,
     }
 }
 

@@ -1,6 +1,6 @@
 //! Answers questions about the core's state, changing nothing.
 
-use std::ops::Bound;
+use std::{collections::BTreeSet, ops::Bound};
 
 use cluster_proto::{
     ids::{AttemptId, JobId, JobKey, TaskId, TaskNumber},
@@ -77,11 +77,11 @@ pub fn describe_job(record: &JobRecord, now: Now) -> pb::Job {
 
 impl Core {
     pub fn record(&self, key: JobKey) -> Option<&JobRecord> {
-        self.jobs.get(key).map(Job::record)
+        self.users_job(key).map(Job::record)
     }
 
     pub fn spec(&self, key: JobKey) -> Option<&Spec> {
-        self.jobs.get(key).map(Job::spec)
+        self.users_job(key).map(Job::spec)
     }
 
     /// The earlier jobs that a job still waits for.
@@ -90,20 +90,19 @@ impl Core {
     }
 
     pub fn unfinished_job_named(&self, owner: &str, name: &str) -> Option<JobId> {
-        let named = self.jobs.iter().filter(|job| job.spec().wire().name == name).map(Job::record);
+        let named = self.jobs.iter().filter(|job| !job.is_step() && job.spec().wire().name == name);
+        let named = named.map(Job::record);
         named.filter(|job| job.owner == owner && !job.is_finished()).map(JobRecord::job_id).min()
     }
 
     pub fn describe_job(&self, key: JobKey) -> Option<pb::Job> {
-        let job = self.jobs.get(key)?;
+        let job = self.users_job(key)?;
         let mut view = describe_job(job.record(), self.turn.now);
         let tasks = view.tasks.get_or_insert_default();
-        if job.record().is_stopped() {
-            tasks.running = job.live().len() as u64;
-            tasks.cancelled -= tasks.running;
-        } else {
-            tasks.running = self.placement.running(key);
-            tasks.pending -= tasks.running;
+        for holder in self.jobs.holders(job) {
+            self.count_running(holder, tasks);
+        }
+        if !job.record().is_stopped() {
             view.earlier_job_id = self.unfinished_earlier_job(job).unwrap_or(view.earlier_job_id);
         }
         if let Some(wait) = self.wait_of(job) {
@@ -116,9 +115,13 @@ impl Core {
     /// A job's live tasks past the first `after` of all its tasks, in order, without their items.
     pub fn live_tasks(&self, key: JobKey, after: u64) -> impl Iterator<Item = pb::Task> {
         let rest = (Bound::Excluded(TaskNumber(after)), Bound::Unbounded);
-        let live = self.jobs.get(key).into_iter().flat_map(move |job| job.live().range(rest));
-        live.map(move |(&number, LiveTask { record, .. })| {
-            let running = self.is_running(TaskId { job: key, number });
+        let mut holders: Vec<&Job> = self.holders(key).collect();
+        holders.sort_by_key(|job| job.live().keys().next());
+        let live = holders
+            .into_iter()
+            .flat_map(move |job| job.live().range(rest).map(move |live| (job, live)));
+        live.map(move |(job, (&number, LiveTask { record, .. }))| {
+            let running = self.is_running(job.task_id(number));
             pb::Task {
                 number: number.0,
                 state: if running { TaskState::Running } else { TaskState::Pending }.into(),
@@ -132,9 +135,12 @@ impl Core {
 
     /// The nodes that have any of these tasks, or of the job if none are named.
     pub fn nodes_with(&self, key: JobKey, tasks: &[TaskNumber]) -> Vec<String> {
-        let nodes =
-            self.jobs.get(key).into_iter().flat_map(|_| self.placement.nodes_with(key, tasks));
-        nodes.map(|id| self.nodes[id].name().to_owned()).collect()
+        let nodes = self.holders(key).flat_map(|job| self.placement.nodes_with(job.key(), tasks));
+        nodes
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .map(|id| self.nodes[id].name().to_owned())
+            .collect()
     }
 
     /// The node that has this attempt, if it is its task's current one.
@@ -146,12 +152,12 @@ impl Core {
 
     /// Tasks that could be granted, and have not been.
     pub fn queued_tasks(&self, key: JobKey) -> u64 {
-        self.jobs.get(key).filter(|job| !job.record().is_stopped()).map_or(0, Job::available)
+        self.holders(key).filter(|job| !job.record().is_stopped()).map(Job::available).sum()
     }
 
     /// Whether the job can do nothing until it gets more input.
     pub fn is_starved(&self, key: JobKey) -> bool {
-        self.jobs.get(key).is_none_or(|job| job.live().is_empty() && job.available() == 0)
+        self.holders(key).all(|job| job.live().is_empty() && job.available() == 0)
     }
 
     /// The job's oldest unfinished task, if none older than `task` is known to have started.
@@ -184,7 +190,7 @@ impl Core {
     pub fn describe_cluster(&self) -> pb::Cluster {
         let mut cluster = pb::Cluster {
             now_unix_micros: self.turn.now.unix_micros,
-            unfinished_jobs: self.jobs.iter().len() as u64,
+            unfinished_jobs: self.jobs.iter().filter(|job| !job.is_step()).count() as u64,
             totals: Some(self.turn.totals),
             ..pb::Cluster::default()
         };
@@ -200,14 +206,37 @@ impl Core {
                 }
             }
         }
-        for job in self.jobs.iter() {
-            let (record, running) = (job.record(), self.placement.running(job.key()));
+        for job in self.jobs.iter().filter(|job| !job.is_step()) {
+            let (record, running) = (job.record(), self.running(job));
             cluster.running_tasks += running;
             if !record.is_stopped() {
                 cluster.pending_tasks += record.tasks_left() - running;
             }
         }
         cluster
+    }
+
+    pub(super) fn running(&self, job: &Job) -> u64 {
+        self.jobs.holders(job).map(|holder| self.placement.running(holder.key())).sum()
+    }
+
+    /// A job that is not a step of another.
+    fn users_job(&self, key: JobKey) -> Option<&Job> {
+        self.jobs.get(key).filter(|job| !job.is_step())
+    }
+
+    fn holders(&self, key: JobKey) -> impl Iterator<Item = &Job> {
+        self.jobs.get(key).into_iter().flat_map(|job| self.jobs.holders(job))
+    }
+
+    /// Corrects counts that were made from a record alone.
+    fn count_running(&self, holder: &Job, tasks: &mut pb::TaskCounts) {
+        let (running, miscounted) = match self.jobs[holder.owner_key()].record().is_stopped() {
+            true => (holder.live().len() as u64, &mut tasks.cancelled),
+            false => (self.placement.running(holder.key()), &mut tasks.pending),
+        };
+        *miscounted -= running;
+        tasks.running += running;
     }
 
     fn node_view(&self, id: NodeId) -> pb::Node {

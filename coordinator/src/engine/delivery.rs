@@ -2,7 +2,7 @@
 
 use cluster_proto::{
     identity::Caller,
-    ids::{JobKey, TaskNumber},
+    ids::{JobKey, TaskId, TaskNumber},
     pb::{self, Cause},
 };
 
@@ -88,7 +88,11 @@ impl Engine {
             _ => {}
         }
         if ended.state() != before {
-            self.core.on_delivery_changed(key, before, ended.state());
+            self.core.on_delivery_changed(
+                TaskId { job: key, number: task.task() },
+                before,
+                ended.state(),
+            );
         }
         self.store.batch.amend_ended(task, ended.into());
         Ok(())

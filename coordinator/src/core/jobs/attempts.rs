@@ -244,14 +244,18 @@ impl Job {
             result,
         });
         count_in_job(&mut self.record, &record);
-        turn.effects.writes.push(Write::Ended(Ending {
+        let ending = Ending {
             job: self.record.job_id(),
             task: work.task,
             record,
             was_live,
-            has_inputs: self.spec.has_inputs(),
+            has_inputs: self.spec.has_inputs() || self.is_step(),
             has_blobs: self.record.has_blobs,
-        }));
+        };
+        if self.is_step() {
+            return self.endings.push(ending);
+        }
+        turn.effects.writes.push(Write::Ended(ending));
         if matches!(state, TaskState::Failed | TaskState::Lost) {
             self.halt_if_due(turn);
         }
@@ -266,7 +270,7 @@ fn count_in_totals(totals: &mut pb::Totals, state: TaskState, result: &pb::TaskR
     totals.bytes_out = totals.bytes_out.saturating_add(result.bytes_out);
 }
 
-fn count_in_job(record: &mut JobRecord, ended: &EndedRecord) {
+pub(super) fn count_in_job(record: &mut JobRecord, ended: &EndedRecord) {
     let result = &ended.result;
     record.sequence = ended.sequence;
     *record.count_mut(ended.state()) += 1;

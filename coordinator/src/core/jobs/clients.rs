@@ -46,7 +46,9 @@ impl Jobs {
 
     pub fn is_followed(&self, TaskId { job, number }: TaskId) -> bool {
         !self.followers.is_empty()
-            && [None, Some(number)].iter().any(|task| self.followers.contains_key(&(job, *task)))
+            && [None, Some(number)]
+                .iter()
+                .any(|task| self.followers.contains_key(&(self[job].owner_key(), *task)))
     }
 
     /// Starts the clock on a job that cannot do without a submitter, if it has none.
@@ -76,7 +78,7 @@ impl Jobs {
 
 impl Job {
     pub fn needs_submitter(&self) -> bool {
-        self.record.intake() == Intake::Open || self.spec.wire().tied
+        !self.is_step() && (self.record.intake() == Intake::Open || self.spec.wire().tied)
     }
 }
 

@@ -12,7 +12,8 @@ use cluster_proto::{
     spec::Spec,
 };
 
-use crate::core::{JobRecord, JobState, LiveRecord};
+use super::Role;
+use crate::core::{Ending, JobRecord, JobState, LiveRecord};
 
 /// A window starts small, since most jobs are, and doubles with each load.
 const FIRST_WINDOW: u64 = 32;
@@ -82,6 +83,9 @@ pub struct Job {
     pub(super) record: JobRecord,
     pub(super) spec: Spec,
     pub(super) shared: Vec<pb::File>,
+    pub(super) role: Role,
+    /// Results on their way from a step to its run's planner.
+    pub(super) endings: Vec<Ending>,
 
     /// Tasks that have never been granted in this round, in order.
     pub(super) window: VecDeque<Work>,
@@ -102,6 +106,8 @@ impl Job {
         let requeued = live.iter().filter(|(_, record)| !record.granted);
         Self {
             loaded: record.taken,
+            role: Role::of(&record),
+            endings: Vec::new(),
             record,
             spec: definition.spec,
             shared: definition.shared,
@@ -224,6 +230,9 @@ impl Job {
     /// Tasks that could be loaded from the store now.
     fn unloaded(&self) -> u64 {
         let record = &self.record;
+        if !matches!(self.role, Role::Plain) {
+            return 0;
+        }
         let limit = if self.spec.has_inputs() { record.provided } else { record.counts.total };
         limit.saturating_sub(self.loaded)
     }

@@ -5,7 +5,7 @@ use cluster_proto::{
     pb::{self, Cause, TaskState, halt::Threshold},
 };
 
-use super::{Job, Work};
+use super::{Job, Role, Work};
 use crate::core::{Intake, JobRecord, JobState, Pause, Stop, Turn, Write};
 
 const NOTICES_PER_JOB: usize = 20;
@@ -110,7 +110,14 @@ impl Job {
     }
 
     /// The submitter could not put a task's outputs in place, or has now managed to.
-    pub fn recount_delivery(&mut self, from: TaskState, to: TaskState, turn: &mut Turn) {
+    pub fn recount_delivery(
+        &mut self,
+        task: TaskNumber,
+        from: TaskState,
+        to: TaskState,
+        turn: &mut Turn,
+    ) {
+        self.record.recount_in_step(task, Some(from), Some(to));
         *self.record.count_mut(from) -= 1;
         *self.record.count_mut(to) += 1;
         self.halt_if_due(turn);
@@ -154,21 +161,29 @@ impl Job {
         let record = &self.record;
         // Nobody is there to provide the inputs of a job that was just cut short.
         let abandoned = record.may_reopen() && self.available() == 0;
-        let is_done = self.live.is_empty()
+        let (is_busy, has_no_more) = match &self.role {
+            Role::Run { steps, is_exhausted } => {
+                (!steps.is_empty() || self.has_endings(), *is_exhausted)
+            }
+            Role::Plain | Role::Step { .. } => (!self.live.is_empty(), record.tasks_left() == 0),
+        };
+        let is_done = !is_busy
             && record.intake() != Intake::Open
-            && (record.is_stopped() || abandoned || record.tasks_left() == 0);
+            && (record.is_stopped() || abandoned || has_no_more);
         if record.is_finished() || !is_done {
             return false;
         }
         self.record.set_state(JobState::Finished(record.stop()));
         self.record.finished_unix_micros = turn.now.unix_micros;
-        self.release_data(turn);
+        if !self.is_step() {
+            self.release_data(turn);
+        }
         true
     }
 
     fn release_data(&mut self, turn: &mut Turn) {
         let (record, pipe) = (&mut self.record, self.spec.wire().pipe);
-        if self.spec.moves_data() && !record.may_reopen() {
+        if (self.spec.moves_data() || record.run.is_some()) && !record.may_reopen() {
             turn.effects.writes.push(Write::ReleaseInputs { job: record.job_id(), pipe });
         }
         if pipe && !self.spec.has_outputs() && record.stop() == Some(Stop::Cancelled) {

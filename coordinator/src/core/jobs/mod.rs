@@ -7,6 +7,7 @@ mod job;
 mod lifecycle;
 mod order;
 mod rounds;
+mod runs;
 mod settings;
 
 use std::{collections::BTreeSet, ops::Index, time::Duration};
@@ -17,6 +18,7 @@ use rustc_hash::FxHashMap;
 pub use self::{
     job::{Change, Definition, ItemsWanted, Job, LiveTask, NextTask, Work},
     rounds::Round,
+    runs::{Role, Step},
 };
 use super::{Turn, Write, set_member, timers::Timer};
 
@@ -93,6 +95,7 @@ impl Jobs {
     /// The next job that has changed, marked as finished if it has nothing left.
     pub fn next_change(&mut self, turn: &mut Turn) -> Option<(JobKey, Change)> {
         let key = self.changed.pop_first()?;
+        self.relay(key, turn);
         let job = self.by_key.get_mut(&key).expect("a job is let go only after its last change");
         if job.finish_if_done(turn) {
             self.unsaved.insert(key);
@@ -116,6 +119,7 @@ impl Jobs {
         for timer in [Timer::MaxTime, Timer::Absence] {
             turn.timers.clear(timer(key));
         }
+        self.remove_step(&job);
         self.stop_waiting(&job);
         let cancelled = self.decide_later_jobs(&job.record, turn);
         if self.unsaved.remove(&key) || !cancelled.is_empty() {
@@ -152,6 +156,9 @@ impl Jobs {
 }
 
 fn save(job: &mut Job, turn: &mut Turn) {
+    if job.is_step() {
+        return;
+    }
     turn.effects.writes.push(Write::Job(job.saved_record().into()));
     turn.effects.changed.push(job.key());
 }

@@ -17,6 +17,8 @@ pub enum Round {
     Revived,
     /// Only `tasks` do, which are in order. `voided` has the state of each that had a result.
     Partial { tasks: Vec<u64>, voided: Vec<TaskState> },
+    /// Every result stands, and a run goes on with the tasks that have none.
+    Continued,
 }
 
 impl Jobs {
@@ -33,6 +35,7 @@ impl Jobs {
 impl Job {
     fn start_round(&mut self, round: Round, turn: &Turn) {
         self.loaded = 0;
+        self.set_exhausted(false);
         let record = &mut self.record;
         record.round += 1;
         record.round_sequence = record.sequence;
@@ -49,8 +52,14 @@ impl Job {
             record.untouched_left_out =
                 record.counts.total - record.ended_tasks() - tasks.len() as u64;
             record.only_tasks = tasks;
+        } else if let Round::Continued = round {
+            record.partial_rounds += 1;
         } else {
-            record.counts = pb::TaskCounts { failed: 0, cancelled: 0, lost: 0, ..record.counts };
+            let of_steps =
+                record.run.iter_mut().flat_map(|run| &mut run.steps).map(|step| &mut step.counts);
+            for counts in of_steps.chain([&mut record.counts]) {
+                *counts = pb::TaskCounts { failed: 0, cancelled: 0, lost: 0, ..*counts };
+            }
             (record.partial_rounds, record.untouched_left_out) = (0, 0);
             record.only_tasks.clear();
         }

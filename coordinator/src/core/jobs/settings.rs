@@ -21,7 +21,9 @@ impl Job {
         self.change.priority_raised |= spec.wire().priority > self.spec.wire().priority;
         self.change.revised = true;
         self.spec = spec;
-        self.save_definition(turn);
+        if !self.is_step() {
+            self.save_definition(turn);
+        }
     }
 
     /// Whether a live task was granted under other limits than the job has now.

@@ -2,6 +2,9 @@
 //!
 //! Jobs of one user with the same requirements form a group, sorted by rank. A node then asks each
 //! group once, however many jobs wait in it.
+//!
+//! A run's steps share one job's turn, and the latest step goes first, so that what earlier ones
+//! made is soon used up.
 
 use std::{
     cmp::Reverse,
@@ -18,7 +21,10 @@ use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::JobPlacement;
-use crate::core::{jobs::Job, set_member};
+use crate::core::{
+    jobs::{Job, Role},
+    set_member,
+};
 
 /// The jobs of a group need the same, so when this many have found no room, the rest would not.
 const TRIES_PER_GROUP: usize = 8;
@@ -39,6 +45,7 @@ struct Rank {
     priority: Reverse<i32>,
     usage: Usage,
     id: JobId,
+    step: Reverse<usize>,
     job: JobKey,
 }
 
@@ -129,6 +136,8 @@ impl PassedOver {
 struct GroupKey {
     owner: String,
     requirements: Vec<u8>,
+    /// A step is a group of its own, since it is ranked by its run's usage.
+    step: Option<JobKey>,
 }
 
 struct Group {
@@ -144,6 +153,8 @@ pub struct Queue {
     groups: BTreeMap<GroupId, Group>,
     by_key: BTreeMap<GroupKey, GroupId>,
     users: BTreeMap<String, Usage>,
+    /// Of all the steps of each run.
+    runs: BTreeMap<JobId, Usage>,
     /// Counts groups made and jobs served.
     clock: u64,
 }
@@ -156,7 +167,11 @@ impl Queue {
 
     pub fn add(&mut self, job: &Job) -> QueueEntry {
         let owner = &job.record().owner;
-        let key = GroupKey { owner: owner.clone(), requirements: requirements(job.spec()) };
+        let key = GroupKey {
+            owner: owner.clone(),
+            requirements: requirements(job.spec()),
+            step: job.is_step().then(|| job.key()),
+        };
         let unused = GroupId(self.tick());
         let id = *self.by_key.entry(key.clone()).or_insert(unused);
         let group = self.groups.entry(id).or_insert_with(|| Group {
@@ -199,9 +214,20 @@ impl Queue {
         let user = self.users.get_mut(&record.owner).expect("a job's owner is on file");
         user.share = user.share - entry.usage.share + placed.share;
         user.served = user.served.max(entry.usage.served);
+        let mut step = Reverse(0);
+        match job.role() {
+            Role::Step { index, .. } => {
+                let run = self.runs.entry(record.job_id()).or_default();
+                run.share = run.share - entry.usage.share + placed.share;
+                run.served = run.served.max(entry.usage.served);
+                step = Reverse(*index);
+            }
+            Role::Run { .. } if record.is_finished() => drop(self.runs.remove(&record.job_id())),
+            Role::Run { .. } | Role::Plain => {}
+        }
         entry.usage.share = placed.share;
         let priority = Reverse(job.spec().wire().priority);
-        let rank = Rank { priority, usage: entry.usage, id: record.job_id(), job: job.key() };
+        let rank = Rank { priority, usage: entry.usage, id: record.job_id(), step, job: job.key() };
         let rank = is_ready.then_some(rank);
         if rank != entry.rank {
             if let Some(old) = std::mem::replace(&mut entry.rank, rank) {
@@ -219,7 +245,10 @@ impl Queue {
         suits: impl Fn(JobKey) -> bool,
     ) -> Option<QueuePosition> {
         let head = |(id, group): (&GroupId, &Group)| {
-            let rank = passed.next_in(*id, group).filter(|rank| suits(rank.job))?;
+            let mut rank = passed.next_in(*id, group).filter(|rank| suits(rank.job))?;
+            if group.key.step.is_some() {
+                rank.usage = self.runs[&rank.id];
+            }
             let user = self.users[&group.key.owner];
             Some(QueuePosition { priority: rank.priority, user, rank, group: *id })
         };
