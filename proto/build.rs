@@ -18,6 +18,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         // Rare and large, in messages that are moved once per task.
         .boxed(".cluster.v1.Item.stdin")
+        .boxed(".cluster.v1.Item.request")
         .type_attribute(".cluster.v1.AttemptId", "#[derive(PartialOrd, Ord)]")
         .compile_fds(descriptors)?;
     Ok(())

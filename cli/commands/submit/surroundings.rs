@@ -47,6 +47,7 @@ impl SurroundingsArgs {
             umask: local.then(current_umask),
             shell: bytes(&self.shell(local)?),
             nice: self.nice.unwrap_or(0),
+            resident_setup: Bytes::new(),
         })
     }
 

@@ -65,6 +65,7 @@ pub fn public_spec(stored: Result<Option<pb::JobSpec>>) -> Result<pb::JobSpec> {
     };
     if let Some(surroundings) = &mut spec.surroundings {
         surroundings.environment.clear();
+        surroundings.resident_setup.clear();
     }
     Ok(spec)
 }
