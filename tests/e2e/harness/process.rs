@@ -116,5 +116,7 @@ pub fn send(pid: u32, signal: Signal) {
 /// A zombie is dead: whether anything reaps it is up to the machine's first process.
 pub fn is_alive(pid: u32) -> bool {
     let process = procfs::process::Process::new(pid.try_into().unwrap());
-    process.and_then(|process| process.stat()).is_ok_and(|stat| stat.state != 'Z')
+    // Its first thread is a zombie while the others still keep its sockets open.
+    let stat = process.and_then(|process| process.stat());
+    stat.is_ok_and(|stat| stat.state != 'Z' || stat.num_threads > 1)
 }
