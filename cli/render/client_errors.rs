@@ -27,6 +27,8 @@ impl From<cluster_client::Error> for Error {
                 Self::usage(format!("--out {} would replace an input", safe(path.display())))
                     .hint("add --in-place if that is what you want")
             }
+            BucketTooLate(_) => Self::usage(error)
+                .hint("give the items in a file, or put one with an s3:// path first"),
             SharedUnreadable(cause) => Self::usage(format!("cannot read --shared {}", safe(cause))),
             SpoolFull(_) => Self::cluster(error).hint(
                 "leave out --detach, so that input flows through as tasks end, or raise --spool-limit",

@@ -132,6 +132,12 @@ fn describe_rerun(reason: &RerunReason) -> String {
             let path = path.display();
             return format!("an input has changed, so {path} is changed in place a second time");
         }
+        RerunReason::ObjectUnchecked(error) => {
+            return format!("this host cannot check {}", printable(error.to_string().as_bytes()));
+        }
+        RerunReason::ObjectsUnrecorded => {
+            return "this home has no record of its objects".to_owned();
+        }
         RerunReason::OutputChanged(path) => &format!("its output {}", path.display()),
         RerunReason::Changed(Part::Commands) => "a command",
         RerunReason::Changed(Part::Paths) => "an --in, --out or --log path",

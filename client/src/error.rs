@@ -40,6 +40,8 @@ pub enum Error {
 
     #[error("the output {} would replace an input", .0.display())]
     OutputIsInput(PathBuf),
+    #[error("task {0} has a path in a bucket, but the job began with none")]
+    BucketTooLate(u64),
     #[error("cannot read the shared file {0}")]
     SharedUnreadable(PathError),
     #[error("shared {0}")]

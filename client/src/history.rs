@@ -83,6 +83,9 @@ pub struct Success {
     /// Its job only skipped it, and did not record its files.
     #[prost(bool, tag = 7)]
     pub files_unknown: bool,
+    /// `TaskResult.objects`.
+    #[prost(message, optional, boxed, tag = 14)]
+    pub objects: Option<Box<pb::Objects>>,
     /// Last, so that a torn entry has none.
     #[prost(bytes = "vec", tag = 15)]
     pub key: Vec<u8>,
@@ -140,6 +143,13 @@ impl Success {
     pub fn key(&self) -> Option<TaskKey> {
         TaskKey::from_bytes(&self.key)
     }
+}
+
+/// For [`Success::objects`].
+pub fn objects_of(task: &pb::Task) -> Option<Box<pb::Objects>> {
+    let pb::Objects { input_digest, written } = task.result.as_ref()?.objects.clone()?;
+    // A slice would keep its whole message in memory.
+    Some(Box::new(pb::Objects { input_digest: Bytes::copy_from_slice(&input_digest), written }))
 }
 
 impl From<&pb::File> for DeliveredFile {

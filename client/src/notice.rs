@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use cluster_proto::ids::{JobId, TaskNumber};
+use cluster_proto::{
+    bucket::BucketError,
+    ids::{JobId, TaskNumber},
+};
 use cluster_task::key::Part;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,6 +84,10 @@ pub enum RerunReason {
     OutputChanged(PathBuf),
     /// Another input has changed, and this one holds the task's earlier result.
     InputChangedBeside(PathBuf),
+    /// This client cannot tell whether an object has changed.
+    ObjectUnchecked(BucketError),
+    /// Nobody recorded which versions of its objects the task had.
+    ObjectsUnrecorded,
 }
 
 /// Why a task may not read or write a path. It fails that task.

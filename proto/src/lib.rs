@@ -3,6 +3,7 @@
 //! This crate is internal to `cluster` and may change in any release. The stable interfaces are
 //! the command line and the `.proto` files.
 
+pub mod bucket;
 pub mod content;
 pub mod identity;
 pub mod ids;

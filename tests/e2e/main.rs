@@ -1,5 +1,6 @@
 //! End-to-end tests, which drive the real binary.
 
+mod buckets;
 mod client;
 mod files;
 mod harness;

@@ -1,7 +1,7 @@
 //! Warns of a command that spells out an outside path, and so would miss its copy in scratch.
 
 use cluster_proto::pb;
-use cluster_task::layout::{Placed, as_path, path_bytes};
+use cluster_task::layout::{Placed, as_path, path_bytes, respell_bucket_path};
 use memchr::memmem;
 
 use crate::render::{notice, printable};
@@ -10,7 +10,8 @@ pub fn mention(spec: &pb::JobSpec, quiet: bool) {
     let Some(files) = &spec.files else { return };
     for path in files.inputs.iter().chain(&files.outputs).chain(&files.shared) {
         let Ok(Placed { origin, scratch }) = Placed::fixed(as_path(path)) else { continue };
-        let spelling = path_bytes(&origin);
+        let in_bucket = respell_bucket_path(path);
+        let spelling = if in_bucket.is_some() { path.clone() } else { path_bytes(&origin) };
         // A command names a glob's matches, which start as it does.
         let wildcard = memchr::memchr3(b'*', b'?', b'[', &spelling);
         let start = match wildcard.map(|at| &spelling[..at]) {
@@ -18,8 +19,9 @@ pub fn mention(spec: &pb::JobSpec, quiet: bool) {
             _ => &spelling,
         };
         let spelt = spec.stages.iter().any(|stage| memmem::find(&stage.template, start).is_some());
-        if origin != scratch && spelt {
-            let (path, name) = (printable(&spelling), printable(&last_part(&spelling)));
+        if (origin != scratch || in_bucket.is_some()) && spelt {
+            let name = in_bucket.unwrap_or_else(|| last_part(&spelling));
+            let (path, name) = (printable(&spelling), printable(&name));
             let text = format!("a command names {path}, but in a task's directory that is {name}");
             notice(quiet, &text);
         }

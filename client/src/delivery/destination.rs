@@ -142,6 +142,7 @@ impl Destinations {
         let name = checked_name(&file.path)?;
         let (output, rest) = layout
             .output_with(name)
+            .filter(|(output, _)| !output.place.is_in_bucket())
             .ok_or_else(|| PathError::new(name, "the job declares no such output"))?;
         let (declared, rest) = match self.true_paths {
             true => (self.base.join(&output.place.origin), rest),

@@ -33,7 +33,7 @@ use super::{
 };
 use crate::{
     Client, Error, Notice, Result,
-    history::{History, JobEntry, Success},
+    history::{History, JobEntry, Success, objects_of},
     home::create_private_dir,
     inputs::{digest, owner},
     record::{self, Record, claims::Claims, partials},
@@ -242,6 +242,7 @@ impl FileWriter {
         let key = self.keys.of(task.number, task.item.as_ref()?, inputs).ok()?;
         Some(Success {
             input_digest: task.input_digest.clone(),
+            objects: objects_of(task),
             redirected: self.redirected,
             key: key.as_bytes().into(),
             ..delivered

@@ -8,14 +8,15 @@ use std::{
 };
 
 use cluster_proto::{
+    bucket::is_bucket_path,
     ids::JobKey,
     limits::INLINE_BYTES,
     paths::as_path,
     pb,
-    spec::{EMPTY_INPUTS, LOGS, Spec},
+    spec::{BUCKETS, EMPTY_INPUTS, LOGS, Spec},
     transfer::blocking,
 };
-use cluster_task::{key::Environment, template::Templates};
+use cluster_task::{key::Environment, layout::names_bucket, template::Templates};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -115,8 +116,8 @@ impl NewJob {
         Ok(JobHandle { started_job: true, options, adding: Arc::new(open.into()), ..handle })
     }
 
-    /// Keeps the job from agents that would lose its logs, or fail a task for an empty cell.
-    /// Globs, excludes and links are settled here, and ask nothing of an agent.
+    /// Keeps the job from agents that would lose its logs, fail a task for an empty cell, or know
+    /// nothing of buckets. Globs, excludes and links are settled here, and ask nothing of an agent.
     fn spec_for(&self, items: &[pb::Item]) -> Result<pb::JobSpec> {
         let mut spec = self.spec.wire().clone();
         if self.spec.has_logs() {
@@ -127,6 +128,13 @@ impl NewJob {
             if items.iter().any(|item| templates.has_empty_input(&item.values)) {
                 spec.require(EMPTY_INPUTS);
             }
+        }
+        let paths =
+            spec.files.iter().flat_map(|files| [&files.inputs, &files.outputs, &files.shared]);
+        if paths.flatten().any(|path| is_bucket_path(path))
+            || first_in_bucket(&spec, items)?.is_some()
+        {
+            spec.require(BUCKETS);
         }
         Ok(spec)
     }
@@ -153,6 +161,9 @@ impl JobHandle {
         let mut added = self.added.lock().await;
         let (first_task, spec) = (*added + 1, self.job.spec.as_ref());
         let spec = spec.ok_or_else(|| tonic::Status::internal("the job came without its spec"))?;
+        if let Some(at) = first_in_bucket(spec, &items)? {
+            return Err(Error::BucketTooLate(first_task + at as u64));
+        }
         let items = mark_done(&self.options, spec, first_task, items).await;
         record::record_items(&self.client, self.key(), spec, first_task, &items)?;
         *added += items.len() as u64;
@@ -221,6 +232,15 @@ impl JobHandle {
         }
         Ok(item)
     }
+}
+
+/// The first item that an agent could not run, unless the job is kept to those that know buckets.
+fn first_in_bucket(spec: &pb::JobSpec, items: &[pb::Item]) -> Result<Option<usize>> {
+    if record::declared(spec).is_none() || spec.needs_capability(BUCKETS) {
+        return Ok(None);
+    }
+    let templates = Templates::parse(spec)?;
+    Ok(items.iter().position(|item| names_bucket(&templates, &item.values)))
 }
 
 /// A task with input files is judged later, once they have been read.

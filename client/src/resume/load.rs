@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use cluster_proto::{
     ids::{JobId, JobKey},
     pb::{self, TaskState},
+    spec::BUCKETS,
 };
 use cluster_task::{
     key::{Environment, Keys, TaskKey},
@@ -14,7 +15,7 @@ use cluster_task::{
 use super::{Done, EarlierJob};
 use crate::{
     Client, Error, Notice, Result,
-    history::{History, JobEntry, Success},
+    history::{History, JobEntry, Success, objects_of},
     inputs::digest,
     record,
 };
@@ -95,8 +96,9 @@ pub async fn of_job(
     let keys = Keys::new(&spec, recorded.or(Some(environment)))?;
 
     let mut states = vec![TaskState::Succeeded.into()];
-    // The history says more of what a job with outputs skipped.
-    states.extend((recorded.is_none() || !has_outputs).then_some(TaskState::Skipped as i32));
+    // The history says more of what a job with outputs or objects skipped.
+    let is_in_history = recorded.is_some() && (has_outputs || spec.needs_capability(BUCKETS));
+    states.extend((!is_in_history).then_some(TaskState::Skipped as i32));
     let request =
         pb::ListTasksRequest { job: job.key, states, with_content: spec.pipe, ..<_>::default() };
     let mut pages = client.pages(request);
@@ -198,6 +200,7 @@ impl Success {
             task: task.number,
             files: task.result.iter().flat_map(|result| &result.outputs).map(Into::into).collect(),
             input_digest: bytes::Bytes::copy_from_slice(&task.input_digest),
+            objects: objects_of(task),
             key: key.as_bytes().into(),
             ..Self::default()
         }

@@ -2,6 +2,7 @@
 
 mod load;
 mod namesakes;
+mod objects;
 mod verdict;
 
 use std::{
@@ -19,6 +20,7 @@ use cluster_task::{
     layout::TaskLayout,
 };
 
+use self::objects::ObjectCheck;
 pub use self::{load::has_printed, verdict::Verdict};
 use crate::{
     Client, Error, Notice, RerunReason, Result,
@@ -42,6 +44,7 @@ pub struct Resume {
     /// The new job, unless it has no outputs or this is a dry run.
     job: Option<JobKey>,
     claims: Option<Claims>,
+    objects: ObjectCheck,
     /// As in [`JobEntry`].
     pub(crate) covers_namesakes: bool,
 }
@@ -142,6 +145,7 @@ impl Resume {
             skipped,
             job: None,
             claims: None,
+            objects: ObjectCheck::new(spec),
             covers_namesakes: false,
         })
     }
@@ -152,8 +156,11 @@ impl Resume {
 
     /// Gives the new job all the successes, so that none is forgotten if it too is interrupted.
     pub(crate) fn hand_on(&mut self, job: JobKey) -> Result<()> {
+        let has_objects = |success: &Success| success.objects.is_some();
         match &self.done {
-            Done::Successes(done) if !self.files.outputs.is_empty() => {
+            Done::Successes(done)
+                if !self.files.outputs.is_empty() || done.values().flatten().any(has_objects) =>
+            {
                 self.job = Some(job);
                 History::of(&self.client).add_successes(job, done.values().flatten())
             }
@@ -193,7 +200,12 @@ impl Resume {
                 success.zip(layout).map_or(Verdict::New, |(success, layout)| {
                     let (directory, in_place) = (&self.directory, self.files.in_place);
                     let judged = verdict::Task { key, input_digest, layout, directory, in_place };
-                    let verdict = judged.judge(&success);
+                    let mut verdict = judged.judge(&success);
+                    if verdict == Verdict::Done {
+                        let objection =
+                            self.objects.objection(&judged.layout, success.objects.as_deref());
+                        verdict = objection.map_or(verdict, Verdict::RunAgain);
+                    }
                     let claims = self.claims.as_mut().filter(|_| verdict == Verdict::Done);
                     // If the record cannot be used, delivery says so, and replaces nothing.
                     match claims.map(|claims| judged.claim(&success, task as u32, claims)) {

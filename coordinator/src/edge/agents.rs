@@ -96,6 +96,7 @@ fn fault_of(result: &pb::TaskResult) -> Option<&'static str> {
         Some("misstates the size or hash of its output")
     } else if result.contents().any(|content| content.inline.len() > limits::INLINE_BYTES)
         || list_bytes > limits::MANIFEST_BYTES
+        || result.objects.as_ref().is_some_and(|all| all.encoded_len() > limits::MANIFEST_BYTES)
         || result.stages.len() > limits::STAGES
         || result.kept_directory.len() > TEXT_BYTES
     {

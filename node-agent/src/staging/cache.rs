@@ -92,6 +92,13 @@ impl Cache {
         Pin { cache: self.clone(), cached, hash, size }
     }
 
+    /// A new file, which is deleted unless it becomes a blob's.
+    pub(super) async fn begin(&self) -> Result<(File, TempPath), pb::Outcome> {
+        let folder = self.folder.clone();
+        let begun = blocking(move || begin(&folder).at(folder)).await;
+        begun.map_err(|error| node_fault("write", error))
+    }
+
     pub(super) fn could_keep(&self, size: u64) -> bool {
         size <= self.limit
     }
@@ -173,12 +180,27 @@ impl Pin {
     where
         F: Future<Output = Result<(), pb::Outcome>>,
     {
-        let (path, hash, size) = (self.cached.path.clone(), self.hash, self.size);
-        let fault = |error| node_fault("write", error);
-        let folder = self.cache.folder.clone();
-        let (file, partial) = blocking(move || begin(&folder).at(folder)).await.map_err(fault)?;
+        let (file, partial) = self.cache.begin().await?;
         fetch(file).await?;
-        blocking(move || complete(partial, &path, hash, size).at(path)).await.map_err(fault)
+        self.complete(partial).await
+    }
+
+    /// Makes the blob ready with a closed file from `Cache::begin`, which has just been hashed.
+    pub(super) async fn adopt(&self, partial: TempPath) -> Result<(), pb::Outcome> {
+        let _filling = self.cached.filling.lock().await;
+        if self.is_ready() {
+            in_background(move || drop(partial));
+        } else {
+            let verified = self.complete(partial).await?;
+            *lock(&self.cached.state) = State::Good(verified);
+        }
+        Ok(())
+    }
+
+    async fn complete(&self, partial: TempPath) -> Result<Arc<Verified>, pb::Outcome> {
+        let (path, hash, size) = (self.cached.path.clone(), self.hash, self.size);
+        let completed = blocking(move || complete(partial, &path, hash, size).at(path)).await;
+        completed.map_err(|error| node_fault("write", error))
     }
 
     fn state(&self) -> State {

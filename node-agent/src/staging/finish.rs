@@ -14,12 +14,14 @@ use cluster_proto::{
     pb::{self, BlobUse, Cause},
     transfer::{StoreError, blocking},
 };
-use cluster_task::layout::{AtPath, Entry, PathError, as_path, path_bytes};
+use cluster_task::layout::{AtPath, Entry, PathError, as_path, path_bytes, scratch_name};
 
 use super::{
     StagedJob, Staging, Workspace, add_detail,
     gather::{self, Packer},
-    micros, node_fault, remove_tree, space,
+    micros, node_fault,
+    publish::Outgoing,
+    remove_tree, space,
     workspace::TemporaryPaths,
 };
 
@@ -69,7 +71,7 @@ impl Staging {
         };
         let gathered = blocking(move || {
             completion.gather();
-            if completion.packer.blobs.is_empty() {
+            if completion.packer.blobs.is_empty() && completion.packer.objects.is_empty() {
                 Ok(completion.close())
             } else {
                 Err(Box::new(completion))
@@ -78,18 +80,50 @@ impl Staging {
         let mut result = match gathered.await {
             Ok(result) => result,
             Err(mut completion) => {
-                match self.0.transfers.store(attempt.into(), &completion.packer.blobs, true).await {
-                    Ok(stored) => {
-                        completion.result.spool_wait_micros = micros(stored.reserving);
-                        completion.result.bytes_out = stored.new_bytes;
-                    }
-                    Err(error) => completion.fail_upload(error),
-                }
+                self.store_blobs(attempt, &mut completion).await;
+                // Last, since an object cannot be taken back.
+                self.write_objects(job, attempt, &mut completion).await;
                 blocking(move || completion.close()).await
             }
         };
         result.upload_micros = micros(started.elapsed());
         result
+    }
+
+    async fn store_blobs(&self, attempt: AttemptId, completion: &mut Completion) {
+        if completion.packer.blobs.is_empty() {
+            return;
+        }
+        match self.0.transfers.store(attempt.into(), &completion.packer.blobs, true).await {
+            Ok(stored) => {
+                completion.result.spool_wait_micros = micros(stored.reserving);
+                completion.result.bytes_out = stored.new_bytes;
+            }
+            Err(error) => completion.fail_upload(error),
+        }
+    }
+
+    async fn write_objects(
+        &self,
+        job: &StagedJob,
+        attempt: AttemptId,
+        completion: &mut Completion,
+    ) {
+        let files = std::mem::take(&mut completion.packer.objects);
+        let Some((buckets, workspace)) = job.buckets.as_ref().zip(completion.workspace.as_ref())
+        else {
+            return;
+        };
+        match self.publish(buckets, attempt, &workspace.layout, files).await {
+            Ok(written) => completion
+                .result
+                .objects
+                .iter_mut()
+                .for_each(|all| all.written.clone_from(&written)),
+            Err(failure) if completion.succeeded() => completion.fail(failure),
+            // Its other logs still come back.
+            Err(failure) => add_detail(&mut completion.result, &failure.detail),
+        }
     }
 }
 
@@ -108,6 +142,10 @@ impl Completion {
         if let Some(workspace) = &self.workspace {
             self.result.bytes_in = workspace.bytes_in;
             self.result.download_micros = micros(workspace.download_time);
+            self.result.objects = workspace.object_digest.map(|digest| pb::Objects {
+                input_digest: digest.as_bytes().to_vec().into(),
+                written: Vec::new(),
+            });
         }
         self.check_disk();
         self.check_shared_files();
@@ -165,7 +203,9 @@ impl Completion {
         let is_result = |file: &pb::File| {
             file.content.is_some() && !workspace.layout.is_only_log(as_path(&file.path))
         };
-        let delivers_nothing = !self.result.outputs.iter().any(is_result);
+        let is_object = |file: &Outgoing| !workspace.layout.is_only_log(&scratch_name(&file.name));
+        let delivers_nothing = !self.result.outputs.iter().any(is_result)
+            && !self.packer.objects.iter().any(is_object);
         self.result.discarded_files =
             self.runs_in_scratch && delivers_nothing && gather::has_new_or_changed_files(workspace);
         Ok(())
@@ -212,6 +252,7 @@ impl Completion {
     /// A task that had failed already keeps its own cause.
     fn fail(&mut self, failure: pb::Outcome) {
         self.result.outputs.clear();
+        self.packer.objects.clear();
         if self.succeeded() {
             self.result.outcome.get_or_insert_default().cause = failure.cause;
         }

@@ -14,23 +14,29 @@ use cluster_proto::{
     pb::{self, BlobUse},
     transfer::{Blob, Source, hash_file, read_small},
 };
-use cluster_task::layout::{AtPath, Entry, Links, Output, PathError, Stamp, walk};
+use cluster_task::layout::{
+    AtPath, BUCKETS_FOLDER, Entry, Links, Output, PathError, Stamp, object_name, walk,
+};
 use prost::Message;
 
-use super::{Workspace, workspace::PlacedFile};
+use super::{Workspace, publish::Outgoing, workspace::PlacedFile};
 
-/// Turns files into content, and keeps the list of those that must go as blobs.
+/// A generous guess at what an object adds to a result, besides its name.
+const OBJECT_BYTES: usize = 96;
+
+/// Turns files into content, and keeps the lists of those that must go as blobs or objects.
 pub(super) struct Packer {
     pub(super) blobs: Vec<Blob>,
     /// What each blob is called in messages.
     pub(super) names: Vec<PathBuf>,
+    pub(super) objects: Vec<Outgoing>,
     inline_left: u64,
 }
 
 impl Packer {
     pub(super) fn new() -> Self {
         let inline_left = limits::INLINE_FILES_BYTES as u64;
-        Self { blobs: Vec::new(), names: Vec::new(), inline_left }
+        Self { blobs: Vec::new(), names: Vec::new(), objects: Vec::new(), inline_left }
     }
 
     pub(super) fn pack(&mut self, entry: &Entry, usage: BlobUse) -> Result<pb::Content, PathError> {
@@ -115,14 +121,21 @@ impl FileList {
             if !self.names.insert(entry.name.clone()) {
                 continue;
             }
-            let content = entry.metadata.is_file().then(|| packer.pack(&entry, BlobUse::Output));
-            let file = entry.describe(content.transpose()?);
-            self.encoded_bytes += file.encoded_len() + prost::length_delimiter_len(usize::MAX);
+            if !output.place.is_in_bucket() {
+                let content =
+                    entry.metadata.is_file().then(|| packer.pack(&entry, BlobUse::Output));
+                let file = entry.describe(content.transpose()?);
+                self.encoded_bytes += file.encoded_len() + prost::length_delimiter_len(usize::MAX);
+                self.files.push(file);
+            } else if entry.metadata.is_file() {
+                let (name, size) = (object_name(&entry.name)?, entry.metadata.len());
+                self.encoded_bytes += entry.name.as_os_str().len() + OBJECT_BYTES;
+                packer.objects.push(Outgoing { name, path: entry.path, size });
+            }
             if self.encoded_bytes > limits::MANIFEST_BYTES {
                 let problem = "too many files for one task; pack them into an archive";
                 return Err(PathError::new(&output.spelling, problem));
             }
-            self.files.push(file);
         }
         Ok(())
     }
@@ -142,6 +155,10 @@ fn find(
     output: &Output,
     is_left_out: &dyn Fn(&Path) -> bool,
 ) -> Result<Vec<Entry>, PathError> {
+    let has_buckets = workspace.object_digest.is_some();
+    let buckets = has_buckets.then(|| workspace.directory.join(BUCKETS_FOLDER));
+    // An output such as `*` does not bring the buckets' files home.
+    let is_left_out = &|path: &Path| buckets.as_deref() == Some(path) || is_left_out(path);
     let declared = &output.place.scratch;
     let Some(glob) = &output.glob else {
         let found = fs::symlink_metadata(workspace.directory.join(declared));

@@ -11,8 +11,10 @@ mod eviction;
 mod finish;
 mod gather;
 mod intact;
+mod objects;
 mod place;
 mod prepare;
+mod publish;
 mod removal;
 mod space;
 pub(crate) mod work_folder;
@@ -30,6 +32,7 @@ use std::{
 };
 
 use cluster_proto::{
+    bucket::PartMemory,
     ids::{AttemptId, JobKey},
     pb::{self, Cause},
     spec::Spec,
@@ -55,6 +58,8 @@ struct Shared {
     cache: Arc<cache::Cache>,
     space: Arc<space::Space>,
     transfers: Transfers,
+    versions: objects::Versions,
+    part_memory: PartMemory,
     workspaces_made: AtomicU64,
 }
 
@@ -67,6 +72,7 @@ pub struct StagedJob {
     shared_pins: OnceLock<Vec<Arc<cache::Pin>>>,
     /// For each file of an `--in` with no placeholder, its latest content.
     common_pins: Mutex<HashMap<PathBuf, Arc<cache::Pin>>>,
+    buckets: Option<objects::JobBuckets>,
 }
 
 impl StagedJob {
@@ -77,7 +83,8 @@ impl StagedJob {
         shared: Vec<pb::File>,
     ) -> Self {
         let (shared_pins, common_pins) = (OnceLock::new(), Mutex::default());
-        Self { key, spec, templates, shared, shared_pins, common_pins }
+        let buckets = objects::JobBuckets::new(&spec);
+        Self { key, spec, templates, shared, shared_pins, common_pins, buckets }
     }
 }
 
@@ -96,6 +103,8 @@ impl Staging {
             cache: Arc::new(cache::Cache::open(cache, cache_limit)?),
             space: Arc::new(space::Space::new(scratch.clone())),
             transfers: Transfers::new(dialer).patient(),
+            versions: objects::Versions::default(),
+            part_memory: PartMemory::default(),
             workspaces_made: AtomicU64::new(0),
             scratch,
             jobs,

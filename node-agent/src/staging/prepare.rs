@@ -47,10 +47,13 @@ impl Staging {
                 .map_err(|detail| pb::Outcome::new(Cause::BadInput, detail))?,
             false => TaskLayout { values: item.values.clone(), ..TaskLayout::default() },
         };
-        let inputs: Arc<[Input]> = self.locate_all(job, attempt, inputs).await?.into();
+        let files = self.locate_all(job, attempt, inputs).await?;
+        let (objects, object_digest) = self.fetch_objects(job, &layout).await?;
+        let inputs: Arc<[Input]> = files.into_iter().chain(objects).collect();
         pin_common(job, &layout, &inputs[job.shared.len()..]);
         let stdin = item.stdin.as_deref().cloned();
-        let mut workspace = self.build_soundly(Recipe { attempt, layout, inputs, stdin }).await?;
+        let recipe = Recipe { attempt, layout, inputs, object_digest, stdin };
+        let mut workspace = self.build_soundly(recipe).await?;
         workspace.download_time = started.elapsed();
         Ok(workspace)
     }
@@ -134,7 +137,7 @@ impl Staging {
 
     /// `None` if a cached file turned out to be stale.
     async fn build(&self, recipe: Recipe) -> Result<Option<Workspace>, pb::Outcome> {
-        let Recipe { attempt, layout, inputs, stdin } = recipe;
+        let Recipe { attempt, layout, inputs, object_digest, stdin } = recipe;
         let stdin = stdin.as_ref();
         let stdin_bytes = stdin.map_or(0, |block| block.size);
         let needed = space_needed(&inputs).saturating_add(stdin_bytes);
@@ -157,6 +160,7 @@ impl Staging {
                 layout,
                 inputs: HashMap::new(),
                 recipe: None,
+                object_digest,
                 bytes_in,
                 download_time: Duration::ZERO,
                 temporary: Some(TemporaryPaths { paths, links: Vec::new(), claim: Some(claim) }),

@@ -22,6 +22,8 @@ pub struct Workspace {
     pub(super) inputs: HashMap<PathBuf, PlacedFile>,
     /// Kept, if it has links, until they have been confirmed.
     pub(super) recipe: Option<Recipe>,
+    /// `Objects.input_digest`, if the task has to do with any bucket.
+    pub(super) object_digest: Option<blake3::Hash>,
     pub(super) bytes_in: u64,
     pub(super) download_time: Duration,
     /// Gone once the directory is.
@@ -41,6 +43,7 @@ pub(super) struct Recipe {
     pub(super) attempt: AttemptId,
     pub(super) layout: TaskLayout,
     pub(super) inputs: Arc<[Input]>,
+    pub(super) object_digest: Option<blake3::Hash>,
     pub(super) stdin: Option<pb::Content>,
 }
 

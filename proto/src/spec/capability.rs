@@ -16,6 +16,7 @@ pub const CAPABILITIES: &[&str] = &[
     ONCE,
     PLUS,
     REPEAT_WORDS,
+    BUCKETS,
 ];
 /// Those that the coordinator sees to alone, so that any agent will do.
 const OF_THE_COORDINATOR: &[&str] = &[AFTER_SEVERAL, AFTER_FAILURE, SINGLETON];
@@ -30,15 +31,21 @@ pub const CHANGE: &str = "change";
 pub const LOGS: &str = "logs";
 /// A task leaves out an input that is one empty cell.
 pub const EMPTY_INPUTS: &str = "empty-inputs";
+/// Some path of some task comes to `s3://BUCKET/KEY`.
+pub const BUCKETS: &str = "buckets";
 pub const ONCE: &str = "once";
 pub const PLUS: &str = "plus";
 pub const REPEAT_WORDS: &str = "repeat-words";
 
 impl pb::JobSpec {
     pub fn require(&mut self, capability: &str) {
-        if !self.capabilities.iter().any(|listed| listed == capability) {
+        if !self.needs_capability(capability) {
             self.capabilities.push(capability.to_owned());
         }
+    }
+
+    pub fn needs_capability(&self, capability: &str) -> bool {
+        self.capabilities.iter().any(|listed| listed == capability)
     }
 
     /// Those that an agent must have to run the job.

@@ -29,8 +29,7 @@ pub(super) struct Search {
 impl Input {
     /// An input that holds no item, such as a shared file.
     pub fn fixed(path: &[u8]) -> Result<Self, PathError> {
-        let glob = path.iter().any(|byte| b"*?[".contains(byte)).then(|| path.to_vec());
-        let path = InputPath { text: path.to_vec(), glob };
+        let path = InputPath::fixed(path);
         Self::new(&path, &path)
     }
 

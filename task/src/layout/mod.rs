@@ -1,5 +1,6 @@
 //! Where a task's files go in its scratch directory, worked out alike by submitter and agent.
 
+mod bucket;
 mod glob;
 mod input;
 mod names;
@@ -8,6 +9,10 @@ mod selection;
 mod task;
 mod tree;
 
+pub use bucket::{
+    BUCKETS_FOLDER, BucketInput, digest_of_objects, names_bucket, object_name, respell_bucket_path,
+    scratch_name,
+};
 pub use cluster_proto::paths::{as_path, path_bytes};
 pub use glob::Glob;
 pub use input::Input;

@@ -6,10 +6,12 @@ use std::{
 };
 
 use bytes::Bytes;
+use cluster_proto::bucket::is_bucket_path;
 
 use super::{
-    Glob, Input, PathError, as_path,
+    BucketInput, Glob, Input, PathError, as_path,
     names::{escapes, tidy},
+    respell_bucket_path,
 };
 use crate::template::{InputPath, OutputPattern, TemplateError, Templates, Values};
 
@@ -22,7 +24,7 @@ const JUDGED_SINGLY: usize = 16;
 /// A declared path at both ends. Either is empty for "this folder".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placed {
-    /// Absolute, or relative to the submitter's directory.
+    /// Absolute, relative to the submitter's directory, or `s3://BUCKET/KEY`.
     pub origin: PathBuf,
     pub scratch: PathBuf,
 }
@@ -42,7 +44,10 @@ pub struct Output {
 pub struct TaskLayout {
     /// What placeholders expand to in commands.
     pub values: Vec<Bytes>,
+    /// Those that the submitter sends.
     pub inputs: Vec<Input>,
+    /// Those that the node fetches itself.
+    pub bucket_inputs: Vec<BucketInput>,
     pub outputs: Vec<Output>,
 }
 
@@ -55,22 +60,34 @@ impl TaskLayout {
         let moved = (values != item).then(|| Declared::expand(templates, task, &values));
         let moved = moved.transpose().map_err(text)?;
         let spelt = moved.as_ref().unwrap_or(&origins);
-        let inputs = origins.inputs.iter().zip(&spelt.inputs);
-        let inputs = inputs.map(|(origin, spelt)| Input::new(origin, spelt));
+        let (in_buckets, inputs): (Vec<_>, Vec<_>) =
+            origins.inputs.iter().zip(&spelt.inputs).partition(|(at, _)| is_bucket_path(&at.text));
+        let in_buckets = in_buckets.into_iter().map(|(origin, _)| BucketInput::new(origin));
+        let inputs = inputs.into_iter().map(|(origin, spelt)| Input::new(origin, spelt));
         let outputs = origins.outputs.iter().zip(&spelt.outputs);
         let outputs = outputs.map(|(origin, spelt)| Output::new(origin, spelt));
         let layout = Self {
             inputs: inputs.collect::<Result<_, _>>().map_err(|error| error.to_string())?,
+            bucket_inputs: in_buckets
+                .collect::<Result<_, _>>()
+                .map_err(|error| error.to_string())?,
             outputs: outputs.collect::<Result<_, _>>().map_err(|error| error.to_string())?,
             values,
         };
+        layout.check_reads_no_output_of(&layout).map_err(|error| format!("output {error}"))?;
         layout.check_outputs_differ().map(|()| layout)
     }
 
     /// A job's shared files, as the inputs of no task.
     pub fn of_shared(paths: &[Bytes]) -> Result<Self, PathError> {
-        let inputs = paths.iter().map(|path| Input::fixed(path)).collect::<Result<_, _>>()?;
-        Ok(Self { inputs, ..Self::default() })
+        let mut layout = Self::default();
+        for path in paths.iter().map(|path| InputPath::fixed(path)) {
+            match is_bucket_path(&path.text) {
+                true => layout.bucket_inputs.push(BucketInput::new(&path)?),
+                false => layout.inputs.push(Input::new(&path, &path)?),
+            }
+        }
+        Ok(layout)
     }
 
     /// Whether `name` in scratch belongs to a log.
@@ -151,6 +168,9 @@ impl Placed {
 
 impl Output {
     fn new(origin: &Pattern, spelt: &Pattern) -> Result<Self, PathError> {
+        if is_bucket_path(&origin.text) {
+            return Self::in_bucket(&origin.text, origin.is_glob, origin.is_log);
+        }
         let (plain_origin, _) = origin.split();
         let (plain, glob) = spelt.split();
         let place = match &glob {
@@ -193,14 +213,16 @@ impl Output {
 /// What placeholders expand to in a job with files.
 ///
 /// A value that is absolute or climbs gets a place inside scratch, if a declared path depends on
-/// where it points. Any other, such as a pattern for `grep`, stays as it is.
+/// where it points. So does one in a bucket, if that puts a declared path in the bucket. Any other,
+/// such as a pattern for `grep`, stays as it is.
 pub fn place_values(
     templates: &Templates,
     task: u64,
     item: &[Bytes],
 ) -> Result<Vec<Bytes>, TemplateError> {
     let mut values = item.to_vec();
-    let escaping: Vec<usize> = (0..item.len()).filter(|at| escapes(as_path(&item[*at]))).collect();
+    let is_outside = |at: &usize| is_bucket_path(&item[*at]) || escapes(as_path(&item[*at]));
+    let escaping: Vec<usize> = (0..item.len()).filter(is_outside).collect();
     if escaping.is_empty() {
         return Ok(values);
     }
@@ -209,8 +231,12 @@ pub fn place_values(
     for group in escaping.chunks(together) {
         let mut trial = item.to_vec();
         group.iter().for_each(|at| trial[*at] = inside(&item[*at]));
-        if Declared::expand(templates, task, &trial)? != unmoved {
-            group.iter().for_each(|at| values[*at] = trial[*at].clone());
+        let moved = Declared::expand(templates, task, &trial)?;
+        let (of_buckets, of_files) = (moved.in_buckets() < unmoved.in_buckets(), moved != unmoved);
+        for at in group {
+            if if is_bucket_path(&item[*at]) { of_buckets } else { of_files } {
+                values[*at] = trial[*at].clone();
+            }
         }
     }
     Ok(values)
@@ -218,6 +244,8 @@ pub fn place_values(
 
 /// Respells part by part, so that `{.}` and `{//}` of the result are the places of the original's.
 fn inside(value: &[u8]) -> Bytes {
+    let respelt = respell_bucket_path(value);
+    let value = respelt.as_deref().unwrap_or(value);
     let parts = value.split(|byte| *byte == b'/').enumerate().map(|(at, part)| match part {
         b"" if at == 0 => ROOT,
         b".." => UP,
@@ -249,6 +277,12 @@ impl Declared {
             OutputPattern::Glob(text) => Pattern { text, is_glob: true, is_log },
         });
         Ok(Self { inputs: templates.input_paths(&values)?, outputs: outputs.collect() })
+    }
+
+    fn in_buckets(&self) -> usize {
+        let inputs = self.inputs.iter().map(|input| &input.text);
+        let paths = inputs.chain(self.outputs.iter().map(|output| &output.text));
+        paths.filter(|path| is_bucket_path(path)).count()
     }
 }
 

@@ -89,6 +89,14 @@ pub struct InputPath {
     pub glob: Option<Vec<u8>>,
 }
 
+impl InputPath {
+    /// One that holds no item, such as a shared file.
+    pub fn fixed(path: &[u8]) -> Self {
+        let glob = path.iter().any(|byte| b"*?[".contains(byte)).then(|| path.to_vec());
+        Self { text: path.to_vec(), glob }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Templates {
     stages: Vec<Script>,

@@ -24,6 +24,7 @@ pub struct Sandbox {
     root: TempDir,
     slots: Option<u32>,
     binary: PathBuf,
+    variables: Vec<(&'static str, String)>,
 }
 
 impl Sandbox {
@@ -31,7 +32,7 @@ impl Sandbox {
         give_children_default_signals();
         let root = TempDir::with_prefix("cluster-").unwrap();
         fs::create_dir(root.path().join("work")).unwrap();
-        Self { root, slots: None, binary: CLUSTER.into() }
+        Self { root, slots: None, binary: CLUSTER.into(), variables: Vec::new() }
     }
 
     /// Its local cluster has this many slots, whatever the machine.
@@ -44,6 +45,11 @@ impl Sandbox {
     /// From now on `cluster` is this build, whose file must have that name.
     pub fn use_binary(&mut self, binary: impl Into<PathBuf>) {
         self.binary = binary.into();
+    }
+
+    /// From now on programs get these variables, in place of any exported before.
+    pub fn export(&mut self, variables: impl IntoIterator<Item = (&'static str, String)>) {
+        self.variables = variables.into_iter().collect();
     }
 
     /// `CLUSTER_HOME`, which the first command that needs it creates.
@@ -66,7 +72,7 @@ impl Sandbox {
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         for (name, _) in env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"CLUSTER_") {
+            if ["CLUSTER_", "AWS_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
                 command.env_remove(name);
             }
         }
@@ -74,6 +80,7 @@ impl Sandbox {
         path.extend([":".as_ref(), env::var_os("PATH").unwrap().as_os_str()]);
         command.env("PATH", path).env("CLUSTER_HOME", self.home());
         command.envs(self.slots.map(|slots| ("CLUSTER_AGENT_SLOTS", slots.to_string())));
+        command.envs(self.variables.iter().cloned());
         command.current_dir(self.path("")).stdin(Stdio::null());
         command
     }

@@ -6,16 +6,16 @@ use clap::ValueHint;
 
 #[derive(Debug, clap::Args)]
 pub struct FilesArgs {
-    /// A file, folder or glob to bring to the node; a template. Repeatable
+    /// A file, folder or glob to bring to the node, or s3://BUCKET/KEY; a template. Repeatable
     #[arg(long = "in", value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub inputs: Vec<OsString>,
-    /// A file, folder or glob to bring back from a task that succeeds; a template. Repeatable
+    /// A file, folder or glob to bring back from a task that succeeds, or s3://BUCKET/KEY; a template. Repeatable
     #[arg(long = "out", value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub outputs: Vec<OsString>,
     /// Like --out, but it also comes back from a task that fails, and may be missing. Repeatable
     #[arg(long = "log", value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub logs: Vec<OsString>,
-    /// A file, folder or glob that all tasks read, sent once to each node. Repeatable
+    /// A file, folder or glob that all tasks read, sent once to each node, or s3://BUCKET/KEY. Repeatable
     #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub shared: Vec<OsString>,
     /// Leave what matches out of the folders and globs of --in and --shared. Repeatable
