@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use cluster_proto::{limits::ITEM_BYTES, pb};
 use cluster_task::{
-    layout::place_values,
+    layout::{names_bucket, place_values},
     template::{TemplateError, Templates},
 };
 
@@ -38,6 +38,7 @@ pub struct Combinations {
 pub struct Survey {
     pub tasks: u64,
     pub has_empty_input: bool,
+    pub names_bucket: bool,
 }
 
 impl Combinations {
@@ -86,7 +87,9 @@ impl Combinations {
         let again = Self::open(&self.sources, &self.format)?;
         let mut survey = Survey::default();
         for item in again.into_items(Arc::new(templates.clone()), grouping) {
-            survey.has_empty_input |= templates.has_empty_input(&item?.values);
+            let values = item?.values;
+            survey.has_empty_input |= templates.has_empty_input(&values);
+            survey.names_bucket = survey.names_bucket || names_bucket(templates, &values);
             survey.tasks += 1;
         }
         Ok(survey)

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use cluster_proto::{
     pb,
     resources::GPUS,
-    spec::{EMPTY_INPUTS, Spec},
+    spec::{BUCKETS, EMPTY_INPUTS, Spec},
 };
 use cluster_task::template::{TemplateError, Templates, respell_template};
 
@@ -123,8 +123,12 @@ impl Plan {
                 } else {
                     combinations.check_files(&templates, grouping)?
                 };
-                if survey.is_some_and(|survey| survey.has_empty_input) {
+                let survey = survey.unwrap_or_default();
+                if survey.has_empty_input {
                     spec.require(EMPTY_INPUTS);
+                }
+                if survey.names_bucket {
+                    spec.require(BUCKETS);
                 }
                 combinations.into_items(templates.clone(), grouping)
             }

@@ -20,6 +20,7 @@ use std::{
 };
 
 use cluster_proto::{
+    bucket::is_bucket_path,
     ids::{JobId, JobKey},
     limits,
     pb::{self, Cause},
@@ -66,14 +67,16 @@ pub async fn provide(client: &Client, job: &pb::Job, options: &ProvideOptions) -
         client.notify(Notice::InputsElsewhere { job: JobId(job.id) });
         return Ok(());
     };
-    if options.detach && job.waits_for_job {
-        client.notify(Notice::InputsDeferred { job: JobId(job.id) });
-        return Ok(());
-    }
     let mut resume = options.resume.clone();
     if resume.is_none() {
         let inherited = Resume::inherited_by(client, job, record.directory.clone())?;
         resume = inherited.map(|resume| Arc::new(Mutex::new(resume)));
+    }
+    let mut paths = record.files.inputs.iter().chain(&record.files.shared);
+    let reads_here = resume.is_some() || !paths.all(|path| is_bucket_path(path));
+    if options.detach && job.waits_for_job && reads_here {
+        client.notify(Notice::InputsDeferred { job: JobId(job.id) });
+        return Ok(());
     }
     let mut provider = Provider {
         client,
@@ -130,7 +133,9 @@ struct Provider<'a> {
 
 impl Provider<'_> {
     async fn run(&mut self) -> Result<()> {
-        self.until(|job| !job.waits_for_job).await?;
+        // A detached job that still waits has come this far only if nodes read all its inputs.
+        let detach = self.detach;
+        self.until(|job| detach || !job.waits_for_job).await?;
         if self.is_over() {
             return Ok(());
         }

@@ -24,10 +24,12 @@ fn what_is_missing_fails_the_task_once_and_by_name() {
             .says(message);
         assert_eq!(cause_and_attempts(&user), ("bad_input".into(), 1), "{paths}");
     }
-    server.put("data/model", "");
-    user.exits(1, "retry 1");
-    server.put("data/k", "");
-    user.exits(1, "retry 1").says("No such file");
+
+    // A retry looks at the shared object afresh.
+    server.put("data/model", "bad");
+    user.exits(1, "submit --shared s3://data/model -c 'grep {} _s3_/data/model' good");
+    server.put("data/model", "good");
+    assert_eq!(user.prints("retry last"), "good\n");
 }
 
 #[test]

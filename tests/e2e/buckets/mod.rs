@@ -2,6 +2,7 @@
 
 mod faults;
 mod paths;
+mod races;
 mod resume;
 mod throttling;
 

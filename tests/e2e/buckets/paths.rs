@@ -113,3 +113,18 @@ fn a_stream_that_comes_to_a_bucket_late_is_stopped_with_the_reason() {
     drop(input);
     ended(running, 2).says("task 2 has a path in a bucket");
 }
+
+#[test]
+#[ignore = "needs MinIO"]
+fn detached_jobs_hand_objects_on_with_no_client() {
+    let server = BucketServer::start();
+    let user = user_of(&server);
+    let wait = format!("until [ -e {} ]; do sleep 0.02; done", user.path("gate").display());
+    user.prints(&format!(
+        "submit --detach --out s3://data/{{}} -c '{wait}; echo made >_s3_/data/{{}}' k"
+    ));
+    user.prints("submit --detach --after 1 --in s3://data/{} --out s3://results/{} -c 'cp _s3_/data/{} _s3_/results' k");
+    user.open_gate();
+    eventually("the second job has ended", || user.job("2")["finished"] == true);
+    assert_eq!(server.get("results/k"), b"made\n");
+}

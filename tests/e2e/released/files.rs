@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 #[ignore = "builds the last release, from git's history"]
-fn the_releases_agent_takes_globs_and_excludes_but_no_logs_or_empty_cells() {
+fn the_releases_agent_takes_globs_and_excludes_but_no_logs_empty_cells_or_buckets() {
     let mut fleet = Fleet::with_options("");
     let token = fleet.prints("token create --role agent");
     fleet.use_binary(release());
@@ -23,6 +23,13 @@ fn the_releases_agent_takes_globs_and_excludes_but_no_logs_or_empty_cells() {
     let late = fleet.prints("submit --detach --csv --in {2} -c true :::: late");
     assert!(fleet.prints(&format!("status {}", late.trim())).contains("too old"));
     fleet.prints(&format!("cancel {}", late.trim()));
+
+    fleet.save("objects", "d/a.1\n".repeat(17_000) + "s3://data/k\n");
+    for job in ["--out s3://results/{} -c true k", "--in {} -c true :::: objects"] {
+        let job = fleet.prints(&format!("submit --detach {job}"));
+        assert!(fleet.prints(&format!("status {}", job.trim())).contains("too old"));
+        fleet.prints(&format!("cancel {}", job.trim()));
+    }
 
     fleet.add_agent("new", "--slots 2");
     fleet.prints("wait 1");
