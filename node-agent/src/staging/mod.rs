@@ -72,7 +72,7 @@ pub struct StagedJob {
     shared_pins: OnceLock<Vec<Arc<cache::Pin>>>,
     /// For each file of an `--in` with no placeholder, its latest content.
     common_pins: Mutex<HashMap<PathBuf, Arc<cache::Pin>>>,
-    buckets: Option<objects::JobBuckets>,
+    buckets: Option<Arc<objects::JobBuckets>>,
 }
 
 impl StagedJob {

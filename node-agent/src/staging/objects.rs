@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    fs::File,
     sync::{Arc, Mutex},
 };
 
@@ -12,7 +13,7 @@ use cluster_proto::{
     spec::{BUCKETS, Spec},
     transfer::{blocking, hash_file},
 };
-use cluster_task::layout::{AtPath, TaskLayout, digest_of_objects, path_bytes, scratch_name};
+use cluster_task::layout::{TaskLayout, digest_of_objects, path_bytes, scratch_name};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{
@@ -44,14 +45,40 @@ struct Cached {
     pin: Arc<Pin>,
 }
 
+/// An input's way back to its bucket, since a task may spoil the cached file.
+pub(super) struct ObjectSource {
+    job: Arc<JobBuckets>,
+    object: Object,
+}
+
+impl ObjectSource {
+    pub(super) async fn fetch_again(&self, pin: &Pin, into: File) -> Result<(), pb::Outcome> {
+        match self.job.download(&self.object, into, "input").await? == pin.hash {
+            true => Ok(()),
+            false => Err(self.job.fault("input", Problem::Changed.at(&self.object.name))),
+        }
+    }
+}
+
 impl JobBuckets {
-    pub(super) fn new(spec: &Spec) -> Option<Self> {
+    pub(super) fn new(spec: &Spec) -> Option<Arc<Self>> {
         spec.wire().needs_capability(BUCKETS).then(|| {
             let around = spec.wire().surroundings.clone().unwrap_or_default();
             let buckets = Buckets::new(Settings::of_job(&around));
             let files = spec.wire().files.clone().unwrap_or_default();
-            Self { buckets, files, shared: Default::default() }
+            Arc::new(Self { buckets, files, shared: Default::default() })
         })
+    }
+
+    /// Gives the hash of what it wrote, and closes the file.
+    async fn download(&self, object: &Object, into: File, what: &str) -> Result<Hash, pb::Outcome> {
+        let (file, size) = (Arc::new(into), object.size);
+        self.buckets
+            .download(object, file.clone())
+            .await
+            .map_err(|error| self.fault(what, error))?;
+        let hash = blocking(move || hash_file(&file, size)).await;
+        hash.map_err(|error| self.fault(what, Problem::from(error).at(&object.name)))
     }
 
     /// It is the node's fault if another node, or a later try, may do better.
@@ -111,7 +138,7 @@ impl Staging {
         let mut names = HashSet::new();
         let all = shared.iter().map(|one| (one, true)).chain(own.iter().map(|one| (one, false)));
         let distinct = all.filter(|(cached, _)| names.insert(&cached.object.name));
-        Ok((distinct.map(|(cached, shared)| cached.as_input(shared)).collect(), Some(digest)))
+        Ok((distinct.map(|(cached, shared)| cached.as_input(job, shared)).collect(), Some(digest)))
     }
 
     async fn cache_all(
@@ -141,13 +168,7 @@ impl Staging {
         let claim = self.0.space.admit(size, cache).await;
         let _claim = claim.map_err(|error| node_fault("use", error))?;
         let (file, partial) = cache.begin().await?;
-        let file = Arc::new(file);
-        job.buckets
-            .download(&object, file.clone())
-            .await
-            .map_err(|error| job.fault(what, error))?;
-        let hash = blocking(move || hash_file(&file, size)).await.at(&partial);
-        let pin = cache.pin(hash.map_err(|error| node_fault("read", error))?, size);
+        let pin = cache.pin(job.download(&object, file, what).await?, size);
         pin.adopt(partial).await?;
         *known = Some(pin.hash);
         Ok(Cached { object, pin: Arc::new(pin) })
@@ -167,13 +188,14 @@ impl Versions {
 }
 
 impl Cached {
-    fn as_input(&self, shared: bool) -> Input {
+    fn as_input(&self, job: &Arc<JobBuckets>, shared: bool) -> Input {
         let file = pb::File {
             path: path_bytes(&scratch_name(&self.object.name)),
             content: Some(pb::Content::from_blob(self.pin.hash, self.pin.size)),
             modified_unix_nanos: self.object.modified_unix_seconds.saturating_mul(1_000_000_000),
             ..pb::File::default()
         };
-        Input { file, shared, source: InputSource::Cache(self.pin.clone()) }
+        let object = Some(Arc::new(ObjectSource { job: job.clone(), object: self.object.clone() }));
+        Input { file, shared, source: InputSource::Cache(self.pin.clone()), object }
     }
 }

@@ -13,7 +13,10 @@ use bytes::Bytes;
 use cluster_proto::{pb, transfer::copy};
 use cluster_task::layout::{AtPath, Entry, PathError, Stamp, as_path};
 
-use super::{Workspace, bad_input, cache::Pin, intact::Link, node_fault, workspace::PlacedFile};
+use super::{
+    Workspace, bad_input, cache::Pin, intact::Link, node_fault, objects::ObjectSource,
+    workspace::PlacedFile,
+};
 
 /// A file or folder to put in scratch. Its name has been checked.
 #[derive(Clone)]
@@ -21,6 +24,8 @@ pub(super) struct Input {
     pub(super) file: pb::File,
     pub(super) shared: bool,
     pub(super) source: InputSource,
+    /// Where the cache gets it again, if that is not the coordinator.
+    pub(super) object: Option<Arc<ObjectSource>>,
 }
 
 #[derive(Clone)]
@@ -81,7 +86,7 @@ fn place_file(
     input: &Input,
     links: &mut Vec<Link>,
 ) -> Result<Option<Stamp>, pb::Outcome> {
-    let Input { file, shared, source } = input;
+    let Input { file, shared, source, .. } = input;
     let name = as_path(&file.path);
     let path = root.join(name);
     let failed = |error| blame(root, name, error);

@@ -97,7 +97,7 @@ impl Staging {
             for file in files {
                 checked_name(&file.path).map_err(bad_input)?;
                 let source = self.locate(attempt, file, shared).await?;
-                inputs.push(Input { file: file.clone(), shared, source });
+                inputs.push(Input { file: file.clone(), shared, source, object: None });
             }
         }
         job.shared_pins.get_or_init(|| {
@@ -189,8 +189,15 @@ impl Staging {
     /// Returns how many bytes this task had to fetch.
     async fn fill_cache(&self, attempt: AttemptId, inputs: &[Input]) -> Result<u64, pb::Outcome> {
         let mut fills = Vec::new();
-        for (file, pin) in cached(inputs).filter(|(_, pin)| !pin.is_ready()) {
+        for Input { file, source, object, .. } in inputs {
+            let pin = match source {
+                InputSource::Cache(pin) if !pin.is_ready() => pin,
+                _ => continue,
+            };
             fills.push(async move {
+                if let Some(object) = object {
+                    return pin.fill(|into| object.fetch_again(pin, into)).await.map(|_| 0);
+                }
                 let fetched = pin.fill(|into| self.fetch(attempt, file, pin, into)).await?;
                 Ok(if fetched { pin.size } else { 0 })
             });

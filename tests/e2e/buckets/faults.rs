@@ -127,3 +127,16 @@ fn an_attempt_that_was_given_up_does_not_replace_the_accepted_output() {
     fleet.stop_agent("frozen", Signal::TERM);
     assert_eq!(server.get("results/k"), b"other\n");
 }
+
+#[test]
+#[ignore = "needs MinIO"]
+fn a_cached_object_that_a_task_has_spoiled_is_fetched_again_at_no_cost() {
+    let server = BucketServer::start();
+    let user = user_of(&server);
+    server.put("data/model", "sound\n");
+    let job = "submit --shared s3://data/model -c 'cd _s3_/data; cat model; chmod u+w model; echo {} >model' spoiled";
+    for _ in 0..3 {
+        assert_eq!(user.prints(job), "sound\n");
+        assert_eq!(user.listed("tasks last")[0]["attempts"], 1);
+    }
+}
