@@ -29,7 +29,7 @@ impl RemoteFleet {
         let coordinator =
             Process::spawn(&mut fleet.line(&format!("coordinator {coordinator_options}")));
         fleet.processes.push(coordinator);
-        let answers = || fleet.line("nodes").output().unwrap().status.success();
+        let answers = || Process::spawn(&mut fleet.line("nodes")).finish().status.success();
         eventually("the coordinator answers", answers);
         for (host, sandbox) in &fleet.nodes {
             host.mount_private(&fleet.head.home()).unwrap();

@@ -9,7 +9,10 @@ use std::{
     process::{Command, ExitCode},
 };
 
-use crate::{harness::Sandbox, timing::time_of};
+use crate::{
+    harness::Sandbox,
+    timing::{time_of, wait_or_kill},
+};
 
 /// The seconds to run `program` once for each line, with the line in place of `{}`.
 pub fn time(sandbox: &Sandbox, program: &[&str], lines: &str) -> f64 {
@@ -24,7 +27,8 @@ pub fn time(sandbox: &Sandbox, program: &[&str], lines: &str) -> f64 {
     });
     time_of(|| {
         let running = halves.each_mut().map(|half| half.spawn().unwrap());
-        running.into_iter().for_each(|mut half| assert!(half.wait().unwrap().success()));
+        let statuses = running.map(wait_or_kill);
+        assert!(statuses.iter().all(|it| it.is_some_and(|it| it.success())), "{statuses:?}");
     })
 }
 

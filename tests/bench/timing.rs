@@ -1,19 +1,52 @@
 //! Times whole commands, and compares contenders in turn.
 
 use std::{
-    array,
-    process::Command,
+    array, fs,
+    process::{Child, Command, ExitStatus, Stdio},
     time::{Duration, Instant},
 };
 
-/// The seconds from a command's start to its exit. It must succeed.
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::retry_on_intr,
+    process::{Pid, PidfdFlags, pidfd_open},
+};
+use tempfile::NamedTempFile;
+
+use crate::harness::text;
+
+/// Only a command, a call or a wait that hangs takes this long.
+pub const TIME_LIMIT: Duration = Duration::from_secs(300);
+
+/// The seconds from a command's start to its exit. It must succeed. What it prints is dropped.
 pub fn time(command: &mut Command) -> f64 {
+    time_into(command, Stdio::null())
+}
+
+pub fn time_into(command: &mut Command, stdout: impl Into<Stdio>) -> f64 {
+    let stderr = NamedTempFile::new().unwrap();
+    command.stdout(stdout).stderr(stderr.reopen().unwrap());
     let start = Instant::now();
-    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let child = command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let status = wait_or_kill(child);
     let seconds = start.elapsed().as_secs_f64();
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{command:?} failed: {stderr}");
+    let stderr = text(&fs::read(stderr).unwrap());
+    let status = status.unwrap_or_else(|| panic!("{command:?} ran out of time: {stderr}"));
+    assert!(status.success(), "{command:?} failed: {stderr}");
     seconds
+}
+
+/// Returns the moment that it exits, or `None` if it had to be killed at the time limit.
+pub fn wait_or_kill(mut child: Child) -> Option<ExitStatus> {
+    let exit = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).unwrap();
+    let limit = Timespec::try_from(TIME_LIMIT).unwrap();
+    let ready = retry_on_intr(|| poll(&mut [PollFd::new(&exit, PollFlags::IN)], Some(&limit)));
+    let has_exited = ready.unwrap() > 0;
+    if !has_exited {
+        child.kill().unwrap();
+    }
+    let status = child.wait().unwrap();
+    has_exited.then_some(status)
 }
 
 /// The seconds that `work` takes.
@@ -63,7 +96,7 @@ pub fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
 
 /// Looks every few milliseconds, so that the wait can be timed.
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(180);
+    let deadline = Instant::now() + TIME_LIMIT;
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(2));

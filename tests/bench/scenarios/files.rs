@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{lines, submit};
 use crate::{
     data::{self, SHIFT},
-    harness::{Fleet, Sandbox, text},
+    harness::{Fleet, Process, Sandbox, text},
     remote::RemoteFleet,
     report::{Report, Target::*},
     timing::{medians, time},
@@ -87,7 +87,7 @@ pub fn overlap(report: &mut Report, _rounds: usize) {
 
 fn longest_silence(nodes: &mut Command) -> f64 {
     let silence = |line| serde_json::from_str::<Value>(line).unwrap()["silent_seconds"].as_f64();
-    let listing = text(&nodes.output().unwrap().stdout);
+    let listing = text(&Process::spawn(nodes).finish().stdout);
     listing.lines().map(|line| silence(line).unwrap()).reduce(f64::max).unwrap()
 }
 

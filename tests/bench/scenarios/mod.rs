@@ -11,7 +11,7 @@ mod streams;
 
 use std::{fs::File, process::Command};
 
-use crate::{harness::Sandbox, report::Report, timing::time};
+use crate::{harness::Sandbox, report::Report, timing::time_into};
 
 pub struct Scenario {
     pub name: &'static str,
@@ -72,7 +72,7 @@ fn submit(sandbox: &Sandbox, options: &str) -> f64 {
 
 /// Times a command whose standard output goes to the file `printed`.
 fn time_printing(sandbox: &Sandbox, command: &mut Command) -> f64 {
-    time(command.stdout(File::create(sandbox.path("printed")).unwrap()))
+    time_into(command, File::create(sandbox.path("printed")).unwrap())
 }
 
 /// GNU parallel, without the user's own settings.

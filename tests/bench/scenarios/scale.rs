@@ -12,6 +12,7 @@ use cluster_proto::{
     transport::Dialer,
 };
 use futures_util::{StreamExt, stream};
+use tokio::time::timeout;
 use tonic::transport::Channel;
 
 use super::{lines, submit};
@@ -19,7 +20,7 @@ use crate::{
     harness::{Fleet, Signal},
     load::Load,
     report::{Report, Target::*},
-    timing::{medians, percentile, time, time_of, wait_until},
+    timing::{TIME_LIMIT, medians, percentile, time, time_of, wait_until},
     usage,
 };
 
@@ -221,5 +222,6 @@ fn totals(fleet: &Fleet) -> pb::Totals {
 fn call<T>(fleet: &Fleet, calls: impl AsyncFnOnce(Channel) -> T) -> T {
     let dialer = Dialer::tls(fleet.home().join("identity"));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(async { calls(dialer.connect().await.unwrap()).await })
+    let calls = async { calls(dialer.connect().await.unwrap()).await };
+    runtime.block_on(async { timeout(TIME_LIMIT, calls).await.expect("the calls ran out of time") })
 }
