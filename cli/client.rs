@@ -58,7 +58,7 @@ pub fn program(client: &Client) -> &'static str {
 /// Sees to it that the local cluster has a node for a job that is about to go on.
 pub async fn ensure_agent_for(client: &Client, job: &pb::Job) -> Result<()> {
     match &job.spec {
-        Some(spec) if client.is_local() => local::ensure_agent_for(client.home(), spec).await,
+        Some(spec) if client.is_local() => local::ensure_agent_for(client, spec).await,
         _ => Ok(()),
     }
 }

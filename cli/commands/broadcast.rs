@@ -62,7 +62,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
         ..base_spec()
     };
     if client.is_local() {
-        local::confine_job(client.home(), &mut spec, globals.quiet).await?;
+        local::confine_job(&client, &mut spec, globals.quiet).await?;
     }
     let spec = Spec::new(spec).map_err(Error::usage)?;
     let item = |node| pb::Item { values: vec![command.clone()], node, ..Default::default() };

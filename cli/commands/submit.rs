@@ -94,7 +94,7 @@ async fn prepare(mut plan: Plan, args: &Args, globals: &Globals) -> Result<Optio
     spec.keep_order = args.output.keep_order;
     order::resolve(&client, args, &mut spec, globals.quiet).await?;
     if client.is_local() {
-        local::confine_job(client.home(), &mut spec, globals.quiet).await?;
+        local::confine_job(&client, &mut spec, globals.quiet).await?;
     }
     let spec = Spec::new(spec).map_err(Error::usage)?;
     let resume = resume::load(&client, args, &spec).await?;
@@ -110,7 +110,7 @@ async fn prepare(mut plan: Plan, args: &Args, globals: &Globals) -> Result<Optio
 }
 
 /// Stores all the input and prints the job's id. A job that is only partly stored must not run on.
-async fn detach(
+pub(super) async fn detach(
     handle: &JobHandle,
     mut interrupts: Interrupts,
     storing: impl Future<Output = Result<()>>,

@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cluster_client::{Home, home::host_name};
+use cluster_client::{Client, Home, home::host_name};
 use cluster_node_agent::host;
 use cluster_proto::{
     identity::name_from,
@@ -23,7 +23,7 @@ use cluster_proto::{
     transfer::blocking,
     transport::{self, Dialer},
 };
-use tonic::transport::Channel;
+use tonic::{Status, transport::Channel};
 
 use self::{confinement::Confinement, files::Files, limits::Limits};
 use crate::{
@@ -61,12 +61,9 @@ pub async fn connect(home: &Home) -> Result<(Dialer, Channel)> {
     loop {
         let (dialer, channel) = reach(home, &files).await?;
         let Some(label) = JOB_LABEL.get() else { return Ok((dialer, channel)) };
-        match NodesClient::new(channel.clone()).list_nodes(pb::ListNodesRequest::default()).await {
-            Ok(listed) => {
-                let fits = |node: &pb::Node| node.connected && node.labels.contains(label);
-                if listed.get_ref().nodes.iter().any(fits) {
-                    return Ok((dialer, channel));
-                }
+        match has_agent(channel.clone(), label).await {
+            Ok(true) => return Ok((dialer, channel)),
+            Ok(false) => {
                 let _turn = take_turn(&files).await?;
                 if !further_agent::is_running(&files, label) {
                     let home = home.clone();
@@ -83,6 +80,11 @@ pub async fn connect(home: &Home) -> Result<(Dialer, Channel)> {
         }
         tokio::time::sleep(AGENT_INTERVAL).await;
     }
+}
+
+async fn has_agent(channel: Channel, label: &String) -> Result<bool, Status> {
+    let listed = NodesClient::new(channel).list_nodes(pb::ListNodesRequest::default()).await?;
+    Ok(listed.get_ref().nodes.iter().any(|node| node.connected && node.labels.contains(label)))
 }
 
 async fn reach(home: &Home, files: &Files) -> Result<(Dialer, Channel)> {
@@ -132,7 +134,8 @@ fn cannot_lock(files: &Files, error: io::Error) -> Error {
 }
 
 /// Keeps a new job to this command's CPUs, GPUs and batch job, and sees that an agent has them.
-pub async fn confine_job(home: &Home, spec: &mut pb::JobSpec, quiet: bool) -> Result<()> {
+pub async fn confine_job(client: &Client, spec: &mut pb::JobSpec, quiet: bool) -> Result<()> {
+    let home = client.home();
     let (files, own) = (Files::create(home)?, Confinement::own());
     let (label, folder) = (own.label_for(spec), files.confinements());
     own.save(&folder, &label).map_err(|error| {
@@ -143,7 +146,7 @@ pub async fn confine_job(home: &Home, spec: &mut pb::JobSpec, quiet: bool) -> Re
         spec.nodes.clear();
     }
     spec.required_labels.push(label.clone());
-    ensure_agent_for(home, spec).await?;
+    ensure_agent_for(client, spec).await?;
     if further_agent::is_running(&files, &label) {
         return Ok(());
     }
@@ -152,10 +155,13 @@ pub async fn confine_job(home: &Home, spec: &mut pb::JobSpec, quiet: bool) -> Re
 
 /// If no agent has a job's label any more, starts one with its submitter's CPUs and GPUs. From
 /// another batch job, those are this command's instead.
-pub async fn ensure_agent_for(home: &Home, spec: &pb::JobSpec) -> Result<()> {
+pub async fn ensure_agent_for(client: &Client, spec: &pb::JobSpec) -> Result<()> {
     let Some(label) = confinement::label_of(spec) else { return Ok(()) };
     JOB_LABEL.get_or_init(|| label.clone());
-    connect(home).await.map(drop)
+    match has_agent(client.channel(), label).await {
+        Ok(true) => Ok(()),
+        Ok(false) | Err(_) => connect(client.home()).await.map(drop),
+    }
 }
 
 /// Tasks run under the limits of whichever command started the local cluster.

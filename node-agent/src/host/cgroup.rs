@@ -24,8 +24,8 @@ pub struct MemoryLimit {
     pub used: u64,
 }
 
-pub fn memory_limits() -> impl Iterator<Item = MemoryLimit> {
-    FOLDERS.iter().filter_map(|folder| memory_limit(folder))
+pub fn memory_limits(host_total: u64) -> impl Iterator<Item = MemoryLimit> {
+    FOLDERS.iter().filter_map(move |folder| memory_limit(folder, host_total))
 }
 
 fn folders(groups: &[ProcessCGroup], mounts: &[MountInfo]) -> Option<Vec<PathBuf>> {
@@ -42,11 +42,11 @@ fn folders(groups: &[ProcessCGroup], mounts: &[MountInfo]) -> Option<Vec<PathBuf
     })
 }
 
-/// `None` if the group has no limit of its own.
-fn memory_limit(folder: &Path) -> Option<MemoryLimit> {
+/// `None` if the group has no limit of its own, which version 1 writes as a huge one.
+fn memory_limit(folder: &Path, host_total: u64) -> Option<MemoryLimit> {
     let read = |name| fs::read_to_string(folder.join(name)).ok();
-    let limit =
-        read("memory.max").or_else(|| read("memory.limit_in_bytes"))?.trim().parse().ok()?;
+    let limit = read("memory.max").or_else(|| read("memory.limit_in_bytes"))?;
+    let limit = limit.trim().parse().ok().filter(|limit| *limit < host_total)?;
     let used = read("memory.stat").and_then(|stat| {
         let mut rows = stat.lines().filter_map(|line| line.split_once(' '));
         rows.find(|(name, _)| matches!(*name, "anon" | "total_rss"))?.1.parse().ok()
@@ -78,9 +78,10 @@ mod tests {
     fn the_page_cache_does_not_count_as_used() {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("memory.max"), "max\n").unwrap();
-        assert_eq!(memory_limit(folder.path()), None);
+        assert_eq!(memory_limit(folder.path(), 2000), None);
         fs::write(folder.path().join("memory.max"), "1000\n").unwrap();
         fs::write(folder.path().join("memory.stat"), "file 900\nanon 60\n").unwrap();
-        assert_eq!(memory_limit(folder.path()), Some(MemoryLimit { limit: 1000, used: 60 }));
+        assert_eq!(memory_limit(folder.path(), 2000), Some(MemoryLimit { limit: 1000, used: 60 }));
+        assert_eq!(memory_limit(folder.path(), 500), None);
     }
 }

@@ -63,7 +63,7 @@ impl Memory {
         let (host_total, host_available) =
             (host.mem_total, host.mem_available.unwrap_or(host.mem_free + host.cached));
         let (mut limit, mut available) = (host_total, host_available);
-        for group in cgroup::memory_limits() {
+        for group in cgroup::memory_limits(host_total) {
             limit = limit.min(group.limit);
             available = available.min(group.limit.saturating_sub(group.used));
         }
