@@ -72,7 +72,7 @@ impl Budgets {
             HoldKind::Input => Some(&mut self.inputs),
             HoldKind::Output => Some(&mut self.outputs),
             HoldKind::Undelivered => Some(&mut self.undelivered),
-            HoldKind::Log | HoldKind::KeptInput | HoldKind::ReservedLog => None,
+            HoldKind::Log | HoldKind::KeptInput | HoldKind::ReservedLog | HoldKind::Source => None,
         }
     }
 }

@@ -29,6 +29,8 @@ use crate::{
 
 /// How many files from before this start are looked at in a turn.
 const SWEPT_PER_TURN: usize = 500;
+/// The holds on what tasks read.
+const INPUTS: [HoldKind; 3] = [HoldKind::Input, HoldKind::KeptInput, HoldKind::Source];
 
 /// Where blobs' bytes are. They get there without the ledger, once it has admitted them.
 pub trait BlobFiles: Send {
@@ -90,7 +92,7 @@ impl Ledger {
     pub fn may_read(&self, store: &Store, access: Access, row: RowId, hash: Hash) -> Result<bool> {
         let kinds: &[HoldKind] = match access {
             Access::User => &HoldKind::ALL,
-            Access::Attempt => &[HoldKind::Input, HoldKind::KeptInput],
+            Access::Attempt => &INPUTS,
         };
         Ok(held_size(store, kinds, row, hash)?.is_some()
             || held_size(store, kinds, RowId::shared(row.job()), hash)?.is_some())
@@ -109,6 +111,11 @@ impl Ledger {
         let kinds = [HoldKind::Output, HoldKind::ReservedLog, HoldKind::Log];
         Ok(held_size(store, &kinds, row, hash)? == Some(size)
             && self.files.size(hash) == Some(size))
+    }
+
+    /// Holds a blob that the spool has already, whatever the budgets say.
+    pub fn hold(&mut self, store: &mut Store, hold: &Hold) -> Result<()> {
+        self.add_hold(store, hold)
     }
 
     /// Whether any task of the job printed more than fits in a row.
@@ -165,7 +172,7 @@ impl Ledger {
     ) -> Result<()> {
         let shared = RowId::shared(job);
         let rows = if keep_blocks { shared..=shared } else { RowId::all(job) };
-        self.release(store, &[HoldKind::Input, HoldKind::KeptInput], &rows, usize::MAX).map(drop)
+        self.release(store, &INPUTS, &rows, usize::MAX).map(drop)
     }
 
     /// Whatever inputs the job still holds are no longer in transit.

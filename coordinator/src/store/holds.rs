@@ -19,16 +19,19 @@ pub enum HoldKind {
     KeptInput = 5,
     /// A log that an attempt has announced, and that no result names yet.
     ReservedLog = 6,
+    /// A user's file that a run has until it ends. Only the disk limits these.
+    Source = 7,
 }
 
 impl HoldKind {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Input,
         Self::Output,
         Self::Log,
         Self::Undelivered,
         Self::KeptInput,
         Self::ReservedLog,
+        Self::Source,
     ];
 
     /// Whether the blob counts in its job's stored bytes, and so towards retention.
