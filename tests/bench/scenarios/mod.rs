@@ -1,6 +1,7 @@
 //! The list of scenarios, and the steps that they share.
 
 mod balance;
+mod buckets;
 mod dispatch;
 mod files;
 mod footprint;
@@ -50,6 +51,7 @@ pub const SCENARIOS: &[Scenario] = &[
         "text beside random bytes, at 100 Mbit/s and on loopback",
     ),
     scenario("streaming", links::streaming, "100 MB over two links of 100 Mbit/s, in and out"),
+    scenario("buckets", buckets::traffic, "1 GB from one S3 bucket to another, on two nodes"),
     scenario("large-file", files::large_file, "one file of 2 GB, in and out on loopback"),
     scenario("small-files", files::small_files, "5,000 tasks with 4 KB in and 4 KB out"),
     scenario("throughput", scale::throughput, "instant tasks on 8 simulated agents, and web"),

@@ -6,7 +6,7 @@ mod races;
 mod resume;
 mod throttling;
 
-use crate::harness::*;
+use crate::harness::{bucket_server::*, *};
 
 /// Turns each object into capitals in the bucket `results`, and prints its name.
 const CAPITALS: &str =

@@ -1,6 +1,6 @@
 //! What every end-to-end test stands on: a sandbox or a fleet, and a user who types into it.
 
-mod bucket_server;
+pub mod bucket_server;
 mod fleet;
 mod process;
 mod sandbox;
@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use self::{bucket_server::*, fleet::*, process::*, sandbox::*, user::*};
+pub use self::{fleet::*, process::*, sandbox::*, user::*};
 
 /// Only a broken test waits this long, however busy the machine.
 const DEADLINE: Duration = Duration::from_secs(60);
