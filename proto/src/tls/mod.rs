@@ -5,6 +5,7 @@ mod certificate;
 mod client;
 mod credentials;
 mod enrolment;
+mod key_exchange;
 mod renewal;
 mod token;
 
@@ -27,10 +28,12 @@ pub const ALPN: &[u8] = b"h2";
 
 /// The cryptography of every connection.
 ///
-/// ring is deprecated for having no post-quantum key exchange. It stays because every command is
-/// a new process with a few milliseconds for its handshake, and aws-lc spends 40 ms of each
-/// seeding its random generator.
+/// ring is deprecated for having no post-quantum key exchange, so that is added. It stays because
+/// every command is a new process with a few milliseconds for its handshake, and aws-lc spends
+/// 40 ms of each seeding its random generator.
 pub fn provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "see above")]
-    Arc::new(ring::default_provider())
+    let mut provider = ring::default_provider();
+    provider.kx_groups.insert(0, &key_exchange::X25519MlKem768);
+    Arc::new(provider)
 }

@@ -10,7 +10,7 @@ use cluster_proto::{
 use jiff::Timestamp;
 use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer};
 use rustls::{
-    ServerConfig,
+    ClientConfig, NamedGroup, RootCertStore, ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio::net::{TcpListener, TcpStream};
@@ -139,6 +139,32 @@ fn lapsed_admin_gets_back_in_through_the_authoritys_own_home() {
     let states: Vec<Value> =
         sandbox.listed("certs").iter().map(|row| row["state"].clone()).collect();
     assert_eq!(states, ["revoked", "valid"]);
+}
+
+#[tokio::test]
+async fn key_exchange_is_the_hybrid_or_with_a_peer_that_lacks_it_p384() {
+    let head = Head::start("");
+    let own = Credentials::load(&head.home().join("identity")).unwrap();
+    let todays = tls::client_config(own.authority(), Some(&own)).unwrap();
+
+    let mut provider = Arc::unwrap_or_clone(tls::provider());
+    provider.kx_groups.retain(|group| group.name() != NamedGroup::X25519MLKEM768);
+    let mut roots = RootCertStore::empty();
+    let authority = CertificateDer::from_pem_file(head.home().join("identity/authority.pem"));
+    roots.add(authority.unwrap()).unwrap();
+    let older = ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+
+    for (config, expected) in [(todays, NamedGroup::X25519MLKEM768), (older, NamedGroup::secp384r1)]
+    {
+        let tcp = TcpStream::connect(head.port.address()).await.unwrap();
+        let connector = TlsConnector::from(Arc::new(config));
+        let stream = connector.connect(COORDINATOR_NAME.try_into().unwrap(), tcp).await.unwrap();
+        assert_eq!(stream.get_ref().1.negotiated_key_exchange_group().unwrap().name(), expected);
+    }
 }
 
 async fn connect_without_renewing(member: &Member) -> Channel {
