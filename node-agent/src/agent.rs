@@ -131,6 +131,7 @@ impl Agent {
             gpus,
             nice,
             slots,
+            capacity: capacity.clone(),
         };
         let settings = Settings { name, process, capacity, labels, idle_timeout };
         Ok(Self { settings, node, cache_limit, dir, locks, accepted: CancellationToken::new() })

@@ -1,13 +1,14 @@
 //! A job's specification, checked once, and what follows from it on a node of a given size.
 
 mod capability;
+mod resident;
 mod settings;
 
 use std::time::Duration;
 
 use prost::Message;
 
-pub use self::capability::*;
+pub use self::{capability::*, resident::RESIDENT};
 use crate::{
     ids::JobKey,
     limits,
@@ -32,6 +33,7 @@ impl Spec {
         check_names(&wire)?;
         check_settings(&wire)?;
         check_steering(&wire)?;
+        resident::check(&wire)?;
         Ok(Self::checked(wire))
     }
 

@@ -159,6 +159,8 @@ pub struct Launch {
     pub stage: usize,
     /// The item's values.
     pub values: Vec<Bytes>,
+    /// For a resident that takes frames.
+    pub request: Bytes,
     /// From 1.
     pub slot: u32,
     /// The slots that it occupies, rounded up to 1.

@@ -62,13 +62,16 @@ impl Job {
             limit: bound(spec.stage_limit(stage)),
         });
         let node_limit = spec.node_limit(slots);
+        // A resident keeps the number that it started with.
+        let has_own_numbers =
+            node_limit.is_some() || spec.wire().broadcast || spec.wire().has_residents();
         Self {
             stages: stages.collect(),
             queue: VecDeque::new(),
             in_flight: BTreeSet::new(),
             fetching: 0,
             used_microslots: 0,
-            own_numbers: (node_limit.is_some() || spec.wire().broadcast).then(Numbers::default),
+            own_numbers: has_own_numbers.then(Numbers::default),
             dying: 0,
             unanswered_failures: BTreeSet::new(),
             forgotten: false,

@@ -163,6 +163,7 @@ impl Core {
             attempt: task.attempt,
             stage,
             values: task.item.values.clone(),
+            request: task.item.request.as_ref().map(|it| it.data.clone()).unwrap_or_default(),
             slot: 0,
             cpus: self.jobs[&task.attempt.job].stages[stage].need.whole_slots().max(1),
             gpus: Vec::new(),

@@ -22,6 +22,8 @@ use super::{
 
 /// As many as a pipe holds. The agent tops them up long before more workers could end.
 const MOST_OFFERS: usize = 16;
+/// A resident can do several tasks in the time that the agent takes to wake.
+const OFFERS_PER_RESIDENT: usize = 8;
 
 #[derive(Default)]
 pub struct Offers {
@@ -99,8 +101,10 @@ impl Core {
         if self.offers.is_empty() && !job.in_flight.iter().all(is_alike) {
             return;
         }
-        let wanted = job.queue.iter().take(job.stages[0].running.min(MOST_OFFERS));
-        let new = wanted.skip(self.offers.runs.len()).take_while(|entry| is_alike(entry));
+        let each = if job.spec.wire().has_residents() { OFFERS_PER_RESIDENT } else { 1 };
+        let wanted = job.queue.iter().take((each * job.stages[0].running).min(MOST_OFFERS));
+        let is_ready = |(_, run): &(u64, RunId)| self.tasks[run].item.attachments().is_empty();
+        let new = wanted.skip(self.offers.runs.len()).take_while(|it| is_alike(it) && is_ready(it));
         let new: Vec<RunId> = new.map(|&(_, run)| run).collect();
         self.offers.spec = Some(job.spec.clone());
         for run in new {

@@ -165,7 +165,9 @@ impl Core {
             return self.refuse(attempt, "the task needs more than the node has");
         }
         let run = RunId(self.last_run.0 + 1);
-        let inputs = if job.needs_preparing() { Inputs::Absent } else { Inputs::Present };
+        let has_attachments = grant.item.iter().any(|item| !item.attachments().is_empty());
+        let inputs =
+            if job.needs_preparing() || has_attachments { Inputs::Absent } else { Inputs::Present };
         job.enqueue((attempt.task, run));
         self.active.insert(attempt.job, &job.spec);
         self.last_run = run;

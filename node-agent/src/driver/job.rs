@@ -19,6 +19,7 @@ use super::Node;
 use crate::{staging::StagedJob, worker::wire};
 
 pub struct Job {
+    pub spec: Arc<Spec>,
     pub for_workers: Arc<wire::Job>,
     /// Or why its templates are of no use.
     pub staged: Result<Arc<StagedJob>, pb::Outcome>,
@@ -47,9 +48,11 @@ impl Job {
             open_files,
         });
         let staged = Templates::parse(spec.wire())
-            .map(|templates| Arc::new(StagedJob::new(key, spec, Arc::new(templates), shared)))
+            .map(|templates| {
+                Arc::new(StagedJob::new(key, spec.clone(), Arc::new(templates), shared))
+            })
             .map_err(|error| pb::Outcome::new(Cause::BadInput, error.to_string()));
-        Self { for_workers, staged, spare_directory, used_spare_directory: false }
+        Self { spec, for_workers, staged, spare_directory, used_spare_directory: false }
     }
 
     /// Tells the job's owner, the first time.

@@ -9,6 +9,7 @@ mod link;
 mod offers;
 mod output;
 mod pool;
+mod residents;
 mod runs;
 mod strays;
 
@@ -26,7 +27,7 @@ use std::{
 };
 
 use anyhow::Context as _;
-use cluster_proto::transport::Dialer;
+use cluster_proto::{resources::Resources, transport::Dialer};
 use tokio::{
     task::JoinSet,
     time::{Instant, Sleep},
@@ -56,6 +57,7 @@ pub struct Node {
     pub workers_lock: PathBuf,
     pub nice: u32,
     pub slots: u32,
+    pub capacity: Resources,
 }
 
 pub struct Driver {

@@ -15,6 +15,7 @@ use std::{
 };
 
 use bytes::{Buf, BytesMut};
+use cluster_proto::resources::Resources;
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream, SelectAll},
@@ -28,7 +29,12 @@ use rustix::{
 use tokio::{io::AsyncWrite, net::unix::pipe};
 use tokio_util::codec::FramedRead;
 
-use super::{Alarm, now, offers::Offers, strays};
+use super::{
+    Alarm, now,
+    offers::Offers,
+    residents::{self, IdleResident, Share},
+    strays,
+};
 use crate::{
     WORKER_ARGUMENT,
     core::RunId,
@@ -41,13 +47,14 @@ const SURPLUS_IDLE_TIME: Duration = Duration::from_secs(5);
 const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
 /// After this, a dead worker's task is reported even if one of its processes will not die.
 const SWEEP_PATIENCE: Duration = Duration::from_secs(10);
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(4);
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Descriptors that workers leave for connections and transfers, or half of all if that is less.
 const SPARED_DESCRIPTORS: u64 = 256;
 
 pub struct WorkerPool {
     slots: usize,
+    capacity: Resources,
     workers_lock: PathBuf,
     workers: FxHashMap<Pid, Worker>,
     /// The longest idle first.
@@ -57,6 +64,8 @@ pub struct WorkerPool {
     /// Each worker's replies, and then `None` for its death.
     replies: SelectAll<BoxStream<'static, (Pid, Option<Reply>)>>,
     pub offers: Offers,
+    /// Until then, nothing can be in a stage's way.
+    has_had_residents: bool,
     sweep: Option<Sweep>,
     alarm: Alarm,
 }
@@ -69,6 +78,10 @@ struct Worker {
     run: Option<RunId>,
     /// It was dismissed in mid-task, and may take more offers before it learns of that.
     is_disowned: bool,
+    /// Of its latest stage.
+    share: Share,
+    /// Its orders wait until these, whose residents make way for it, have died.
+    awaited: Vec<Pid>,
 }
 
 /// The clean-up after dead workers.
@@ -86,39 +99,97 @@ pub enum WorkerEvent {
 }
 
 impl WorkerPool {
-    pub fn new(slots: u32, workers_lock: PathBuf) -> io::Result<Self> {
+    pub fn new(slots: u32, capacity: Resources, workers_lock: PathBuf) -> io::Result<Self> {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         Ok(Self {
             slots: slots as usize,
+            capacity,
             workers_lock,
             workers: FxHashMap::default(),
             idle: VecDeque::new(),
             unflushed: Vec::new(),
             replies: SelectAll::new(),
             offers: Offers::new(),
+            has_had_residents: false,
             sweep: None,
             alarm: Alarm::new(),
         })
     }
 
     /// Readies an idle worker, or a new one, for a stage of this run.
-    pub fn assign(&mut self, job: &Arc<wire::Job>, run: RunId) -> io::Result<Pid> {
-        let last_where = |fits: &dyn Fn(&Arc<wire::Job>) -> bool| {
-            self.idle.iter().rposition(|(pid, _)| fits(&self.workers[pid].job))
+    pub fn assign(&mut self, job: &Arc<wire::Job>, run: RunId, share: Share) -> io::Result<Pid> {
+        let last_where = |fits: &dyn Fn(&Worker) -> bool| {
+            self.idle.iter().rposition(|(pid, _)| fits(&self.workers[pid]))
         };
-        let informed = last_where(&|its| Arc::ptr_eq(its, job));
-        let index = informed.or_else(|| last_where(&|its| its.nice == job.nice));
-        let pid = match index.and_then(|index| self.idle.remove(index)) {
-            Some((pid, _)) => pid,
-            None => self.spawn(job)?,
-        };
+        let informed = last_where(&|it| match it.job.spec.has_residents() {
+            true => it.job.id == job.id && it.share == share,
+            false => Arc::ptr_eq(&it.job, job),
+        });
+        let is_free = |it: &Worker| it.job.nice == job.nice && !it.job.spec.has_residents();
+        let pid =
+            match informed.or_else(|| last_where(&is_free)).and_then(|at| self.idle.remove(at)) {
+                Some((pid, _)) => pid,
+                None => self.spawn(job)?,
+            };
+        self.has_had_residents |= job.spec.has_residents();
+        let is_at_home = informed.is_some() && job.spec.has_residents();
+        let awaited = if is_at_home { Vec::new() } else { self.make_way(pid, job.id, &share) };
         let worker = self.workers.get_mut(&pid).expect("an idle or new worker is listed");
-        worker.run = Some(run);
-        if informed.is_none() {
+        (worker.run, worker.share, worker.awaited) = (Some(run), share, awaited);
+        if informed.is_none() || !Arc::ptr_eq(&worker.job, job) {
             worker.job = job.clone();
             self.order(pid, Order::Job(Box::new(wire::Job::clone(job))));
         }
         Ok(pid)
+    }
+
+    /// Dismisses the idle residents that are in the way of a stage. Gives them, and any other that
+    /// is still leaving with something that the stage may need.
+    fn make_way(&mut self, taker: Pid, job: u64, share: &Share) -> Vec<Pid> {
+        if !self.has_had_residents {
+            return Vec::new();
+        }
+        let mut room = self.capacity.clone();
+        let running = self.workers.values().filter(|worker| worker.run.is_some());
+        running.map(|worker| &worker.share).chain([share]).for_each(|it| room.take(&it.need));
+        let (now, (mut pids, mut idle)) = (now(), (Vec::new(), Vec::new()));
+        for (pid, since) in &self.idle {
+            let Worker { job: its, share, .. } = &self.workers[pid];
+            if its.spec.has_residents() {
+                pids.push(*pid);
+                idle.push(IdleResident {
+                    share,
+                    idle_for: now - *since,
+                    is_of_same_job: its.id == job,
+                });
+            }
+        }
+        let mut verdicts = residents::must_make_way(&idle, share, room).into_iter();
+        pids.retain(|_| verdicts.next() == Some(true));
+        self.dismiss(|pid, _| pids.contains(&pid));
+        let is_leaving = |it: &Worker| it.orders.is_none() && it.job.spec.has_residents();
+        let holds_some = |it: &Worker| {
+            it.share.need.overlaps(&share.need)
+                || it.share.gpus.iter().any(|gpu| share.gpus.contains(gpu))
+        };
+        let leaving = self
+            .workers
+            .iter()
+            .filter(|(pid, it)| **pid != taker && is_leaving(it) && holds_some(it));
+        leaving.map(|(pid, _)| *pid).collect()
+    }
+
+    /// For a job that has no task here, and will get none.
+    pub fn dismiss_residents(&mut self, job: u64) {
+        self.dismiss(|_, worker| worker.job.id == job && worker.job.spec.has_residents());
+    }
+
+    /// Only idle workers go.
+    fn dismiss(&mut self, must_go: impl Fn(Pid, &Worker) -> bool) {
+        self.idle.retain(|(pid, _)| {
+            let worker = self.workers.get_mut(pid).expect("an idle worker is listed");
+            !must_go(*pid, worker) || worker.orders.take().is_none()
+        });
     }
 
     /// Does nothing if the worker has died, which `poll` will tell.
@@ -164,6 +235,8 @@ impl WorkerPool {
                 job: job.clone(),
                 run: None,
                 is_disowned: false,
+                share: Share::default(),
+                awaited: Vec::new(),
             },
         );
         Ok(pid)
@@ -176,7 +249,11 @@ impl WorkerPool {
         while let Poll::Ready(Some((pid, reply))) = self.replies.poll_next_unpin(context) {
             match reply {
                 Some(reply) => self.on_reply(pid, reply, &mut tell),
-                None => self.on_death(pid, &mut tell),
+                None => {
+                    self.on_death(pid, &mut tell);
+                    // Orders may have waited for it.
+                    context.waker().wake_by_ref();
+                }
             }
         }
         while self.alarm.poll(context) {
@@ -234,6 +311,7 @@ impl WorkerPool {
             withdrawn.into_iter().map(WorkerEvent::OfferReturned).for_each(tell);
         }
         self.idle.retain(|(idle, _)| *idle != pid);
+        self.workers.values_mut().for_each(|other| other.awaited.retain(|it| *it != pid));
         let sweep = self.sweep.get_or_insert(Sweep { began: now, lost: Vec::new() });
         sweep.lost.extend(worker.run);
         self.alarm.set(Some(now), now);
@@ -278,6 +356,9 @@ impl WorkerPool {
 impl Worker {
     /// Writes what the pipe will take, and says whether that was all.
     fn flush(&mut self, context: &mut Context) -> bool {
+        if !self.awaited.is_empty() {
+            return false;
+        }
         while let Some(orders) = self.orders.as_mut().filter(|_| !self.unsent.is_empty()) {
             match Pin::new(orders).poll_write(context, &self.unsent) {
                 Poll::Ready(Ok(count)) => self.unsent.advance(count),

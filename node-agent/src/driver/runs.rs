@@ -23,6 +23,7 @@ use super::{
     job::{Job, to_bytes},
     output::RunOutput,
     pool::{WorkerEvent, WorkerPool},
+    residents::Share,
 };
 use crate::{
     core::{Event, Launch, RunId},
@@ -72,7 +73,7 @@ impl Runs {
         {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
-        let pool = WorkerPool::new(node.slots, node.workers_lock.clone())
+        let pool = WorkerPool::new(node.slots, node.capacity.clone(), node.workers_lock.clone())
             .context("cannot become a child subreaper")?;
         let (jobs, runs) = Default::default();
         Ok(Self { node, staging, open_files, jobs, runs, pool, transfers: JoinSet::new() })
@@ -95,7 +96,9 @@ impl Runs {
     }
 
     pub fn forget_job(&mut self, key: JobKey) {
-        if let Some(job) = self.jobs.remove(&key).filter(|job| job.used_spare_directory) {
+        let Some(job) = self.jobs.remove(&key) else { return };
+        self.pool.dismiss_residents(job.for_workers.id);
+        if job.used_spare_directory {
             // This fails, as it should, if tasks left something there.
             let _ = fs::remove_dir(job.spare_directory);
         }
@@ -115,13 +118,14 @@ impl Runs {
         run: RunId,
         attempt: AttemptId,
         item: pb::Item,
-        inputs: Vec<pb::File>,
+        mut inputs: Vec<pb::File>,
         events: &mut Events,
     ) {
         let job = match self.staged(attempt.job) {
             Ok(job) => job,
             Err(outcome) => return events.push_back(Event::Prepared { run, result: Err(outcome) }),
         };
+        inputs.extend(item.attached_files());
         let staging = self.staging.clone();
         let transfer = self.transfers.spawn(async move {
             (run, Transferred::In(staging.prepare(&job, attempt, &item, &inputs).await))
@@ -144,7 +148,8 @@ impl Runs {
     /// Gives an event if it could not.
     fn start_stage(&mut self, launch: Launch) -> Option<Event> {
         let Launch { run: id, attempt, stage, .. } = launch;
-        let worker = match self.pool.assign(&self.jobs[&attempt.job].for_workers, id) {
+        let Job { for_workers, spec, .. } = &self.jobs[&attempt.job];
+        let worker = match self.pool.assign(for_workers, id, Share::of(&launch, spec)) {
             Ok(worker) => worker,
             Err(error) => {
                 let outcome =
@@ -252,6 +257,10 @@ impl Runs {
         pool.poll(context, |event| {
             let (id, mut ended) = match event {
                 WorkerEvent::Replied(id, wire::Reply { ended: Some(ended), .. }) => (id, ended),
+                WorkerEvent::Replied(run, wire::Reply { notice: text, .. }) if !text.is_empty() => {
+                    let job = runs[&run].job.0;
+                    return events.push_back(Event::Noticed(pb::Notice { job, text }));
+                }
                 WorkerEvent::Replied(run, wire::Reply { pieces, .. }) => {
                     return events.push_back(Event::OutputRead { run, pieces });
                 }
@@ -365,6 +374,7 @@ fn describe_stage(launch: Launch) -> wire::Stage {
         attempt: launch.attempt.attempt,
         stage: launch.stage as u32,
         values: launch.values,
+        request: launch.request,
         slot: launch.slot,
         cpus: launch.cpus,
         timeout_micros: launch.timeout.map(|timeout| timeout.as_micros() as u64),

@@ -1,7 +1,8 @@
 //! A worker: a small single-threaded process of the agent that runs one stage at a time.
 //!
 //! It is a child subreaper, so every process that it has belongs to the present stage, even after
-//! `setsid`. When its pipe from the agent closes, it kills them all and exits.
+//! `setsid`, or to the resident that does its job's stages. When its pipe from the agent closes,
+//! it kills them all and exits.
 
 mod capture;
 mod channel;
@@ -11,6 +12,7 @@ mod execution;
 mod job;
 mod leftovers;
 mod redirections;
+mod resident;
 mod signal_message;
 mod start;
 mod supervise;
@@ -28,6 +30,7 @@ use self::{
     execution::Execution,
     job::{Defaults, Job, bad_input},
     redirections::Mounts,
+    resident::Resident,
     start::NotStarted,
     supervise::Supervisor,
     wire::{Ended, Order, Reply},
@@ -66,6 +69,8 @@ struct Worker {
     /// Whether the last stage left no reason to wait for the agent.
     may_go_on: bool,
     buffer: Vec<u8>,
+    /// The agent gives a worker that may have one no other job.
+    resident: Option<Resident>,
     _lock: Option<File>,
 }
 
@@ -99,6 +104,7 @@ impl Worker {
             offers,
             may_go_on: false,
             buffer: vec![0; BUFFER_BYTES],
+            resident: None,
             _lock,
         })
     }
@@ -120,7 +126,7 @@ impl Worker {
                     taken =
                         self.take_offer(&mut ended).map(|next| wire::Stage { slot, gpus, ..next });
                     let retiring = ended.retiring;
-                    self.channel.send(&Reply { pieces: Vec::new(), ended: Some(ended) });
+                    self.channel.send(&Reply { ended: Some(ended), ..Reply::default() });
                     if retiring {
                         return;
                     }
@@ -154,6 +160,9 @@ impl Worker {
     }
 
     fn try_to_run(&mut self, job: &mut Job, stage: &mut wire::Stage) -> Result<Ended, NotStarted> {
+        if job.spec.wire().has_residents() {
+            return resident::run(self, job, stage);
+        }
         let values = Values { values: &stage.values, task: stage.task, slot: stage.slot };
         let script = job.templates.expand(stage.stage as usize, &values).map_err(bad_input)?;
         job.change_directory(stage)?;

@@ -26,15 +26,15 @@ use crate::{
 };
 
 /// From SIGTERM to SIGKILL.
-const GRACE: Duration = Duration::from_secs(2);
+pub const GRACE: Duration = Duration::from_secs(2);
 
 /// A process may outlive SIGKILL: it hangs on a disk, or has become another user.
 pub const KILL_PATIENCE: Duration = Duration::from_secs(10);
-const STOP_ORDER_WAIT: Duration = Duration::from_millis(250);
+pub const STOP_ORDER_WAIT: Duration = Duration::from_millis(250);
 pub const TREE_INTERVAL: Duration = Duration::from_millis(15);
 const MEMORY_INTERVAL: Duration = Duration::from_millis(100);
 /// Empties the largest pipe, yet ends if a process outside the task keeps writing to it.
-const LAST_READS: usize = 64;
+pub const LAST_READS: usize = 64;
 
 pub struct Limits {
     pub time: Option<Duration>,
@@ -134,13 +134,7 @@ impl<'a> Supervisor<'a> {
     /// A shutdown, or Slurm, signals the agent and its tasks together. That is no fault of the
     /// task's, though its death may be noticed before the agent's order to kill it.
     fn was_stopped_with_agent(&mut self) -> bool {
-        let shows = |outcome: &pb::Outcome| {
-            // A shell passes a signal on as an exit status.
-            let signal = outcome.signal.or(outcome.exit_code.map(|code| code - 128));
-            matches!(outcome.cause(), Cause::Signalled | Cause::Exited)
-                && signal.is_some_and(|signal| sys::STOP_SIGNALS.contains(&signal))
-        };
-        if !self.was_signalled && !self.outcome.as_ref().is_some_and(shows) {
+        if !self.was_signalled && !self.outcome.as_ref().is_some_and(shows_stop_signal) {
             return false;
         }
         let deadline = Instant::now() + STOP_ORDER_WAIT;
@@ -202,7 +196,7 @@ impl<'a> Supervisor<'a> {
         let pieces = self.wanted_output.map(|offsets| self.capture.pieces_after(offsets));
         if let Some(pieces) = pieces.filter(|pieces| !pieces.is_empty()) {
             self.wanted_output = None;
-            self.worker.channel.send(&Reply { pieces, ended: None });
+            self.worker.channel.send(&Reply { pieces, ..Reply::default() });
         }
         let must_end = self.told_to_kill || self.capture.has_failed();
         let goes_on = matches!(self.phase, Phase::Running | Phase::Lingering);
@@ -353,6 +347,13 @@ impl<'a> Supervisor<'a> {
     }
 }
 
+pub fn shows_stop_signal(outcome: &pb::Outcome) -> bool {
+    // A shell passes a signal on as an exit status.
+    let signal = outcome.signal.or(outcome.exit_code.map(|code| code - 128));
+    matches!(outcome.cause(), Cause::Signalled | Cause::Exited)
+        && signal.is_some_and(|signal| sys::STOP_SIGNALS.contains(&signal))
+}
+
 fn signal_all(signals: &[Signal]) {
     for process in processes::descendants() {
         signals.iter().for_each(|signal| process.signal(*signal));
@@ -360,7 +361,7 @@ fn signal_all(signals: &[Signal]) {
 }
 
 /// The memory that the stage's processes use, if that is more than `limit`.
-fn memory_beyond(limit: u64) -> Option<u64> {
+pub fn memory_beyond(limit: u64) -> Option<u64> {
     let tree = processes::descendants();
     if tree.iter().map(Process::resident_bytes).sum::<u64>() <= limit {
         return None;
@@ -369,7 +370,7 @@ fn memory_beyond(limit: u64) -> Option<u64> {
     (exact > limit).then_some(exact)
 }
 
-fn outcome_of(status: ExitStatus) -> pb::Outcome {
+pub fn outcome_of(status: ExitStatus) -> pb::Outcome {
     let cause = match status.code() {
         Some(0) => Cause::Succeeded,
         Some(_) => Cause::Exited,

@@ -117,6 +117,9 @@ pub struct Stage {
     /// A file for standard input; empty for none.
     #[prost(bytes = "bytes", tag = "11")]
     pub stdin: Bytes,
+    /// For a resident that takes frames.
+    #[prost(bytes = "bytes", tag = "60")]
+    pub request: Bytes,
     /// What earlier stages wrote, which this one adds to.
     #[prost(message, required, tag = "12")]
     pub output: Output,
@@ -159,13 +162,15 @@ pub struct Stream {
     pub spilled_bytes: u64,
 }
 
-/// Either live output or the end of the stage.
+/// Live output, a notice for the job's owner, or the end of the stage.
 #[derive(Message)]
 pub struct Reply {
     #[prost(message, repeated, tag = "1")]
     pub pieces: Vec<pb::LiveOutput>,
     #[prost(message, optional, tag = "2")]
     pub ended: Option<Ended>,
+    #[prost(string, tag = "3")]
+    pub notice: String,
 }
 
 #[derive(Message)]

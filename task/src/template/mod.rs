@@ -106,12 +106,14 @@ pub struct Templates {
     logs: Vec<u32>,
     pipefail: bool,
     default_shell: bool,
+    /// The item goes to a resident, as a line.
+    item_is_line: bool,
 }
 
 impl Templates {
     pub fn parse(spec: &pb::JobSpec) -> Result<Self, TemplateError> {
         let options = spec.template_options.clone().unwrap_or_default();
-        let has_item = !spec.pipe && !options.once;
+        let has_item = !spec.pipe && !options.once && !spec.has_residents();
         let syntax = Syntax::new(options);
         let paths = |templates: &[Bytes]| -> Result<Vec<_>, _> {
             templates.iter().map(|text| PathTemplate::parse(text, &syntax)).collect()
@@ -132,6 +134,7 @@ impl Templates {
         Ok(Self {
             pipefail: stages.len() > 1 || !outputs.is_empty(),
             default_shell: surroundings.is_none_or(|around| around.shell.is_empty()),
+            item_is_line: spec.resident() == pb::Resident::Lines,
             stages,
             inputs,
             outputs,
@@ -152,6 +155,9 @@ impl Templates {
     /// A task's commands for people to read, a line for each stage.
     pub fn display(&self, values: &Values) -> Result<Vec<u8>, TemplateError> {
         let mut text = self.expand(0, values)?;
+        if self.item_is_line {
+            text.extend([&b" <<<"[..], &quote(&values.values.join(&b'\t'))].concat());
+        }
         for stage in 1..self.stages.len() {
             text.push(b'\n');
             text.extend(self.expand(stage, values)?);
