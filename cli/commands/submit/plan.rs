@@ -227,6 +227,7 @@ fn template_options(args: &Args, sources: &Sources, slots: u32) -> Result<pb::Te
         tasks: if plus { u64::MAX } else { 0 },
         slots: if plus || fills_commands { slots } else { 0 },
         fills_commands,
+        step_paths: false,
     })
 }
 

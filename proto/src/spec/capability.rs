@@ -17,9 +17,12 @@ pub const CAPABILITIES: &[&str] = &[
     PLUS,
     REPEAT_WORDS,
     BUCKETS,
+    super::RESIDENT,
+    WORKFLOW,
+    STEP_PATHS,
 ];
 /// Those that the coordinator sees to alone, so that any agent will do.
-const OF_THE_COORDINATOR: &[&str] = &[AFTER_SEVERAL, AFTER_FAILURE, SINGLETON];
+const OF_THE_COORDINATOR: &[&str] = &[AFTER_SEVERAL, AFTER_FAILURE, SINGLETON, WORKFLOW];
 
 pub(super) const AFTER_SEVERAL: &str = "after-several";
 pub const AFTER_FAILURE: &str = "after-failure";
@@ -34,6 +37,8 @@ pub const EMPTY_INPUTS: &str = "empty-inputs";
 /// Some path of some task comes to `s3://BUCKET/KEY`.
 pub const BUCKETS: &str = "buckets";
 pub const ONCE: &str = "once";
+pub const WORKFLOW: &str = "workflow";
+pub const STEP_PATHS: &str = "step-paths";
 pub const PLUS: &str = "plus";
 pub const REPEAT_WORDS: &str = "repeat-words";
 
