@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use cluster_proto::{pb, resources::GPUS, spec::SINGLETON};
+use cluster_proto::{
+    pb,
+    resources::GPUS,
+    spec::{RESIDENT, SINGLETON},
+};
 
 use super::{
     args::{Args, PlacementArgs},
@@ -48,6 +52,10 @@ pub fn from_flags(args: &Args) -> Result<(pb::JobSpec, Places)> {
         command_line: Some(args.command_line.clone()),
         ..base_spec()
     };
+    if args.input.resident {
+        spec.set_resident(pb::Resident::Lines);
+        spec.require(RESIDENT);
+    }
     if spec.singleton {
         spec.require(SINGLETON);
     }

@@ -61,6 +61,9 @@ pub fn worker_main() -> ExitCode {
 }
 
 struct Worker {
+    /// The agent gives a worker that may have one no other job. It is dropped before the channel,
+    /// whose end tells the agent that all is gone.
+    resident: Option<Resident>,
     channel: Channel,
     signals: OwnedFd,
     spawner: Spawner,
@@ -69,8 +72,6 @@ struct Worker {
     /// Whether the last stage left no reason to wait for the agent.
     may_go_on: bool,
     buffer: Vec<u8>,
-    /// The agent gives a worker that may have one no other job.
-    resident: Option<Resident>,
     _lock: Option<File>,
 }
 

@@ -7,6 +7,7 @@ mod line_generator;
 mod offers;
 mod old_hosts;
 mod persistence;
+mod residents;
 mod simple_lines;
 
 use std::fs;

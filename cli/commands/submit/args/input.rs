@@ -37,6 +37,9 @@ pub struct InputArgs {
     #[arg(conflicts_with_all = ["sources", "nul_separated", "colsep", "csv", "header", "pipe"])]
     #[arg(conflicts_with_all = ["max_args", "max_replace_args", "max_lines", "many", "many_in_words"])]
     pub once: bool,
+    /// Start the command once for each slot. It reads an item as a line, and answers with a line
+    #[arg(long, requires = "template", conflicts_with_all = ["once", "pipe", "many", "many_in_words"])]
+    pub resident: bool,
     /// Allow more placeholders, such as {..}, {%suffix} and {/old/new}
     #[arg(long, requires = "template")]
     pub plus: bool,

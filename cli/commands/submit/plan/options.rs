@@ -30,6 +30,12 @@ const SET_FOR_EACH_TASK: &[&str] = &[
 pub fn check(args: &Args, spec: &pb::JobSpec, templates: &Templates, quiet: bool) -> Result<()> {
     let options = spec.template_options.clone().unwrap_or_default();
     refuse_placeholders(args, &options)?;
+    if spec.has_residents() && (templates.uses_values() || templates.may_depend_on_position(&[])) {
+        return Err(Error::usage(
+            "a resident starts before its items, so its command cannot name one",
+        )
+        .hint("it reads them from standard input; if it needs {} itself, free that with -I @@"));
+    }
     for pattern in spec.files.iter().flat_map(|files| &files.excludes) {
         check_exclude(pattern, &options).map_err(|problem| {
             Error::usage(format!("--exclude `{}`: {problem}", printable(pattern)))

@@ -1,0 +1,127 @@
+//! Commands that start once for each slot, and are handed item after item.
+
+use super::*;
+
+/// Saves a resident that notes its start and its end, and runs `body` for each `$item`.
+fn save_resident(sandbox: &Sandbox, body: &str) {
+    let start = "echo x $CLUSTER_NODE $$ >>started";
+    sandbox.save("r.sh", format!("{start}\nwhile read -r item; do {body}; done\necho >>ended"));
+}
+
+const SUBMIT: &str = "submit --resident -c 'bash r.sh'";
+
+#[test]
+fn one_process_for_each_slot_answers_all_items_and_ends_with_the_job() {
+    let sandbox = Sandbox::with_slots(2);
+    save_resident(&sandbox, "echo $item; [ $item != 7 ] || echo seven >&2");
+    sandbox.save("items", numbers(2000));
+    let printed = sandbox.exits(0, &format!("{SUBMIT} -k :::: items")).says("seven");
+    assert_eq!(printed.stdout, numbers(2000));
+    let starts = sandbox.starts();
+    assert!(starts.len() <= 2);
+    eventually("they have exited", || starts.iter().all(|start| !is_alive(start.pid)));
+    assert_eq!(sandbox.contents("ended").len(), starts.len());
+}
+
+#[test]
+fn a_crash_or_a_timeout_fails_only_the_item_in_hand() {
+    let sandbox = Sandbox::with_slots(1);
+    save_resident(&sandbox, "case $item in 2) exit 3;; 4) sleep 99;; 6) exit;; esac; echo $item");
+    let printed = sandbox.exits(1, &format!("{SUBMIT} -k --timeout 2 1 2 3 4 5 6 7"));
+    assert_eq!(printed.stdout, "1\n3\n5\n7\n");
+    printed.says("exit code 3").says("timed out").says("exited without an answer");
+}
+
+#[test]
+fn a_retry_gets_a_new_resident() {
+    let sandbox = Sandbox::with_slots(1);
+    save_resident(&sandbox, "if [ $item = b ] && mkdir once; then exit 1; fi; echo $item");
+    assert_eq!(sandbox.prints(&format!("{SUBMIT} -k --retries 1 a b c")), "a\nb\nc\n");
+    assert_eq!(sandbox.starts().len(), 2);
+}
+
+#[test]
+fn one_that_exits_after_each_answer_is_started_again() {
+    let printed = Sandbox::with_slots(1).prints("submit --resident -k -c 'head -1' a b c");
+    assert_eq!(printed, "a\nb\nc\n");
+}
+
+#[test]
+fn a_second_line_fails_its_own_item_however_late_it_comes() {
+    let sandbox = Sandbox::with_slots(1);
+    let body = "echo $item; case $item in 2) echo more;; 4|6) sleep 0.3; echo more;; esac";
+    save_resident(&sandbox, body);
+    sandbox.exits(1, &format!("{SUBMIT} 1 2 3 4 5 6")).says("more than one line");
+    for task in sandbox.listed("logs last") {
+        let number = task["task"].as_u64().unwrap();
+        assert_eq!(task["state"] == "succeeded", number % 2 == 1, "{task}");
+        assert!(number % 2 == 0 || task["stdout"] == format!("{number}\n"), "{task}");
+    }
+}
+
+#[test]
+fn a_buffered_answer_earns_a_hint() {
+    Sandbox::new().exits(1, "submit --resident -c 'tr a b' a").says("flush it");
+}
+
+#[test]
+fn one_that_outgrows_its_memory_is_replaced() {
+    let sandbox = Sandbox::with_slots(1);
+    save_resident(
+        &sandbox,
+        "[ $item != big ] || (head -c 200M /dev/zero; sleep 99) | tail; echo $item",
+    );
+    let printed = sandbox.exits(1, &format!("{SUBMIT} -k --mem 50M a big c")).says("out of memory");
+    assert_eq!(printed.stdout, "a\nc\n");
+}
+
+#[test]
+fn cancel_kills_it() {
+    let sandbox = Sandbox::with_slots(1);
+    save_resident(&sandbox, "sleep 99");
+    sandbox.prints(&format!("{SUBMIT} --detach a b"));
+    let pid = sandbox.await_starts(1)[0].pid;
+    sandbox.prints("cancel last");
+    assert!(!is_alive(pid));
+}
+
+#[test]
+fn shared_files_stay_for_as_long_as_it_does_and_columns_come_with_tabs() {
+    let fleet = Fleet::with_agents(&[1]);
+    fleet.save("data/model", "m".repeat(50_000));
+    fleet.save("r.sh", "while read -r item; do echo \"$item $(wc -c <data/model)\"; done");
+    let printed = fleet.prints(&format!("{SUBMIT} -k --shared r.sh --shared data ::: a b ::: 1"));
+    assert_eq!(printed, "a\t1 50000\nb\t1 50000\n");
+}
+
+#[test]
+fn an_idle_one_has_left_its_gpu_before_another_job_gets_it() {
+    use std::io::Write;
+    let mut fleet = Fleet::with_agents(&[]);
+    fleet.add_agent("a", "--slots 2 --resource gpus=1");
+    save_resident(&fleet, "echo $item $CUDA_VISIBLE_DEVICES");
+    let (submit, mut items) = fleet.begin_piped(&format!("{SUBMIT} --gpus 1"));
+    writeln!(items, "first").unwrap();
+    eventually("it has answered", || submit.stdout() == "first 0\n");
+    let pid = fleet.starts()[0].pid;
+    fleet.prints(&format!("submit --once --gpus 1 -c 'test ! -e /proc/{pid}'"));
+    writeln!(items, "second").unwrap();
+    drop(items);
+    assert_eq!(ended(submit, 0).stdout, "first 0\nsecond 0\n");
+}
+
+#[test]
+fn resume_tells_items_apart() {
+    let sandbox = Sandbox::new();
+    sandbox.prints("submit --resident -c cat a");
+    assert_eq!(sandbox.prints("submit --resident --resume last -c cat b a"), "b\n");
+}
+
+#[test]
+fn what_cannot_work_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.exits(2, "submit --resident -c 'cat {}' a").says("standard input");
+    sandbox.exits(2, "submit --resident -c cat -c cat a").says("one command");
+    sandbox.exits(2, "submit --resident -c cat --out x a").says("only shared files");
+    sandbox.exits(1, "submit --resident -c cat 'a\nb'").says("holds a newline");
+}
