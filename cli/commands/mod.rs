@@ -95,6 +95,8 @@ enum Command {
     Man(man::Args),
     #[command(hide = true)]
     LocalCluster(local_cluster::Args),
+    #[command(hide = true)]
+    Bridge,
 }
 
 pub fn run() -> Result<Exit> {
@@ -134,6 +136,7 @@ pub fn run() -> Result<Exit> {
         Command::Doctor(args) => block_on(doctor::run(args, &globals)),
         Command::Completions(args) => block_on(completions::run(args, &globals)),
         Command::Man(args) => block_on(man::run(args, &globals)),
+        Command::Bridge => block_on(submit::bridge::run(&globals)),
         Command::LocalCluster(args) => local_cluster::run(args, &globals),
     }
 }

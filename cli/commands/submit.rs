@@ -1,6 +1,7 @@
 //! `cluster submit`: turns a command line and its input into a job, and follows it.
 
 mod args;
+pub mod bridge;
 mod command_line;
 mod dry_run;
 mod hints;

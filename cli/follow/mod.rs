@@ -29,6 +29,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub use self::{
     advice::{Blocker, advise, blocker},
+    content::Contents,
     interrupt::{Interrupts, cancel, pass_on_ctrl_c},
     printer::{Printer, Tag},
     progress::explain_wait,

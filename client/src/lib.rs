@@ -19,7 +19,9 @@ pub use connection::{Client, LocalCluster, Options};
 pub use delivery::{Fetched, fetch};
 pub use error::{Error, Result};
 pub use home::Home;
-pub use job::{Batch, Event, Events, EventsWanted, JobHandle, NewJob, ParentTask, Watch};
+pub use job::{
+    Attachments, Batch, Event, Events, EventsWanted, JobHandle, NewJob, ParentTask, Watch,
+};
 pub use notice::{Conflict, Notice, RerunReason, Wording};
 pub use pages::{Listing, Pages};
 pub use resume::{EarlierJob, Resume, ResumePreview};

@@ -235,6 +235,6 @@ fn parse_templates(spec: &pb::JobSpec) -> Result<Arc<Templates>> {
     Templates::parse(spec).map(Arc::new).map_err(template_error)
 }
 
-fn template_error(error: TemplateError) -> Error {
+pub fn template_error(error: TemplateError) -> Error {
     Error { hint: error.hint().map(str::to_owned), ..Error::usage(&error) }
 }

@@ -1,5 +1,6 @@
 //! A handle on one job: add items, close, cancel, and read its events.
 
+mod attachments;
 mod attendance;
 mod chain;
 mod events;
@@ -20,6 +21,7 @@ use tokio::{sync::OnceCell, task::JoinSet, time::timeout};
 
 use self::chain::Link;
 pub use self::{
+    attachments::Attachments,
     attendance::ParentTask,
     events::{Events, EventsWanted},
     submit::{Batch, NewJob},
