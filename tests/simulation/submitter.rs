@@ -256,6 +256,7 @@ impl Submitter {
         self.collected.extend(&self.to_collect);
         let failure = |task: &u64| pb::Undelivered { task: *task, detail: "disk full".to_owned() };
         let request = pb::CollectRequest {
+            sequences: Vec::new(),
             job: self.key.0,
             tasks: self.to_collect.iter().copied().collect(),
             undelivered: self.undelivered.iter().map(failure).collect(),

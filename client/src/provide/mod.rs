@@ -267,7 +267,7 @@ impl Provider<'_> {
             }
         }
         let Manifest { files, digest, .. } = manifest;
-        let inputs = pb::Inputs { task: task.number, files, digest, outcome };
+        let inputs = pb::Inputs { task: task.number, files, digest, outcome, ..<_>::default() };
         self.batch_bytes += inputs.encoded_len();
         self.batch.tasks.push(inputs);
         self.batch.through = task.number;

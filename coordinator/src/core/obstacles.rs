@@ -94,7 +94,10 @@ impl Core {
         if self.running(run) > 0 {
             return None;
         }
-        let steps = self.jobs.holders(run).filter(|step| step.available() + step.granted() > 0);
+        let steps = self
+            .jobs
+            .holders(run)
+            .filter(|step| step.is_active() && step.available() + step.granted() > 0);
         let waits = steps.filter_map(|step| {
             let (Role::Step { name, .. }, wait) = (step.role(), self.wait_of(step)?) else {
                 return None;

@@ -177,6 +177,7 @@ pub struct JobRecord {
 impl JobRecord {
     /// A job that has no items yet.
     pub fn new(id: JobId, key: JobKey, owner: &str, spec: &Spec, unix_micros: i64) -> Self {
+        let steps = spec.wire().steps.len();
         Self {
             id: id.0,
             key: key.0,
@@ -185,6 +186,7 @@ impl JobRecord {
             waits_for_job: spec.earlier_jobs().next().is_some(),
             submitted_unix_micros: unix_micros,
             round_unix_micros: unix_micros,
+            run: (steps > 0).then(|| Box::new(RunRecord::new(steps))),
             ..Self::default()
         }
     }

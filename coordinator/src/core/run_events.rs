@@ -2,13 +2,16 @@
 //!
 //! The caller has made sure that the core has the run.
 
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
 use cluster_proto::{
     ids::{JobKey, TaskId, TaskNumber},
     pb::{self, TaskState},
     spec::Spec,
 };
 
-use super::{Core, Ending, Step, Stop, Work, jobs::Job};
+use super::{Core, Ending, Step, Stop, Work, jobs::Job, nodes::Node};
 
 /// How many of a step's tasks the core has.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,14 +32,28 @@ impl Core {
         Some(StepLoad { waiting: job.available(), granted: job.granted() })
     }
 
-    /// Whether some node could take a task of a step that is a job now.
-    pub fn can_run_step(&self, run: JobKey, step: usize) -> bool {
-        let spec = self.jobs[run].step(step).map(|key| self.jobs[key].spec());
-        spec.is_some_and(|spec| self.nodes.capable(spec).any(|(_, node)| node.takes_work()))
+    /// Whether a task is on a node, or in its step's queue.
+    pub fn has_step_task(&self, run: JobKey, number: TaskNumber) -> bool {
+        self.step_work(run, number).is_some()
     }
 
-    pub fn on_step_expanded(&mut self, run: JobKey, step: usize, count: u64) {
-        self.jobs.change(run).expand(step, count);
+    /// Of all the nodes that have told theirs, if any has.
+    pub fn free_disk_bytes(&self) -> Option<u64> {
+        self.nodes.iter().filter_map(Node::free_disk_bytes).reduce(u64::saturating_add)
+    }
+
+    /// Has the run's watchers look again.
+    pub fn touch(&mut self, run: JobKey) {
+        self.turn.effects.changed.push(run);
+    }
+
+    pub fn on_page_added(&mut self, run: JobKey, is_last: bool) {
+        self.jobs.change(run).add_page(is_last, &mut self.turn);
+        self.jobs.expect_submitter(run, &mut self.turn);
+    }
+
+    pub fn on_step_expanded(&mut self, run: JobKey, step: usize, count: u64, digest: Bytes) {
+        self.jobs.change(run).expand(step, count, digest);
     }
 
     /// Makes a job of a step that is none now.
@@ -56,19 +73,20 @@ impl Core {
         self.placer().offer_again(key);
     }
 
-    /// Takes back the tasks that have never been granted, and for which `is_wanted` holds.
-    pub fn withdraw_tasks(&mut self, run: JobKey, is_wanted: impl Fn(&Work) -> bool) -> Vec<Work> {
-        let steps: Vec<JobKey> = self.jobs[run].step_keys().collect();
-        steps.into_iter().flat_map(|key| self.jobs.change(key).withdraw(&is_wanted)).collect()
+    /// Lets all other steps go on. Returns whether that changes anything.
+    pub fn hold_back_steps(&mut self, run: JobKey, steps: &BTreeSet<usize>) -> bool {
+        let held: BTreeSet<JobKey> =
+            steps.iter().filter_map(|step| self.jobs[run].step(*step)).collect();
+        let differs = |key: &JobKey| self.jobs[*key].is_held_back() != held.contains(key);
+        let changed: Vec<JobKey> = self.jobs[run].step_keys().filter(differs).collect();
+        changed.iter().for_each(|key| self.jobs.change(*key).hold_back(held.contains(key)));
+        !changed.is_empty()
     }
 
     /// Cancels a task if its step has it, and returns whether it does.
     pub fn cancel_step_task(&mut self, run: JobKey, number: TaskNumber) -> bool {
-        let Some(task) = self.jobs.locate(TaskId { job: run, number }) else { return false };
-        let step = &self.jobs[task.job];
-        let live = step.live().get(&number).map(|live| &live.work);
-        let work = live.or_else(|| step.window().iter().find(|work| work.task == number)).cloned();
-        work.map(|work| self.on_cancel_task(task.job, work)).is_some()
+        let found = self.step_work(run, number).map(|(step, work)| (step, work.clone()));
+        found.map(|(step, work)| self.on_cancel_task(step, work)).is_some()
     }
 
     /// Its steps' results, none of which counts until it is handed to [`Self::on_task_judged`].
@@ -98,17 +116,23 @@ impl Core {
         self.jobs.change(run).stop(Stop::Halted, reason, &mut self.turn);
     }
 
-    pub fn add_notice(&mut self, key: JobKey, text: String) {
-        self.jobs.change(key).add_notice(text);
+    pub fn on_steps_changed(&mut self, run: JobKey, settings: &pb::Settings) {
+        self.jobs.change(run).unlearn_memory(settings);
     }
 
-    /// `specs` are those of all its steps, with the settings applied.
-    pub fn on_steps_changed(&mut self, run: JobKey, settings: &pb::Settings, specs: Vec<Spec>) {
-        self.jobs.change(run).note_settings(settings);
+    /// `specs` are those of all its steps.
+    pub fn revise_steps(&mut self, run: JobKey, specs: Vec<Spec>) {
         for (step, spec) in specs.into_iter().enumerate() {
             if let Some(key) = self.jobs[run].step(step) {
                 self.on_settings_changed(key, spec);
             }
         }
+    }
+
+    fn step_work(&self, run: JobKey, number: TaskNumber) -> Option<(JobKey, &Work)> {
+        let step = &self.jobs[self.jobs.locate(TaskId { job: run, number })?.job];
+        let live = step.live().get(&number).map(|live| &live.work);
+        let work = live.or_else(|| step.window().iter().find(|work| work.task == number))?;
+        Some((step.key(), work))
     }
 }

@@ -10,19 +10,24 @@ use cluster_proto::{
 
 use super::{
     Core, Intake, JobRecord, JobState, Now, Stop,
-    jobs::{Job, LiveTask},
+    jobs::{Job, LiveTask, Role},
     nodes::NodeId,
     placement::Phase,
 };
 
 /// A job as its record alone shows it, which is all there is to a finished one.
 pub fn describe_job(record: &JobRecord, now: Now) -> pb::Job {
-    let mut tasks = record.counts;
-    let untouched = tasks.total.saturating_sub(record.ended_tasks());
-    if !record.is_finished() && !record.is_stopped() {
-        tasks.pending = record.tasks_left();
-    }
-    tasks.cancelled += untouched - tasks.pending;
+    let goes_on = !record.is_finished() && !record.is_stopped();
+    let with_unended = |counts: pb::TaskCounts, unended: u64, left: u64| {
+        let pending = if goes_on { left } else { 0 };
+        Some(pb::TaskCounts { pending, cancelled: counts.cancelled + unended - pending, ..counts })
+    };
+    let unended = record.counts.total.saturating_sub(record.ended_tasks());
+    let steps = record.run.iter().flat_map(|run| &run.steps).map(|step| pb::StepProgress {
+        tasks: with_unended(step.counts, step.unended(), step.unended()),
+        open: !step.is_expanded(),
+        first_task: step.first_task,
+    });
     let state = match record.state() {
         _ if record.stop() == Some(Stop::Cancelled) => pb::JobState::Cancelled,
         _ if record.has_succeeded() => pb::JobState::Succeeded,
@@ -45,7 +50,9 @@ pub fn describe_job(record: &JobRecord, now: Now) -> pb::Job {
         state: state.into(),
         finished: record.is_finished(),
         open: record.intake() == Intake::Open,
-        tasks: Some(tasks),
+        tasks: with_unended(record.counts, unended, record.tasks_left()),
+        steps: steps.collect(),
+        wanted_sources: Vec::new(),
         reason: reason.to_owned(),
         hint: String::new(),
         stuck: false,
@@ -101,6 +108,9 @@ impl Core {
         let tasks = view.tasks.get_or_insert_default();
         for holder in self.jobs.holders(job) {
             self.count_running(holder, tasks);
+            if let Role::Step { index, .. } = holder.role() {
+                self.count_running(holder, view.steps[*index].tasks.get_or_insert_default());
+            }
         }
         if !job.record().is_stopped() {
             view.earlier_job_id = self.unfinished_earlier_job(job).unwrap_or(view.earlier_job_id);

@@ -63,7 +63,8 @@ pub fn public_spec(stored: Result<Option<pb::JobSpec>>) -> Result<pb::JobSpec> {
         Err(error) if error.is_damaged_row() => pb::JobSpec::default(),
         stored => stored?.unwrap_or_default(),
     };
-    if let Some(surroundings) = &mut spec.surroundings {
+    let of_steps = spec.steps.iter_mut().flat_map(|step| &mut step.surroundings);
+    for surroundings in of_steps.chain(&mut spec.surroundings) {
         surroundings.environment.clear();
         surroundings.resident_setup.clear();
     }

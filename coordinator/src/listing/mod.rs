@@ -70,6 +70,7 @@ fn task_if_it_stands(job: &JobRecord, number: TaskNumber, ended: EndedRecord) ->
         sequence: ended.sequence,
         unix_micros: ended.unix_micros,
         collected: ended.collected,
+        after: ended.after,
         input_digest: ended.input_digest,
     })
 }

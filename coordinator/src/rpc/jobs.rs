@@ -13,7 +13,7 @@ use tokio::{
     sync::broadcast::error::RecvError,
     time::{Instant, timeout, timeout_at},
 };
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 use super::{Reply, Stream, split};
 use crate::{
@@ -33,6 +33,7 @@ const WATCH_REFRESH: Duration = Duration::from_secs(1);
 impl Jobs for Handle {
     type AttendStream = Stream<pb::AttendResponse>;
     type BeCollectorStream = Stream<pb::BeCollectorResponse>;
+    type DryRunStream = Stream<pb::DryRunResponse>;
     type WatchStream = Stream<pb::WatchResponse>;
     type TailStream = Stream<pb::LiveOutput>;
 
@@ -67,6 +68,14 @@ impl Jobs for Handle {
             self.wait_while(key, |backlog| backlog.queued > INPUTS_AHEAD).await?;
         }
         Ok(job)
+    }
+
+    async fn add_to_run(&self, _: Request<pb::AddToRunRequest>) -> Reply<pb::Job> {
+        Err(Status::unimplemented("this coordinator runs no workflows"))
+    }
+
+    async fn dry_run(&self, _: Request<Streaming<pb::DryRunRequest>>) -> Reply<Self::DryRunStream> {
+        Err(Status::unimplemented("this coordinator runs no workflows"))
     }
 
     async fn attend(&self, request: Request<pb::AttendRequest>) -> Reply<Self::AttendStream> {

@@ -238,6 +238,7 @@ impl Job {
             node,
             unix_micros: turn.now.unix_micros.saturating_sub_unsigned(age_micros),
             input_digest: work.input_digest(),
+            after: work.inputs.as_ref().map_or(0, |inputs| inputs.after),
             item: work.item,
             uncollected: piped || !result.outputs.is_empty(),
             collected: false,

@@ -190,7 +190,7 @@ impl Job {
 
     /// Whether it may start tasks.
     pub fn is_active(&self) -> bool {
-        self.record.state() == JobState::Going && !self.record.waits_for_job
+        self.record.state() == JobState::Going && !self.record.waits_for_job && !self.is_held_back()
     }
 
     pub fn is_at_max_running(&self) -> bool {

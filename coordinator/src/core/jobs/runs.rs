@@ -7,6 +7,7 @@
 
 use std::{collections::BTreeMap, mem};
 
+use bytes::Bytes;
 use cluster_proto::{
     ids::{JobKey, TaskId, TaskNumber},
     pb::{self, TaskState},
@@ -30,6 +31,8 @@ pub enum Role {
         run: JobKey,
         index: usize,
         name: String,
+        /// It starts no task until later steps have used up some of its files.
+        is_held_back: bool,
     },
 }
 
@@ -61,6 +64,22 @@ impl Job {
         matches!(self.role, Role::Step { .. })
     }
 
+    pub fn is_held_back(&self) -> bool {
+        matches!(self.role, Role::Step { is_held_back: true, .. })
+    }
+
+    pub fn hold_back(&mut self, holds: bool) {
+        if let Role::Step { is_held_back, .. } = &mut self.role {
+            *is_held_back = holds;
+        }
+    }
+
+    pub fn add_page(&mut self, is_last: bool, turn: &mut Turn) {
+        self.record.run.as_mut().expect("only a run has pages").pages += 1;
+        self.record.fed_unix_micros = turn.now.unix_micros;
+        self.add_items(0, !is_last, turn);
+    }
+
     /// The job as its user knows it.
     pub fn owner_key(&self) -> JobKey {
         match self.role {
@@ -83,11 +102,11 @@ impl Job {
     }
 
     /// Numbers a step's tasks, after all that the run has.
-    pub fn expand(&mut self, step: usize, count: u64) {
+    pub fn expand(&mut self, step: usize, count: u64, digest: Bytes) {
         let first_task = self.record.counts.total + 1;
         self.record.counts.total += count;
         let step = self.step_record(step);
-        (step.first_task, step.counts.total) = (first_task, count);
+        (step.first_task, step.counts.total, step.digest) = (first_task, count, digest);
     }
 
     /// Gives a step one more task to grant.
@@ -95,14 +114,6 @@ impl Job {
         self.record.counts.total += 1;
         self.record.set_intake(Intake::Open);
         self.window.push_back(work);
-    }
-
-    /// Takes back a step's tasks that have never been granted, and for which `is_wanted` holds.
-    pub fn withdraw(&mut self, is_wanted: impl Fn(&Work) -> bool) -> Vec<Work> {
-        let (taken, left): (Vec<_>, Vec<_>) = self.window.drain(..).partition(is_wanted);
-        self.window = left.into();
-        self.record.counts.total -= taken.len() as u64;
-        taken
     }
 
     /// The results of a run's steps that have yet to be judged.
@@ -140,10 +151,9 @@ impl Job {
         }
     }
 
-    /// Notes a change that every step must follow.
-    pub fn note_settings(&mut self, settings: &pb::Settings) {
+    /// New settings may replace the memory that steps have learned to need.
+    pub fn unlearn_memory(&mut self, settings: &pb::Settings) {
         let run = self.record.run.as_mut().expect("only a run has steps");
-        run.changes.push(*settings);
         for step in &mut run.steps {
             let most = settings.max_memory_bytes.unwrap_or(u64::MAX);
             let most = if settings.memory_bytes.is_some() { 0 } else { most };
@@ -183,7 +193,7 @@ impl Jobs {
         record.taken = u32::MAX.into();
         record.revision = of_run.revision;
         let mut job = Job::new(record, Definition { spec, shared: Vec::new() }, live);
-        job.role = Role::Step { run, index, name };
+        job.role = Role::Step { run, index, name, is_held_back: false };
         self.add(job, turn);
     }
 

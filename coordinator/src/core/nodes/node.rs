@@ -76,6 +76,10 @@ impl Node {
         self.session.as_ref().map_or(0, |session| session.demand.idle.whole_slots())
     }
 
+    pub fn free_disk_bytes(&self) -> Option<u64> {
+        self.load.filter(|_| self.is_connected()).map(|load| load.disk_free_bytes)
+    }
+
     pub fn can_run(&self, spec: &Spec) -> bool {
         let named = &spec.wire().nodes;
         self.profile.can_run(spec) && (named.is_empty() || named.contains(&self.record.name))

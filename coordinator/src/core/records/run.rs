@@ -1,5 +1,6 @@
-//! The stored form of what a run has beyond any job: its steps' tasks and settings.
+//! The stored form of what a run has beyond any job: its steps and their tasks.
 
+use bytes::Bytes;
 use cluster_proto::{ids::TaskNumber, pb};
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -10,12 +11,9 @@ pub struct RunRecord {
     /// How many pages of lists and files have been stored.
     #[prost(uint32, tag = "2")]
     pub pages: u32,
-    /// Every change that its user has made, oldest first. Each applies to all steps.
-    #[prost(message, repeated, tag = "3")]
-    pub changes: Vec<pb::Settings>,
 }
 
-#[derive(Clone, Copy, PartialEq, prost::Message)]
+#[derive(Clone, PartialEq, prost::Message)]
 pub struct StepRecord {
     /// 0 until its tasks are known. They are numbered on from here.
     #[prost(uint64, tag = "1")]
@@ -27,6 +25,9 @@ pub struct StepRecord {
     pub key: u64,
     #[prost(uint64, tag = "4")]
     pub learned_memory_bytes: u64,
+    /// Of its tasks' values, which a later planner must find the same.
+    #[prost(bytes = "bytes", tag = "5")]
+    pub digest: Bytes,
 }
 
 impl RunRecord {

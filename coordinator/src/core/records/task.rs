@@ -57,6 +57,9 @@ pub struct EndedRecord {
     pub uncollected: bool,
     #[prost(bool, tag = "10")]
     pub collected: bool,
+    /// In a run, the task whose end made this one ready; otherwise 0.
+    #[prost(uint64, tag = "11")]
+    pub after: u64,
 }
 
 impl EndedRecord {
