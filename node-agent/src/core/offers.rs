@@ -45,6 +45,11 @@ impl Offers {
         self.runs.is_empty()
     }
 
+    /// While they are on their way back, the node cannot tell what room it has.
+    pub fn are_withdrawn(&self) -> bool {
+        self.are_withdrawn
+    }
+
     pub fn runs(&self) -> impl Iterator<Item = RunId> {
         self.runs.iter().map(|(run, _)| *run)
     }

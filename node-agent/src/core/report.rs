@@ -91,7 +91,7 @@ impl Core {
         }
         // As many results as queued tasks: half of what was in hand has been used.
         let running_low = results > 0 && results >= self.queued;
-        self.unreported.room_grew(demand)
+        (!self.offers.are_withdrawn() && self.unreported.room_grew(demand))
             || running_low
             || self.unreported.urgent
             || self.unreported.probed
