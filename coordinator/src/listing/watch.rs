@@ -39,6 +39,7 @@ fn read_as_ended(
 ) -> Result<bool> {
     let endings = tables.endings_after(record.job_id(), position.after_sequence, page.limit)?;
     let found_any = !endings.is_empty();
+    page.tasks.reserve_exact(endings.len().min(page.limit));
     for run in endings.chunk_by(|(_, task), (_, next)| task.0 + 1 == next.0) {
         let ((_, first), (last_sequence, last)) = (run[0], run[run.len() - 1]);
         tables.visit_ended(
