@@ -11,7 +11,7 @@ use cluster_proto::{
 };
 use prost::Message;
 
-use super::{Hold, HoldKind, Result, RowId, Tables, items::Chunk};
+use super::{Hold, HoldKind, Result, RowId, Tables, items::Chunk, runs::RunWrites};
 use crate::core::{EndedRecord, JobRecord, LiveRecord, NodeRecord};
 
 /// Keeps a row of `endings` within a page.
@@ -39,6 +39,7 @@ pub struct Batch {
     /// The value is the blob's size.
     pub(super) holds: BTreeMap<(HoldKind, RowId, [u8; 32]), Option<u64>>,
     nodes: BTreeMap<String, Option<NodeRecord>>,
+    pub(super) runs: RunWrites,
 }
 
 pub(super) enum JobEvent {
@@ -138,6 +139,8 @@ impl Batch {
         let mut growth = Growth::default();
         self.job_events.iter().try_for_each(|event| tables.apply_job_event(event))?;
         self.write_work(tables, &mut growth)?;
+        self.runs.write(tables)?;
+        self.runs.pages.iter().for_each(|(row, page)| growth.add(row.job(), page.len() as i64));
         self.write_live(tables)?;
         self.write_tasks(tables, &mut growth)?;
         self.write_holds(tables, &mut growth)?;
@@ -159,7 +162,7 @@ impl Batch {
         Ok(())
     }
 
-    fn change(&mut self) -> &mut Self {
+    pub(super) fn change(&mut self) -> &mut Self {
         self.changed = true;
         self
     }
@@ -167,6 +170,10 @@ impl Batch {
     fn write_work(&self, tables: &Tables, growth: &mut Growth) -> Result<()> {
         for (&job, definition) in &self.definitions {
             growth.add(job, tables.save_definition(job, definition)?);
+        }
+        for (&job, last) in &self.runs.last_items {
+            let sql = "DELETE FROM chunks WHERE key > ? AND key <= ? RETURNING length(items)";
+            growth.add(job, -tables.sum(sql, (last, RowId::all(job).end()))?);
         }
         for (row, Chunk { count, items }) in &self.chunks {
             tables.execute("INSERT INTO chunks VALUES (?, ?, ?)", (row, count, items))?;

@@ -77,7 +77,7 @@ impl Tables {
     /// many of those pages were not needed.
     fn delete_rows(&self, job: JobId, mut pages: usize) -> Result<usize> {
         let rows = RowId::all(job);
-        for table in ["chunks", "inputs", "live", "ended", "endings", "earlier_attempts"] {
+        for table in ["chunks", "inputs", "live", "ended", "endings", "earlier_attempts", "pages"] {
             let some = format!("SELECT key FROM {table} WHERE key BETWEEN ? AND ? LIMIT ?");
             let sql = format!("DELETE FROM {table} WHERE key IN ({some})");
             let deleted = self.execute(&sql, (rows.start(), rows.end(), pages as i64))?;

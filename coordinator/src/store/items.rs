@@ -129,7 +129,7 @@ impl Store {
         Ok(Work { task: task.task(), item: pb::Item::decode(item)?, inputs, earlier_attempts: 0 })
     }
 
-    fn inputs(&self, task: RowId) -> Result<Option<pb::Inputs>> {
+    pub(super) fn inputs(&self, task: RowId) -> Result<Option<pb::Inputs>> {
         match self.batch.inputs.get(&task) {
             Some(encoded) => Ok(encoded.clone().map(pb::Inputs::decode).transpose()?),
             None if self.batch.cleared_inputs.contains(&task.job()) => Ok(None),

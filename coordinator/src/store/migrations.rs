@@ -85,6 +85,12 @@ const SECOND: &str = "
     INSERT INTO definitions SELECT job, zeroblob(4096), definition FROM old_definitions;
     DROP TABLE old_definitions;
 
+    -- A run's cluster.v1.WorkflowPage messages, keyed by job and page.
+    CREATE TABLE pages (key INTEGER PRIMARY KEY, page BLOB NOT NULL);
+    -- The latest cluster.v1.TaskRecord of each task of any run. It belongs to no job.
+    CREATE TABLE task_records (owner TEXT NOT NULL, identity BLOB NOT NULL, record BLOB NOT NULL);
+    CREATE UNIQUE INDEX task_records_by_identity ON task_records (owner, identity);
+
     CREATE INDEX disposable_jobs ON jobs (disposable_since) WHERE disposable_since IS NOT NULL;
 
     -- Jobs that were cut short kept their inputs in the spool.
@@ -98,6 +104,7 @@ pub const STORED_BYTES: &str = "CAST(
     + (SELECT total(length(inputs)) FROM inputs WHERE key BETWEEN id << 32 AND id << 32 | 0xffffffff)
     + (SELECT total(length(record)) FROM ended WHERE key BETWEEN id << 32 AND id << 32 | 0xffffffff)
     + (SELECT total(length(tasks)) FROM endings WHERE key BETWEEN id << 32 AND id << 32 | 0xffffffff)
+    + (SELECT total(length(page)) FROM pages WHERE key BETWEEN id << 32 AND id << 32 | 0xffffffff)
     + (SELECT total(length(attempt)) FROM earlier_attempts
        WHERE key BETWEEN id << 32 AND id << 32 | 0xffffffff)
     + (SELECT total(size) FROM holds

@@ -14,6 +14,7 @@ mod jobs;
 mod migrations;
 mod open;
 mod room;
+mod runs;
 mod tables;
 mod tasks;
 
@@ -32,6 +33,7 @@ pub use self::{
     items::Window,
     jobs::Expiry,
     migrations::FORMAT_VERSION,
+    runs::Identity,
     tables::{Reader, RowId, Rows, Tables},
 };
 use self::{commit_count::CommitCount, garbage::Garbage, room::SpareFile};
