@@ -14,6 +14,7 @@ use std::{
 };
 
 use cluster_client::Home;
+use cluster_node_agent::PeerListen;
 use cluster_proto::{identity::parse_name, limits, spec::check_name};
 
 use self::sources::Sources;
@@ -108,6 +109,9 @@ pub struct AgentFlags {
     /// Disk space for cached inputs [default: 10G]
     #[arg(long, value_name = "SIZE")]
     cache_limit: Option<String>,
+    /// Where to serve files to other nodes, or `off` [default: a free port, on the address by which it reaches the coordinator]
+    #[arg(long, value_name = "HOST:PORT|off")]
+    peer_listen: Option<String>,
     /// Add this to every task's niceness, from 0 to 19
     #[arg(long, value_name = "N")]
     nice: Option<String>,
@@ -126,6 +130,7 @@ pub struct AgentSettings {
     pub resources: BTreeMap<String, u64>,
     pub work_dir: Option<PathBuf>,
     pub cache_limit: Option<u64>,
+    pub peer_listen: Option<PeerListen>,
     pub nice: Option<u32>,
     pub idle_timeout: Option<Duration>,
     pub given: Vec<Given>,
@@ -141,6 +146,7 @@ impl AgentSettings {
             resources: self.resources.clone(),
             work_dir: self.work_dir.clone(),
             cache_limit: self.cache_limit.unwrap_or(default.cache_limit),
+            peer_listen: self.peer_listen.unwrap_or(default.peer_listen),
             nice: self.nice.unwrap_or(default.nice),
             idle_timeout: self.idle_timeout,
             ..default
@@ -164,6 +170,7 @@ impl AgentFlags {
             )?),
             work_dir: sources.one("work-dir", self.work_dir, parse_folder)?,
             cache_limit: sources.one("cache-limit", self.cache_limit, parse_size)?,
+            peer_listen: sources.one("peer-listen", self.peer_listen, parse_peer_listen)?,
             nice: sources.one("nice", self.nice, |text| parse_number(text, 0..=19))?,
             idle_timeout: sources.one("idle-timeout", self.idle_timeout, parse_period)?,
             given: sources.finish()?,
@@ -175,6 +182,13 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let expected = "expected HOST:PORT, such as 0.0.0.0:7447";
     let mut addresses = text.to_socket_addrs().map_err(|error| format!("{error}; {expected}"))?;
     addresses.next().ok_or_else(|| expected.to_owned())
+}
+
+fn parse_peer_listen(text: &str) -> Result<PeerListen, String> {
+    match text {
+        "off" => Ok(PeerListen::Off),
+        _ => parse_address(text).map(PeerListen::At).map_err(|error| format!("{error}, or off")),
+    }
 }
 
 /// A service, or an agent on another host, does not start where the setting was typed.

@@ -19,6 +19,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         // Rare and large, in messages that are moved once per task.
         .boxed(".cluster.v1.Item.stdin")
         .boxed(".cluster.v1.Item.request")
+        .boxed(".cluster.v1.Item.keep")
         .type_attribute(".cluster.v1.AttemptId", "#[derive(PartialOrd, Ord)]")
         .compile_fds(descriptors)?;
     Ok(())

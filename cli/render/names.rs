@@ -56,6 +56,7 @@ pub fn cause_name(cause: Cause) -> &'static str {
         Cause::NodeFault => "node_fault",
         Cause::NodeLost => "node_lost",
         Cause::NodeStopped => "node_stopped",
+        Cause::InputLost => "input_lost",
         Cause::BadInput => "bad_input",
         Cause::Undelivered => "undelivered",
     }

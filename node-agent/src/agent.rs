@@ -25,7 +25,7 @@ use crate::{
     driver::{Driver, Node},
     host,
     staging::{
-        Staging, make_empty,
+        PeerListen, PeerPort, Staging, make_empty,
         work_folder::{self, OUTPUT_FOLDER},
     },
 };
@@ -50,6 +50,7 @@ pub struct Config {
     /// `gpus` here replaces the number of GPUs that the agent finds.
     pub resources: BTreeMap<String, u64>,
     pub cache_limit: u64,
+    pub peer_listen: PeerListen,
     /// Added to every task's niceness. The agent keeps its own, so that it answers in time.
     pub nice: u32,
     pub idle_timeout: Option<Duration>,
@@ -66,6 +67,7 @@ impl Config {
             labels: Vec::new(),
             resources: BTreeMap::new(),
             cache_limit: 10 << 30,
+            peer_listen: PeerListen::default(),
             nice: 0,
             idle_timeout: None,
         }
@@ -86,6 +88,7 @@ pub struct Agent {
     settings: Settings,
     node: Node,
     cache_limit: u64,
+    port: PeerPort,
     /// `Config::dir`. The node's own is where it works, which may be another.
     dir: PathBuf,
     locks: [Option<File>; 2],
@@ -117,6 +120,7 @@ impl Agent {
         };
         // Hosts that were cloned have the same path, and may be given the same network disk.
         let locks = [Some(lock), (folder != dir).then(|| lock_directory(&folder)).transpose()?];
+        let port = config.peer_listen.bind().context("cannot listen at --peer-listen")?;
         let process =
             getrandom::u64().map_err(|error| anyhow::anyhow!("no randomness: {error}"))?;
         // A worker of an agent that was just killed may still write under the old prefix.
@@ -134,7 +138,15 @@ impl Agent {
             capacity: capacity.clone(),
         };
         let settings = Settings { name, process, capacity, labels, idle_timeout };
-        Ok(Self { settings, node, cache_limit, dir, locks, accepted: CancellationToken::new() })
+        Ok(Self {
+            settings,
+            node,
+            cache_limit,
+            port,
+            dir,
+            locks,
+            accepted: CancellationToken::new(),
+        })
     }
 
     /// The file that an agent keeps locked for as long as it has `dir`.
@@ -153,16 +165,17 @@ impl Agent {
     /// The process becomes a child subreaper, and any child outside its own process group counts
     /// as left behind by a dead worker, and is killed.
     pub async fn run(self, dialer: Dialer, stop: CancellationToken) -> Result<(), AgentError> {
-        let Self { settings, node, cache_limit, dir, locks: _locks, accepted } = self;
+        let Self { settings, node, cache_limit, port, dir, locks: _locks, accepted } = self;
         crate::sys::prefer_short_turns();
         let (folder, workers_lock, for_staging) =
             (node.dir.clone(), node.workers_lock.clone(), dialer.clone());
+        let name = node.name.clone();
         // This can take minutes, in which the runtime's thread must go on answering a watchdog.
         let taking_over = blocking(move || {
             await_old_workers(&workers_lock)?;
             work_folder::move_to(&dir, &folder)?;
             make_empty(&folder.join(OUTPUT_FOLDER))?;
-            Staging::open(&folder, cache_limit, for_staging)
+            Staging::open(&folder, cache_limit, for_staging, name, port)
         });
         let Some(staging) = stop.run_until_cancelled(taking_over).await else { return Ok(()) };
         let staging = staging.with_context(|| format!("cannot prepare {}", node.dir.display()))?;

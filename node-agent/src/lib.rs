@@ -14,5 +14,6 @@ mod worker;
 
 pub use self::{
     agent::{Agent, AgentError, Config},
+    staging::PeerListen,
     worker::{WORKER_ARGUMENT, worker_main},
 };

@@ -27,6 +27,12 @@ impl pb::TaskResult {
         let files = self.outputs.iter().filter_map(|file| file.content.as_ref());
         files.chain(&self.stdout).chain(&self.stderr)
     }
+
+    /// Those of them that its node sends to the coordinator.
+    pub fn sent_contents(&self) -> impl Iterator<Item = &pb::Content> {
+        let files = self.outputs.iter().filter(|file| !file.kept);
+        files.filter_map(|file| file.content.as_ref()).chain(&self.stdout).chain(&self.stderr)
+    }
 }
 
 impl pb::File {
@@ -36,6 +42,11 @@ impl pb::File {
             0.. => SystemTime::UNIX_EPOCH + distance,
             _ => SystemTime::UNIX_EPOCH - distance,
         }
+    }
+
+    /// The blob's name, if it is on nodes and need not be in the spool.
+    pub fn kept_blob(&self) -> Option<blake3::Hash> {
+        self.content.as_ref().filter(|_| self.kept)?.blob()
     }
 
     /// 0 for a folder.

@@ -25,7 +25,9 @@ impl Cause {
             | Self::TimedOut
             | Self::OutOfMemory
             | Self::MissingOutput => Some(Fault::Task),
-            Self::NodeFault | Self::NodeLost | Self::NodeStopped => Some(Fault::Node),
+            Self::NodeFault | Self::NodeLost | Self::NodeStopped | Self::InputLost => {
+                Some(Fault::Node)
+            }
             Self::BadInput | Self::Undelivered => Some(Fault::Submitter),
         }
     }

@@ -89,6 +89,11 @@ impl Host {
         self.switch.run(&format!("ip link set {} up", self.port()))
     }
 
+    /// A firewall: packets between this host and others that are isolated vanish.
+    pub fn isolate(&self) -> Result<()> {
+        self.switch.run(&format!("ip link set {} type bridge_slave isolated on", self.port()))
+    }
+
     /// The bytes that have crossed the link in both directions, headers included.
     pub fn bytes_crossed(&self) -> Result<u64> {
         let table = fs::read_to_string(self.namespace.proc("net/dev"))?;

@@ -11,6 +11,7 @@ mod host;
 mod liveness;
 mod network;
 mod offers;
+mod peers;
 mod plan;
 mod results;
 mod scheduling;

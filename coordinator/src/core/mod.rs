@@ -108,6 +108,7 @@ impl Core {
                 Timer::Silence(node) => self.on_silence_timer(node),
                 Timer::Quarantine(node) => self.placer().end_quarantine(node),
                 Timer::Isolation(node) => self.placer().end_isolation(node),
+                Timer::Patience(node) => self.placer().end_patience(node),
                 Timer::Delay(job) => self.placer().end_delay(job),
                 Timer::Suspicion(job) => self.placer().on_suspicion_timer(job),
                 Timer::Avoidance(job) => self.placer().end_avoidance(job),

@@ -12,6 +12,8 @@ pub enum Timer {
     Silence(NodeId),
     Quarantine(NodeId),
     Isolation(NodeId),
+    /// An idle node has waited long enough for work whose files it has.
+    Patience(NodeId),
     Delay(JobKey),
     MaxTime(JobKey),
     Absence(JobKey),

@@ -89,6 +89,7 @@ impl Driver {
                 self.reply(reply, authorised)?;
             }
             Command::BlobStored(hash) => engine.on_blob_stored(hash),
+            Command::Peer(command) => self.apply_peer(command)?,
             Command::Member(authority, command) => self.member_commands.push((authority, command)),
             Command::Ask(question) => self.replies.push(Box::new(|driver| driver.answer(question))),
             Command::Stop => {}
@@ -112,7 +113,11 @@ impl Driver {
         }
     }
 
-    fn open(&mut self, call: CallId, opened: engine::Result<OpenCall>) -> engine::Result<()> {
+    pub(super) fn open(
+        &mut self,
+        call: CallId,
+        opened: engine::Result<OpenCall>,
+    ) -> engine::Result<()> {
         self.calls.insert(call, opened?);
         Ok(())
     }
@@ -128,12 +133,13 @@ impl Driver {
                 self.sessions.remove(&SessionId(call.0));
                 self.engine.disconnected(SessionId(call.0));
             }
+            Some(OpenCall::Exchange) => self.close_exchange(call),
             // It was refused.
             None => {}
         }
     }
 
-    fn reply<T: Send + 'static>(
+    pub(super) fn reply<T: Send + 'static>(
         &mut self,
         reply: Reply<T>,
         changed: engine::Result<T>,

@@ -12,6 +12,7 @@ use cluster_proto::{
 use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, broadcast, mpsc, oneshot, watch};
 use tonic::Status;
 
+use super::PeerCommand;
 use crate::{
     authority::{
         Authority,
@@ -97,6 +98,7 @@ pub enum Command {
         reply: Reply<Option<EarlyReader>>,
     },
     BlobStored(Hash),
+    Peer(PeerCommand),
 
     Member(Arc<Authority>, MemberCommand),
     Ask(Question),

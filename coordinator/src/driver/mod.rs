@@ -7,6 +7,7 @@ mod changes;
 mod commands;
 mod handle;
 mod members;
+mod peers;
 mod questions;
 
 use std::{
@@ -27,9 +28,11 @@ use self::handle::Signals;
 pub use self::{
     commands::*,
     handle::{CallGuard, Handle},
+    peers::PeerCommand,
 };
 use crate::{
     authority::Authority,
+    copies::ExchangeId,
     core::{Now, SessionId},
     engine::{self, Attendance, CollectorCall, Committed, Engine},
     ledger::BlobFolder,
@@ -51,6 +54,7 @@ enum OpenCall {
     Collector(CollectorCall),
     Tail(JobKey, Option<TaskNumber>),
     Session,
+    Exchange,
 }
 
 pub struct Driver {
@@ -58,6 +62,7 @@ pub struct Driver {
     calls: HashMap<CallId, OpenCall>,
     /// Dropping a sender ends that agent's stream.
     sessions: HashMap<SessionId, mpsc::Sender<Box<pb::Orders>>>,
+    exchanges: HashMap<ExchangeId, mpsc::Sender<Box<pb::PeerOrders>>>,
     watchers: HashMap<JobKey, watch::Sender<()>>,
     tails: HashMap<JobKey, broadcast::Sender<pb::LiveOutput>>,
     replies: Vec<PendingReply>,
@@ -83,6 +88,7 @@ impl Driver {
             engine,
             calls: HashMap::new(),
             sessions: HashMap::new(),
+            exchanges: HashMap::new(),
             watchers: HashMap::new(),
             tails: HashMap::new(),
             replies: Vec::new(),
@@ -156,7 +162,8 @@ impl Driver {
         }
     }
 
-    fn perform(&mut self, Committed { effects, spool_shrank, .. }: Committed) {
+    fn perform(&mut self, Committed { effects, peers, spool_shrank, .. }: Committed) {
+        self.send_peer_orders(peers);
         for (session, orders) in effects.orders {
             // An agent that has stopped reading is cut off, and catches up when it reconnects.
             if self

@@ -107,6 +107,6 @@ impl Reservation {
     }
 }
 
-fn check_hash(bytes: &[u8]) -> Result<Hash, Status> {
+pub(super) fn check_hash(bytes: &[u8]) -> Result<Hash, Status> {
     Hash::from_slice(bytes).map_err(|_| Status::invalid_argument("a hash has 32 bytes"))
 }

@@ -24,13 +24,13 @@ const DECODED_BYTES: usize = 256 << 20;
 const UNMEASURED_BYTES: usize = 256 << 10;
 /// gRPC puts a flag and a length before each message.
 const PREFIX_BYTES: usize = 5;
-/// It has no list, and carries nearly all the bytes.
-const UPLOAD: &str = "/cluster.v1.Blobs/Upload";
+/// They have no list, and carry nearly all the bytes.
+const BULK: [&str; 2] = ["/cluster.v1.Blobs/Upload", "/cluster.v1.Blobs/Relay"];
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(Schema::load);
 
 pub fn limit_decoded_size(request: http::Request<hyper::body::Incoming>) -> http::Request<Body> {
-    if request.uri().path() == UPLOAD {
+    if BULK.contains(&request.uri().path()) {
         return request.map(Body::new);
     }
     let mut meter = Meter { uri: request.uri().clone(), seen: Vec::new(), left: 0 };

@@ -3,10 +3,12 @@
 mod agents;
 mod blobs;
 mod decoded_size;
+mod peers;
 
 pub(crate) use self::agents::{TEXT_BYTES, refuse_result, shorten};
 pub(crate) use self::decoded_size::limit_decoded_size;
 pub use self::{
     agents::{Hello, Report},
     blobs::{BlobName, BlobOwner, EarlyReader, Reservation},
+    peers::{PeerReport, check_contact},
 };

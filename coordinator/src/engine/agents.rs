@@ -131,6 +131,13 @@ impl Engine {
         } else {
             report.demand = waiting.demand;
         }
+        let name = self.agents.names[&session].clone();
+        for result in report.finished.iter().filter_map(|finished| finished.result.as_ref()) {
+            self.note_kept_outputs(&name, result);
+        }
+        if report.goodbye.is_some() {
+            self.copies.on_leaving(&name);
+        }
         self.core.on_report(session, report);
     }
 
@@ -147,7 +154,11 @@ impl Engine {
         let (Some(job), Some(result)) = (job, &mut finished.result) else { return Ok(true) };
         let row = RowId::of(job.job_id(), attempt.task_id().number);
         let mut is_whole = true;
-        for (hash, size) in result.contents().filter_map(|part| Some((part.blob()?, part.size))) {
+        let may_keep = self.core.work_of(attempt).is_some_and(|work| work.item.keep.is_some());
+        is_whole &= may_keep || !result.outputs.iter().any(|file| file.kept);
+        for (hash, size) in
+            result.sent_contents().filter_map(|part| Some((part.blob()?, part.size)))
+        {
             is_whole &= self.ledger.is_uploaded(&self.store, row, hash, size)?;
         }
         if !is_whole {

@@ -161,6 +161,8 @@ fn check_items(spec: &Spec, after: u64, items: &[pb::Item]) -> Result<(), Status
             "is larger than 1 MiB"
         } else if spec.wire().stages.is_empty() && item.values.len() != 1 {
             "must have exactly one value, its command, since the job has no stages"
+        } else if item.keep.is_some() {
+            "cannot keep its outputs on its node, which only a run's steps do"
         } else {
             continue;
         };

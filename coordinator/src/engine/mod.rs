@@ -9,7 +9,9 @@ mod collectors;
 mod control;
 mod delivery;
 mod intake;
+mod kept;
 mod loading;
+mod peers;
 mod retention;
 mod retry;
 mod transfers;
@@ -17,13 +19,14 @@ mod views;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use cluster_proto::{identity::Caller, ids::JobKey};
+use cluster_proto::{identity::Caller, ids::JobKey, spec::KEPT_FILES};
 use tonic::Status;
 
 use self::{agents::Agents, collectors::Collectors, retention::Retention, views::SHORTAGE_LASTS};
 pub use self::{collectors::CollectorCall, control::Attendance};
 use crate::{
     Config,
+    copies::{Copies, PeerEffects},
     core::{Core, Effects, Ending, JobRecord, JobState, Now, Pause, Write},
     ledger::{BlobFiles, Ledger, Shortage},
     store::{self, RowId, Store, StoreError},
@@ -62,6 +65,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Committed {
     /// With no writes left.
     pub effects: Effects,
+    pub peers: PeerEffects,
     /// Whether anything was written.
     pub synced: bool,
     /// Whether an upload that had to wait might now be admitted.
@@ -71,6 +75,7 @@ pub struct Committed {
 pub struct Engine {
     pub core: Core,
     pub store: Store,
+    pub copies: Copies,
     ledger: Ledger,
     retention: Retention,
     collectors: Collectors,
@@ -93,6 +98,7 @@ impl Engine {
         let mut engine = Self {
             core: Core::new(now, config.agent_timeout),
             ledger: Ledger::load(&store, files, config.spool_limit)?,
+            copies: Copies::default(),
             retention: Retention::new(config, now),
             collectors: Collectors::default(),
             agents: Agents::default(),
@@ -103,6 +109,9 @@ impl Engine {
         };
         engine.ledger.measure_room(&mut engine.store, now.elapsed);
         for node in engine.store.tables().nodes()? {
+            if node.lost.is_none() && node.capabilities.iter().any(|name| name == KEPT_FILES) {
+                engine.copies.expect_node(node.name.clone());
+            }
             engine.core.adopt_node(node);
         }
         let records = engine.store.tables().jobs(None, true, usize::MAX)?;
@@ -120,11 +129,15 @@ impl Engine {
     pub fn begin(&mut self, now: Now) {
         self.ledger.measure_room(&mut self.store, now.elapsed);
         self.shortages.retain(|_, (when, _)| now.elapsed < *when + SHORTAGE_LASTS);
+        self.copies.advance(now.elapsed);
         self.core.advance(now);
     }
 
     /// When the next turn is due, even if nothing happens.
     pub fn next_turn(&self) -> Duration {
+        if self.copies.has_news() {
+            return self.core.now().elapsed;
+        }
         let next = self.core.next_turn().min(self.retention.next_step());
         match self.ledger.is_disk_short() || self.agents.are_waiting() {
             true => next.min(self.next_poll),
@@ -142,12 +155,14 @@ impl Engine {
                 return Err(error);
             }
         };
-        let spool_shrank = self.ledger.after_commit(&self.store)?;
+        let peers = self.settle_copies();
+        let is_kept = |hash| self.copies.kept_size(hash).is_some();
+        let spool_shrank = self.ledger.after_commit(&self.store, is_kept)?;
         self.delete_garbage()?;
         if synced && self.ledger.is_disk_short() {
             self.store.reuse_log();
         }
-        Ok(Committed { effects, synced, spool_shrank })
+        Ok(Committed { effects, peers, synced, spool_shrank })
     }
 
     /// How many more bytes the store could take.
@@ -157,7 +172,9 @@ impl Engine {
 
     /// Panics unless every byte on the disk is counted. For tests, just after a commit.
     pub fn check_ledger(&self) {
-        self.ledger.check(&self.store).expect("the store can be read");
+        self.copies.check_invariants();
+        let is_kept = |hash| self.copies.kept_size(hash).is_some();
+        self.ledger.check(&self.store, is_kept).expect("the store can be read");
     }
 
     /// Grants what can be granted, and completes the batch.
@@ -223,7 +240,12 @@ impl Engine {
                 ledger.release_inputs(store, job, pipe)?;
             }
             Write::AbandonOutputs { job } => ledger.keep_outputs_as_logs(store, job)?,
-            Write::Node(record) => store.batch.save_node(record.name.clone(), Some(*record)),
+            Write::Node(record) => {
+                if record.lost.is_some() {
+                    self.copies.on_node_lost(&record.name);
+                }
+                store.batch.save_node(record.name.clone(), Some(*record));
+            }
             Write::ForgetNode(name) => store.batch.save_node(name, None),
         }
         Ok(())

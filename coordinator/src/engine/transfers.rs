@@ -93,6 +93,9 @@ impl Engine {
 
     pub fn authorise_download(&mut self, caller: &Caller, blob: BlobName) -> Result<()> {
         let access = self.access(caller, blob.owner)?;
+        if self.is_kept_input(blob) {
+            return Ok(());
+        }
         let job = JobId(self.record(blob.owner.job())?.id);
         match self.ledger.may_read(&self.store, access, row_of(job, blob.owner), blob.hash)? {
             true => Ok(()),

@@ -118,6 +118,16 @@ impl Ledger {
         self.add_hold(store, hold)
     }
 
+    /// Whether the spool has the blob, whoever holds it.
+    pub fn is_whole(&self, hash: Hash, size: u64) -> bool {
+        self.files.size(hash) == Some(size)
+    }
+
+    /// The blob is no longer kept, which may have been all that held it.
+    pub fn look_again(&mut self, hash: Hash) {
+        self.doubtful.insert(hash);
+    }
+
     /// Whether any task of the job printed more than fits in a row.
     pub fn has_logs(&self, store: &Store, job: JobId) -> Result<bool> {
         Ok(!store.holds(HoldKind::Log, &RowId::all(job), 1)?.is_empty())
@@ -198,11 +208,12 @@ impl Ledger {
         self.release(store, &HoldKind::ALL, &RowId::all(job), limit)
     }
 
-    /// Deletes the files that the commit left with no hold. Returns whether any room was freed.
-    pub fn after_commit(&mut self, store: &Store) -> Result<bool> {
+    /// Deletes the files that the commit left with no hold, unless they are kept for later tasks.
+    /// Returns whether any room was freed.
+    pub fn after_commit(&mut self, store: &Store, is_kept: impl Fn(Hash) -> bool) -> Result<bool> {
         let freed = !self.doubtful.is_empty();
         for hash in self.doubtful.drain().chain(self.unswept.by_ref().take(SWEPT_PER_TURN)) {
-            if !store.tables().is_held(hash)? {
+            if !is_kept(hash) && !store.tables().is_held(hash)? {
                 self.awaited.remove(&hash);
                 self.files.delete(hash);
             }
@@ -211,12 +222,15 @@ impl Ledger {
     }
 
     /// Counts everything again, and panics at any difference. For tests, just after a commit.
-    pub fn check(&self, store: &Store) -> Result<()> {
+    pub fn check(&self, store: &Store, is_kept: impl Fn(Hash) -> bool) -> Result<()> {
         let tables = store.tables();
         assert_eq!(self.budgets, Budgets::load(tables, self.budgets.limit)?, "the budgets drifted");
         assert_eq!(tables.miscounted_jobs()?, [], "these jobs' stored bytes drifted");
         for hash in self.files.list().chain(self.awaited.keys().copied()) {
-            assert!(tables.is_held(hash)?, "blob {hash} takes room, and nothing holds it");
+            assert!(
+                is_kept(hash) || tables.is_held(hash)?,
+                "blob {hash} takes room, and nothing holds it"
+            );
         }
         Ok(())
     }

@@ -14,12 +14,12 @@ use crate::{
     edge::{Hello, Report},
 };
 
-const HELLO_WAIT: Duration = Duration::from_secs(30);
+pub(super) const HELLO_WAIT: Duration = Duration::from_secs(30);
 /// Far more orders than an agent that is reading can have left unread.
-const UNREAD_ORDERS: usize = 1_024;
+pub(super) const UNREAD_ORDERS: usize = 1_024;
 /// What a message costs the driver apart from its results, in results.
 const MESSAGE_WORK: usize = 2;
-const BYTES_PER_WORK: usize = 8 << 10;
+pub(super) const BYTES_PER_WORK: usize = 8 << 10;
 
 #[tonic::async_trait]
 impl Agents for Handle {

@@ -19,8 +19,9 @@ use cluster_proto::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{ASK_AGAIN, Reply, Stream, arrivals::Arrivals, split, upload};
+use super::{ASK_AGAIN, Reply, Stream, arrivals::Arrivals, relay::Relays, split, upload};
 use crate::{
+    copies::TicketId,
     driver::{Command, Handle, Question},
     edge::{BlobName, EarlyReader, Reservation},
     ledger::Admission,
@@ -29,13 +30,15 @@ use crate::{
 pub struct Service {
     handle: Handle,
     arrivals: Arrivals,
+    relays: Relays,
     /// Of the link to each member that has downloaded anything.
     speeds: Mutex<HashMap<String, LinkSpeed>>,
 }
 
 impl Service {
     pub fn new(handle: Handle) -> Self {
-        Self { handle, arrivals: Arrivals::default(), speeds: Mutex::default() }
+        let (arrivals, relays, speeds) = Default::default();
+        Self { handle, arrivals, relays, speeds }
     }
 
     fn describe_missing(&self, missing: &[Hash]) -> pb::ReserveResponse {
@@ -96,6 +99,15 @@ impl Blobs for Service {
         Ok(Response::new(pb::UploadResponse {}))
     }
 
+    async fn relay(
+        &self,
+        request: Request<Streaming<pb::RelayRequest>>,
+    ) -> Reply<pb::RelayResponse> {
+        let (caller, messages) = split(request)?;
+        self.relays.write(&self.handle, caller, messages).await?;
+        Ok(Response::new(pb::RelayResponse {}))
+    }
+
     async fn watch_arrivals(
         &self,
         request: Request<pb::WatchArrivalsRequest>,
@@ -108,6 +120,10 @@ impl Blobs for Service {
         let (caller, request) = split(request)?;
         if request.want_local_path && caller != Caller::Local {
             return Err(only_local());
+        }
+        if let ticket @ 1.. = request.relay_ticket {
+            let chunks = self.relays.read(&self.handle, caller, TicketId(ticket), request.offset);
+            return chunks.await.map(Response::new);
         }
         let blob @ BlobName { hash, .. } = BlobName::check(request.owner, &request.hash)?;
         if request.arriving {

@@ -5,6 +5,8 @@ mod arrivals;
 mod blobs;
 mod jobs;
 mod nodes;
+mod peers;
+mod relay;
 mod upload;
 
 use std::{sync::atomic::Ordering, time::Duration};
@@ -14,7 +16,7 @@ use cluster_proto::{
     limits::MESSAGE_BYTES,
     pb::{
         agents_server::AgentsServer, blobs_server::BlobsServer, jobs_server::JobsServer,
-        nodes_server::NodesServer,
+        nodes_server::NodesServer, peers_server::PeersServer,
     },
 };
 use tonic::{Request, Response, Status, service::Routes};
@@ -34,6 +36,7 @@ impl Handle {
     pub fn routes(&self) -> Routes {
         Routes::new(JobsServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES))
             .add_service(NodesServer::new(self.clone()))
+            .add_service(PeersServer::new(self.clone()))
             .add_service(AgentsServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES))
             .add_service(
                 BlobsServer::new(blobs::Service::new(self.clone()))

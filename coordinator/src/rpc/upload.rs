@@ -21,7 +21,7 @@ use super::{
 use crate::{
     driver::{Command, Handle},
     edge::{BlobName, EarlyReader},
-    ledger::{BlobFiles, Claim, RESUMABLE_BYTES, ROOM_FOR_NEW_WORK},
+    ledger::{BlobFiles, Claim, RESUMABLE_BYTES, ROOM_FOR_BLOBS, ROOM_FOR_NEW_WORK},
 };
 
 /// Has the ledger look at the blob's files, however the upload ends.
@@ -79,6 +79,19 @@ pub async fn receive(
         }
         None => Err(cannot_resume()),
     }
+}
+
+/// Takes in a kept blob, which the coordinator has asked a node for.
+pub async fn store(
+    handle: &Handle,
+    hash: Hash,
+    size: u64,
+    chunks: Stream<Bytes>,
+) -> Result<(), Status> {
+    if handle.blobs().free_bytes() < size.saturating_add(ROOM_FOR_BLOBS) {
+        return Err(handle.full_disk());
+    }
+    Upload { handle: handle.clone(), hash, size }.take_whole(chunks).await
 }
 
 /// Each ends on a blocking thread, where the ledger hears of the file even if the caller hangs up.

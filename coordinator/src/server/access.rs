@@ -21,7 +21,8 @@ fn roles_for(service: &str, method: &str) -> Option<&'static [Role]> {
             | "Collect" | "GetJob" | "ListJobs" | "ListTasks" | "Cancel" | "SetPaused" | "Change"
             | "Retry" | "Remove",
         ) => PEOPLE,
-        ("cluster.v1.Agents", "Session") => &[Agent],
+        ("cluster.v1.Agents", "Session") | ("cluster.v1.Peers", "Exchange") => &[Agent],
+        ("cluster.v1.Blobs", "Relay") => &[Agent],
         ("cluster.v1.Blobs", "Reserve" | "Upload" | "Download" | "WatchArrivals") => MEMBERS,
         ("cluster.v1.Nodes", "GetCluster") => MEMBERS,
         ("cluster.v1.Nodes", "ListNodes") => PEOPLE,

@@ -99,7 +99,7 @@ async fn routes(handle: &Handle, membership: &Membership) -> anyhow::Result<Rout
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let (reporter, health) = tonic_health::server::health_reporter();
-    for service in ["Agents", "Blobs", "Identities", "Jobs", "Nodes"] {
+    for service in ["Agents", "Blobs", "Identities", "Jobs", "Nodes", "Peers"] {
         reporter.set_service_status(format!("cluster.v1.{service}"), ServingStatus::Serving).await;
     }
     let identities = IdentitiesServer::new(membership.clone());
@@ -173,8 +173,9 @@ impl Server {
             let extensions = request.extensions_mut();
             extensions.insert(from);
             if let Some(peer) = &peer {
-                let Certificate { name, role, .. } = &peer.certificate;
+                let Certificate { name, role, key, .. } = &peer.certificate;
                 extensions.insert(Caller::Member { name: name.clone(), role: *role });
+                extensions.insert(*key);
                 extensions.insert(Arc::clone(peer));
             }
             Either::Right(connection::route(self.routes.clone(), request))

@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use cluster_proto::{
@@ -10,16 +11,18 @@ use cluster_proto::{
     pb::{self, agents_client::AgentsClient},
     transport::{DialError, Dialer},
 };
-use tokio::{sync::mpsc, task::JoinSet};
+use tokio::{sync::mpsc, task::JoinSet, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
-use tonic::{Code, Status};
+use tonic::{Code, Status, transport::Channel};
 
 use crate::{AgentError, core::Event, staging::Staging};
 
 /// Far more than the core sends unanswered, so a full queue means a dead stream.
 const OUTGOING_MESSAGES: usize = 1024;
 const INCOMING_MESSAGES: usize = 16;
+/// Within the 90 s that systemd allows a service to stop.
+const HAND_ON_TIME: Duration = Duration::from_secs(60);
 
 pub struct Link {
     dialer: Dialer,
@@ -27,6 +30,9 @@ pub struct Link {
     accepted: CancellationToken,
     /// Logged once, however many tries fail in the same way.
     last_trouble: String,
+    /// The exchange about peers of an agent that has said goodbye.
+    parting: JoinSet<()>,
+    leaving: CancellationToken,
 }
 
 /// Dropping it ends the stream, and nothing more is heard from that.
@@ -35,11 +41,14 @@ struct Connection {
     incoming: mpsc::Receiver<Incoming>,
     said_goodbye: bool,
     _reader: JoinSet<()>,
+    /// From when it is dialled until it is welcomed, which starts the exchange about peers.
+    channel: Option<Channel>,
+    exchange: JoinSet<()>,
 }
 
 #[allow(clippy::large_enum_variant, reason = "the large one is the common one")]
 enum Incoming {
-    Dialled,
+    Dialled(Channel),
     Orders(pb::Orders),
     Ended(Trouble),
 }
@@ -53,7 +62,8 @@ struct Trouble {
 
 impl Link {
     pub fn new(dialer: Dialer, accepted: CancellationToken) -> Self {
-        Self { dialer, accepted, connection: None, last_trouble: String::new() }
+        let (last_trouble, parting, leaving) = Default::default();
+        Self { dialer, accepted, connection: None, last_trouble, parting, leaving }
     }
 
     pub fn connect(&mut self, staging: Staging) {
@@ -68,12 +78,25 @@ impl Link {
                 });
             let _ = sender.send(Incoming::Ended(trouble)).await;
         });
-        self.connection =
-            Some(Connection { outgoing, incoming, said_goodbye: false, _reader: reader });
+        self.connection = Some(Connection {
+            outgoing,
+            incoming,
+            said_goodbye: false,
+            _reader: reader,
+            channel: None,
+            exchange: JoinSet::new(),
+        });
     }
 
     pub fn disconnect(&mut self) {
         self.connection = None;
+    }
+
+    /// After a goodbye, lets the coordinator take the kept files that no other node has.
+    pub async fn hand_on(&mut self, staging: &Staging) {
+        if staging.keeps_files() && timeout(HAND_ON_TIME, self.parting.join_next()).await.is_err() {
+            tracing::warn!("not all intermediate files were handed on, so some may be made again");
+        }
     }
 
     pub fn give_up(&mut self) {
@@ -86,6 +109,10 @@ impl Link {
         let Some(connection) = &mut self.connection else { return };
         if let Some(pb::agent_message::Message::Report(report)) = &message.message {
             connection.said_goodbye = report.goodbye.is_some();
+            if connection.said_goodbye && !connection.exchange.is_empty() {
+                self.leaving.cancel();
+                self.parting = std::mem::take(&mut connection.exchange);
+            }
         }
         // If the stream has closed instead, the reader is about to say why.
         if let Err(mpsc::error::TrySendError::Full(_)) = connection.outgoing.try_send(message) {
@@ -104,9 +131,16 @@ impl Link {
             && let Poll::Ready(Some(incoming)) = connection.incoming.poll_recv(context)
         {
             events.push_back(match incoming {
-                Incoming::Dialled => Event::Connected { kept_jobs: staging.kept_jobs() },
+                Incoming::Dialled(channel) => {
+                    connection.channel = Some(channel);
+                    Event::Connected { kept_jobs: staging.kept_jobs() }
+                }
                 Incoming::Orders(orders) => {
-                    if orders.welcome.is_some() {
+                    if let Some(channel) = connection.channel.take_if(|_| orders.welcome.is_some())
+                    {
+                        connection
+                            .exchange
+                            .spawn(staging.join_peers(channel, self.leaving.clone()));
                         tracing::info!("connected to the coordinator at {}", self.dialer.address());
                         self.last_trouble.clear();
                         self.accepted.cancel();
@@ -147,7 +181,7 @@ async fn converse(
 ) -> Result<(), Trouble> {
     let channel = dialer.connect().await?;
     // The receiver goes only with the connection, which also aborts this task.
-    let _ = incoming.send(Incoming::Dialled).await;
+    let _ = incoming.send(Incoming::Dialled(channel.clone())).await;
     let (mut early_fetches, for_early) = (JoinSet::new(), channel.clone());
     early_fetches.spawn(async move { staging.fetch_early(for_early).await });
     let mut client = AgentsClient::new(channel).max_decoding_message_size(limits::MESSAGE_BYTES);

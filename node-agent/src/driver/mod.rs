@@ -127,6 +127,7 @@ impl Driver {
         };
         self.link.disconnect();
         self.runs.shut_down().await;
+        self.link.hand_on(&self.staging).await;
         result
     }
 

@@ -9,12 +9,14 @@ use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use blake3::Hash;
 use cluster_proto::{pb, transfer::blocking};
 use cluster_task::layout::AtPath;
 use tempfile::TempPath;
+use tokio::time::timeout;
 
 use super::{
     eviction::Eviction, in_background, intact::Verified, lock, node_fault, place, remove_tree,
@@ -22,6 +24,8 @@ use super::{
 
 /// What even the smallest file takes of a disk, so that the limit also bounds their number.
 const LEAST_BYTES: u64 = 4096;
+/// A blob whose last byte has arrived is in its place within this long.
+const LAST_STEP: Duration = Duration::from_secs(2);
 
 pub(super) struct Cache {
     folder: PathBuf,
@@ -92,6 +96,19 @@ impl Cache {
         Pin { cache: self.clone(), cached, hash, size }
     }
 
+    /// `None` unless the blob is thought to be here, or is being fetched.
+    pub(super) fn pin_present(self: &Arc<Self>, hash: Hash, size: u64) -> Option<Pin> {
+        let is_known = lock(&self.eviction).has(hash);
+        is_known.then(|| self.pin(hash, size)).filter(|pin| !pin.is_wanting())
+    }
+
+    pub(super) fn recently_used(&self, most: usize) -> Vec<Hash> {
+        let eviction = lock(&self.eviction);
+        let has_arrived = |file: &CachedFile| !matches!(*lock(&file.state), State::Absent);
+        let arrived = eviction.by_last_use().filter(|(_, file)| has_arrived(file));
+        arrived.map(|(hash, _)| hash).take(most).collect()
+    }
+
     /// A new file, which is deleted unless it becomes a blob's.
     pub(super) async fn begin(&self) -> Result<(File, TempPath), pb::Outcome> {
         let folder = self.folder.clone();
@@ -144,11 +161,7 @@ impl Pin {
         F: Future<Output = Result<(), pb::Outcome>>,
     {
         let _filling = self.cached.filling.lock().await;
-        if matches!(self.state(), State::Unverified) {
-            let (path, hash, size) = (self.cached.path.clone(), self.hash, self.size);
-            let found = blocking(move || Verified::by_hashing(path, hash, size)).await;
-            *lock(&self.cached.state) = found.map_or(State::Absent, State::Good);
-        }
+        self.verify().await;
         if self.is_ready() {
             return Ok(false);
         }
@@ -158,6 +171,29 @@ impl Pin {
         };
         *lock(&self.cached.state) = State::Good(verified);
         Ok(true)
+    }
+
+    /// Opens the blob's file if that has the right bytes, and never fetches it.
+    pub(super) async fn open(&self) -> Option<File> {
+        match self.state() {
+            State::Unverified => {
+                let _filling = self.cached.filling.lock().await;
+                self.verify().await;
+            }
+            State::Absent => drop(timeout(LAST_STEP, self.cached.filling.lock()).await),
+            State::Early(_) | State::Good(_) => {}
+        }
+        let (State::Early(verified) | State::Good(verified)) = self.state() else { return None };
+        blocking(move || verified.open()).await
+    }
+
+    /// For the one who holds `filling`.
+    async fn verify(&self) {
+        if matches!(self.state(), State::Unverified) {
+            let (path, hash, size) = (self.cached.path.clone(), self.hash, self.size);
+            let found = blocking(move || Verified::by_hashing(path, hash, size)).await;
+            *lock(&self.cached.state) = found.map_or(State::Absent, State::Good);
+        }
     }
 
     /// Like `fill`, before any task has asked. It leaves a file that is there alone.
@@ -205,7 +241,9 @@ impl Pin {
 
     fn state(&self) -> State {
         match &*lock(&self.cached.state) {
-            State::Good(verified) if verified.is_spoiled() => State::Absent,
+            State::Early(verified) | State::Good(verified) if verified.is_spoiled() => {
+                State::Absent
+            }
             state => state.clone(),
         }
     }

@@ -33,7 +33,7 @@ impl Staging {
         }
         let pin = self.0.cache.pin(hash, size);
         let fetch = |into| async move {
-            let fetched = self.0.transfers.download_arriving(None, arrival, into, false).await;
+            let fetched = self.0.peers.fetch_arriving(arrival, into).await;
             fetched.map_err(|error| {
                 tracing::debug!("cannot fetch {hash} early: {error}");
                 Default::default()

@@ -41,6 +41,16 @@ impl<T: Clone> Eviction<T> {
         (file, self.shrink_to(self.limit))
     }
 
+    pub(super) fn has(&self, hash: Hash) -> bool {
+        self.entries.contains_key(&hash)
+    }
+
+    /// Those in use now, and then the others, latest first.
+    pub(super) fn by_last_use(&self) -> impl Iterator<Item = (Hash, &T)> {
+        let pinned = self.entries.iter().filter(|(_, entry)| entry.pins > 0).map(|(hash, _)| hash);
+        pinned.chain(self.idle.values().rev()).map(|hash| (*hash, &self.entries[hash].file))
+    }
+
     /// Lets go of a blob. One that never `arrived` gives its room back.
     pub(super) fn unpin(&mut self, hash: Hash, arrived: bool) -> Vec<T> {
         let entry = self.entries.get_mut(&hash).expect("a pinned blob is never evicted");

@@ -71,7 +71,8 @@ impl Staging {
         };
         let gathered = blocking(move || {
             completion.gather();
-            if completion.packer.blobs.is_empty() && completion.packer.objects.is_empty() {
+            let Packer { blobs, objects, cached, .. } = &completion.packer;
+            if blobs.is_empty() && objects.is_empty() && cached.is_empty() {
                 Ok(completion.close())
             } else {
                 Err(Box::new(completion))
@@ -81,6 +82,9 @@ impl Staging {
             Ok(result) => result,
             Err(mut completion) => {
                 self.store_blobs(attempt, &mut completion).await;
+                if let Err(fault) = self.keep(std::mem::take(&mut completion.packer.cached)).await {
+                    completion.fail(fault);
+                }
                 // Last, since an object cannot be taken back.
                 self.write_objects(job, attempt, &mut completion).await;
                 blocking(move || completion.close()).await
@@ -141,6 +145,7 @@ impl Completion {
     fn gather(&mut self) {
         if let Some(workspace) = &self.workspace {
             self.result.bytes_in = workspace.bytes_in;
+            self.result.peer_bytes_in = workspace.peer_bytes_in;
             self.result.download_micros = micros(workspace.download_time);
             self.result.objects = workspace.object_digest.map(|digest| pb::Objects {
                 input_digest: digest.as_bytes().to_vec().into(),
@@ -253,6 +258,7 @@ impl Completion {
     fn fail(&mut self, failure: pb::Outcome) {
         self.result.outputs.clear();
         self.packer.objects.clear();
+        self.packer.cached.clear();
         if self.succeeded() {
             self.result.outcome.get_or_insert_default().cause = failure.cause;
         }

@@ -19,7 +19,12 @@ use cluster_task::layout::{
 };
 use prost::Message;
 
-use super::{Workspace, publish::Outgoing, workspace::PlacedFile};
+use super::{
+    Workspace,
+    keep::{CachedOutput, KeepRule},
+    publish::Outgoing,
+    workspace::PlacedFile,
+};
 
 /// A generous guess at what an object adds to a result, besides its name.
 const OBJECT_BYTES: usize = 96;
@@ -30,13 +35,20 @@ pub(super) struct Packer {
     /// What each blob is called in messages.
     pub(super) names: Vec<PathBuf>,
     pub(super) objects: Vec<Outgoing>,
+    pub(super) cached: Vec<CachedOutput>,
     inline_left: u64,
 }
 
 impl Packer {
     pub(super) fn new() -> Self {
         let inline_left = limits::INLINE_FILES_BYTES as u64;
-        Self { blobs: Vec::new(), names: Vec::new(), objects: Vec::new(), inline_left }
+        Self {
+            blobs: Vec::new(),
+            names: Vec::new(),
+            objects: Vec::new(),
+            cached: Vec::new(),
+            inline_left,
+        }
     }
 
     pub(super) fn pack(&mut self, entry: &Entry, usage: BlobUse) -> Result<pb::Content, PathError> {
@@ -57,6 +69,26 @@ impl Packer {
         self.names.push(entry.name.clone());
         Ok(pb::Content::from_blob(hash, size))
     }
+
+    fn pack_output(
+        &mut self,
+        entry: &Entry,
+        keep: Option<&KeepRule>,
+    ) -> Result<pb::File, PathError> {
+        let content = entry.metadata.is_file().then(|| self.pack(entry, BlobUse::Output));
+        let content = content.transpose()?;
+        let Some(rule) = keep.filter(|_| content.as_ref().is_some_and(|it| it.blob().is_some()))
+        else {
+            return Ok(entry.describe(content));
+        };
+        let (is_kept, last) = (rule.keeps(&entry.name), self.blobs.len() - 1);
+        self.cached.push(CachedOutput { blob: self.blobs[last].clone(), is_kept });
+        if is_kept {
+            self.blobs.truncate(last);
+            self.names.truncate(last);
+        }
+        Ok(pb::File { kept: is_kept, ..entry.describe(content) })
+    }
 }
 
 /// Every declared output, with its bytes or its hash.
@@ -64,7 +96,7 @@ pub(super) fn outputs(
     workspace: &Workspace,
     packer: &mut Packer,
 ) -> Result<Vec<pb::File>, PathError> {
-    let mut list = FileList::default();
+    let mut list = FileList { keep: workspace.keep.as_ref(), ..FileList::default() };
     for output in &workspace.layout.outputs {
         list.add(output, find(workspace, output, &|_| false)?, packer)?;
     }
@@ -104,13 +136,14 @@ pub(super) fn logs(workspace: &Workspace, packer: &mut Packer) -> (Vec<pb::File>
 }
 
 #[derive(Default)]
-struct FileList {
+struct FileList<'a> {
+    keep: Option<&'a KeepRule>,
     files: Vec<pb::File>,
     names: HashSet<PathBuf>,
     encoded_bytes: usize,
 }
 
-impl FileList {
+impl FileList<'_> {
     fn add(
         &mut self,
         output: &Output,
@@ -122,9 +155,7 @@ impl FileList {
                 continue;
             }
             if !output.place.is_in_bucket() {
-                let content =
-                    entry.metadata.is_file().then(|| packer.pack(&entry, BlobUse::Output));
-                let file = entry.describe(content.transpose()?);
+                let file = packer.pack_output(&entry, self.keep)?;
                 self.encoded_bytes += file.encoded_len() + prost::length_delimiter_len(usize::MAX);
                 self.files.push(file);
             } else if entry.metadata.is_file() {

@@ -11,7 +11,9 @@ mod eviction;
 mod finish;
 mod gather;
 mod intact;
+mod keep;
 mod objects;
+mod peers;
 mod place;
 mod prepare;
 mod publish;
@@ -40,6 +42,7 @@ use cluster_proto::{
     transport::Dialer,
 };
 use cluster_task::{layout::PathError, template::Templates};
+pub use peers::{PeerListen, PeerPort};
 pub(crate) use removal::make_empty;
 use removal::remove_tree;
 pub use work_folder::{clear, folder_apart};
@@ -58,6 +61,7 @@ struct Shared {
     cache: Arc<cache::Cache>,
     space: Arc<space::Space>,
     transfers: Transfers,
+    peers: Arc<peers::Peers>,
     versions: objects::Versions,
     part_memory: PartMemory,
     workspaces_made: AtomicU64,
@@ -90,7 +94,13 @@ impl StagedJob {
 
 impl Staging {
     /// Takes over `dir`, which no other agent may be using, and removes scratch left by a crash.
-    pub fn open(dir: &Path, cache_limit: u64, dialer: Dialer) -> io::Result<Self> {
+    pub fn open(
+        dir: &Path,
+        cache_limit: u64,
+        dialer: Dialer,
+        name: String,
+        port: PeerPort,
+    ) -> io::Result<Self> {
         fs::create_dir_all(dir)?;
         let dir = fs::canonicalize(dir)?;
         let [scratch, jobs, failed, cache] =
@@ -99,10 +109,19 @@ impl Staging {
             fs::create_dir_all(folder)?;
         }
         make_empty(&scratch)?;
+        let cache = Arc::new(cache::Cache::open(cache, cache_limit)?);
+        let transfers = Transfers::new(dialer.clone()).patient();
         Ok(Self(Arc::new(Shared {
-            cache: Arc::new(cache::Cache::open(cache, cache_limit)?),
+            peers: Arc::new(peers::Peers::new(
+                name,
+                port,
+                dialer,
+                transfers.clone(),
+                cache.clone(),
+            )),
+            cache,
             space: Arc::new(space::Space::new(scratch.clone())),
-            transfers: Transfers::new(dialer).patient(),
+            transfers,
             versions: objects::Versions::default(),
             part_memory: PartMemory::default(),
             workspaces_made: AtomicU64::new(0),

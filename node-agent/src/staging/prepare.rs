@@ -21,7 +21,9 @@ use super::{
     StagedJob, Staging, Workspace, bad_input,
     cache::Pin,
     intact::Link,
+    keep::KeepRule,
     lock, node_fault,
+    peers::{FetchError, Wanted},
     place::{self, Input, InputSource, Placement},
     workspace::{Recipe, TemporaryPaths},
 };
@@ -52,7 +54,8 @@ impl Staging {
         let inputs: Arc<[Input]> = files.into_iter().chain(objects).collect();
         pin_common(job, &layout, &inputs[job.shared.len()..]);
         let stdin = item.stdin.as_deref().cloned();
-        let recipe = Recipe { attempt, layout, inputs, object_digest, stdin };
+        let keep = item.keep.as_deref().map(KeepRule::new);
+        let recipe = Recipe { attempt, layout, inputs, object_digest, stdin, keep };
         let mut workspace = self.build_soundly(recipe).await?;
         workspace.download_time = started.elapsed();
         Ok(workspace)
@@ -117,7 +120,7 @@ impl Staging {
         let Some(hash) = content.blob() else {
             return Ok(InputSource::Inline(content.inline.clone()));
         };
-        if !shared {
+        if !shared && !file.kept {
             if self.has_source(file) {
                 return Ok(InputSource::Submitter);
             }
@@ -137,16 +140,17 @@ impl Staging {
 
     /// `None` if a cached file turned out to be stale.
     async fn build(&self, recipe: Recipe) -> Result<Option<Workspace>, pb::Outcome> {
-        let Recipe { attempt, layout, inputs, object_digest, stdin } = recipe;
+        let Recipe { attempt, layout, inputs, object_digest, stdin, keep } = recipe;
         let stdin = stdin.as_ref();
         let stdin_bytes = stdin.map_or(0, |block| block.size);
         let needed = space_needed(&inputs).saturating_add(stdin_bytes);
         let claim = self.0.space.admit(needed, &self.0.cache).await;
         let claim = claim.map_err(|error| node_fault("use", error))?;
+        let (fetched, peer_bytes_in) = self.fill_cache(attempt, &inputs).await?;
         let uncached = inputs.iter().filter(|input| !matches!(input.source, InputSource::Cache(_)));
         let bytes_in = uncached
             .map(|input| input.file.size())
-            .chain([stdin_bytes, self.fill_cache(attempt, &inputs).await?])
+            .chain([stdin_bytes, fetched])
             .fold(0, u64::saturating_add);
 
         let directory = self.new_scratch_path(attempt);
@@ -162,6 +166,8 @@ impl Staging {
                 recipe: None,
                 object_digest,
                 bytes_in,
+                peer_bytes_in,
+                keep,
                 download_time: Duration::ZERO,
                 temporary: Some(TemporaryPaths { paths, links: Vec::new(), claim: Some(claim) }),
             };
@@ -186,8 +192,12 @@ impl Staging {
         Ok(Some(workspace))
     }
 
-    /// Returns how many bytes this task had to fetch.
-    async fn fill_cache(&self, attempt: AttemptId, inputs: &[Input]) -> Result<u64, pb::Outcome> {
+    /// Returns how many bytes this task had to fetch, and how many of them came from other nodes.
+    async fn fill_cache(
+        &self,
+        attempt: AttemptId,
+        inputs: &[Input],
+    ) -> Result<(u64, u64), pb::Outcome> {
         let mut fills = Vec::new();
         for Input { file, source, object, .. } in inputs {
             let pin = match source {
@@ -196,34 +206,48 @@ impl Staging {
             };
             fills.push(async move {
                 if let Some(object) = object {
-                    return pin.fill(|into| object.fetch_again(pin, into)).await.map(|_| 0);
+                    return pin.fill(|into| object.fetch_again(pin, into)).await.map(|_| (0, 0));
                 }
-                let fetched = pin.fill(|into| self.fetch(attempt, file, pin, into)).await?;
-                Ok(if fetched { pin.size } else { 0 })
+                let mut from_peers = 0;
+                let counted = &mut from_peers;
+                let fetch = |into| async move {
+                    self.fetch(attempt, file, pin, into).await.map(|bytes| *counted = bytes)
+                };
+                let fetched = pin.fill(fetch).await?;
+                Ok((if fetched { pin.size } else { 0 }, from_peers))
             });
         }
         let fills = stream::iter(fills).buffer_unordered(AT_ONCE);
-        fills.try_fold(0, |sum, bytes: u64| std::future::ready(Ok(sum + bytes))).await
+        let add = |sum: (u64, u64), bytes: (u64, u64)| (sum.0 + bytes.0, sum.1 + bytes.1);
+        fills.try_fold((0, 0), |sum, bytes| std::future::ready(Ok(add(sum, bytes)))).await
     }
 
+    /// Returns how many of its bytes came from other nodes.
     async fn fetch(
         &self,
         attempt: AttemptId,
         file: &pb::File,
         pin: &Pin,
         mut into: File,
-    ) -> Result<(), pb::Outcome> {
+    ) -> Result<u64, pb::Outcome> {
         let (hash, size) = (pin.hash, pin.size);
         if !self.has_source(file) {
-            let fetched = self.0.transfers.download(attempt.into(), hash, size, into, false).await;
-            return fetched.map_err(|error| fetch_fault(as_path(&file.path), pin.path(), error));
+            let (wanted, name) =
+                (Wanted { attempt, hash, size, is_kept: file.kept }, as_path(&file.path));
+            return self.0.peers.fetch(wanted, into).await.map_err(|error| match error {
+                FetchError::Transfer(error) => fetch_fault(name, pin.path(), error),
+                FetchError::Lost => {
+                    let cause = if file.kept { Cause::InputLost } else { Cause::NodeFault };
+                    pb::Outcome::new(cause, format!("input {}", PathError::new(name, error)))
+                }
+            });
         }
         let (file, path) = (file.clone(), pin.path().to_owned());
         blocking(move || {
             let copied = place::read_source(&file, |from| copy(from, &into, size, false))?;
             let found = copied.and_then(|()| into.rewind()).and_then(|()| hash_file(&into, size));
             let found = found.at(path).map_err(|error| node_fault("write", error))?;
-            if found == hash { Ok(()) } else { Err(place::changed(&file)) }
+            if found == hash { Ok(0) } else { Err(place::changed(&file)) }
         })
         .await
     }

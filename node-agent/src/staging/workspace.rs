@@ -11,7 +11,10 @@ use bytes::Bytes;
 use cluster_proto::{ids::AttemptId, pb};
 use cluster_task::layout::{Stamp, TaskLayout};
 
-use super::{in_background, intact::Link, place::Input, removal::remove_tree, space::DiskClaim};
+use super::{
+    in_background, intact::Link, keep::KeepRule, place::Input, removal::remove_tree,
+    space::DiskClaim,
+};
 
 /// Dropping it removes the directory, in the background.
 pub struct Workspace {
@@ -25,6 +28,9 @@ pub struct Workspace {
     /// `Objects.input_digest`, if the task has to do with any bucket.
     pub(super) object_digest: Option<blake3::Hash>,
     pub(super) bytes_in: u64,
+    pub(super) peer_bytes_in: u64,
+    /// Set if outputs stay on this node.
+    pub(super) keep: Option<KeepRule>,
     pub(super) download_time: Duration,
     /// Gone once the directory is.
     pub(super) temporary: Option<TemporaryPaths>,
@@ -45,6 +51,7 @@ pub(super) struct Recipe {
     pub(super) inputs: Arc<[Input]>,
     pub(super) object_digest: Option<blake3::Hash>,
     pub(super) stdin: Option<pb::Content>,
+    pub(super) keep: Option<KeepRule>,
 }
 
 /// Dropping it removes the files at once.

@@ -16,6 +16,7 @@ pub const CAPABILITIES: &[&str] = &[
     ONCE,
     PLUS,
     REPEAT_WORDS,
+    KEPT_FILES,
     BUCKETS,
     super::RESIDENT,
     WORKFLOW,
@@ -36,6 +37,8 @@ pub const LOGS: &str = "logs";
 pub const EMPTY_INPUTS: &str = "empty-inputs";
 /// Some path of some task comes to `s3://BUCKET/KEY`.
 pub const BUCKETS: &str = "buckets";
+/// An agent obeys `Item.keep`, and fetches kept inputs from other nodes.
+pub const KEPT_FILES: &str = "kept-files";
 pub const ONCE: &str = "once";
 pub const WORKFLOW: &str = "workflow";
 pub const STEP_PATHS: &str = "step-paths";

@@ -51,6 +51,7 @@ pub struct Credentials {
     certificate: Certificate,
     authority: Fingerprint,
     address: Address,
+    pub(super) authority_der: CertificateDer<'static>,
     pub(super) der: CertificateDer<'static>,
     pub(super) key: PrivateKeyDer<'static>,
 }
@@ -79,13 +80,13 @@ impl Credentials {
                 der.zip(key).and_then(|(der, key)| Some((Certificate::parse(&der)?, der, key)));
             parts.ok_or("it does not hold a key and its certificate")
         })?;
-        let authority = read(&dir.join(AUTHORITY_FILE), |pem| {
-            CertificateDer::from_pem_slice(pem.as_bytes()).map(|der| Fingerprint::of(&der))
-        })?;
+        let authority_der =
+            read(&dir.join(AUTHORITY_FILE), |pem| CertificateDer::from_pem_slice(pem.as_bytes()))?;
+        let authority = Fingerprint::of(&authority_der);
         let address = read(&dir.join(ADDRESS_FILE), |text| {
             text.trim_start_matches('\u{feff}').trim().parse::<Address>()
         })?;
-        Ok(Self { certificate, authority, address, der, key })
+        Ok(Self { certificate, authority, address, authority_der, der, key })
     }
 
     /// Writes a new identity, in place of any that `dir` has.

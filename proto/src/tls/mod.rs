@@ -6,6 +6,7 @@ mod client;
 mod credentials;
 mod enrolment;
 mod key_exchange;
+mod peer;
 mod renewal;
 mod token;
 
@@ -16,6 +17,7 @@ pub use certificate::{CLOCK_TOLERANCE, Certificate, Fingerprint, PublicKey, gene
 pub use client::client_config;
 pub use credentials::{Credentials, CredentialsError, write_private};
 pub use enrolment::{Naming, came_from, enrol, enrol_through_admin, ensure_enrolled};
+pub use peer::{PEER_ALPN, peer_client_config, peer_server_config};
 pub(crate) use renewal::renew;
 pub use renewal::{keep_renewed, renew_if_due};
 use rustls::crypto::{CryptoProvider, ring};

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use tonic::{Status, Streaming};
 
 use super::{
-    Arrival, Chunk, Sink, TransferError, Transfers, blocking, copy,
+    Arrival, Chunk, Plain, Sink, TransferError, Transfers, blocking, copy,
     link::{Link, Retries},
     queue::Progress,
 };
@@ -24,10 +24,10 @@ impl Transfers {
         durable: bool,
     ) -> Result<(), TransferError> {
         let Some(path) = self.local_path(owner, hash).await? else {
-            let chunks = self.resuming(request(owner, hash, 0));
+            let chunks = self.read_from(owner, hash, 0);
             let sink = Sink::new(into, hash, size, durable);
             let receiving = |progress: Progress| sink.receive(progress.follow(chunks));
-            return self.downloads.run(size, receiving).await;
+            return self.in_turn(size, receiving).await;
         };
         blocking(move || {
             copy(&File::open(path)?, &into, size, durable)?;
@@ -42,19 +42,36 @@ impl Transfers {
         .await
     }
 
-    /// Like `download`, for a blob that `watch_arrivals` has named. It goes at the pace of the upload,
-    /// so it takes no turn from other downloads, and it is not tried again.
+    /// Lets a download of this size, from whatever source, take its turn with the others.
+    pub async fn in_turn<F: Future>(
+        &self,
+        size: u64,
+        download: impl FnOnce(Progress) -> F,
+    ) -> F::Output {
+        self.downloads.run(size, download).await
+    }
+
+    /// Like `download`, for a blob that `watch_arrivals` has named.
     pub async fn download_arriving(
         &self,
         job: Option<JobKey>,
-        Arrival { hash, size }: Arrival,
+        arrival @ Arrival { hash, size }: Arrival,
         into: File,
         durable: bool,
     ) -> Result<(), TransferError> {
+        Sink::new(into, hash, size, durable).receive(self.read_arriving(job, arrival)).await
+    }
+
+    /// Its bytes, not verified. They come at the pace of the upload, so they take no turn from other
+    /// downloads, and they are not asked for again.
+    pub fn read_arriving(&self, job: Option<JobKey>, arrival: Arrival) -> Plain {
         let owner = pb::AttemptId { job: job.map_or(0, |job| job.0), ..Default::default() };
-        let request = pb::DownloadRequest { arriving: true, ..request(owner, hash, 0) };
-        let chunks = Download::new(&self.downlink, request).into_stream();
-        Sink::new(into, hash, size, durable).receive(chunks).await
+        self.read(pb::DownloadRequest { arriving: true, ..request(owner, arrival.hash, 0) })
+    }
+
+    /// A blob's bytes from `offset` on, not verified.
+    pub fn read_from(&self, owner: pb::AttemptId, hash: blake3::Hash, offset: u64) -> Plain {
+        self.read(request(owner, hash, offset))
     }
 
     /// Streams content from `offset`. Its last item is an error if the size is wrong or, where it
@@ -70,8 +87,7 @@ impl Transfers {
             return stream::iter([Ok(content.inline.slice(start..))]).boxed();
         };
         let expected = content.size.saturating_sub(offset);
-        let reading =
-            (self.resuming(request(owner, hash, offset)), Box::new(blake3::Hasher::new()));
+        let reading = (self.read_from(owner, hash, offset), Box::new(blake3::Hasher::new()));
         stream::try_unfold(reading, move |(mut chunks, mut hasher)| async move {
             match chunks.try_next().await? {
                 Some(chunk) if hasher.count() + chunk.len() as u64 <= expected => {
@@ -102,7 +118,7 @@ impl Transfers {
         Ok(path.map(|path| as_path(&path).to_owned()))
     }
 
-    fn resuming(&self, request: pb::DownloadRequest) -> BoxStream<'static, Result<Bytes, Status>> {
+    pub(super) fn read(&self, request: pb::DownloadRequest) -> Plain {
         Download::new(&self.downlink, request).into_stream()
     }
 }
@@ -137,7 +153,9 @@ impl Download {
         loop {
             match self.try_next().await {
                 Ok(reply) => return Ok(reply),
-                Err(status) if self.request.arriving => return Err(status.into()),
+                Err(status) if self.request.arriving || self.request.relay_ticket != 0 => {
+                    return Err(status.into());
+                }
                 Err(status) => retries.after(status.into()).await?,
             }
         }

@@ -57,13 +57,13 @@ impl TransferQueue {
 }
 
 /// Tells the queue when a transfer is nearly over.
-pub(super) struct Progress {
+pub struct Progress {
     left: u64,
     in_tail: CancellationToken,
 }
 
 impl Progress {
-    pub(super) fn follow<E: 'static>(
+    pub fn follow<E: 'static>(
         mut self,
         chunks: BoxStream<'static, Result<Bytes, E>>,
     ) -> BoxStream<'static, Result<Bytes, E>> {

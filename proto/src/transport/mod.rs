@@ -6,12 +6,9 @@ mod error;
 use std::{
     error::Error as _,
     io,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     path::{Path, PathBuf},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -58,8 +55,14 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 #[derive(Clone, Debug)]
 pub struct Dialer {
     route: Arc<Route>,
-    /// Whether the last connection led to another host.
-    is_far: Arc<AtomicBool>,
+    last: Arc<Mutex<LastConnection>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct LastConnection {
+    own_address: Option<IpAddr>,
+    /// Whether it led to another host.
+    is_far: bool,
 }
 
 #[derive(Debug)]
@@ -74,7 +77,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 impl Dialer {
     fn new(route: Route) -> Self {
-        Self { route: Arc::new(route), is_far: Arc::default() }
+        Self { route: Arc::new(route), last: Arc::default() }
     }
 
     pub fn unix(socket: PathBuf) -> Self {
@@ -96,9 +99,22 @@ impl Dialer {
         matches!(*self.route, Route::Unix(_))
     }
 
+    pub fn identity_dir(&self) -> Option<&Path> {
+        if let Route::Member(dir) = &*self.route { Some(dir) } else { None }
+    }
+
+    /// The address from which a member has last reached the coordinator.
+    pub fn own_address(&self) -> Option<IpAddr> {
+        self.last().own_address
+    }
+
+    fn last(&self) -> MutexGuard<'_, LastConnection> {
+        self.last.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// What suits the link. It is known once a connection has been made.
     pub(crate) fn compression(&self) -> Compression {
-        match self.is_far.load(Ordering::Relaxed) {
+        match self.last().is_far {
             true => Compression::ZstdUnlessFast,
             false if self.is_local() => Compression::Unspecified,
             false => Compression::ZstdIfSlow,
@@ -128,7 +144,9 @@ impl Dialer {
             Route::Member(dir) => {
                 let own = Credentials::load(dir)?;
                 let stream = open_tls(own.address(), own.authority(), Some(&own)).await?;
-                self.is_far.store(!is_within_host(stream.get_ref().0), Ordering::Relaxed);
+                let tcp = stream.get_ref().0;
+                let own_address = tcp.local_addr().ok().map(|own| own.ip());
+                *self.last() = LastConnection { own_address, is_far: !is_within_host(tcp) };
                 let channel = self.channel(stream).await?;
                 if own.certificate().is_due() {
                     tls::renew(channel.clone(), dir).await?;
@@ -161,7 +179,7 @@ impl Dialer {
     }
 }
 
-fn is_within_host(tcp: &TcpStream) -> bool {
+pub(crate) fn is_within_host(tcp: &TcpStream) -> bool {
     let (Ok(own), Ok(peer)) = (tcp.local_addr(), tcp.peer_addr()) else { return false };
     peer.ip().is_loopback() || peer.ip() == own.ip()
 }

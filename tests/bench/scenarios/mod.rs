@@ -6,6 +6,7 @@ mod dispatch;
 mod files;
 mod footprint;
 mod links;
+mod peers;
 mod scale;
 mod soak;
 mod streams;
@@ -51,6 +52,7 @@ pub const SCENARIOS: &[Scenario] = &[
         "text beside random bytes, at 100 Mbit/s and on loopback",
     ),
     scenario("streaming", links::streaming, "100 MB over two links of 100 Mbit/s, in and out"),
+    scenario("peers", peers::shared_file, "one shared file of 100 MB to 8 nodes, at 100 Mbit/s"),
     scenario("buckets", buckets::traffic, "1 GB from one S3 bucket to another, on two nodes"),
     scenario("large-file", files::large_file, "one file of 2 GB, in and out on loopback"),
     scenario("small-files", files::small_files, "5,000 tasks with 4 KB in and 4 KB out"),
@@ -65,6 +67,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario("skew", balance::skew, "uneven batches on four agents of 2 slots"),
     scenario("soak", soak::lines, "20,000 appending tasks under 50 random kills"),
     scenario("soak-files", soak::files, "5,000 pipelines with files under 50 random kills"),
+    scenario("soak-peers", soak::peers, "2,000 tasks that share 200 files, under 50 random kills"),
 ];
 
 /// Times `cluster submit`, whose standard output goes to the file `printed`.

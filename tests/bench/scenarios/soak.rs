@@ -51,6 +51,28 @@ pub fn files(report: &mut Report, _rounds: usize) {
     report.check("intermediates left on nodes", left as f64, "files", AtMost(0.0));
 }
 
+/// Ten tasks in a row read one file, so nodes fetch it from each other while they are killed.
+pub fn peers(report: &mut Report, _rounds: usize) {
+    let mut soak = Soak::new(2_000);
+    for (index, item) in soak.items.iter().enumerate() {
+        let path = soak.fleet.path(format!("{item}.in"));
+        match index % 10 {
+            0 => fs::write(path, data::random_bytes(4_000_000)).unwrap(),
+            _ => {
+                let first = soak.fleet.path(format!("{}.in", soak.items[index / 10 * 10]));
+                fs::hard_link(first, path).unwrap();
+            }
+        }
+    }
+    let folder = soak.fleet.path("");
+    let command =
+        format!("{}; cmp {{}}.in {}{{}}.in && echo {{}}", soak.append(), folder.display());
+    soak.run(report, &format!("--in {{}}.in -c '{command}'"));
+    let network = &soak.fleet.listed("report last")[0]["network"];
+    let megabytes = network["peer_bytes"].as_f64().unwrap() / 1e6;
+    report.check("fetched from other nodes", megabytes, "MB", AtLeast(4.0));
+}
+
 struct Soak {
     fleet: Fleet,
     items: Vec<String>,

@@ -49,7 +49,7 @@ impl Placement {
         if !job.spec().has_inputs() {
             return Ok(NextTask::InWindow(0));
         }
-        let homes = || job.window().iter().take(LOOKAHEAD).map(|work| self.locality.home(work));
+        let homes = || job.window().iter().take(LOOKAHEAD).map(|work| self.home(work));
         let cached_here = homes().position(|home| home == Some(id));
         let index = cached_here.or_else(|| homes().position(|home| home.is_none()));
         Ok(NextTask::InWindow(index.unwrap_or(0)))

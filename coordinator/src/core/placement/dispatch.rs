@@ -105,7 +105,7 @@ impl Placer<'_> {
             let job = &self.jobs[key];
             let named = job.spec().wire().nodes.iter().filter_map(|name| self.nodes.named(name));
             let upcoming = job.window().iter().take(LOOKAHEAD);
-            let homes = upcoming.filter_map(|work| self.placement.locality.home(work));
+            let homes = upcoming.filter_map(|work| self.placement.home(work));
             let (named, homes) = (named.collect::<BTreeSet<_>>(), homes.collect::<Vec<_>>());
             homes.into_iter().for_each(|id| self.fill(id, pass, 1));
             named.into_iter().for_each(|id| self.fill(id, pass, u32::MAX));
@@ -184,16 +184,17 @@ impl Placer<'_> {
             let mut idle = demand.idle_for(job.spec().wire().priority).clone();
             idle.take(&reserved.amount);
             let below_limits = self.is_below_limits(job, id);
+            let granted;
             if below_limits && idle.covers(&need) {
-                quota -= self.grant_run(key, id, GrantKind::Idle, 1);
+                granted = self.grant_run(key, id, GrantKind::Idle, 1);
             } else if pass == Pass::Queues
                 && !reserved.is_overtaken_by(&position, &need)
                 && let Some((kind, count)) =
                     self.queue_room(job, id, demand.backlog, demand.prefetch)
             {
-                quota -= self.grant_run(key, id, kind, count.min(quota));
+                granted = self.grant_run(key, id, kind, count.min(quota));
             } else if idle.covers(&need) {
-                passed.add(position);
+                granted = 0;
             } else {
                 // When its own tasks end here, they leave the room that its next one needs.
                 let keeps_room = self.placement.nodes[&id].count_of(key) == 0;
@@ -201,6 +202,11 @@ impl Placer<'_> {
                     reserved.claim(position, need, &idle, keeps_room);
                 }
                 passed.add_for_lack_of_room(position);
+                continue;
+            }
+            quota -= granted;
+            if granted == 0 {
+                passed.add(position);
             }
         }
         if self.nodes.get(id).is_some() {
@@ -242,9 +248,13 @@ impl Placer<'_> {
         while granted < count
             && self.nodes[id].demand().is_some()
             && let Ok(next) = self.placement.next_task(&self.jobs[key], id, self.nodes)
+            && let Some(next) = self.mind_kept_inputs(key, id, next, kind)
         {
             self.grant(key, id, next, kind);
             granted += 1;
+        }
+        if granted == 0 {
+            return 0;
         }
         self.start_delay(key);
         self.placement.node_mut(id).emptied_for.take_if(|wide| *wide == key);

@@ -44,6 +44,6 @@ fn largest_blob(files: &[pb::File]) -> &[u8] {
     largest.map_or(&[], |content| &content.hash)
 }
 
-fn shorten(hash: &[u8]) -> Option<u64> {
+pub(super) fn shorten(hash: &[u8]) -> Option<u64> {
     hash.first_chunk().copied().map(u64::from_le_bytes)
 }

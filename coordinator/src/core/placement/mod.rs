@@ -7,6 +7,7 @@ mod dispatch;
 mod early_inputs;
 mod health;
 mod invariants;
+mod kept_inputs;
 mod locality;
 mod orders;
 mod queue;
@@ -30,6 +31,7 @@ pub use self::{
 };
 use self::{
     health::{Evidence, Streak},
+    kept_inputs::KeptInputs,
     locality::Locality,
     queue::{Queue, QueueEntry},
 };
@@ -46,6 +48,7 @@ pub struct Placement {
     nodes: FxHashMap<NodeId, NodePlacement>,
     queue: Queue,
     locality: Locality,
+    kept_inputs: KeptInputs,
     /// The sum of every node's queued tasks.
     queued: u32,
 
@@ -284,6 +287,7 @@ impl<'a> Placer<'a> {
     pub fn remove_node(&mut self, id: NodeId) {
         self.placement.nodes.remove(&id);
         self.turn.timers.clear(Timer::Isolation(id));
+        self.forget_patience(id);
     }
 
     pub fn on_demand(&mut self, id: NodeId, demand: pb::Demand, load: Option<pb::HostLoad>) {

@@ -1,0 +1,186 @@
+//! Blobs that stay on nodes for later tasks: their pins, their loss, and their way to the spool.
+
+use blake3::Hash;
+use cluster_proto::pb::{self, ticket::Receiver};
+
+use super::{Copies, MOST_SENDS, NodeKey, TicketId, fetches::Transfer, wire};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeptNews {
+    /// Its last copy is gone.
+    Lost(Hash),
+    /// It was asked for in the spool, and is whole there.
+    Pulled(Hash),
+}
+
+#[derive(Default)]
+pub(super) struct Pull {
+    pub ticket: Option<TicketId>,
+    /// Otherwise it only saves the blob from a node that leaves.
+    is_asked_for: bool,
+    last_source: Option<NodeKey>,
+}
+
+/// How a transfer to the spool ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PullEnd {
+    Whole,
+    Wrong,
+    Broken,
+}
+
+impl Copies {
+    /// A task has left the blob on this node, which has pinned it until it hears more.
+    pub fn on_made(&mut self, name: &str, hash: Hash) {
+        let node = self.node_named(name);
+        self.note_copy(node, hash, false);
+        self.made.push((node, hash));
+    }
+
+    /// Has every copy pinned, until `release` has been called as often.
+    pub fn keep(&mut self, hash: Hash, size: u64, in_spool: bool) {
+        let blob = self.blobs.entry(hash).or_default();
+        (blob.size, blob.in_spool, blob.is_told_lost) = (size, in_spool, false);
+        blob.keeps += 1;
+        self.unsettled.insert(hash);
+    }
+
+    pub fn release(&mut self, hash: Hash) {
+        let last_guess = self.guesses_made;
+        let blob = self.blob_mut(hash);
+        blob.keeps = blob.keeps.checked_sub(1).expect("a blob is released as often as it is kept");
+        blob.last_guess = last_guess;
+        if blob.keeps == 0 {
+            self.end_pull(hash);
+            self.unsettled.insert(hash);
+        }
+    }
+
+    /// Its size, if it is kept.
+    pub fn kept_size(&self, hash: Hash) -> Option<u64> {
+        self.blobs.get(&hash).filter(|blob| blob.keeps > 0).map(|blob| blob.size)
+    }
+
+    /// Whether some node is thought to have the blob, or has yet to say.
+    pub fn may_have(&self, hash: Hash) -> bool {
+        !self.awaited.is_empty() || self.blobs.get(&hash).is_some_and(|it| !it.copies.is_empty())
+    }
+
+    /// For a blob that is kept.
+    pub fn pull(&mut self, hash: Hash, in_spool: bool) {
+        let blob = self.blob_mut(hash);
+        assert!(blob.keeps > 0, "only a kept blob is pulled");
+        blob.in_spool = in_spool;
+        if in_spool {
+            return self.news.push(KeptNews::Pulled(hash));
+        }
+        self.pulls.entry(hash).or_default().is_asked_for = true;
+        self.unsettled.insert(hash);
+        self.has_changed = true;
+    }
+
+    pub fn on_pull_ended(&mut self, ticket: TicketId, end: PullEnd) {
+        // The blob may have been released meanwhile, or its source lost.
+        let Some(&Transfer { hash, source, .. }) = self.transfers.get(&ticket) else { return };
+        match end {
+            PullEnd::Whole => {
+                if self.pulls[&hash].is_asked_for {
+                    self.news.push(KeptNews::Pulled(hash));
+                }
+                self.end_pull(hash);
+                self.blob_mut(hash).in_spool = true;
+            }
+            PullEnd::Wrong => self.distrust(source, hash),
+            PullEnd::Broken => self.withdraw(ticket),
+        }
+    }
+
+    /// The node has said goodbye. It stays here until it has handed on what only it keeps.
+    pub fn on_leaving(&mut self, name: &str) {
+        let node = self.by_name.get(name).filter(|node| self.nodes[node].exchange.is_some());
+        self.leaving.extend(node);
+    }
+
+    pub fn take_news(&mut self) -> Vec<KeptNews> {
+        std::mem::take(&mut self.news)
+    }
+
+    pub(super) fn settle_pins(&mut self) {
+        for (node, hash) in std::mem::take(&mut self.made) {
+            if self.kept_size(hash).is_none() && self.nodes.contains_key(&node) {
+                self.orders(node).into_iter().for_each(|orders| orders.release.push(wire(hash)));
+            }
+        }
+        for hash in std::mem::take(&mut self.unsettled) {
+            let Some(blob) = self.blobs.get_mut(&hash) else { continue };
+            let is_kept = blob.keeps > 0;
+            for (key, is_pinned) in blob.copies.iter_mut().filter(|(_, is)| *is != is_kept) {
+                let node = &self.nodes[key];
+                // It says what it has pinned when it comes back.
+                let Some(exchange) = node.exchange else { continue };
+                let orders = self.effects.orders.entry(exchange).or_default();
+                *is_pinned = is_kept;
+                if is_kept {
+                    orders.pin.push(pb::PinnedBlob { hash: wire(hash), size: blob.size });
+                    self.effects.pinned.push((hash, node.contact.name.clone()));
+                } else {
+                    orders.release.push(wire(hash));
+                }
+            }
+            if !blob.copies.is_empty() {
+                continue;
+            }
+            if !blob.is_in_use() {
+                self.blobs.remove(&hash);
+            } else if is_kept && !blob.in_spool && !blob.is_told_lost && self.awaited.is_empty() {
+                blob.is_told_lost = true;
+                self.news.push(KeptNews::Lost(hash));
+                self.end_pull(hash);
+            }
+        }
+    }
+
+    pub(super) fn hand_on(&mut self) {
+        for key in self.leaving.clone() {
+            let stays = |(node, _): &(NodeKey, bool)| {
+                !self.leaving.contains(node) && self.nodes[node].exchange.is_some()
+            };
+            let is_at_risk = |hash: &Hash| {
+                let blob = &self.blobs[hash];
+                blob.keeps > 0 && !blob.in_spool && !blob.copies.iter().any(stays)
+            };
+            let at_risk = Vec::from_iter(self.nodes[&key].blobs.iter().copied().filter(is_at_risk));
+            if at_risk.is_empty() {
+                self.remove_node(key);
+            }
+            for hash in at_risk {
+                self.has_changed |= !self.pulls.contains_key(&hash);
+                self.pulls.entry(hash).or_default();
+            }
+        }
+    }
+
+    pub(super) fn start_pulls(&mut self) {
+        let idle = self.pulls.iter().filter(|(_, pull)| pull.ticket.is_none());
+        for (hash, last) in Vec::from_iter(idle.map(|(hash, pull)| (*hash, pull.last_source))) {
+            let holders = self.blobs[&hash].copies.iter().map(|(key, _)| (*key, &self.nodes[key]));
+            let free = holders
+                .filter(|(_, node)| node.exchange.is_some() && node.sending.len() < MOST_SENDS);
+            let best = free.min_by_key(|(key, node)| (Some(*key) == last, node.sending.len()));
+            let Some((source, _)) = best else { continue };
+            let transfer =
+                Transfer { hash, source, behind: None, receiver: None, is_relayed: true };
+            let ticket = self.issue(transfer);
+            self.send_ticket(ticket, Receiver::RelayFrom(0));
+            let pull = self.pulls.get_mut(&hash).expect("it was just listed");
+            (pull.ticket, pull.last_source) = (Some(ticket), Some(source));
+        }
+    }
+
+    fn end_pull(&mut self, hash: Hash) {
+        if let Some(ticket) = self.pulls.get(&hash).and_then(|pull| pull.ticket) {
+            self.withdraw(ticket);
+        }
+        self.pulls.remove(&hash);
+    }
+}
