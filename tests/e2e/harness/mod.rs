@@ -2,6 +2,7 @@
 
 pub mod bucket_server;
 mod fleet;
+pub mod kubernetes;
 mod process;
 mod sandbox;
 mod user;

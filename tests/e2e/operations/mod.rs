@@ -1,5 +1,6 @@
 //! Running a fleet: its daemons and their settings, systemd, ssh roll-out, `doctor` and the package.
 
+mod chart;
 mod daemons;
 mod deploy;
 mod doctor;
