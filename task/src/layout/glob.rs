@@ -2,11 +2,15 @@
 //!
 //! The glob crates match only UTF-8, and a task may name a file anything.
 
+mod overlap;
+
 use std::{
     ffi::{OsStr, OsString},
     os::unix::ffi::{OsStrExt, OsStringExt},
     path::{Path, PathBuf},
 };
+
+pub use self::overlap::Reach;
 
 /// Where bytes that are not UTF-8 are counted from, past the last character.
 const RAW_BYTE: u32 = 0x11_0000;
@@ -90,7 +94,7 @@ impl Glob {
     }
 
     /// The shortest start of `path` that matches.
-    pub(super) fn match_above(&self, path: &Path) -> Option<PathBuf> {
+    pub(crate) fn match_above(&self, path: &Path) -> Option<PathBuf> {
         let mut states = self.start();
         let last = path.iter().position(|name| {
             states = self.step(&states, name, true);

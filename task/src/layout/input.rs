@@ -34,7 +34,7 @@ impl Input {
     }
 
     /// `spelt` is the path as the task's commands would spell it.
-    pub(super) fn new(origin: &InputPath, spelt: &InputPath) -> Result<Self, PathError> {
+    pub(crate) fn new(origin: &InputPath, spelt: &InputPath) -> Result<Self, PathError> {
         let search = origin.glob.as_ref().zip(spelt.glob.as_ref()).map(|(origin, spelt)| {
             let (folder, glob) = Glob::split_before_last(as_path(origin));
             let (scratch, _) = Glob::split_before_last(as_path(spelt));
@@ -46,6 +46,13 @@ impl Input {
             }
         });
         Ok(Self { place: Placed::new(as_path(&origin.text), as_path(&spelt.text))?, search })
+    }
+
+    /// The name in scratch of the path as written, or of one of its matches.
+    pub(crate) fn scratch_of(&self, found: &Path) -> PathBuf {
+        let search = self.search.as_ref().filter(|_| found != self.place.origin);
+        let matched = search.and_then(|it| Some(it.place(found.strip_prefix(&it.origin).ok()?)));
+        matched.unwrap_or_else(|| self.place.clone()).scratch
     }
 
     /// Whether the file `name` in scratch may have come from this input.

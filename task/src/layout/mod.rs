@@ -15,8 +15,10 @@ pub use bucket::{
 };
 pub use cluster_proto::paths::{as_path, path_bytes};
 pub use glob::Glob;
+pub(crate) use glob::Reach;
 pub use input::Input;
 pub use names::checked_name;
+pub(crate) use names::{escapes, tidy};
 pub use selection::{Excludes, Selection};
 pub use task::{Output, Placed, TaskLayout, place_values};
 pub use tree::{Entry, Links, Stamp, walk};

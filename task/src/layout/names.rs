@@ -15,12 +15,12 @@ pub fn checked_name(name: &[u8]) -> Result<&Path, PathError> {
 }
 
 /// Whether a path is absolute or climbs, so that it cannot keep its place in scratch.
-pub(super) fn escapes(path: &Path) -> bool {
+pub(crate) fn escapes(path: &Path) -> bool {
     path.components().any(|part| matches!(part, Component::RootDir | Component::ParentDir))
 }
 
 /// Drops `.` and doubled or final slashes. The current folder becomes the empty path.
-pub(super) fn tidy(path: &Path) -> PathBuf {
+pub(crate) fn tidy(path: &Path) -> PathBuf {
     path.components().filter(|part| *part != Component::CurDir).collect()
 }
 

@@ -34,6 +34,8 @@ pub enum TemplateError {
     SeveralValues(usize),
     #[error("with the item filled in, the task's commands and paths exceed the limit of {} MiB", EXPANDED_BYTES >> 20)]
     TooLarge,
+    #[error("`{{#}}` has no meaning in a workflow, whose tasks are known by their values")]
+    NumberInStep,
     #[error("a command cannot hold a NUL byte")]
     Nul,
     #[error("the job has no stage {0}")]

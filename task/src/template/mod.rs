@@ -29,6 +29,7 @@ use self::{
     placeholder::{Placeholder, Syntax},
     script::Script,
 };
+pub(crate) use self::{path::push_escaped, placeholder::Span};
 use cluster_proto::pb;
 
 /// What one task's commands and paths may come to in all, with their values filled in.
@@ -113,7 +114,7 @@ pub struct Templates {
 impl Templates {
     pub fn parse(spec: &pb::JobSpec) -> Result<Self, TemplateError> {
         let options = spec.template_options.clone().unwrap_or_default();
-        let has_item = !spec.pipe && !options.once && !spec.has_residents();
+        let has_item = !spec.pipe && !options.once && !options.step_paths && !spec.has_residents();
         let syntax = Syntax::new(options);
         let paths = |templates: &[Bytes]| -> Result<Vec<_>, _> {
             templates.iter().map(|text| PathTemplate::parse(text, &syntax)).collect()
@@ -319,6 +320,11 @@ impl Templates {
         self.placeholders().any(|placeholder| matches!(placeholder, Placeholder::Task { .. }))
             || self.stages.iter().any(Script::names_task_number)
             || values.iter().any(|value| names_task_number(value))
+    }
+
+    pub(crate) fn uses(&self, wanted: Span) -> bool {
+        self.placeholders()
+            .any(|it| matches!(it, Placeholder::Span { span, .. } if *span == wanted))
     }
 
     pub fn use_pipefail(&self) -> bool {

@@ -11,6 +11,11 @@ use super::{
 
 const GLOB_CHARACTERS: &[u8] = b"*?[";
 
+/// Adds a byte to a glob, where it stands for itself.
+pub fn push_escaped(byte: u8, glob: &mut Vec<u8>) {
+    if GLOB_CHARACTERS.contains(&byte) { glob.extend([b'[', byte, b']']) } else { glob.push(byte) }
+}
+
 #[derive(Clone, Debug)]
 pub struct PathTemplate {
     /// Each placeholder, with the text before it.
@@ -25,7 +30,10 @@ impl PathTemplate {
         let mut at = 0;
         while let Some(&byte) = template.get(at) {
             match syntax.find(template, at) {
-                Some((Ok(Placeholder::Slot { .. } | Placeholder::Node), length)) => {
+                Some((
+                    Ok(Placeholder::Slot { .. } | Placeholder::Node | Placeholder::Span { .. }),
+                    length,
+                )) => {
                     let written = String::from_utf8_lossy(&template[at..at + length]);
                     return Err(TemplateError::UnknownInPath(written.into_owned()));
                 }
@@ -112,8 +120,8 @@ impl PathTemplate {
             let Some(value) = placeholder.texts(&values)?.next() else { return Ok(None) };
             path.extend_from_slice(text);
             for &byte in value.iter() {
-                if as_glob && GLOB_CHARACTERS.contains(&byte) {
-                    path.extend([b'[', byte, b']']);
+                if as_glob {
+                    push_escaped(byte, &mut path);
                 } else {
                     path.push(byte);
                 }

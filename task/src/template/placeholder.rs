@@ -26,6 +26,12 @@ pub enum Placeholder {
         part: Part,
         optional: bool,
     },
+    /// Some of the values of a step's item, whose first `columns` come from lists.
+    Span {
+        span: Span,
+        columns: usize,
+        part: Part,
+    },
     /// Padded with zeros to this many digits.
     Task {
         digits: usize,
@@ -37,6 +43,16 @@ pub enum Placeholder {
     Total(u64),
     /// The name of the task's node, which only the task's shell knows.
     Node,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Span {
+    /// `{}`
+    Columns,
+    /// `{in}`
+    Inputs,
+    /// `{out}`
+    Outputs,
 }
 
 type Found = Result<Placeholder, TemplateError>;
@@ -79,11 +95,12 @@ impl Syntax {
         }
         let inside = braced(text, at)?;
         let placeholder = match inside {
-            b"" if marker.is_empty() => Ok(Placeholder::Item(Part::Whole)),
+            b"" if marker.is_empty() => Ok(self.select(b"", Part::Whole)?),
             b"" => return None,
             // `${1}` and `${name}` belong to a shell, even to one that the template only calls.
             _ if text[..at].ends_with(b"$") && !text[..at].ends_with(b"\\$") => return None,
             _ if is_number(inside) && ends_with_character_class(&text[..at]) => return None,
+            b"#" if self.options.step_paths => Err(TemplateError::NumberInStep),
             b"#" => Ok(Placeholder::Task { digits: 1 }),
             b"%" => Ok(Placeholder::Slot { digits: 1 }),
             _ if let Some(found) = self.select_part(inside, PLAIN_PARTS) => Ok(found),
@@ -145,10 +162,23 @@ impl Syntax {
     }
 
     fn select(&self, name: &[u8], part: Part) -> Option<Placeholder> {
+        let names = &self.options.column_names;
+        if self.options.step_paths {
+            let columns = names.len();
+            let span = |span, part| Some(Placeholder::Span { span, columns, part });
+            match (name, columns) {
+                (b"in", _) => return span(Span::Inputs, part),
+                (b"out", _) => return span(Span::Outputs, part),
+                // With no list, the braces of `find -exec` and the like are left alone.
+                (_, 0) => return None,
+                (b"", 1) => return Some(Placeholder::Column { index: 0, part, optional: false }),
+                (b"", _) => return span(Span::Columns, part),
+                _ => {}
+            }
+        }
         if name.is_empty() {
             return Some(Placeholder::Item(part));
         }
-        let names = &self.options.column_names;
         let columns = names.len().max(self.options.columns as usize).max(1);
         let numbered = || {
             let number: usize =
@@ -210,7 +240,7 @@ impl Placeholder {
     /// What it takes of each value, unless it stands for none.
     pub fn part(&self) -> Option<&Part> {
         match self {
-            Self::Item(part) | Self::Column { part, .. } => Some(part),
+            Self::Item(part) | Self::Column { part, .. } | Self::Span { part, .. } => Some(part),
             _ => None,
         }
     }
@@ -239,6 +269,17 @@ impl Placeholder {
                 None if *optional => Ok((&[], part)),
                 None => Err(TemplateError::ShortRow { wanted: index + 1, found: values.len() }),
             },
+            Self::Span { span, columns, part } => {
+                let short = TemplateError::ShortRow { wanted: *columns, found: values.len() };
+                let (of_lists, paths) = values.split_at_checked(*columns).ok_or(short)?;
+                let mut paths = paths.splitn(2, Bytes::is_empty);
+                let selected = match span {
+                    Span::Columns => Some(of_lists),
+                    Span::Inputs => paths.next(),
+                    Span::Outputs => paths.nth(1),
+                };
+                Ok((selected.unwrap_or_default(), part))
+            }
             _ => Ok((&[], &Part::Whole)),
         }
     }
