@@ -7,6 +7,7 @@ mod files;
 mod footprint;
 mod links;
 mod peers;
+mod residents;
 mod scale;
 mod soak;
 mod streams;
@@ -40,6 +41,14 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario("bash", dispatch::bash, "3,000 lines that need bash and print, on 2 slots"),
     scenario("sleep", dispatch::sleep, "400 lines of sleep 0.05 on 16 slots"),
     scenario("templates", dispatch::templates, "5,000 items in a template, and as plain lines"),
+    scenario(
+        "resident",
+        residents::lines_for_cat,
+        "100,000 lines through resident cats, on 2 slots",
+    ),
+    scenario("python", residents::python, "calls that do nothing, beside a process pool"),
+    scenario("python-ray", residents::python_beside_ray, "the same calls, beside Ray"),
+    scenario("python-million", residents::python_million, "1,000,000 calls through map"),
     scenario("latency", footprint::latency, "one task, from the command's start to its exit"),
     scenario("idle", footprint::idle, "an agent with 2 workers and nothing to do"),
     scenario("output", streams::output, "one task that prints 1 GB"),

@@ -6,7 +6,7 @@ use clap::{Arg, Args as _, Command, FromArgMatches, parser::ValueSource};
 use cluster_client::{Client, NewJob};
 use cluster_proto::{
     pb,
-    spec::{RESIDENT, Spec},
+    spec::{BUCKETS, RESIDENT, Spec},
 };
 use cluster_task::template::{Templates, respell_template};
 
@@ -37,6 +37,14 @@ pub async fn new_job(client: &Client, opening: Opening) -> Result<NewJob> {
         spec.require(RESIDENT);
         // No command line would submit it again.
         spec.command_line = None;
+    }
+    if spec
+        .files
+        .as_ref()
+        .is_some_and(|files| !files.inputs.is_empty() || !files.outputs.is_empty())
+    {
+        // Any later item may name an object.
+        spec.require(BUCKETS);
     }
     let columns = if columns == 0 { u32::MAX } else { columns };
     let options = spec.template_options.insert(pb::TemplateOptions { columns, ..<_>::default() });

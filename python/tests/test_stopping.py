@@ -1,0 +1,59 @@
+"""A script that is interrupted or killed leaves nothing running."""
+
+import signal
+from pathlib import Path
+
+import pytest
+from harness import eventually, is_alive, listed, start_script
+
+PRELUDE = """
+import os, pathlib, time
+from cluster_batch import Executor
+
+def hang(_):
+    pathlib.Path(f"{os.getpid()}.pid").touch()
+    time.sleep(999)
+"""
+
+
+def await_residents() -> list[int]:
+    eventually(lambda: len(list(Path().glob("*.pid"))) == 2)
+    return [int(path.stem) for path in Path().glob("*.pid")]
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "with Executor() as pool: list(pool.map(hang, range(99)))",
+        "with Executor() as pool: pool.map(hang, range(99))",
+        "pool = Executor(); [pool.submit(hang, n) for n in range(99)][0].result()",
+    ],
+)
+def test_ctrl_c_cancels(rest: str) -> None:
+    with start_script(PRELUDE + rest) as script:
+        residents = await_residents()
+        script.send_signal(signal.SIGINT)
+        assert script.communicate()[1].endswith("KeyboardInterrupt\n")
+    assert not any(map(is_alive, residents))
+    assert listed("status", "last")[0]["state"] == "cancelled"
+
+
+def test_an_interrupted_map_frees_the_executor_for_more() -> None:
+    rest = """
+pool = Executor()
+try:
+    list(pool.map(hang, range(99)))
+except KeyboardInterrupt:
+    print(pool.submit(abs, -5).result())
+"""
+    with start_script(PRELUDE + rest) as script:
+        await_residents()
+        script.send_signal(signal.SIGINT)
+        assert script.communicate() == ("5\n", "")
+
+
+def test_calls_die_with_a_script_that_is_killed() -> None:
+    with start_script(PRELUDE + "list(Executor().map(hang, range(99)))") as script:
+        residents = await_residents()
+        script.kill()
+    eventually(lambda: not any(map(is_alive, residents)))
