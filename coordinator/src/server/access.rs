@@ -19,7 +19,7 @@ fn roles_for(service: &str, method: &str) -> Option<&'static [Role]> {
             "cluster.v1.Jobs",
             "Submit" | "AddItems" | "Provide" | "Attend" | "Watch" | "Tail" | "BeCollector"
             | "Collect" | "GetJob" | "ListJobs" | "ListTasks" | "Cancel" | "SetPaused" | "Change"
-            | "Retry" | "Remove",
+            | "Retry" | "Remove" | "AddToRun" | "DryRun",
         ) => PEOPLE,
         ("cluster.v1.Agents", "Session") | ("cluster.v1.Peers", "Exchange") => &[Agent],
         ("cluster.v1.Blobs", "Relay") => &[Agent],
