@@ -5,10 +5,12 @@
 
 mod changes;
 mod commands;
+mod errands;
 mod handle;
 mod members;
 mod peers;
 mod questions;
+mod runs;
 
 use std::{
     collections::HashMap,
@@ -24,12 +26,13 @@ use cluster_proto::{
 use tokio::sync::{broadcast, mpsc, watch};
 use tonic::Status;
 
-use self::handle::Signals;
 pub use self::{
     commands::*,
     handle::{CallGuard, Handle},
     peers::PeerCommand,
+    runs::RunCommand,
 };
+use self::{errands::Errands, handle::Signals};
 use crate::{
     authority::Authority,
     copies::ExchangeId,
@@ -67,6 +70,7 @@ pub struct Driver {
     tails: HashMap<JobKey, broadcast::Sender<pb::LiveOutput>>,
     replies: Vec<PendingReply>,
     member_commands: Vec<(Arc<Authority>, MemberCommand)>,
+    errands: Errands,
     signals: Arc<Signals>,
     started: Instant,
     commits: u64,
@@ -93,6 +97,7 @@ impl Driver {
             tails: HashMap::new(),
             replies: Vec::new(),
             member_commands: Vec::new(),
+            errands: Errands::default(),
             signals,
             started,
             commits: 0,
@@ -115,12 +120,13 @@ impl Driver {
         let mut stopping = false;
         while !stopping {
             let patience = self.engine.next_turn().saturating_sub(self.started.elapsed());
-            let first = match commands.recv_timeout(patience) {
+            let first = match commands.recv_timeout(patience.min(self.errands.patience())) {
                 Err(sync_mpsc::RecvTimeoutError::Disconnected) => Some(Command::Stop),
                 received => received.ok(),
             };
             let began = Instant::now();
             self.engine.begin(now(self.started));
+            self.errands.take_answers().for_each(|built| self.engine.on_planner_built(built));
             for command in first.into_iter().chain(commands.try_iter()) {
                 stopping = matches!(command, Command::Stop);
                 self.apply(command)?;
@@ -128,9 +134,13 @@ impl Driver {
                     break;
                 }
             }
+            let for_runs =
+                std::mem::take(&mut *self.signals.for_runs.lock().expect("no holder panics"));
+            for_runs.into_iter().try_for_each(|command| self.apply_to_run(command))?;
             let watchers = &self.watchers;
             self.engine.tidy(|key| watchers.get(&key).is_some_and(|sender| !sender.is_closed()))?;
             let committed = self.commit()?;
+            self.engine.take_errands().into_iter().for_each(|errand| self.errands.start(errand));
             self.perform(committed);
             std::mem::take(&mut self.replies).into_iter().for_each(|reply| reply(self));
             self.change_members();

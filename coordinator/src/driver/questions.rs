@@ -51,7 +51,7 @@ impl Driver {
                 totals.commit_micros = driver.commit_time.as_micros() as u64;
                 Ok(cluster)
             }),
-            Question::IsBusy(reply) => self.send(reply, |driver| Ok(driver.engine.core.is_busy())),
+            Question::IsBusy(reply) => self.send(reply, |driver| Ok(driver.engine.is_busy())),
             Question::MayDownload(caller, blob, reply) => {
                 self.send(reply, |driver| driver.engine.authorise_download(&caller, blob));
             }

@@ -8,7 +8,7 @@ use cluster_proto::{
 };
 use tonic::Status;
 
-use super::{Engine, Result};
+use super::{Engine, Result, runs::changed_run};
 use crate::{
     core::{JobRecord, Pause},
     store::RowId,
@@ -67,6 +67,9 @@ impl Engine {
             };
             self.core.on_cancel(key, format!("it was cancelled{by}"));
         }
+        if record.run.is_some() {
+            return Ok(self.cancel_in_run(key, tasks)?);
+        }
         for &task in tasks.iter().filter(|task| !record.is_finished() && record.is_in_round(**task))
         {
             self.flush()?;
@@ -95,8 +98,17 @@ impl Engine {
             return Err(Status::failed_precondition(message).into());
         }
         let spec = self.changed_spec(key, settings)?;
-        self.core.on_settings_changed(key, spec);
+        self.apply_settings(key, spec, settings);
         Ok(())
+    }
+
+    /// `spec` is from [`Self::changed_spec`].
+    pub(super) fn apply_settings(&mut self, key: JobKey, spec: Spec, settings: &pb::Settings) {
+        let is_run = !spec.wire().steps.is_empty();
+        self.core.on_settings_changed(key, spec);
+        if is_run {
+            self.change_steps(key, settings);
+        }
     }
 
     /// For a job that the core has.
@@ -106,7 +118,11 @@ impl Engine {
         settings: &pb::Settings,
     ) -> Result<Spec, Status> {
         let spec = self.core.spec(key).expect("the caller has loaded the job");
-        spec.changed(settings).map_err(|error| Status::invalid_argument(error.to_string()))
+        let changed = match spec.wire().steps.is_empty() {
+            true => spec.changed(settings),
+            false => changed_run(spec, settings),
+        };
+        changed.map_err(|error| Status::invalid_argument(error.to_string()))
     }
 
     pub fn remove(&mut self, caller: &Caller, key: JobKey) -> Result<()> {

@@ -18,14 +18,19 @@ impl Engine {
         let record = self.own_job(caller, key)?;
         self.collectors.require(&record, request.collector)?;
         self.flush()?;
-        let delivered = request.tasks.into_iter().map(|task| (task, None));
-        let undelivered =
-            request.undelivered.into_iter().map(|failure| (failure.task, Some(failure.detail)));
-        for (task, failure) in delivered.chain(undelivered) {
+        let mut sequences = request.sequences.into_iter();
+        let delivered = request.tasks.into_iter().map(|task| (task, sequences.next(), None));
+        let undelivered = request
+            .undelivered
+            .into_iter()
+            .map(|failure| (failure.task, None, Some(failure.detail)));
+        for (task, sequence, failure) in delivered.chain(undelivered) {
             let task = RowId::of(record.job_id(), TaskNumber(task));
             let stored = self.store.ended(task)?;
             let waiting = |ended: &EndedRecord| {
-                ended.uncollected && record.counts_result(ended.state(), ended.round)
+                ended.uncollected
+                    && sequence.is_none_or(|sequence| sequence == ended.sequence)
+                    && record.counts_result(ended.state(), ended.round)
             };
             if let Some(ended) = stored.filter(waiting) {
                 self.settle_delivery(&record, task, ended, failure)?;
@@ -69,13 +74,14 @@ impl Engine {
     ) -> store::Result<()> {
         let (key, before) = (job.job_key(), ended.state());
         if failure.is_some() {
+            self.forget_undelivered(job, &ended);
             self.ledger.keep_undelivered(&mut self.store, task)?;
         } else {
             self.free_outputs(key, task, &mut ended)?;
             ended.collected = true;
         }
         match (ended.result.cause(), failure) {
-            (Cause::Succeeded | Cause::Undelivered, Some(detail)) => {
+            (Cause::Succeeded | Cause::Skipped | Cause::Undelivered, Some(detail)) => {
                 ended.result.outcome = Some(pb::Outcome::new(Cause::Undelivered, detail));
                 ended.round = job.round;
             }

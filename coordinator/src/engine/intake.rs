@@ -10,7 +10,7 @@ use cluster_proto::{
 use prost::Message;
 use tonic::Status;
 
-use super::{Engine, Result};
+use super::{Engine, Result, check_steps};
 use crate::{
     core::{Intake, JobRecord},
     store::RowId,
@@ -31,7 +31,11 @@ impl Engine {
             self.own_record(caller, key)?;
             return Ok(false);
         }
+        if self.core.owner_of(key) != key {
+            return Err(Status::already_exists("that key is in use").into());
+        }
         let spec = Spec::new(request.spec.unwrap_or_default())
+            .and_then(|spec| check_steps(spec.wire()).map(|()| spec))
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
         check_items(&spec, 0, &request.items)?;
         for earlier in spec.earlier_jobs() {
@@ -58,6 +62,9 @@ impl Engine {
     pub fn add_items(&mut self, caller: &Caller, request: pb::AddItemsRequest) -> Result<()> {
         let key = JobKey(request.job);
         let record = self.own_job(caller, key)?;
+        if record.run.is_some() {
+            return Err(Status::failed_precondition("a run takes pages, and no items").into());
+        }
         let total = record.counts.total;
         let Some(known) =
             (total + 1).checked_sub(request.first_task).filter(|_| request.first_task > 0)
@@ -147,6 +154,9 @@ impl Engine {
 }
 
 fn check_items(spec: &Spec, after: u64, items: &[pb::Item]) -> Result<(), Status> {
+    if !items.is_empty() && !spec.wire().steps.is_empty() {
+        return Err(Status::invalid_argument("a run takes pages, and no items"));
+    }
     if after + items.len() as u64 > limits::TASKS_PER_JOB {
         return Err(Status::out_of_range(format!(
             "a job may have at most {} tasks",
@@ -181,7 +191,7 @@ fn check_inputs(
     };
     let may_end =
         |outcome: &pb::Outcome| matches!(outcome.cause(), Cause::Skipped | Cause::BadInput);
-    let fault = if !spec.has_inputs() {
+    let fault = if !spec.has_inputs() || record.run.is_some() {
         "the job declares no inputs"
     } else if request.through > record.counts.total
         || request.tasks.iter().any(|inputs| inputs.task > request.through)

@@ -14,9 +14,11 @@ impl Engine {
         let pb::JobDefinition { spec, shared, .. } = self.store.definition(id)?;
         let spec = Spec::new(spec.unwrap_or_default())
             .map_err(|error| StoreError::Record(format!("job {id}: {error}")))?;
-        let live = match record.is_finished() {
-            true => Vec::new(),
-            false => self.store.load_live(id, spec.has_inputs())?,
+        let (key, is_run) = (record.job_key(), record.run.is_some());
+        let (live, steps) = match (record.is_finished(), is_run) {
+            (true, _) => (Vec::new(), Vec::new()),
+            (false, true) => (Vec::new(), self.load_steps(&record, spec.wire())?),
+            (false, false) => (self.store.load_live(id, spec.has_inputs())?, Vec::new()),
         };
         if live.len() as u64 + record.ended_tasks() > record.counts.total {
             return Err(StoreError::Record(format!(
@@ -24,6 +26,9 @@ impl Engine {
             )));
         }
         self.core.adopt_job(record, Definition { spec, shared }, live);
+        if is_run {
+            self.host_run(key, steps);
+        }
         Ok(())
     }
 
@@ -72,7 +77,7 @@ impl Engine {
         Ok(())
     }
 
-    fn cancel_damaged(&mut self, key: JobKey, error: StoreError) {
+    pub(super) fn cancel_damaged(&mut self, key: JobKey, error: StoreError) {
         let (id, path) =
             (self.core.record(key).map_or(0, |job| job.id), self.store.path().display());
         tracing::error!("job {id} cannot be read from {path}: {error}");

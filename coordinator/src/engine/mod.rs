@@ -14,6 +14,7 @@ mod loading;
 mod peers;
 mod retention;
 mod retry;
+mod runs;
 mod transfers;
 mod views;
 
@@ -22,8 +23,14 @@ use std::{collections::BTreeMap, time::Duration};
 use cluster_proto::{identity::Caller, ids::JobKey, spec::KEPT_FILES};
 use tonic::Status;
 
-use self::{agents::Agents, collectors::Collectors, retention::Retention, views::SHORTAGE_LASTS};
-pub use self::{collectors::CollectorCall, control::Attendance};
+use self::{
+    agents::Agents, collectors::Collectors, retention::Retention, runs::Runs, views::SHORTAGE_LASTS,
+};
+pub use self::{
+    collectors::CollectorCall,
+    control::Attendance,
+    runs::{BuiltPlanner, Errand, check_steps},
+};
 use crate::{
     Config,
     copies::{Copies, PeerEffects},
@@ -80,6 +87,7 @@ pub struct Engine {
     retention: Retention,
     collectors: Collectors,
     agents: Agents,
+    runs: Runs,
     /// When each job last had to wait for room, and for which.
     shortages: BTreeMap<JobKey, (Duration, Shortage)>,
     /// When to look again at the results that wait for room.
@@ -102,6 +110,7 @@ impl Engine {
             retention: Retention::new(config, now),
             collectors: Collectors::default(),
             agents: Agents::default(),
+            runs: Runs::default(),
             shortages: BTreeMap::new(),
             next_poll: now.elapsed,
             uncommitted: None,
@@ -130,12 +139,13 @@ impl Engine {
         self.ledger.measure_room(&mut self.store, now.elapsed);
         self.shortages.retain(|_, (when, _)| now.elapsed < *when + SHORTAGE_LASTS);
         self.copies.advance(now.elapsed);
+        self.runs.begin_turn();
         self.core.advance(now);
     }
 
     /// When the next turn is due, even if nothing happens.
     pub fn next_turn(&self) -> Duration {
-        if self.copies.has_news() {
+        if self.copies.has_news() || self.runs.is_due() {
             return self.core.now().elapsed;
         }
         let next = self.core.next_turn().min(self.retention.next_step());
@@ -188,11 +198,13 @@ impl Engine {
             for wanted in self.core.take_items_wanted() {
                 self.load_items(wanted)?;
             }
+            let runs_have_more = self.advance_runs()?;
             self.core.dispatch();
-            if !self.core.has_dispatching_left() {
+            if !runs_have_more && !self.core.has_dispatching_left() {
                 break;
             }
         }
+        self.forget_finished_runs();
         let mut effects = self.core.take_effects();
         std::mem::take(&mut effects.writes).into_iter().try_for_each(|write| self.apply(write))?;
         effects.closed.iter().for_each(|session| self.agents.forget(*session));

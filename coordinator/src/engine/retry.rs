@@ -11,6 +11,7 @@ use tonic::Status;
 use super::{
     Engine, Result,
     control::{require_finished, require_tasks},
+    runs::require_pages,
 };
 use crate::{
     core::{Intake, JobRecord, Round},
@@ -33,6 +34,7 @@ impl Engine {
             return self.change(caller, key, &settings);
         }
         require_finished(&record, "wait for it or cancel it first")?;
+        require_pages(&record)?;
         let unfinished = record.counts.total - record.counts.succeeded - record.counts.skipped;
         if record.sequence + unfinished > limits::TASKS_PER_JOB {
             let message = format!("job {} has been retried too often", record.id);
@@ -45,7 +47,13 @@ impl Engine {
         let spec = self.changed_spec(key, &settings)?;
         self.require_no_namesake(&record.owner, spec.wire())?;
 
-        self.core.on_settings_changed(key, spec);
+        self.apply_settings(key, spec, &settings);
+        if record.run.is_some() && !tasks.is_empty() {
+            let cancelled = self.core.on_retry(key, Round::Continued);
+            self.retry_in_run(key, &tasks)?;
+            self.consult_earlier_jobs(key)?;
+            return self.revive(&record, cancelled);
+        }
         let voided = results.iter().map(|(_, state)| *state).collect();
         let round = if tasks.is_empty() { Round::Whole } else { Round::Partial { tasks, voided } };
         let cancelled = self.core.on_retry(key, round);

@@ -3,7 +3,7 @@
 use blake3::Hash;
 use cluster_proto::{
     identity::{Caller, Role},
-    ids::{AttemptId, JobId},
+    ids::{AttemptId, JobId, JobKey},
 };
 use tonic::Status;
 
@@ -11,7 +11,7 @@ use super::{Engine, Result};
 use crate::{
     edge::{BlobName, BlobOwner, EarlyReader, Reservation},
     ledger::{Access, Admission, Sender},
-    store::RowId,
+    store::{HoldKind, RowId},
 };
 
 /// Smaller blobs follow each other closely enough to keep both links busy.
@@ -19,7 +19,7 @@ const READ_EARLY_BYTES: u64 = 8 << 20;
 
 impl Engine {
     pub fn reserve(&mut self, caller: &Caller, reservation: &Reservation) -> Result<Admission> {
-        let (owner, key) = (reservation.owner, reservation.owner.job());
+        let (owner, key) = (reservation.owner, self.job_of(reservation.owner));
         let row = self.writable_row(caller, owner)?;
         self.flush()?;
         let sender = match owner {
@@ -32,6 +32,8 @@ impl Engine {
                 is_starved: self.core.is_starved(key),
             },
         };
+        let of_run = self.as_sources(reservation);
+        let reservation = of_run.as_ref().unwrap_or(reservation);
         let admission = self.ledger.reserve(&mut self.store, row, sender, reservation)?;
         match admission {
             Admission::NoRoom(shortage) if reservation.wait => {
@@ -68,6 +70,7 @@ impl Engine {
                     && self.core.spec(job).is_some_and(|spec| !spec.wire().pipe);
                 return Ok(is_file.then_some(EarlyReader::UserOf(job)));
             }
+            BlobOwner::Job(_) if self.is_run(job) => return Ok(None),
             BlobOwner::Job(_) => None,
             BlobOwner::Task(task) => Some(task.number),
         };
@@ -89,6 +92,7 @@ impl Engine {
 
     pub fn on_blob_stored(&mut self, hash: Hash) {
         self.ledger.on_stored(hash);
+        self.note_possible_source(hash);
     }
 
     pub fn authorise_download(&mut self, caller: &Caller, blob: BlobName) -> Result<()> {
@@ -96,7 +100,7 @@ impl Engine {
         if self.is_kept_input(blob) {
             return Ok(());
         }
-        let job = JobId(self.record(blob.owner.job())?.id);
+        let job = JobId(self.record(self.job_of(blob.owner))?.id);
         match self.ledger.may_read(&self.store, access, row_of(job, blob.owner), blob.hash)? {
             true => Ok(()),
             false => Err(Status::not_found(format!("job {job} no longer has that data")).into()),
@@ -105,7 +109,7 @@ impl Engine {
 
     /// Where a submitter may add inputs, or an agent outputs.
     fn writable_row(&mut self, caller: &Caller, owner: BlobOwner) -> Result<RowId> {
-        let key = owner.job();
+        let key = self.job_of(owner);
         if let Access::Attempt = self.access(caller, owner)? {
             return Ok(row_of(JobId(self.record(key)?.id), owner));
         }
@@ -115,6 +119,25 @@ impl Engine {
             return Err(Status::aborted(format!("job {} has ended", record.id)).into());
         }
         Ok(row_of(record.job_id(), owner))
+    }
+
+    /// An agent may name a step, whose rows and blobs are its run's.
+    fn job_of(&self, owner: BlobOwner) -> JobKey {
+        match owner {
+            BlobOwner::Attempt(attempt) => self.core.owner_of(attempt.job),
+            BlobOwner::Job(_) | BlobOwner::Task(_) => owner.job(),
+        }
+    }
+
+    fn is_run(&self, key: JobKey) -> bool {
+        self.core.record(key).is_some_and(|record| record.run.is_some())
+    }
+
+    /// What a user sends for a run stays until its end, so it cannot count as in transit.
+    fn as_sources(&self, reservation: &Reservation) -> Option<Reservation> {
+        let blobs = reservation.blobs.iter().map(|&(_, hash, size)| (HoldKind::Source, hash, size));
+        matches!(reservation.owner, BlobOwner::Job(key) if self.is_run(key))
+            .then(|| Reservation { blobs: blobs.collect(), ..*reservation })
     }
 
     /// An agent acts only for attempts that are its own, and nobody else acts for any.

@@ -92,6 +92,14 @@ impl Engine {
         let Some(mut job) = self.core.describe_job(record.job_key()) else {
             return core::describe_job(record, self.core.now());
         };
+        job.wanted_sources = self.wanted_sources(record.job_key());
+        let is_idle = job.tasks.is_some_and(|tasks| tasks.running == 0);
+        if !job.wanted_sources.is_empty() && is_idle {
+            job.reason = "it waits for its input files".to_owned();
+            job.hint = format!("if its submitter is gone, `cluster wait {}` sends them", job.id);
+            job.stuck = false;
+            job.set_obstacle(pb::Obstacle::Submitter);
+        }
         let could_run = matches!(job.state(), JobState::Pending | JobState::Running)
             && !job.waits_for_job
             && !job.stuck;

@@ -15,9 +15,9 @@ use tokio::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Reply, Stream, split};
+use super::{Reply, Stream, dry_run, split};
 use crate::{
-    driver::{Backlog, Cancellation, Changes, Command, Handle, JobChange, Question},
+    driver::{Backlog, Cancellation, Changes, Command, Handle, JobChange, Question, RunCommand},
     edge,
     listing::{JobListing, TaskListing, WatchPage},
 };
@@ -70,12 +70,20 @@ impl Jobs for Handle {
         Ok(job)
     }
 
-    async fn add_to_run(&self, _: Request<pb::AddToRunRequest>) -> Reply<pb::Job> {
-        Err(Status::unimplemented("this coordinator runs no workflows"))
+    async fn add_to_run(&self, request: Request<pb::AddToRunRequest>) -> Reply<pb::Job> {
+        let (caller, request) = split(request)?;
+        self.require_room(request.encoded_len(), false).await?;
+        self.call_for_run(|reply| RunCommand::AddPage(caller, request, reply))
+            .await
+            .map(Response::new)
     }
 
-    async fn dry_run(&self, _: Request<Streaming<pb::DryRunRequest>>) -> Reply<Self::DryRunStream> {
-        Err(Status::unimplemented("this coordinator runs no workflows"))
+    async fn dry_run(
+        &self,
+        request: Request<Streaming<pb::DryRunRequest>>,
+    ) -> Reply<Self::DryRunStream> {
+        let (caller, requests) = split(request)?;
+        dry_run::plan(self, caller, requests).await.map(Response::new)
     }
 
     async fn attend(&self, request: Request<pb::AttendRequest>) -> Reply<Self::AttendStream> {

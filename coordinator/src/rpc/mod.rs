@@ -3,6 +3,7 @@
 mod agents;
 mod arrivals;
 mod blobs;
+mod dry_run;
 mod jobs;
 mod nodes;
 mod peers;

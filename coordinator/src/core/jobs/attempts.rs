@@ -72,8 +72,11 @@ impl Job {
         self.record.keeps_files |= !result.kept_directory.is_empty();
         let &pb::JobSpec { retries, broadcast, .. } = self.spec.wire();
         let (at_most_once, is_wanted) = (self.spec.at_most_once(), self.is_wanted(task));
+        let is_step = self.is_step();
         let record = &mut self.live_mut(task).record;
         let again = match cause.fault() {
+            // Its run must make the input again.
+            _ if cause == Cause::InputLost && is_step => false,
             Some(Fault::Task) => {
                 record.failures += 1;
                 record.failures <= retries
