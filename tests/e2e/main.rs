@@ -15,3 +15,4 @@ pub mod rig;
 mod security;
 mod store;
 mod transfer;
+mod workflows;
