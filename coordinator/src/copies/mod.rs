@@ -11,7 +11,7 @@ mod kept;
 mod pace;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     net::SocketAddr,
     time::Duration,
 };
@@ -33,6 +33,7 @@ use self::{
 
 /// A guess is forgotten once this many newer ones have been made, or at most twice as many.
 const GENERATION: u64 = 100_000;
+const LISTING_TIME: Duration = Duration::from_secs(10);
 
 /// One `Peers.Exchange`. The driver numbers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -99,8 +100,9 @@ pub struct Copies {
     made: Vec<(NodeKey, Hash)>,
     /// Kept blobs that are wanted in the spool.
     pulls: FxHashMap<Hash, Pull>,
-    /// Nodes from before this start that have not yet said what they have.
-    awaited: BTreeSet<String>,
+    /// Nodes that have not yet said what they have, and until when each that has connected may.
+    awaited: BTreeMap<String, Option<Duration>>,
+    deadlines: VecDeque<(Duration, String)>,
     leaving: BTreeSet<NodeKey>,
     news: Vec<KeptNews>,
     effects: PeerEffects,
@@ -146,11 +148,23 @@ impl Copies {
     /// Starts a turn.
     pub fn advance(&mut self, now: Duration) {
         self.now = now;
+        while let Some((due, name)) = self.deadlines.pop_front_if(|(due, _)| *due <= now) {
+            if self.awaited.get(&name) == Some(&Some(due)) {
+                self.stop_awaiting(&name);
+            }
+        }
     }
 
     /// Until this node has listed its blobs or is lost, no blob counts as lost.
     pub fn expect_node(&mut self, name: String) {
-        self.awaited.insert(name);
+        self.awaited.insert(name, None);
+    }
+
+    /// The same for a node whose session has just opened, and whose exchange should follow at once.
+    pub fn expect_exchange(&mut self, name: String) {
+        let due = self.now + LISTING_TIME;
+        self.awaited.insert(name.clone(), Some(due));
+        self.deadlines.push_back((due, name));
     }
 
     pub fn on_opened(&mut self, exchange: ExchangeId, contact: Contact) {
@@ -310,7 +324,7 @@ impl Copies {
     }
 
     fn stop_awaiting(&mut self, name: &str) {
-        if self.awaited.remove(name) && self.awaited.is_empty() {
+        if self.awaited.remove(name).is_some() && self.awaited.is_empty() {
             let kept = self.blobs.iter().filter(|(_, blob)| blob.keeps > 0);
             self.unsettled.extend(kept.map(|(hash, _)| *hash));
             self.has_changed = true;

@@ -28,9 +28,9 @@ fn broadcast(fleet: &mut Fleet, megabytes: u64) -> (f64, f64) {
 #[test]
 fn one_file_reaches_many_nodes_in_a_few_times_the_time_of_one_copy() {
     // One copy takes 10 s.
-    for (nodes, most_seconds) in [(8, 13.0), (100, 45.0)] {
+    for (nodes, most_seconds) in [(8, 13.0), (100, 35.0)] {
         let (copies, seconds) = broadcast(&mut Fleet::new(0, nodes), 1_000);
-        assert!(copies == 1.0 && seconds < most_seconds, "{nodes}: {copies} copies, {seconds} s");
+        assert!(copies < 1.2 && seconds < most_seconds, "{nodes}: {copies} copies, {seconds} s");
     }
 }
 
