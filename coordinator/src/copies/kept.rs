@@ -5,6 +5,9 @@ use cluster_proto::pb::{self, ticket::Receiver};
 
 use super::{Copies, MOST_SENDS, NodeKey, TicketId, fetches::Transfer, wire};
 
+/// Where a blob with more copies is does not matter to placement.
+const FEW_COPIES: usize = 3;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeptNews {
     /// Its last copy is gone.
@@ -30,11 +33,23 @@ pub enum PullEnd {
 }
 
 impl Copies {
-    /// A task has left the blob on this node, which has pinned it until it hears more.
-    pub fn on_made(&mut self, name: &str, hash: Hash) {
+    /// A task has left the blob on this node, which has pinned it for a short while.
+    pub fn on_made(&mut self, name: &str, hash: Hash, size: u64) {
         let node = self.node_named(name);
-        self.note_copy(node, hash, false);
-        self.made.push((node, hash));
+        match self.orders(node) {
+            Some(orders) => {
+                orders.pin.push(pb::PinnedBlob { hash: wire(hash), size });
+                self.note_pinned_copy(node, hash);
+            }
+            None => self.note_copy(node, hash, false),
+        }
+    }
+
+    pub(super) fn note_pinned_copy(&mut self, node: NodeKey, hash: Hash) {
+        self.note_copy(node, hash, true);
+        if self.kept_size(hash).is_none() {
+            self.unclaimed.insert(hash);
+        }
     }
 
     /// Has every copy pinned, until `release` has been called as often.
@@ -42,6 +57,7 @@ impl Copies {
         let blob = self.blobs.entry(hash).or_default();
         (blob.size, blob.in_spool, blob.is_told_lost) = (size, in_spool, false);
         blob.keeps += 1;
+        self.unclaimed.remove(&hash);
         self.unsettled.insert(hash);
     }
 
@@ -54,6 +70,10 @@ impl Copies {
             self.end_pull(hash);
             self.unsettled.insert(hash);
         }
+    }
+
+    pub fn has_exchange(&self, name: &str) -> bool {
+        self.by_name.get(name).is_some_and(|node| self.nodes[node].exchange.is_some())
     }
 
     /// Its size, if it is kept.
@@ -106,23 +126,25 @@ impl Copies {
     }
 
     pub(super) fn settle_pins(&mut self) {
-        for (node, hash) in std::mem::take(&mut self.made) {
-            if self.kept_size(hash).is_none() && self.nodes.contains_key(&node) {
-                self.orders(node).into_iter().for_each(|orders| orders.release.push(wire(hash)));
-            }
-        }
         for hash in std::mem::take(&mut self.unsettled) {
             let Some(blob) = self.blobs.get_mut(&hash) else { continue };
             let is_kept = blob.keeps > 0;
-            for (key, is_pinned) in blob.copies.iter_mut().filter(|(_, is)| *is != is_kept) {
+            let is_on_few = blob.copies.len() <= FEW_COPIES;
+            let is_unclaimed = self.unclaimed.contains(&hash);
+            for (key, is_pinned) in &mut blob.copies {
                 let node = &self.nodes[key];
+                if is_kept && is_on_few {
+                    self.effects.kept.push((hash, node.contact.name.clone()));
+                }
+                if *is_pinned == is_kept || is_unclaimed {
+                    continue;
+                }
                 // It says what it has pinned when it comes back.
                 let Some(exchange) = node.exchange else { continue };
                 let orders = self.effects.orders.entry(exchange).or_default();
                 *is_pinned = is_kept;
                 if is_kept {
                     orders.pin.push(pb::PinnedBlob { hash: wire(hash), size: blob.size });
-                    self.effects.pinned.push((hash, node.contact.name.clone()));
                 } else {
                     orders.release.push(wire(hash));
                 }
@@ -150,7 +172,9 @@ impl Copies {
                 blob.keeps > 0 && !blob.in_spool && !blob.copies.iter().any(stays)
             };
             let at_risk = Vec::from_iter(self.nodes[&key].blobs.iter().copied().filter(is_at_risk));
-            if at_risk.is_empty() {
+            let may_be_needed =
+                || self.unclaimed.iter().any(|hash| self.nodes[&key].blobs.contains(hash));
+            if at_risk.is_empty() && !may_be_needed() {
                 self.remove_node(key);
             }
             for hash in at_risk {

@@ -77,8 +77,8 @@ pub struct PeerEffects {
     pub orders: BTreeMap<ExchangeId, pb::PeerOrders>,
     /// Streams to end, after their orders.
     pub closed: Vec<ExchangeId>,
-    /// Kept blobs, each with a node on which it was just pinned.
-    pub pinned: Vec<(Hash, String)>,
+    /// Kept blobs of which something is new, each with a node that has it.
+    pub kept: Vec<(Hash, String)>,
 }
 
 #[derive(Default)]
@@ -96,8 +96,9 @@ pub struct Copies {
     has_changed: bool,
     /// Blobs whose pins, or whose being lost, must be looked at.
     unsettled: FxHashSet<Hash>,
-    /// What tasks have left on their nodes in this turn.
-    made: Vec<(NodeKey, Hash)>,
+    /// Blobs that nodes have pinned by themselves or for an earlier coordinator, and that nobody
+    /// has kept yet.
+    unclaimed: FxHashSet<Hash>,
     /// Kept blobs that are wanted in the spool.
     pulls: FxHashMap<Hash, Pull>,
     /// Nodes that have not yet said what they have, and until when each that has connected may.
@@ -205,7 +206,7 @@ impl Copies {
         let key = |number| FetchKey { node, number };
         match event {
             PeerEvent::Cached { pinned, unpinned, last } => {
-                pinned.into_iter().for_each(|hash| self.note_copy(node, hash, true));
+                pinned.into_iter().for_each(|hash| self.note_pinned_copy(node, hash));
                 for hash in unpinned {
                     // An order to pin it may have crossed the list.
                     if !self.nodes[&node].blobs.contains(&hash) {
@@ -229,8 +230,11 @@ impl Copies {
         }
     }
 
-    /// Ends a turn.
-    pub fn settle(&mut self) -> PeerEffects {
+    /// Ends a turn. Until it `is_decided` what is needed, what nodes have pinned stays so.
+    pub fn settle(&mut self, is_decided: bool) -> PeerEffects {
+        if is_decided {
+            self.unsettled.extend(self.unclaimed.drain());
+        }
         self.hand_on();
         self.settle_pins();
         if std::mem::take(&mut self.has_changed) {
@@ -358,10 +362,10 @@ impl Copies {
     }
 
     fn forget_old_guesses(&mut self) {
-        let Self { blobs, nodes, unsettled, guesses_made, .. } = self;
+        let Self { blobs, nodes, unsettled, unclaimed, guesses_made, .. } = self;
         let is_stale = |hash: &Hash, blob: &mut Blob| {
             let is_old = blob.last_guess + GENERATION < *guesses_made;
-            is_old && !blob.is_in_use() && !unsettled.contains(hash)
+            is_old && !blob.is_in_use() && !unsettled.contains(hash) && !unclaimed.contains(hash)
         };
         for (hash, blob) in blobs.extract_if(is_stale) {
             for (key, _) in blob.copies {

@@ -47,17 +47,19 @@ impl Engine {
         news
     }
 
-    /// Notes what a task has left on its node. Whatever is not kept in this turn is only cache.
+    /// Notes what a task has left on its node. Whatever no run then keeps is only cache.
     pub(super) fn note_kept_outputs(&mut self, node: &str, result: &pb::TaskResult) {
-        for hash in result.outputs.iter().filter_map(pb::File::kept_blob) {
-            self.copies.on_made(node, hash);
+        for (hash, size) in
+            result.outputs.iter().filter_map(|file| Some((file.kept_blob()?, file.size())))
+        {
+            self.copies.on_made(node, hash, size);
             self.core.note_kept_copy(hash.as_bytes(), node);
         }
     }
 
     pub(super) fn settle_copies(&mut self) -> PeerEffects {
-        let effects = self.copies.settle();
-        for (hash, node) in &effects.pinned {
+        let effects = self.copies.settle(self.runs.know_their_needs());
+        for (hash, node) in &effects.kept {
             self.core.note_kept_copy(hash.as_bytes(), node);
         }
         effects

@@ -34,7 +34,7 @@ pub use self::{
 use crate::{
     Config,
     copies::{Copies, PeerEffects},
-    core::{Core, Effects, Ending, JobRecord, JobState, Now, Pause, Write},
+    core::{Core, Effects, Ending, JobRecord, JobState, NodeRecord, Now, Pause, Write},
     ledger::{BlobFiles, Ledger, Shortage},
     store::{self, RowId, Store, StoreError},
 };
@@ -118,7 +118,7 @@ impl Engine {
         };
         engine.ledger.measure_room(&mut engine.store, now.elapsed);
         for node in engine.store.tables().nodes()? {
-            if node.lost.is_none() && node.capabilities.iter().any(|name| name == KEPT_FILES) {
+            if node.lost.is_none() && keeps_files(&node) {
                 engine.copies.expect_node(node.name.clone());
             }
             engine.core.adopt_node(node);
@@ -167,7 +167,8 @@ impl Engine {
         };
         let peers = self.settle_copies();
         let is_kept = |hash| self.copies.kept_size(hash).is_some();
-        let spool_shrank = self.ledger.after_commit(&self.store, is_kept)?;
+        let may_sweep = self.runs.know_their_needs();
+        let spool_shrank = self.ledger.after_commit(&self.store, is_kept, may_sweep)?;
         self.delete_garbage()?;
         if synced && self.ledger.is_disk_short() {
             self.store.reuse_log();
@@ -183,7 +184,7 @@ impl Engine {
     /// Panics unless every byte on the disk is counted. For tests, just after a commit.
     pub fn check_ledger(&self) {
         self.copies.check_invariants();
-        let is_kept = |hash| self.copies.kept_size(hash).is_some();
+        let is_kept = |hash| self.copies.kept_size(hash).is_some() || !self.runs.know_their_needs();
         self.ledger.check(&self.store, is_kept).expect("the store can be read");
     }
 
@@ -253,8 +254,11 @@ impl Engine {
             }
             Write::AbandonOutputs { job } => ledger.keep_outputs_as_logs(store, job)?,
             Write::Node(record) => {
+                let is_new = !self.copies.has_exchange(&record.name);
                 if record.lost.is_some() {
                     self.copies.on_node_lost(&record.name);
+                } else if is_new && keeps_files(&record) {
+                    self.copies.expect_exchange(record.name.clone());
                 }
                 store.batch.save_node(record.name.clone(), Some(*record));
             }
@@ -297,4 +301,8 @@ impl Engine {
         }
         Ok(record)
     }
+}
+
+fn keeps_files(node: &NodeRecord) -> bool {
+    node.capabilities.iter().any(|name| name == KEPT_FILES)
 }

@@ -209,10 +209,16 @@ impl Ledger {
     }
 
     /// Deletes the files that the commit left with no hold, unless they are kept for later tasks.
-    /// Returns whether any room was freed.
-    pub fn after_commit(&mut self, store: &Store, is_kept: impl Fn(Hash) -> bool) -> Result<bool> {
+    /// Files from before this start wait until it `may_sweep`. Returns whether any room was freed.
+    pub fn after_commit(
+        &mut self,
+        store: &Store,
+        is_kept: impl Fn(Hash) -> bool,
+        may_sweep: bool,
+    ) -> Result<bool> {
         let freed = !self.doubtful.is_empty();
-        for hash in self.doubtful.drain().chain(self.unswept.by_ref().take(SWEPT_PER_TURN)) {
+        let swept = self.unswept.by_ref().take(if may_sweep { SWEPT_PER_TURN } else { 0 });
+        for hash in self.doubtful.drain().chain(swept) {
             if !is_kept(hash) && !store.tables().is_held(hash)? {
                 self.awaited.remove(&hash);
                 self.files.delete(hash);

@@ -69,7 +69,7 @@ impl Fleet {
         self.sizes.push(size);
         self.nodes[node].cache.insert(number, true);
         self.nodes[node].pins.insert(number);
-        self.copies.on_made(&node.to_string(), blob(number));
+        self.copies.on_made(&node.to_string(), blob(number), size);
         self.copies.keep(blob(number), size, false);
         self.kept.insert(number);
         number
@@ -167,7 +167,7 @@ impl Fleet {
         self.copies.advance(self.now);
         (0..self.nodes.len()).for_each(|node| self.converse(node));
         self.move_bytes();
-        let mut effects = self.copies.settle();
+        let mut effects = self.copies.settle(true);
         self.copies.check_invariants();
         for number in 0..self.nodes.len() {
             let node = &mut self.nodes[number];

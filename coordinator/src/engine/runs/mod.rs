@@ -115,6 +115,11 @@ impl Runs {
         self.is_due
     }
 
+    /// Whether every run has said which files it needs kept, as a new planner soon will.
+    pub fn know_their_needs(&self) -> bool {
+        self.by_key.values().all(|run| run.planner.as_ref().is_some_and(|it| !it.has_work()))
+    }
+
     pub fn begin_turn(&mut self) {
         self.budget = PLANNED_PER_TURN;
     }
