@@ -4,19 +4,19 @@ use std::{
     fs::{self, File},
     io,
     path::PathBuf,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use cluster_client::Home;
 use cluster_coordinator::authority::Authority;
 use cluster_deploy::identity::{self, AgentIdentity};
-use cluster_node_agent::{Agent, AgentError, host};
+use cluster_node_agent::{Agent, AgentError, Config, Departure, host, staging};
 use cluster_proto::{
     tls::{self, Credentials},
     transport::{self, Dialer},
 };
 
-use super::{Globals, block_on, join};
+use super::{Globals, block_on, join, submit::positive_duration};
 use crate::{
     error::{Error, Exit, Result},
     logging,
@@ -35,6 +35,12 @@ pub struct Args {
     /// Give up if it cannot enrol within this long [default: the idle timeout, or never]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub join_timeout: Option<Duration>,
+    /// Be gone within this long, and take no task whose --timeout would outlast that
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    pub lifetime: Option<Duration>,
+    /// Enrol only until it leaves, and keep nothing afterwards [default: with --lifetime]
+    #[arg(long)]
+    pub temporary: bool,
     /// Exit once enrolled. `service` runs this as a system unit's user.
     #[arg(long, hide = true)]
     enrol_only: bool,
@@ -47,6 +53,10 @@ Examples:
   cluster agent                                 In an admin's home, or one that has joined
   cluster agent --join TOKEN --slots 4 --nice 10 --label ssd
   cluster agent --join - --idle-timeout 5m --work-dir $TMPDIR <token.txt
+  cluster agent --join TOKEN --lifetime 4h      On a machine that is lent for that long
+
+SIGUSR1 makes it take no more tasks, and leave once those that run have ended. SIGTERM makes it
+hand them back and leave now. Neither spends a task's retries.
 
 A setting such as --cache-limit may also come from CLUSTER_AGENT_CACHE_LIMIT, or from
 `cache-limit` under [agent] in config.toml in the cluster's home.";
@@ -58,6 +68,8 @@ pub fn run(args: Args, globals: &Globals) -> Result<Exit> {
 }
 
 async fn serve(args: Args) -> Result<Exit> {
+    let lifetime = args.lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime));
+    let departure = Departure { deadline: lifetime, notice: daemon::notice_on_signal()? };
     let home = Home::locate()?;
     // Otherwise a home that is away for a moment would look like one with no identity.
     if let Some(error) = fs::read_dir(home.agents_dir()).err().filter(transport::may_pass) {
@@ -65,7 +77,10 @@ async fn serve(args: Args) -> Result<Exit> {
     }
     let settings = args.settings.resolve(&home)?;
     let token = join::read_agent_token(args.join.as_deref())?;
-    let identity = AgentIdentity::choose(&home, settings.name.clone(), token)?;
+    let mut identity = AgentIdentity::choose(&home, settings.name.clone(), token)?;
+    if args.temporary || args.lifetime.is_some() {
+        identity = identity.temporarily();
+    }
     let patience = args.join_timeout.or(settings.idle_timeout);
     if args.enrol_only {
         return Ok(identity.enrol(patience).await.map(|_| Exit::Success)?);
@@ -73,18 +88,20 @@ async fn serve(args: Args) -> Result<Exit> {
 
     let stop = daemon::stop_on_signal()?;
     let prepare = |name: &str| {
-        Agent::new(settings.config(name.to_owned(), identity.work_dir()))
-            .map_err(explain_start_failure)
+        let config = settings.config(name.to_owned(), identity.work_dir());
+        Agent::new(Config { departure: departure.clone(), ..config }).map_err(explain_start_failure)
     };
     // This locks the folder, and shows its faults, before the wait for the coordinator.
     let provisional = prepare(identity.requested_name())?;
     warn_of_readable_keys(&home);
 
     let work = async {
-        let Some(enrolled) = stop.run_until_cancelled(identity.enrol(patience)).await else {
-            return Ok(Exit::Success);
+        let patience = patience.into_iter().chain(args.lifetime).min();
+        let credentials = tokio::select! {
+            enrolled = identity.enrol(patience) => enrolled?,
+            () = stop.cancelled() => return Ok(Exit::Success),
+            () = departure.notice.cancelled() => return Ok(Exit::Success),
         };
-        let credentials = enrolled?;
         drop(provisional);
         let agent = prepare(credentials.name())?;
         let (name, address) = (credentials.name(), credentials.address());
@@ -96,7 +113,12 @@ async fn serve(args: Args) -> Result<Exit> {
             daemon::notify_accepted();
         });
         match agent.run(Dialer::tls(identity.dir()), stop.clone()).await {
-            Ok(()) => Ok(Exit::Success),
+            Ok(()) => {
+                if credentials.certificate().is_temporary {
+                    leave(&identity).await;
+                }
+                Ok(Exit::Success)
+            }
             Err(AgentError::Refused { reason, remedy }) => {
                 Err(Error { hint: remedy, ..Error::cluster(reason) })
             }
@@ -109,6 +131,16 @@ async fn serve(args: Args) -> Result<Exit> {
         never = daemon::supervise(async || true) => never,
         result = work => result,
     }
+}
+
+/// Removes all that a temporary member had, apart from what jobs keep on its node.
+pub async fn leave(identity: &AgentIdentity) {
+    if let Err(error) = identity.leave().await {
+        tracing::warn!("its identity stays until it lapses or is revoked: {error}");
+    }
+    staging::clear(&identity.work_dir());
+    // That fails unless the folder is empty.
+    identity.dir().parent().map(fs::remove_dir);
 }
 
 /// A supervisor starts the agent again after a failure, but not after bad usage.

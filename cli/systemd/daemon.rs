@@ -34,6 +34,18 @@ pub fn stop_on_signal() -> Result<CancellationToken> {
     Ok(token)
 }
 
+/// A token that SIGUSR1 cancels, by which a machine's owner gives notice.
+pub fn notice_on_signal() -> Result<CancellationToken> {
+    let mut signals = signal(SignalKind::user_defined1()).context("cannot handle SIGUSR1")?;
+    let notice = CancellationToken::new();
+    let token = notice.clone();
+    tokio::spawn(async move {
+        signals.recv().await;
+        notice.cancel();
+    });
+    Ok(token)
+}
+
 /// Lets a terminal that closes cancel `stop` too, unless the command runs under `nohup`.
 pub fn stop_on_hangup(stop: CancellationToken) -> Result<()> {
     let status = procfs::process::Process::myself().and_then(|own| own.status());

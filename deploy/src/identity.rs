@@ -12,14 +12,16 @@ use cluster_client::{
 };
 use cluster_proto::{
     identity::{Role, name_from},
+    pb::{self, identities_client::IdentitiesClient},
     tls::{self, Credentials, Naming, Token},
-    transport::{DialError, may_pass},
+    transport::{DialError, Dialer, may_pass},
 };
 
 use crate::error::{Context, Error, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const LEAVING_TIME: Duration = Duration::from_secs(3);
 
 /// Identities are kept by host name, so a host that is renamed leaves its own behind in `dir`.
 #[derive(Debug)]
@@ -55,6 +57,22 @@ impl AgentIdentity {
         }
         let (name, former) = (naming.name().to_owned(), former_host(home).map(Box::new));
         Err(Error::NoIdentity { home: home.root().to_owned(), name, enrolled, former })
+    }
+
+    /// If it has to enrol, it does so as a temporary member.
+    pub fn temporarily(self) -> Self {
+        Self { naming: self.naming.temporarily(), ..self }
+    }
+
+    /// Gives up a temporary identity, here and at the coordinator.
+    pub async fn leave(&self) -> Result<()> {
+        let leaving = async {
+            let channel = Dialer::tls(self.dir()).connect().await?;
+            IdentitiesClient::new(channel).leave(pb::LeaveRequest {}).await?;
+            Ok::<_, cluster_client::Error>(())
+        };
+        tokio::time::timeout(LEAVING_TIME, leaving).await.cannot("reach the coordinator")??;
+        fs::remove_dir_all(self.dir()).cannot(format!("remove {}", self.dir().display()))
     }
 
     /// The name of its folder. The node's own has a suffix if this one was taken.

@@ -54,6 +54,16 @@ pub struct Config {
     /// Added to every task's niceness. The agent keeps its own, so that it answers in time.
     pub nice: u32,
     pub idle_timeout: Option<Duration>,
+    pub departure: Departure,
+}
+
+/// What makes an agent leave, other than idling or being stopped.
+#[derive(Clone, Debug, Default)]
+pub struct Departure {
+    /// It hands back its tasks in time to have gone by then.
+    pub deadline: Option<Instant>,
+    /// Once this is cancelled it takes no more tasks, and leaves when those that run have ended.
+    pub notice: CancellationToken,
 }
 
 impl Config {
@@ -70,6 +80,7 @@ impl Config {
             peer_listen: PeerListen::default(),
             nice: 0,
             idle_timeout: None,
+            departure: Departure::default(),
         }
     }
 }
@@ -93,6 +104,7 @@ pub struct Agent {
     dir: PathBuf,
     locks: [Option<File>; 2],
     accepted: CancellationToken,
+    departure: Departure,
 }
 
 impl Agent {
@@ -146,6 +158,7 @@ impl Agent {
             dir,
             locks,
             accepted: CancellationToken::new(),
+            departure: config.departure,
         })
     }
 
@@ -165,7 +178,8 @@ impl Agent {
     /// The process becomes a child subreaper, and any child outside its own process group counts
     /// as left behind by a dead worker, and is killed.
     pub async fn run(self, dialer: Dialer, stop: CancellationToken) -> Result<(), AgentError> {
-        let Self { settings, node, cache_limit, port, dir, locks: _locks, accepted } = self;
+        let Self { settings, node, cache_limit, port, dir, locks: _locks, accepted, departure } =
+            self;
         crate::sys::prefer_short_turns();
         let (folder, workers_lock, for_staging) =
             (node.dir.clone(), node.workers_lock.clone(), dialer.clone());
@@ -179,7 +193,7 @@ impl Agent {
         });
         let Some(staging) = stop.run_until_cancelled(taking_over).await else { return Ok(()) };
         let staging = staging.with_context(|| format!("cannot prepare {}", node.dir.display()))?;
-        Driver::new(settings, node, staging, dialer, accepted)?.run(stop).await
+        Driver::new(settings, node, staging, dialer, accepted)?.run(stop, departure).await
     }
 }
 

@@ -13,7 +13,7 @@ mod sys;
 mod worker;
 
 pub use self::{
-    agent::{Agent, AgentError, Config},
+    agent::{Agent, AgentError, Config, Departure},
     staging::PeerListen,
     worker::{WORKER_ARGUMENT, worker_main},
 };

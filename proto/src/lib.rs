@@ -7,6 +7,7 @@ pub mod bucket;
 pub mod content;
 pub mod identity;
 pub mod ids;
+mod lifetime;
 pub mod limits;
 pub mod outcome;
 pub mod paths;

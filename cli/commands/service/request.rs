@@ -9,7 +9,7 @@ use cluster_deploy::systemd::{Enrolment, Manager, Scope, Service, Setup, State, 
 
 use crate::{
     commands::{agent, coordinator, join},
-    error::Result,
+    error::{Error, Result},
     render,
     settings::{AgentFlags, CoordinatorSettings, Given},
 };
@@ -38,6 +38,10 @@ impl Request {
         let (given, coordinator) = match manager.service {
             Service::Agent => {
                 let args: agent::Args = parse_arguments("cluster agent", words);
+                if args.lifetime.is_some() || args.temporary {
+                    return Err(Error::usage("a service stays, so it cannot be temporary")
+                        .hint("run `cluster agent` itself with --lifetime or --temporary"));
+                }
                 let settings = args.settings.resolve(&setup.home)?;
                 let token = join::read_agent_token(args.join.as_deref())?;
                 let patience = args.join_timeout.or(patience).or(settings.idle_timeout);

@@ -15,8 +15,8 @@ use cluster_proto::{
     identity::Role,
     pb,
     tls::{
-        Address, CLOCK_TOLERANCE, COORDINATOR_NAME, Credentials, Fingerprint, PublicKey,
-        generate_key, write_private,
+        Address, CLOCK_TOLERANCE, COORDINATOR_NAME, Certificate, Credentials, Fingerprint,
+        PublicKey, generate_key, write_private,
     },
 };
 use jiff::Timestamp;
@@ -103,7 +103,7 @@ impl Authority {
     /// Makes an identity on this host with no token. The coordinator lists it once it connects.
     pub fn issue_into(&self, name: &str, role: Role, dir: &Path) -> anyhow::Result<Credentials> {
         let key = generate_key()?;
-        let issued = self.certify(name, role, &key, Timestamp::now())?;
+        let issued = self.certify(name, role, false, &key, Timestamp::now())?;
         Ok(Credentials::save(dir, &key, &issued, self.address())?)
     }
 
@@ -112,11 +112,15 @@ impl Authority {
         &self,
         name: &str,
         role: Role,
+        is_temporary: bool,
         key: &impl PublicKeyData,
         now: Timestamp,
     ) -> anyhow::Result<pb::IssuedCertificate> {
         let mut params = leaf_parameters(name, role, now, self.terms.lifetime)?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        if is_temporary {
+            params.distinguished_name.push(DnType::OrganizationName, Certificate::TEMPORARY);
+        }
         let certificate_pem = params.signed_by(key, &self.issuer)?.pem();
         Ok(pb::IssuedCertificate { certificate_pem, authority_pem: self.pem.clone() })
     }

@@ -32,6 +32,7 @@ pub struct Application {
     pub key: PublicKey,
     pub name: String,
     pub accept_suffix: bool,
+    pub temporary: bool,
 }
 
 pub struct Enrolment {
@@ -93,7 +94,7 @@ impl Registry<'_> {
     }
 
     pub fn enrol(&self, application: Application) -> Result<Enrolment> {
-        let Application { token: hash, key, mut name, accept_suffix } = application;
+        let Application { token: hash, key, mut name, accept_suffix, temporary } = application;
         if let Some(known) = self.store.member_with_key(key)? {
             if known.record.token_id != hash.id() {
                 return Err(
@@ -117,6 +118,7 @@ impl Registry<'_> {
             expires_unix_micros: self.next_expiry(),
             token_id: token.id.clone(),
             invited_by: token.created_by.clone(),
+            temporary,
             ..Default::default()
         };
         let enrolment = self.add(Member { key, record })?;
@@ -186,7 +188,11 @@ impl Registry<'_> {
     fn mark_revoked(&self, mut member: Member, by: &str) -> Result<Member> {
         member.record.revoked_unix_micros = self.now.as_microsecond();
         member.record.revoked_by = by.to_owned();
-        self.store.save_member(&member)?;
+        if member.record.temporary {
+            self.store.delete_member(member.key)?;
+        } else {
+            self.store.save_member(&member)?;
+        }
         Ok(member)
     }
 

@@ -27,7 +27,7 @@ fn roles_for(service: &str, method: &str) -> Option<&'static [Role]> {
         ("cluster.v1.Nodes", "GetCluster") => MEMBERS,
         ("cluster.v1.Nodes", "ListNodes") => PEOPLE,
         ("cluster.v1.Nodes", "SetDrained") => &[Admin],
-        (IDENTITIES, "Renew") => MEMBERS,
+        (IDENTITIES, "Renew" | "Leave") => MEMBERS,
         (
             IDENTITIES,
             "ListIdentities" | "Revoke" | "CreateToken" | "ListTokens" | "RevokeToken",

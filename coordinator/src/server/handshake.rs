@@ -124,7 +124,7 @@ impl ClientCertVerifier for Members {
         let expires = Duration::from_secs(claims.expires.as_second().try_into().unwrap_or(0));
         let last_valid = now.min(UnixTime::since_unix_epoch(expires));
         let verified = self.chain.verify_client_cert(end_entity, &[], last_valid)?;
-        if self.known_keys.is_revoked(claims.key) {
+        if self.known_keys.is_revoked(&claims) {
             Err(CertificateError::Revoked.into())
         } else if self.terms.has_lapsed(claims.expires, Timestamp::now()) {
             Err(CertificateError::Expired.into())

@@ -28,6 +28,9 @@ use crate::{
 
 type Reply<T> = Result<Response<T>, Status>;
 
+/// A member that has left keeps its connection for this long, to hear that it has.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(1);
+
 #[derive(Clone)]
 pub struct Membership {
     handle: Handle,
@@ -59,7 +62,7 @@ impl Membership {
         certificate: &Certificate,
     ) -> anyhow::Result<ConnectionPermit> {
         let key = certificate.key;
-        if !self.known_keys.is_current(key) {
+        if !self.known_keys.is_current(key) && !certificate.is_temporary {
             let certificate = certificate.clone();
             match self.admit(move |reply| MemberCommand::Adopt(certificate, reply)).await {
                 Err(taken) if taken.code() == Code::AlreadyExists => {
@@ -99,15 +102,19 @@ impl Membership {
 
     fn certify(&self, member: &Member) -> Reply<pb::IssuedCertificate> {
         let Member { key, record } = member;
-        let issued =
-            self.authority.certify(&record.name, role(record.role)?, key, Timestamp::now());
+        let (role, now) = (role(record.role)?, Timestamp::now());
+        let issued = self.authority.certify(&record.name, role, record.temporary, key, now);
         issued.map(Response::new).map_err(internal)
     }
 
     async fn revoke_by(self, name: String, admin: String) -> Reply<pb::RevokeResponse> {
         let revoked = self.call(|reply| MemberCommand::Revoke { name, admin, reply });
         let (key, identity, live_token) = revoked.await?;
-        self.known_keys.revoke(key);
+        if identity.temporary {
+            self.known_keys.remove(key).cancel();
+        } else {
+            self.known_keys.revoke(key);
+        }
         let role = role(identity.role)?;
         tracing::info!("{role} {} revoked by {}", identity.name, identity.revoked_by);
         if role == Role::Agent {
@@ -119,6 +126,21 @@ impl Membership {
             spawn_blocking(move || authority.save_revoked(&keys)).await.map_err(internal)?;
         saved.map_err(|error| internal(format!("it is revoked in the store alone: {error}")))?;
         Ok(Response::new(pb::RevokeResponse { identity: Some(identity), live_token }))
+    }
+
+    async fn let_leave(self, name: String) -> Reply<pb::LeaveResponse> {
+        let admin = "(itself)".to_owned();
+        let (key, identity, _) =
+            self.call(|reply| MemberCommand::Revoke { name, admin, reply }).await?;
+        let connections = self.known_keys.remove(key);
+        if role(identity.role)? == Role::Agent {
+            self.handle.evict_node(identity.name).await;
+        }
+        tokio::spawn(async move {
+            tokio::time::sleep(TIME_TO_ANSWER).await;
+            connections.cancel();
+        });
+        Ok(Response::new(pb::LeaveResponse {}))
     }
 }
 
@@ -133,6 +155,7 @@ impl Identities for Membership {
             name: parse_name(&request.name).map_err(Status::invalid_argument)?,
             key: requested_key(&request.certificate_request)?,
             accept_suffix: request.accept_suffix,
+            temporary: request.temporary,
         };
         let (name, id) = (request.name, token.id());
         let member = self
@@ -157,6 +180,15 @@ impl Identities for Membership {
         peer.note_renewal();
         tracing::debug!("renewed the certificate of {}", member.record.name);
         self.certify(&member)
+    }
+
+    async fn leave(&self, request: Request<pb::LeaveRequest>) -> Reply<pb::LeaveResponse> {
+        let own = &extension::<Arc<Peer>, _>(&request)?.certificate;
+        if !own.is_temporary || !self.known_keys.is_current(own.key) {
+            return Err(Status::failed_precondition("only a temporary member can leave, once"));
+        }
+        // In a task of its own, it finishes even if the caller hangs up.
+        tokio::spawn(self.clone().let_leave(own.name.clone())).await.map_err(internal)?
     }
 
     async fn list_identities(

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use cluster_proto::tls::PublicKey;
+use cluster_proto::tls::{Certificate, PublicKey};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
@@ -53,12 +53,18 @@ impl KnownKeys {
         }
     }
 
+    /// Refuses a temporary member's key from now on. The token closes its connections.
+    pub fn remove(&self, key: PublicKey) -> CancellationToken {
+        self.lock().current.remove(&key).map(|current| current.revoked).unwrap_or_default()
+    }
+
     pub fn is_current(&self, key: PublicKey) -> bool {
         self.lock().current.contains_key(&key)
     }
 
-    pub fn is_revoked(&self, key: PublicKey) -> bool {
-        self.lock().revoked.contains(&key)
+    pub fn is_revoked(&self, Certificate { key, is_temporary, .. }: &Certificate) -> bool {
+        let keys = self.lock();
+        keys.revoked.contains(key) || (*is_temporary && !keys.current.contains_key(key))
     }
 
     pub fn revoked(&self) -> Vec<PublicKey> {

@@ -53,6 +53,10 @@ impl Store {
             .map(drop)
     }
 
+    pub fn delete_member(&self, key: PublicKey) -> Result<()> {
+        self.tables.execute("DELETE FROM identities WHERE key = ?", [&key.0[..]]).map(drop)
+    }
+
     pub fn member_with_key(&self, key: PublicKey) -> Result<Option<Member>> {
         self.tables.row("SELECT key, record FROM identities WHERE key = ?", [&key.0[..]], member)
     }

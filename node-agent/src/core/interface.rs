@@ -90,6 +90,10 @@ pub enum Event {
     },
     /// The node has this many GPUs now, which is more than before.
     GpusAppeared(u64),
+    /// The agent must have gone within this long.
+    LifetimeSet(Duration),
+    /// Take no more tasks, and stop once those that run have ended.
+    NoticeGiven,
     StopRequested,
 }
 

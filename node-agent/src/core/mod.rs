@@ -38,8 +38,17 @@ use rustc_hash::FxHashMap;
 
 pub use self::interface::{Effect, Event, Launch, RunId, Settings};
 use self::{
-    active::ActiveJobs, job::Job, offers::Offers, outbox::Outbox, report::Unreported,
-    session::Session, slots::Slots, stop::Life, task::Task, throttle::Throttle, window::Window,
+    active::ActiveJobs,
+    job::Job,
+    offers::Offers,
+    outbox::Outbox,
+    report::Unreported,
+    session::Session,
+    slots::Slots,
+    stop::{Departure, Life},
+    task::Task,
+    throttle::Throttle,
+    window::Window,
 };
 
 const BUSY_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
@@ -50,6 +59,7 @@ pub struct Core {
     settings: Settings,
     now: Duration,
     life: Life,
+    departure: Departure,
     session: Session,
     jobs: FxHashMap<JobKey, Job>,
     active: ActiveJobs,
@@ -80,6 +90,7 @@ impl Core {
         Self {
             now,
             life: Life::Working { idle_since: Some(now) },
+            departure: Departure::default(),
             session: Session::new(settings.process, now),
             jobs: FxHashMap::default(),
             active: ActiveJobs::default(),
@@ -128,6 +139,8 @@ impl Core {
             Event::Noticed(notice) => self.unreported.add_notice(notice),
             Event::LoadSampled { load, shortage } => self.on_load_sampled(load, shortage),
             Event::GpusAppeared(count) => self.on_gpus_appeared(count, effects),
+            Event::LifetimeSet(left) => self.departure.set_lifetime(left, now),
+            Event::NoticeGiven => self.departure.has_notice = true,
             Event::StopRequested => self.begin_stopping(effects),
         }
     }
@@ -246,7 +259,8 @@ impl Core {
     /// Why no task may start now, if none may. Later stages of started tasks go on regardless.
     fn withheld(&self) -> Option<&str> {
         let throttled = self.throttle.blocks_tasks(self.slots.stages);
-        self.withheld_from_broadcasts().or(self.shortage.as_deref()).or(throttled)
+        let leaving = self.departure.has_notice.then_some("it leaves once its tasks have ended");
+        self.withheld_from_broadcasts().or(leaving).or(self.shortage.as_deref()).or(throttled)
     }
 
     fn withheld_from_broadcasts(&self) -> Option<&str> {

@@ -1,4 +1,4 @@
-//! Leaving the cluster, on request or after idling: hand work back, say goodbye, exit.
+//! Leaving the cluster, on request, after idling or at a deadline: hand work back, say goodbye, exit.
 
 use std::time::Duration;
 
@@ -13,6 +13,26 @@ use super::{
 const UPLOAD_GRACE: Duration = Duration::from_secs(5);
 /// After this the agent exits, whether or not the coordinator has answered.
 const STOP_LIMIT: Duration = Duration::from_secs(8);
+
+/// The last tenth of a lifetime is for leaving, but no more than this.
+const TIME_TO_LEAVE: Duration = Duration::from_secs(70);
+
+/// What is known beforehand of the agent's leaving.
+#[derive(Default)]
+pub struct Departure {
+    stop_at: Option<Duration>,
+    pub has_notice: bool,
+}
+
+impl Departure {
+    pub fn set_lifetime(&mut self, left: Duration, now: Duration) {
+        self.stop_at = now.checked_add(left - TIME_TO_LEAVE.min(left / 10));
+    }
+
+    pub fn time_left(&self, now: Duration) -> Option<Duration> {
+        self.stop_at.map(|at| at.saturating_sub(now))
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Life {
@@ -43,6 +63,7 @@ impl Core {
     pub(super) fn watch_life(&mut self, effects: &mut Vec<Effect>) {
         match self.life {
             Life::Working { idle_since } => {
+                self.return_what_cannot_finish(effects);
                 let idle_since = self.is_empty().then(|| idle_since.unwrap_or(self.now));
                 self.life = Life::Working { idle_since };
                 if self.life_deadline().is_some_and(|deadline| deadline <= self.now) {
@@ -60,7 +81,11 @@ impl Core {
 
     pub(super) fn life_deadline(&self) -> Option<Duration> {
         match self.life {
-            Life::Working { idle_since } => idle_since?.checked_add(self.settings.idle_timeout?),
+            Life::Working { .. } if self.departure.has_notice && self.is_empty() => Some(self.now),
+            Life::Working { idle_since } => {
+                let idle = || idle_since?.checked_add(self.settings.idle_timeout?);
+                idle().into_iter().chain(self.departure.stop_at).min()
+            }
             Life::Stopping { since } if self.now < since + UPLOAD_GRACE => {
                 Some(since + UPLOAD_GRACE)
             }
@@ -73,8 +98,9 @@ impl Core {
     pub(super) fn goodbye(&self) -> Option<pb::Goodbye> {
         let stopping = matches!(self.life, Life::Stopping { .. });
         let all_told = self.tasks.is_empty() && self.outbox.unsent() == 0;
-        // An idle timeout marks a machine that comes and goes, each time under a new name.
-        let forget = self.settings.idle_timeout.is_some();
+        // Each of these marks a machine that comes and goes, each time under a new name.
+        let Departure { stop_at, has_notice } = self.departure;
+        let forget = self.settings.idle_timeout.is_some() || stop_at.is_some() || has_notice;
         (stopping && all_told).then_some(pb::Goodbye { forget })
     }
 
@@ -84,6 +110,19 @@ impl Core {
             self.life = Life::Exited;
             effects.push(Effect::Exit);
         }
+    }
+
+    fn return_what_cannot_finish(&mut self, effects: &mut Vec<Effect>) {
+        let (left, has_notice) = (self.departure.time_left(self.now), self.departure.has_notice);
+        if self.queued == 0 || (left.is_none() && !has_notice) {
+            return;
+        }
+        let unfit = self.active.all.iter().map(|key| &self.jobs[key]).filter(|job| {
+            (has_notice && !job.spec.wire().broadcast)
+                || left.is_some_and(|left| job.spec.outlasts(left))
+        });
+        let runs: Vec<RunId> = unfit.flat_map(|job| &job.queue).map(|&(_, run)| run).collect();
+        runs.into_iter().for_each(|run| self.give_back(run, effects));
     }
 
     fn abandon_uploads(&mut self, effects: &mut Vec<Effect>) {

@@ -69,6 +69,7 @@ impl Core {
             backlog: self.window.successes.len().saturating_sub(self.queued) as u32,
             prefetch: self.wanted_prefetch().saturating_sub(queued_with_data) as u32,
             withheld: String::new(),
+            seconds_left: self.departure.time_left(self.now).map(|left| left.as_secs()),
             reserved: (self.reserved.clone())
                 .map(|(priority, idle)| pb::Reserved { priority, idle: Some(idle.into()) }),
         }

@@ -36,7 +36,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::{history::History, link::Link, runs::Runs};
 use crate::{
-    AgentError,
+    AgentError, Departure,
     core::{Core, Effect, Event, Settings},
     host::{self, Sampler},
     staging::Staging,
@@ -96,7 +96,14 @@ impl Driver {
         })
     }
 
-    pub async fn run(mut self, stop: CancellationToken) -> Result<(), AgentError> {
+    pub async fn run(
+        mut self,
+        stop: CancellationToken,
+        departure: Departure,
+    ) -> Result<(), AgentError> {
+        let left = |deadline: std::time::Instant| deadline - std::time::Instant::now();
+        self.events.extend(departure.deadline.map(left).map(Event::LifetimeSet));
+        let mut notice = Some(Box::pin(departure.notice.cancelled_owned()));
         let mut stop = pin!(stop.cancelled_owned());
         // The token learns of a signal a turn later, when tasks that got it too may have exited.
         let signalled = Arc::new(AtomicBool::new(false));
@@ -117,6 +124,11 @@ impl Driver {
                 {
                     stopping = true;
                     self.events.push_front(Event::StopRequested);
+                    return Poll::Ready(Ok(()));
+                }
+                if notice.take_if(|notice| notice.as_mut().poll(context).is_ready()).is_some() {
+                    tracing::info!("leaving once its tasks have ended");
+                    self.events.push_front(Event::NoticeGiven);
                     return Poll::Ready(Ok(()));
                 }
                 polled.map(Ok)

@@ -18,9 +18,14 @@ pub struct Certificate {
     pub key: PublicKey,
     pub issued: Timestamp,
     pub expires: Timestamp,
+    /// It is good only while the coordinator lists its identity.
+    pub is_temporary: bool,
 }
 
 impl Certificate {
+    /// The subject's organisation, in a temporary member's certificate.
+    pub const TEMPORARY: &str = "temporary";
+
     pub fn parse(der: &[u8]) -> Option<Self> {
         let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
         let text = |part: Option<&AttributeTypeAndValue>| Some(part?.as_str().ok()?.to_owned());
@@ -32,6 +37,8 @@ impl Certificate {
             key: PublicKey::from_bytes(&certificate.public_key().subject_public_key.data)?,
             issued: not_before.checked_add(CLOCK_TOLERANCE).ok()?,
             expires: Timestamp::from_second(validity.not_after.timestamp()).ok()?,
+            is_temporary: text(subject.iter_organization().next())
+                .is_some_and(|organisation| organisation == Self::TEMPORARY),
         })
     }
 

@@ -22,12 +22,22 @@ pub enum Naming {
     Exactly(String),
     /// It is a default, which gets a suffix if it is taken.
     Preferably(String),
+    /// For an identity that is deleted when its holder leaves.
+    Temporarily { name: String, accept_suffix: bool },
 }
 
 impl Naming {
     pub fn name(&self) -> &str {
-        let (Self::Exactly(name) | Self::Preferably(name)) = self;
+        let (Self::Exactly(name) | Self::Preferably(name) | Self::Temporarily { name, .. }) = self;
         name
+    }
+
+    pub fn temporarily(&self) -> Self {
+        Self::Temporarily { name: self.name().to_owned(), accept_suffix: self.accepts_suffix() }
+    }
+
+    fn accepts_suffix(&self) -> bool {
+        matches!(self, Self::Preferably(_) | Self::Temporarily { accept_suffix: true, .. })
     }
 }
 
@@ -48,7 +58,8 @@ pub async fn enrol(token: &Token, naming: &Naming, dir: &Path) -> Result<Credent
     let request = pb::EnrolRequest {
         token: token.to_string(),
         name: naming.name().to_owned(),
-        accept_suffix: matches!(naming, Naming::Preferably(_)),
+        accept_suffix: naming.accepts_suffix(),
+        temporary: matches!(naming, Naming::Temporarily { .. }),
         certificate_request: signed.der().to_vec().into(),
     };
     let outcome = in_time(identities.enrol(request)).await;

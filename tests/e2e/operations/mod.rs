@@ -5,6 +5,7 @@ mod daemons;
 mod deploy;
 mod doctor;
 mod machine;
+mod on_demand;
 mod package;
 mod service;
 mod settings;

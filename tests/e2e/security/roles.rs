@@ -26,6 +26,7 @@ const TABLE: &[(&str, &str)] = &[
     ("cluster.v1.Blobs/Relay", "agent"),
     ("cluster.v1.Identities/Enrol", "stranger agent user admin"),
     ("cluster.v1.Identities/Renew", "agent user admin"),
+    ("cluster.v1.Identities/Leave", "agent user admin"),
     ("cluster.v1.Identities/ListIdentities", "admin"),
     ("cluster.v1.Identities/Revoke", "admin"),
     ("cluster.v1.Identities/CreateToken", "admin"),

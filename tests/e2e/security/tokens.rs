@@ -18,6 +18,7 @@ pub(super) fn application(
 ) -> pb::EnrolRequest {
     let certificate_request = params.serialize_request(key).unwrap().der().to_vec().into();
     pb::EnrolRequest {
+        temporary: false,
         token: token.to_owned(),
         name: name.to_owned(),
         accept_suffix: false,

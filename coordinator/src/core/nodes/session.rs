@@ -6,6 +6,7 @@ use cluster_proto::{
     ids::{AttemptId, JobKey, TaskId},
     limits, pb,
     resources::Resources,
+    spec::Spec,
 };
 use rustc_hash::FxHashSet;
 
@@ -43,6 +44,8 @@ pub struct Demand {
     reserved: Option<(i32, Resources)>,
     pub backlog: u32,
     pub prefetch: u32,
+    /// Until the node stops its tasks, if it is to leave.
+    time_left: Option<Duration>,
 }
 
 /// The part of a node's demand that a grant answers.
@@ -71,6 +74,11 @@ impl Demand {
     /// The most CPU that any job would find idle.
     pub fn idle_microslots(&self) -> u64 {
         self.idle_for(i32::MAX).microslots
+    }
+
+    /// Whether the node would leave before a task of this job had used its time limit.
+    pub fn is_outlasted_by(&self, spec: &Spec) -> bool {
+        self.time_left.is_some_and(|left| spec.outlasts(left))
     }
 
     pub fn wants_queue(&self) -> bool {
@@ -158,6 +166,7 @@ impl Session {
                 .map(|room| (room.priority, room.idle.unwrap_or_default().into())),
             backlog: demand.backlog.min(limits::BACKLOG),
             prefetch: demand.prefetch.min(limits::BACKLOG),
+            time_left: demand.seconds_left.map(Duration::from_secs),
         };
         self.in_flight.iter().for_each(|grant| self.demand.spend(grant));
         seen

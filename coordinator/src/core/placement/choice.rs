@@ -23,7 +23,7 @@ pub enum Objection {
 }
 
 impl Placement {
-    /// `Err(None)` if the job has no task in memory.
+    /// `Err(None)` if the job has no task in memory, or the node will leave too soon for one.
     pub fn next_task(
         &self,
         job: &Job,
@@ -35,6 +35,9 @@ impl Placement {
         }
         if self.keeps_old_limits(job, id, nodes) {
             return Err(Some(Objection::OldLimits));
+        }
+        if nodes[id].demand().is_some_and(|demand| demand.is_outlasted_by(job.spec())) {
+            return Err(None);
         }
         let mut objection = None;
         for task in job.requeued().iter().take(LOOKAHEAD) {

@@ -105,6 +105,7 @@ impl Placer<'_> {
                 && limits.into_iter().flatten().all(|limit| count < limit)
                 && idle.covers(&spec.resources_for(0, slots))
                 && node.can_run(spec)
+                && node.demand().is_some_and(|demand| !demand.is_outlasted_by(spec))
         };
         let jobs = self.placement.queue.backlogged(JOBS_TRIED + placed.jobs.len());
         jobs.take_while(|_| idle.microslots > 0).filter(would_start).find_map(|job| {

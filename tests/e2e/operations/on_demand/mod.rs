@@ -1,0 +1,3 @@
+//! Machines that are here for a while: agents that leave, Slurm allocations, and `scale`.
+
+mod leaving;
