@@ -68,7 +68,11 @@ impl Driver {
                 let welcomed = self.open(call, opened);
                 self.reply(reply, welcomed)?;
             }
-            Command::Report(call, report, _permit) => engine.report(SessionId(call.0), *report)?,
+            Command::Reports(call, reports, _permit) => {
+                for report in reports {
+                    engine.report(SessionId(call.0), report)?;
+                }
+            }
             Command::CallEnded(call) => self.close(call),
             Command::SetDrained(request, reply) => {
                 engine.core.on_drain(&request.node, request.drained);

@@ -84,7 +84,7 @@ pub enum Command {
         reply: Reply<()>,
     },
     /// The permit is the agent's share of the driver's queue.
-    Report(CallId, Box<Report>, OwnedSemaphorePermit),
+    Reports(CallId, Vec<Report>, OwnedSemaphorePermit),
     CallEnded(CallId),
 
     SetDrained(pb::SetDrainedRequest, Reply<pb::Node>),

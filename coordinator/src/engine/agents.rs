@@ -77,14 +77,12 @@ impl Engine {
             return Ok(());
         }
         let mut waiting = self.agents.waiting.remove(&session).unwrap_or_default();
-        for mut finished in std::mem::take(&mut report.finished) {
-            if self.admit_result(session, &mut finished)? {
-                report.finished.push(finished);
-            } else {
-                // A result stands for the news that its attempt started.
-                report.started.extend(finished.attempt);
-                waiting.results.insert(finished.attempt.unwrap_or_default().into(), finished);
-            }
+        let admitted = report.finished.iter_mut().map(|it| self.admit_result(session, it));
+        let mut admitted = admitted.collect::<store::Result<Vec<bool>>>()?.into_iter();
+        for finished in report.finished.extract_if(.., |_| admitted.next() == Some(false)) {
+            // A result stands for the news that its attempt started.
+            report.started.extend(finished.attempt);
+            waiting.results.insert(finished.attempt.unwrap_or_default().into(), finished);
         }
         waiting.demand = report.demand.take();
         waiting.goodbye = report.goodbye.take().or(waiting.goodbye);

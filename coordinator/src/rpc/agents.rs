@@ -1,9 +1,9 @@
 //! The stream to each agent.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use cluster_proto::pb::{self, agent_message::Message, agents_server::Agents};
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use prost::Message as _;
 use tokio::{sync::mpsc, task::JoinSet};
 use tonic::{Request, Response, Status, Streaming};
@@ -20,6 +20,8 @@ pub(super) const UNREAD_ORDERS: usize = 1_024;
 /// What a message costs the driver apart from its results, in results.
 const MESSAGE_WORK: usize = 2;
 pub(super) const BYTES_PER_WORK: usize = 8 << 10;
+/// Reports are gathered up to this much work, which bounds what waits for each agent.
+const GATHERED_WORK: usize = 64;
 
 #[tonic::async_trait]
 impl Agents for Handle {
@@ -52,21 +54,37 @@ impl Agents for Handle {
     }
 }
 
-async fn read_reports(
-    handle: Handle,
-    session: CallGuard,
-    mut messages: Streaming<pb::AgentMessage>,
-) {
-    while let Ok(Some(pb::AgentMessage { message })) = messages.message().await {
-        let report = match message {
-            Some(Message::Report(report)) => report,
-            Some(Message::Hello(_)) => return,
-            // A kind of message from a newer agent.
-            None => continue,
-        };
-        let work = MESSAGE_WORK + report.finished.len() + report.encoded_len() / BYTES_PER_WORK;
-        let report = Box::new(Report::check(report));
+/// Reports that arrive together go to the driver together. Apart, each would wait behind every other
+/// agent and get an answer of its own, and under load the batches would shrink to single tasks.
+async fn read_reports(handle: Handle, session: CallGuard, messages: Streaming<pb::AgentMessage>) {
+    let mut incoming = pin!(reports_among(messages).fuse());
+    while let Some(first) = incoming.next().await {
+        let (mut work, mut reports) = (work_of(&first), vec![Report::check(first)]);
+        while work < GATHERED_WORK
+            && let Some(Some(next)) = incoming.next().now_or_never()
+        {
+            work += work_of(&next);
+            reports.push(Report::check(next));
+        }
         let Ok(permit) = handle.admit(work).await else { return };
-        handle.send(Command::Report(session.id, report, permit));
+        handle.send(Command::Reports(session.id, reports, permit));
     }
+}
+
+/// They end with the stream, or at a second hello.
+fn reports_among(messages: Streaming<pb::AgentMessage>) -> impl stream::Stream<Item = pb::Report> {
+    stream::unfold(messages, |mut messages| async {
+        loop {
+            match messages.message().await.ok()??.message {
+                Some(Message::Report(report)) => return Some((report, messages)),
+                Some(Message::Hello(_)) => return None,
+                // A kind of message from a newer agent.
+                None => {}
+            }
+        }
+    })
+}
+
+fn work_of(report: &pb::Report) -> usize {
+    MESSAGE_WORK + report.finished.len() + report.encoded_len() / BYTES_PER_WORK
 }
