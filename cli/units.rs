@@ -5,6 +5,16 @@ use std::time::Duration;
 /// Far enough to mean "never", and near enough that adding it to a clock cannot overflow.
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 
+/// No process fits in less than 1M, so such a size has lost its unit.
+pub fn parse_memory(text: &str) -> Result<u64, String> {
+    match parse_size(text)? {
+        0 => Err("it must be more than 0".into()),
+        size if size >= 1 << 20 => Ok(size),
+        size if text.parse() == Ok(size) => Err(format!("that is in bytes: did you mean {size}M?")),
+        _ => Err("it must be at least 1M".into()),
+    }
+}
+
 /// Reads `90`, `1.5s`, `250ms`, `10m`, `2h`, `7d` or `1h30m`. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let invalid = || "expected a duration such as 90, 1.5s, 10m or 2h".to_owned();

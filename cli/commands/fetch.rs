@@ -88,7 +88,7 @@ fn check_has_files(job: &pb::Job) -> Result<()> {
         ))
         .hint(format!("`cluster wait {id}` prints it, and delivers any files")));
     }
-    if spec.and_then(|spec| spec.files.as_ref()).is_none_or(|files| files.outputs.is_empty()) {
+    if !spec.is_some_and(cluster_client::steps::has_outputs) {
         return Err(Error::usage(format!("job {id} has no --out files"))
             .hint(format!("`cluster logs {id}` prints what its tasks printed")));
     }

@@ -22,6 +22,7 @@ mod remove;
 mod report;
 mod retry;
 mod revoke;
+mod run;
 mod service;
 mod status;
 mod submit;
@@ -63,6 +64,7 @@ Exit status: 0 all succeeded, 1 a task did not, 2 bad usage or input,
 #[derive(Debug, Subcommand)]
 enum Command {
     Submit(Box<submit::Args>),
+    Run(run::Args),
     Status(status::Args),
     Tasks(tasks::Args),
     Logs(logs::Args),
@@ -106,6 +108,7 @@ pub fn run() -> Result<Exit> {
     };
     match command {
         Command::Submit(args) => block_on(submit::run(*args, &globals)),
+        Command::Run(args) => block_on(run::run(args, &globals)),
         Command::Status(args) => block_on(status::run(args, &globals)),
         Command::Tasks(args) => block_on(tasks::run(args, &globals)),
         Command::Logs(args) => block_on(logs::run(args, &globals)),

@@ -54,7 +54,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let trace = args.trace.as_ref().map(create).transpose();
     let mut trace = trace.map_err(|error| Error::usage(unwritable(error)))?;
 
-    let mut tally = Tally::default();
+    let mut tally = Tally::new(&job);
     queries::visit_ended(&client, &job, 1..=job.sequence, |tasks| {
         tasks.iter().for_each(|task| tally.add(task));
         let written = trace.as_mut().map_or(Ok(()), |trace| trace.add(tasks));
@@ -63,7 +63,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     .await?;
     trace.map_or(Ok(()), Trace::finish).map_err(|error| Error::failure(unwritable(error)))?;
 
-    let report = Report::new(tally, &context);
+    let report = Report::fetch(&client, tally, &context).await?;
     if args.json { render::print_json(&report) } else { report::print(&report) }?;
     Ok(Exit::Success)
 }

@@ -121,6 +121,13 @@ fn describe(job: &pb::Job, advice: &[String], cluster: &str) -> String {
     line("hint", &job.hint);
     let more = if job.open { " so far" } else { "" };
     line("tasks", &format!("{}{more}: {}", tasks.total, render::describe_counts(&tasks)));
+    for step in cluster_client::steps::of(job) {
+        let state = match step.is_open {
+            true => "its tasks are not known yet".to_owned(),
+            false => render::describe_counts(&step.tasks),
+        };
+        line("step", &format!("{}: {state}", step.name));
+    }
     spec.sources.iter().for_each(|source| line("input", &printable(source)));
     for (index, stage) in spec.stages.iter().enumerate() {
         let template = excerpt(&stage.template, 1000);

@@ -66,7 +66,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let job = client.find_job(&args.job).await?;
     let views = TaskViews::new(&job);
     let moves_data = job.bytes_in + job.bytes_out > 0;
-    let mut headings = vec!["TASK", "LINE", "STATE", "NODE", "TRIES", "TIME", "CPU", "MEMORY"];
+    let origin = if job.steps.is_empty() { "LINE" } else { "STEP" };
+    let mut headings = vec!["TASK", origin, "STATE", "NODE", "TRIES", "TIME", "CPU", "MEMORY"];
     headings.extend(moves_data.then_some("TRANSFER"));
     headings.extend(["COMMAND", "RESULT"]);
     let mut table = Table::new(&headings);
@@ -104,7 +105,7 @@ fn row(job: &pb::Job, views: &TaskViews, task: &pb::Task, moves_data: bool) -> V
     let line = task.item.as_ref().map(|item| item.line).filter(|line| *line > 0);
     let mut cells = vec![
         Some(task.number.to_string()),
-        line.map(|line| line.to_string()),
+        views.step(task).map(str::to_owned).or(line.map(|line| line.to_string())),
         Some(render::task_state(task.state()).to_owned()),
         Some(task.node.clone()),
         Some(task.attempts.to_string()),

@@ -24,6 +24,9 @@ pub async fn next_steps(
     spec: &pb::JobSpec,
     failures: &[pb::Task],
 ) -> Result<Vec<String>> {
+    if !spec.steps.is_empty() {
+        return Ok(vec![about_run(client, job)]);
+    }
     // Its limits may have changed since the caller began to follow it.
     let has_met_limit =
         |task| matches!(outcome(task).cause(), Cause::TimedOut | Cause::OutOfMemory);
@@ -58,6 +61,16 @@ pub async fn next_steps(
         lines.push(format!("`{cluster} retry {id}{flags}` runs again what did not succeed{how}"));
     }
     Ok(lines)
+}
+
+fn about_run(client: &Client, job: &pb::Job) -> String {
+    let (id, cluster) = (job.id, client::program(client));
+    match job.cut_short {
+        true => format!("`{cluster} run` starts it anew"),
+        false => format!(
+            "`{cluster} retry {id}` goes on as it was; after an edit, `{cluster} run` does what is not done"
+        ),
+    }
 }
 
 /// A setting that ended a task, and that a plain retry would meet again.

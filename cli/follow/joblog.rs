@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use cluster_client::steps::ByStep;
 use cluster_proto::pb;
 use cluster_task::template::{Templates, Values};
 
@@ -44,10 +45,10 @@ impl JobLog {
         Ok(Self { path, file })
     }
 
-    pub fn add(&mut self, templates: &Templates, tasks: &[pb::Task]) -> Result<()> {
+    pub fn add(&mut self, templates: &ByStep<Templates>, tasks: &[pb::Task]) -> Result<()> {
         let mut rows = Vec::new();
         for task in tasks.iter().filter(|task| task.state() != pb::TaskState::Skipped) {
-            if let Some(result) = &task.result {
+            if let Some((result, templates)) = task.result.as_ref().zip(templates.of(task)) {
                 rows.extend(row(templates, task, result));
             }
         }

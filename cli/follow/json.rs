@@ -18,7 +18,6 @@ use crate::{
 
 pub struct JsonLines {
     views: TaskViews,
-    options: pb::TemplateOptions,
     mentioned_bytes: bool,
 }
 
@@ -32,9 +31,7 @@ struct Head<'a> {
 
 impl JsonLines {
     pub fn new(job: &pb::Job) -> Self {
-        let options = job.spec.as_ref().and_then(|spec| spec.template_options.clone());
-        let options = options.unwrap_or_default();
-        Self { views: TaskViews::new(job), options, mentioned_bytes: false }
+        Self { views: TaskViews::new(job), mentioned_bytes: false }
     }
 
     /// `outputs` are standard output and standard error, where the job has them.
@@ -45,8 +42,7 @@ impl JsonLines {
         contents: &Contents,
         console: &mut Console,
     ) -> Result<()> {
-        let values = task.item.as_ref().map_or(&[][..], |item| &item.values);
-        let item = ItemView::new(values, &self.options.column_names);
+        let item = self.views.item(task);
         let head = render::json_text(&Head { task: self.views.json(task), item })?;
         write(console, &head[..head.len() - 1]).await?;
         for (name, content) in ["stdout", "stderr"].into_iter().zip(outputs) {

@@ -21,7 +21,7 @@ use std::{
 };
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use cluster_client::{Client, Event, EventsWanted, JobHandle, ParentTask};
+use cluster_client::{Client, Event, EventsWanted, JobHandle, ParentTask, steps::ByStep};
 use cluster_proto::{ids::JobKey, pb};
 use cluster_task::template::Templates;
 use futures_util::FutureExt;
@@ -183,7 +183,7 @@ impl Follow {
         let mut events = handle.events(self.wanted).await?;
         let printer = Printer::new(client, handle.job(), self.tag).in_json(handle.job(), self.json);
         let mut printer = printer.saving(self.results.take());
-        let templates = self.joblog.as_ref().map(|_| Templates::parse(&spec));
+        let templates = self.joblog.as_ref().map(|_| ByStep::try_new(&spec, Templates::parse));
         let templates = templates.transpose().map_err(Error::cluster)?;
         while let Some(event) = events.next().await? {
             let (job, tasks) = match event {

@@ -27,7 +27,7 @@ pub enum Tag {
 pub struct Printer {
     contents: Contents,
     job: u64,
-    column_names: Vec<Bytes>,
+    views: render::TaskViews,
     pipe: bool,
     tag: Tag,
     /// Either takes the place of the plain output.
@@ -41,10 +41,9 @@ pub struct Printer {
 
 impl Printer {
     pub fn new(client: &Client, job: &pb::Job, tag: Tag) -> Self {
-        let options = job.spec.as_ref().and_then(|spec| spec.template_options.as_ref());
         Self {
             contents: Contents::new(client, job),
-            column_names: options.map(|options| options.column_names.clone()).unwrap_or_default(),
+            views: render::TaskViews::new(job),
             json: None,
             results: None,
             job: job.key,
@@ -82,7 +81,7 @@ impl Printer {
                 result.map(|result| result.stderr.as_ref().unwrap_or(&nothing)),
             ];
             if let Some(results) = &mut self.results {
-                results.save(task, &self.column_names, outputs, &self.contents, self.pipe).await?;
+                results.save(task, &self.views, outputs, &self.contents, self.pipe).await?;
             }
             if let Some(json) = &mut self.json {
                 json.print(task, outputs, &self.contents, &mut self.console).await?;
@@ -132,7 +131,12 @@ impl Printer {
     fn lines_of(&self, task: &pb::Task) -> [Lines; 2] {
         let tag: Bytes = match (self.tag, &task.item) {
             (Tag::Item, _) if self.pipe => format!("{}\t", task.number).into(),
-            (Tag::Item, Some(item)) => [&item.values.join(&b' ')[..], b"\t"].concat().into(),
+            (Tag::Item, Some(_)) => {
+                let step = self.views.step(task).map(str::as_bytes);
+                let values = self.views.values(task).0.iter().map(|value| &value[..]);
+                let words = Vec::from_iter(step.into_iter().chain(values));
+                [&words.join(&b' ')[..], b"\t"].concat().into()
+            }
             (Tag::Node, Some(item)) => format!("{}: ", item.node).into(),
             _ => Bytes::new(),
         };

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use cluster_client::steps;
 use cluster_proto::pb;
 use rustix::{
     stdio::{stderr, stdin},
@@ -19,6 +20,8 @@ const BAR_AFTER: Duration = Duration::from_millis(400);
 const BAR_CELLS: u64 = 24;
 /// On a narrow terminal the cells give way to the words.
 const WORDS_WIDTH: u64 = 40;
+/// For the steps of a run that are under way.
+const STEPS_WIDTH: u64 = 28;
 /// A wait that may pass by itself is mentioned once it has lasted this long.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// The time left follows the rate since this many changes ago, each at least a second apart.
@@ -29,6 +32,7 @@ pub struct Progress {
     quiet: bool,
     began: Instant,
     job: pb::Job,
+    step_names: Vec<String>,
     reason_since: Instant,
     said_reasons: VecDeque<String>,
     said_notices: usize,
@@ -44,6 +48,7 @@ impl Progress {
             quiet,
             began,
             job: pb::Job::default(),
+            step_names: steps::of(job).map(|step| printable(step.name.as_bytes())).collect(),
             reason_since: began,
             said_reasons: VecDeque::new(),
             said_notices: 0,
@@ -118,21 +123,36 @@ impl Progress {
     }
 
     fn bar(&self, width: u64) -> String {
-        let count = width.saturating_sub(WORDS_WIDTH).min(BAR_CELLS);
+        let words = if self.job.steps.is_empty() { WORDS_WIDTH } else { WORDS_WIDTH + STEPS_WIDTH };
+        let count = width.saturating_sub(words).min(BAR_CELLS);
         let tasks = self.job.tasks.unwrap_or_default();
         let left = tasks.pending + tasks.running;
         let ended = tasks.total.saturating_sub(left);
         let filled = ended * count / tasks.total.max(1);
         let cells: String = (0..count).map(|cell| if cell < filled { '█' } else { '░' }).collect();
-        let more = if self.job.open { "+" } else { "" };
+        let more = if self.is_growing() { "+" } else { "" };
         let mut text = format!("{cells} {ended}/{}{more}, {} running", tasks.total, tasks.running);
         if tasks.failed + tasks.lost > 0 {
             text += &format!(", {} failed", tasks.failed + tasks.lost);
         }
-        match self.time_for(left).filter(|_| !self.job.open && left > 0) {
+        // One step's pace says nothing of the next one's.
+        let is_steady = !self.job.open && self.job.steps.is_empty();
+        text = match self.time_for(left).filter(|_| is_steady && left > 0) {
             Some(time) => text + &format!(", {} left", whole_seconds(time)),
             None => text + &format!(", {} so far", whole_seconds(self.began.elapsed())),
+        };
+        for (name, step) in self.step_names.iter().zip(&self.job.steps) {
+            let tasks = step.tasks.unwrap_or_default();
+            if tasks.running > 0 {
+                let ended = tasks.total.saturating_sub(tasks.pending + tasks.running);
+                text += &format!(" · {name} {ended}/{}", tasks.total);
+            }
         }
+        text
+    }
+
+    fn is_growing(&self) -> bool {
+        self.job.open || self.job.steps.iter().any(|step| step.open)
     }
 
     fn time_for(&self, tasks: u64) -> Option<Duration> {

@@ -67,14 +67,18 @@ impl Results {
     pub async fn save(
         &mut self,
         task: &pb::Task,
-        names: &[Bytes],
+        views: &render::TaskViews,
         outputs: [Option<&pb::Content>; 2],
         contents: &Contents,
         is_only_copy: bool,
     ) -> Result<()> {
-        let values = task.item.as_ref().map_or(&[][..], |item| &item.values);
-        let mut parts = match values {
-            [] => vec![task.number.to_string().into()],
+        let (values, names) = views.values(task);
+        let mut parts = match (values, views.step(task)) {
+            (_, Some(step)) => {
+                let values = [&[Bytes::from(step.to_owned())], values].concat();
+                folder_of(&values, &[&[Bytes::from("step")], names].concat())
+            }
+            ([], None) => vec![task.number.to_string().into()],
             _ => folder_of(values, names),
         };
         let holder = self.holder(&parts).await;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cluster_client::{Client, EarlierJob};
+use cluster_client::{Client, EarlierJob, steps};
 use cluster_proto::pb::{self, Cause, JobState, TaskState};
 use cluster_task::template::{Templates, Values};
 
@@ -10,12 +10,13 @@ use super::advice::next_steps;
 use crate::{
     client,
     error::{Exit, Result},
-    render::{self, excerpt, notice, printable},
+    render::{self, TaskViews, excerpt, notice, printable},
 };
 
 pub const FAILURES_NAMED: usize = 10;
 const PROCESSES_NAMED: usize = 8;
 const COMMAND_CHARACTERS: usize = 100;
+const VALUE_CHARACTERS: usize = 40;
 const NOT_FOUND: i32 = 127;
 const BROKEN_PIPE: i32 = 141;
 
@@ -58,7 +59,8 @@ impl Summary {
             );
             notice(false, text);
         }
-        if let skipped @ 1.. = job.tasks.unwrap_or_default().skipped {
+        // A run's results are its files.
+        if let (skipped @ 1.., []) = (job.tasks.unwrap_or_default().skipped, &job.steps[..]) {
             let place = match self.resumed_job {
                 Some(EarlierJob { id, is_removed: true, .. }) => {
                     format!("it went with job {id}, which has been removed")
@@ -89,7 +91,7 @@ pub async fn conclude(
     let (id, counts) = (job.id, job.tasks.unwrap_or_default());
     let cluster = client::program(client);
     summary.mention(job, cluster, quiet);
-    if job.discarding_tasks > 0 {
+    if job.discarding_tasks > 0 && job.steps.is_empty() {
         let tasks = render::count(job.discarding_tasks, "task");
         notice(
             quiet,
@@ -107,9 +109,8 @@ pub async fn conclude(
     // Every node matters to a broadcast.
     let most = if spec.broadcast { usize::MAX } else { FAILURES_NAMED };
     let failures = failures(client, job, spec, most).await?;
-    let templates = Templates::parse(spec).ok();
-    let mut lines: Vec<String> =
-        failures.iter().map(|task| describe(task, spec, templates.as_ref())).collect();
+    let views = TaskViews::new(&pb::Job { spec: Some(spec.clone()), ..Default::default() });
+    let mut lines: Vec<String> = failures.iter().map(|task| describe(task, spec, &views)).collect();
     if let unnamed @ 1.. = (counts.failed + counts.lost).saturating_sub(failures.len() as u64) {
         lines.push(format!("and {unnamed} more: `{cluster} tasks {id} --state failed` lists them"));
     }
@@ -119,13 +120,17 @@ pub async fn conclude(
     }
     let not_found = |task: &pb::Task| outcome(task).exit_code == Some(NOT_FOUND);
     if !client.is_local() && failures.iter().any(not_found) {
+        let sending = if job.steps.is_empty() { "--env PATH" } else { "env = [\"PATH\"]" };
         lines.push(format!(
             "hint: exit code {NOT_FOUND} means that a command was not found on that node; \
-             tasks have the agent's PATH, unless you send yours with --env PATH"
+             tasks have the agent's PATH, unless you send yours with {sending}"
         ));
     }
-    let has_pipefail = templates.as_ref().is_some_and(Templates::use_pipefail);
-    if has_pipefail && failures.iter().any(|task| outcome(task).exit_code == Some(BROKEN_PIPE)) {
+    let is_broken_pipe = |task: &pb::Task| {
+        outcome(task).exit_code == Some(BROKEN_PIPE)
+            && views.templates(task).is_some_and(Templates::use_pipefail)
+    };
+    if failures.iter().any(is_broken_pipe) {
         lines.push(format!(
             "hint: under pipefail, exit code {BROKEN_PIPE} means that a reader such as `head` left \
              early; `awk 'NR <= 10'` reads on to the end"
@@ -141,7 +146,7 @@ pub async fn conclude(
 pub async fn name_failed_nodes(client: &Client, job: &pb::Job) -> Result<()> {
     let spec = job.spec.clone().unwrap_or_default();
     for task in failures(client, job, &spec, usize::MAX).await? {
-        notice(false, describe(&task, &spec, None));
+        notice(false, describe(&task, &spec, &TaskViews::new(job)));
     }
     Ok(())
 }
@@ -168,7 +173,8 @@ pub async fn failures(
     Ok(found)
 }
 
-fn describe(task: &pb::Task, spec: &pb::JobSpec, templates: Option<&Templates>) -> String {
+fn describe(task: &pb::Task, spec: &pb::JobSpec, views: &TaskViews) -> String {
+    let (spec, templates) = (steps::spec_of(spec, task), views.templates(task));
     let (item, outcome) = (task.item.clone().unwrap_or_default(), outcome(task));
     let mut why = render::describe_outcome(&outcome);
     if spec.broadcast {
@@ -179,6 +185,11 @@ fn describe(task: &pb::Task, spec: &pb::JobSpec, templates: Option<&Templates>) 
         return format!("node {} {verdict}", printable(item.node.as_bytes()));
     }
     let mut text = format!("task {}", task.number);
+    if let Some(step) = views.step(task) {
+        let values = views.values(task).0.first().map(|value| excerpt(value, VALUE_CHARACTERS));
+        let values = values.map(|first| format!(", for {first}")).unwrap_or_default();
+        text += &format!(" (step {}{values})", printable(step.as_bytes()));
+    }
     match spec.sources.get(item.source as usize).filter(|name| !name.is_empty()) {
         _ if item.line == 0 => {}
         Some(source) => text += &format!(" ({}, line {})", printable(source), item.line),

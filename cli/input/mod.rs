@@ -17,6 +17,7 @@ pub mod sources;
 pub mod table;
 mod toml_file;
 pub mod variables;
+pub mod workflow;
 
 use cluster_proto::pb;
 

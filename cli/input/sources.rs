@@ -100,6 +100,13 @@ impl Sources {
         Ok(Self { groups, names: builder.names })
     }
 
+    /// One file, even if its name is `-`.
+    pub fn of_file(path: &Path) -> Result<Self> {
+        let path = if path == Path::new("-") { Path::new("./-") } else { path };
+        let mut builder = Builder::default();
+        Ok(Self { groups: vec![vec![vec![builder.file(path.as_os_str())?]]], names: builder.names })
+    }
+
     pub fn count(&self) -> usize {
         self.groups.iter().map(Vec::len).sum()
     }

@@ -72,6 +72,7 @@ impl TomlFile {
             key: key.get_ref(),
             span: key.span(),
             value: value.get_ref(),
+            value_span: value.span(),
         })
     }
 }
@@ -82,6 +83,7 @@ pub struct Entry<'a> {
     pub key: &'a str,
     pub span: Range<usize>,
     pub value: &'a DeValue<'a>,
+    pub value_span: Range<usize>,
 }
 
 impl<'a> Entry<'a> {
@@ -95,6 +97,31 @@ impl<'a> Entry<'a> {
 
     pub fn text(&self) -> Result<&'a str> {
         self.value.as_str().ok_or_else(|| self.error("expected text in quotes"))
+    }
+
+    /// Text, or a number just as it was written.
+    pub fn scalar(&self) -> Result<String> {
+        match self.value {
+            DeValue::String(text) => Ok(text.to_string()),
+            DeValue::Integer(_) | DeValue::Float(_) => Ok(self.written().to_owned()),
+            _ => Err(self.error("expected text in quotes, or a number")),
+        }
+    }
+
+    fn written(&self) -> &str {
+        &self.file.text[self.value_span.clone()]
+    }
+
+    pub fn table(&self, what: &str) -> Result<&'a DeTable<'a>> {
+        self.value.as_table().ok_or_else(|| self.error(format!("expected {what}")))
+    }
+
+    /// Where each of its `texts` is.
+    pub fn spans(&self) -> Vec<Range<usize>> {
+        match self.value.as_array() {
+            Some(list) => list.iter().map(Spanned::span).collect(),
+            None => vec![self.span.clone()],
+        }
     }
 
     pub fn flag(&self) -> Result<bool> {
@@ -146,8 +173,7 @@ impl<'a> Entry<'a> {
     }
 
     fn resources(&self) -> Result<BTreeMap<String, u64>> {
-        let table = self.value.as_table();
-        let table = table.ok_or_else(|| self.error("expected a table such as { licences = 1 }"))?;
+        let table = self.table("a table such as { licences = 1 }")?;
         self.file
             .entries(table)
             .map(|entry| Ok((entry.key.into(), entry.count(0)?.into())))

@@ -56,7 +56,9 @@ impl Confinement {
     }
 
     pub fn label_for(&self, spec: &pb::JobSpec) -> String {
-        let mut needs = spec.needs.iter().chain(spec.stages.iter().flat_map(|stage| &stage.needs));
+        let of_steps = spec.steps.iter().flat_map(|step| &step.needs);
+        let of_stages = spec.stages.iter().flat_map(|stage| &stage.needs);
+        let mut needs = spec.needs.iter().chain(of_stages).chain(of_steps);
         let wants_gpus = needs.any(|needs| needs.named.get(GPUS).is_some_and(|gpus| *gpus > 0));
         let [cpus, cpus_and_gpus] = self.labels();
         if wants_gpus { cpus_and_gpus } else { cpus }

@@ -35,7 +35,11 @@ impl AttemptHistory {
         // The coordinator keeps only the latest few, and an older version kept none.
         let first_known = task.earlier_attempts.first().map_or(task.attempts, |kept| kept.attempt);
         Self {
-            attempts: task.earlier_attempts.iter().map(|kept| AttemptRow::new(job, kept)).collect(),
+            attempts: task
+                .earlier_attempts
+                .iter()
+                .map(|kept| AttemptRow::new(job, task, kept))
+                .collect(),
             note: match first_known.saturating_sub(1) {
                 0 => String::new(),
                 missing => format!("no record of {} before", count(missing.into(), "attempt")),
@@ -45,13 +49,13 @@ impl AttemptHistory {
 }
 
 impl AttemptRow {
-    fn new(job: &pb::Job, attempt: &pb::EarlierAttempt) -> Self {
+    fn new(job: &pb::Job, task: &pb::Task, attempt: &pb::EarlierAttempt) -> Self {
         Self {
             attempt: attempt.attempt,
             node: printable(attempt.node.as_bytes()),
             started: render::local_time(attempt.started_unix_micros),
             seconds: span(attempt).seconds(),
-            outcome: describe_failure(job, &attempt.outcome.clone().unwrap_or_default()),
+            outcome: describe_failure(job, task, &attempt.outcome.clone().unwrap_or_default()),
             stderr_end: printable_lines(&attempt.stderr_end),
         }
     }
@@ -68,7 +72,7 @@ impl AttemptRow {
             stderr_end: result.last_of_stderr(),
             ..<_>::default()
         };
-        Some(Self::new(job, &attempt))
+        Some(Self::new(job, task, &attempt))
     }
 
     /// A line for a task's latest attempt if that has no times: it runs, or its node vanished.
@@ -79,7 +83,7 @@ impl AttemptRow {
         }
         let (node, at) = (printable(task.node.as_bytes()), render::local_time(task.unix_micros));
         let course = match task.result.as_ref().and_then(|result| result.outcome.as_ref()) {
-            Some(outcome) => format!("until {at}: {}", describe_failure(job, outcome)),
+            Some(outcome) => format!("until {at}: {}", describe_failure(job, task, outcome)),
             None if task.state() == pb::TaskState::Running => format!("from {at}: running"),
             None => return None,
         };

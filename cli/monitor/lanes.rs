@@ -62,6 +62,8 @@ pub struct Bar {
 /// Takes tasks in the order in which they ended, and gives bars that never overlap in a lane.
 #[derive(Default)]
 pub struct Lanes {
+    /// In a run, a bar's `stage` is its task's step.
+    by_step: bool,
     waiting: BinaryHeap<Reverse<Bar>>,
     /// Placed last, when it is known which slots are free.
     running: BinaryHeap<Reverse<Bar>>,
@@ -70,12 +72,17 @@ pub struct Lanes {
 }
 
 impl Lanes {
+    pub fn new(job: &pb::Job) -> Self {
+        Self { by_step: !job.steps.is_empty(), ..Self::default() }
+    }
+
     pub fn add_ended(&mut self, task: &pb::Task) {
         let Some(attempt) = AttemptSpans::of(task) else { return };
         let failed_stage = attempt.result.cause().fault().map(|_| attempt.stages.len() - 1);
         for (stage, (span, usage)) in attempt.stages.iter().zip(&attempt.result.stages).enumerate()
         {
             let failed = failed_stage == Some(stage);
+            let stage = if self.by_step { cluster_client::steps::step_of(task) } else { stage };
             let bar = Bar { stage, failed, ..bar(task, *span, Track::Slot, usage.slot) };
             self.waiting.push(Reverse(bar));
         }

@@ -13,6 +13,7 @@ mod rates;
 pub mod report;
 pub mod rows;
 mod spans;
+mod steps;
 pub mod top;
 pub mod trace;
 mod units;

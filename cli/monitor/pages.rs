@@ -9,6 +9,7 @@ use super::{
     output::{self, LiveOutputs, Output},
     queries::{self, TaskFilter},
     rows::{self, JobRow, StageRow, TaskRow, TaskRows},
+    steps::StepRow,
 };
 use crate::{error::Result, render::printable};
 
@@ -27,6 +28,7 @@ const COUNTED_MATCHES: usize = 1_000;
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct JobPage {
     pub job: JobRow,
+    pub steps: Vec<StepRow>,
     pub tasks: Vec<TaskRow>,
     /// Where the next page starts, if there may be one.
     pub next_after: Option<u64>,
@@ -64,6 +66,7 @@ impl JobPage {
         let rows = TaskRows::new(&job);
         Ok(Self {
             job: JobRow::new(&job),
+            steps: StepRow::all(&job),
             tasks: found.tasks.iter().map(|task| rows.row(task)).collect(),
             next_after: found.next_after,
             matches,

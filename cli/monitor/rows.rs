@@ -1,5 +1,6 @@
 //! Jobs, nodes and tasks as both live views list them. All text in a row is safe for a terminal.
 
+use cluster_client::steps::spec_of;
 use cluster_proto::pb::{self, Cause};
 use cluster_task::template::{Templates, Values};
 use serde::Serialize;
@@ -38,7 +39,10 @@ impl JobRow {
     pub fn new(job: &pb::Job) -> Self {
         let tasks = job.tasks.unwrap_or_default();
         let ended = tasks.succeeded + tasks.failed + tasks.lost;
-        let is_steady = job.state() == pb::JobState::Running && !job.open && job.round == 0;
+        let is_steady = job.state() == pb::JobState::Running
+            && !job.open
+            && job.round == 0
+            && job.steps.is_empty();
         let running_seconds =
             job.now_unix_micros.saturating_sub(job.started_unix_micros) as f64 / 1e6;
         Self {
@@ -135,6 +139,8 @@ pub fn silence(node: &pb::Node) -> Option<String> {
 pub struct TaskRow {
     pub job: u64,
     pub task: u64,
+    /// Empty unless its job is a run.
+    pub step: String,
     pub state: &'static str,
     pub node: String,
     pub attempts: u32,
@@ -162,6 +168,7 @@ impl<'a> TaskRows<'a> {
         TaskRow {
             job: self.job.id,
             task: task.number,
+            step: printable(self.views.step(task).unwrap_or_default().as_bytes()),
             state: render::task_state(task.state()),
             node: printable(task.node.as_bytes()),
             attempts: task.attempts,
@@ -182,17 +189,17 @@ impl<'a> TaskRows<'a> {
 /// Why a task failed, if it did.
 pub fn failure(job: &pb::Job, task: &pb::Task) -> Option<String> {
     let outcome = task.result.as_ref()?.outcome.as_ref()?;
-    outcome.cause().fault().map(|_| describe_failure(job, outcome))
+    outcome.cause().fault().map(|_| describe_failure(job, task, outcome))
 }
 
 /// Names the stage too, if the job has several and one of them is to blame.
-pub fn describe_failure(job: &pb::Job, outcome: &pb::Outcome) -> String {
+pub fn describe_failure(job: &pb::Job, task: &pb::Task, outcome: &pb::Outcome) -> String {
     let description = render::describe_outcome(outcome);
     let is_of_a_stage = matches!(
         outcome.cause(),
         Cause::Exited | Cause::Signalled | Cause::TimedOut | Cause::OutOfMemory
     );
-    match &job.spec {
+    match job.spec.as_ref().map(|spec| spec_of(spec, task)) {
         Some(spec) if spec.stages.len() > 1 && is_of_a_stage => {
             format!("stage {}: {description}", render::stage_name(spec, outcome.stage as usize))
         }
@@ -213,7 +220,7 @@ pub struct StageRow {
 impl StageRow {
     /// A row for each stage, if there are several and the item fits them.
     pub fn of_pipeline(job: &pb::Job, task: &pb::Task) -> Option<Vec<Self>> {
-        let spec = job.spec.as_ref().filter(|spec| spec.stages.len() > 1)?;
+        let spec = Some(spec_of(job.spec.as_ref()?, task)).filter(|spec| spec.stages.len() > 1)?;
         let templates = Templates::parse(spec).ok()?;
         let values = &task.item.as_ref()?.values;
         let row = |stage: usize| {

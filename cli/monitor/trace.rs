@@ -29,7 +29,7 @@ impl<W: Write> Trace<W> {
             processes: BTreeMap::new(),
             threads: BTreeMap::new(),
         };
-        Ok(Self { lanes: Lanes::default(), events })
+        Ok(Self { lanes: Lanes::new(job), events })
     }
 
     pub fn add(&mut self, tasks: &[pb::Task]) -> io::Result<()> {
@@ -51,6 +51,9 @@ pub fn stage_labels(spec: &pb::JobSpec) -> Vec<String> {
         _ => render::stage_name(spec, index),
     };
     match spec.stages.as_slice() {
+        [] if !spec.steps.is_empty() => {
+            spec.steps.iter().map(|step| render::printable(step.name.as_bytes())).collect()
+        }
         [] => vec!["command".to_owned()],
         stages => stages.iter().enumerate().map(label).collect(),
     }

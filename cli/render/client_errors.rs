@@ -29,6 +29,8 @@ impl From<cluster_client::Error> for Error {
             }
             BucketTooLate(_) => Self::usage(error)
                 .hint("give the items in a file, or put one with an s3:// path first"),
+            SourceNotStored(_) => Self::failure(safe(error))
+                .hint("`cluster run` starts anew from the files as they are, and skips what is done"),
             SharedUnreadable(cause) => Self::usage(format!("cannot read --shared {}", safe(cause))),
             SpoolFull(_) => Self::cluster(error).hint(
                 "leave out --detach, so that input flows through as tasks end, or raise --spool-limit",

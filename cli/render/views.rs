@@ -2,6 +2,8 @@
 
 mod settings;
 
+use bytes::Bytes;
+use cluster_client::steps::{self, ByStep, Step, spec_of, step_of};
 use cluster_proto::pb::{self, TaskState};
 use cluster_task::template::{Templates, Values};
 use serde::Serialize;
@@ -10,14 +12,24 @@ use serde_json::{Value, json};
 use self::settings::settings_json;
 pub use self::settings::{describe_settings, exact_duration, exact_size, submit_line};
 use super::{
-    cause_name, job_micros, job_state, node_state, seconds, stage_name, task_state, timestamp,
+    ItemView, cause_name, job_micros, job_state, node_state, seconds, stage_name, task_state,
+    timestamp,
 };
 
 pub fn job_json(job: &pb::Job) -> Value {
-    let tasks = job.tasks.unwrap_or_default();
     // Without its items, it would read standard input instead.
     let is_whole =
         |spec: &&pb::JobSpec| spec.command_line.as_ref().is_some_and(|of| !of.arguments_omitted);
+    let steps = Vec::from_iter(steps::of(job));
+    let step_json = |step: &Step| {
+        let after = step.after.iter().filter_map(|earlier| steps.get(*earlier as usize));
+        json!({
+            "name": step.name,
+            "after": Vec::from_iter(after.map(|earlier| earlier.name)),
+            "open": step.is_open,
+            "tasks": counts_json(step.tasks),
+        })
+    };
     json!({
         "id": job.id,
         "name": job.spec.as_ref().and_then(|spec| unless_empty(&spec.name)),
@@ -29,16 +41,8 @@ pub fn job_json(job: &pb::Job) -> Value {
         "reason": unless_empty(&job.reason),
         "hint": unless_empty(&job.hint),
         "notices": job.notices,
-        "tasks": {
-            "total": tasks.total,
-            "pending": tasks.pending,
-            "running": tasks.running,
-            "succeeded": tasks.succeeded,
-            "failed": tasks.failed,
-            "cancelled": tasks.cancelled,
-            "lost": tasks.lost,
-            "skipped": tasks.skipped,
-        },
+        "tasks": counts_json(job.tasks.unwrap_or_default()),
+        "steps": (!steps.is_empty()).then(|| Vec::from_iter(steps.iter().map(step_json))),
         "uncollected": job.uncollected,
         "submitted_at": timestamp(job.submitted_unix_micros),
         "started_at": timestamp(job.started_unix_micros),
@@ -50,6 +54,19 @@ pub fn job_json(job: &pb::Job) -> Value {
         "bytes_out": job.bytes_out,
         "settings": job.spec.as_ref().map(settings_json),
         "command_line": job.spec.as_ref().filter(is_whole).and_then(|spec| submit_line(spec, "cluster")),
+    })
+}
+
+fn counts_json(tasks: pb::TaskCounts) -> Value {
+    json!({
+        "total": tasks.total,
+        "pending": tasks.pending,
+        "running": tasks.running,
+        "succeeded": tasks.succeeded,
+        "failed": tasks.failed,
+        "cancelled": tasks.cancelled,
+        "lost": tasks.lost,
+        "skipped": tasks.skipped,
     })
 }
 
@@ -91,7 +108,7 @@ pub fn node_json(node: &pb::Node) -> Value {
 pub struct TaskViews {
     spec: pb::JobSpec,
     /// Absent if a newer version wrote them in a way that this one cannot read.
-    templates: Option<Templates>,
+    templates: ByStep<Option<Templates>>,
     now_unix_micros: i64,
 }
 
@@ -99,6 +116,7 @@ pub struct TaskViews {
 #[derive(Serialize)]
 pub struct TaskView<'a> {
     task: u64,
+    step: Option<String>,
     line: Option<u64>,
     command: String,
     state: &'static str,
@@ -116,6 +134,7 @@ pub struct TaskView<'a> {
     upload_seconds: Option<f64>,
     bytes_in: Option<u64>,
     bytes_out: Option<u64>,
+    peer_bytes_in: Option<u64>,
     kept_directory: Option<String>,
     stages: Vec<StageView>,
 }
@@ -132,7 +151,37 @@ struct StageView {
 impl TaskViews {
     pub fn new(job: &pb::Job) -> Self {
         let spec = job.spec.clone().unwrap_or_default();
-        Self { templates: Templates::parse(&spec).ok(), spec, now_unix_micros: job.now_unix_micros }
+        let templates = ByStep::new(&spec, |spec| Templates::parse(spec).ok());
+        Self { templates, spec, now_unix_micros: job.now_unix_micros }
+    }
+
+    pub fn templates(&self, task: &pb::Task) -> Option<&Templates> {
+        self.templates.of(task)?.as_ref()
+    }
+
+    /// The name of its step, in a run.
+    pub fn step(&self, task: &pb::Task) -> Option<&str> {
+        self.spec.steps.get(step_of(task)).map(|step| step.name.as_str())
+    }
+
+    /// Its item's values, and their names. In a run, those are of its lists, without its paths.
+    pub fn values<'a>(&'a self, task: &'a pb::Task) -> (&'a [Bytes], &'a [Bytes]) {
+        let values = task.item.as_ref().map_or(&[][..], |item| &item.values);
+        let options = spec_of(&self.spec, task).template_options.as_ref();
+        let names = options.map_or(&[][..], |options| &options.column_names);
+        (
+            if self.spec.steps.is_empty() {
+                values
+            } else {
+                &values[..names.len().min(values.len())]
+            },
+            names,
+        )
+    }
+
+    pub fn item<'a>(&'a self, task: &'a pb::Task) -> ItemView<'a> {
+        let (values, names) = self.values(task);
+        ItemView::new(values, names)
     }
 
     /// A line for each stage, or the bare item if it does not fit the templates.
@@ -141,7 +190,7 @@ impl TaskViews {
         let first_stage = task.result.as_ref().and_then(|result| result.stages.first());
         let slot = first_stage.map_or(1, |stage| stage.slot);
         let filled = Values { values, task: task.number, slot };
-        let command = self.templates.as_ref().and_then(|templates| templates.display(&filled).ok());
+        let command = self.templates(task).and_then(|templates| templates.display(&filled).ok());
         command.unwrap_or_else(|| values.join(&b' '))
     }
 
@@ -158,7 +207,7 @@ impl TaskViews {
         let result = task.result.as_ref();
         let outcome = result.and_then(|result| result.outcome.as_ref());
         let stage = |(index, stage): (usize, &pb::StageUsage)| StageView {
-            name: stage_name(&self.spec, index),
+            name: stage_name(spec_of(&self.spec, task), index),
             wait_seconds: seconds(stage.wait_micros),
             seconds: seconds(stage.wall_micros),
             cpu_seconds: seconds(stage.cpu_micros),
@@ -167,6 +216,7 @@ impl TaskViews {
         let kept = result.map(|result| &result.kept_directory).filter(|path| !path.is_empty());
         TaskView {
             task: task.number,
+            step: self.step(task).map(str::to_owned),
             line: task.item.as_ref().map(|item| item.line).filter(|line| *line > 0),
             command: String::from_utf8_lossy(&self.command(task)).into_owned(),
             state: task_state(task.state()),
@@ -184,6 +234,7 @@ impl TaskViews {
             upload_seconds: result.map(|result| seconds(result.upload_micros)),
             bytes_in: result.map(|result| result.bytes_in),
             bytes_out: result.map(|result| result.bytes_out),
+            peer_bytes_in: result.map(|result| result.peer_bytes_in),
             kept_directory: kept.map(|path| String::from_utf8_lossy(path).into_owned()),
             stages: result
                 .iter()

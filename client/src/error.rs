@@ -46,6 +46,8 @@ pub enum Error {
     SharedUnreadable(PathError),
     #[error("shared {0}")]
     SharedNotStored(PathError),
+    #[error("cannot send {0}")]
+    SourceNotStored(PathError),
     #[error("cannot store block {block}: {cause}")]
     BlockNotStored { block: u64, cause: StoreError },
     /// With the coordinator's reason.

@@ -14,6 +14,8 @@ mod pages;
 mod provide;
 mod record;
 mod resume;
+pub mod steps;
+mod workflow;
 
 pub use connection::{Client, LocalCluster, Options};
 pub use delivery::{Fetched, fetch};
@@ -25,3 +27,4 @@ pub use job::{
 pub use notice::{Conflict, Notice, RerunReason, Wording};
 pub use pages::{Listing, Pages};
 pub use resume::{EarlierJob, Resume, ResumePreview};
+pub use workflow::{NewRun, WorkflowError, matches};

@@ -7,6 +7,7 @@ use cluster_proto::{
     pb::{Halt, JobSpec, halt::Threshold, job_spec::NodeLimit},
 };
 
+pub use crate::units::parse_memory as memory;
 use crate::{
     error::Error,
     input::blocks::LARGEST_BLOCK_BYTES,
@@ -66,15 +67,6 @@ pub fn resource(text: &str) -> Result<(String, u64), String> {
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
     let duration = parse_duration(text)?;
     if duration.as_micros() > 0 { Ok(duration) } else { Err(NOT_ZERO.into()) }
-}
-
-/// No process fits in less, so such a size has lost its unit.
-pub fn memory(text: &str) -> Result<u64, String> {
-    match positive_size(text)? {
-        size if size >= 1 << 20 => Ok(size),
-        size if text.parse() == Ok(size) => Err(format!("that is in bytes: did you mean {size}M?")),
-        _ => Err("it must be at least 1M".into()),
-    }
 }
 
 pub fn check_max_memory(spec: &JobSpec) -> Result<(), Error> {

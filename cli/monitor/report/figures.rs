@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 
+use cluster_client::Client;
 use cluster_proto::pb;
 use serde::Serialize;
 
 use super::{
     JobContext,
+    critical_path::{self, CriticalTask},
     histogram::Histogram,
     network::Network,
     node_time::NodeTime,
@@ -15,6 +17,7 @@ use super::{
     verdict::{self, Judgement},
 };
 use crate::{
+    error::Result,
     monitor::{node_order, rows::TaskRows},
     render::{self, seconds},
 };
@@ -44,6 +47,9 @@ pub struct Report {
     pub failures: Vec<FailureGroup>,
     pub nodes: Vec<NodeUse>,
     pub stages: Vec<StageUse>,
+    /// A run has these two, and no `stages`.
+    pub steps: Vec<StageUse>,
+    pub critical_path: Vec<CriticalTask>,
 }
 
 /// Parts of all the nodes' time. They add up to 1.
@@ -82,6 +88,8 @@ pub struct FailureGroup {
     pub signal: Option<i32>,
     /// For a job with several.
     pub stage: Option<String>,
+    /// For a run.
+    pub step: Option<String>,
     /// Of one of the tasks.
     pub description: String,
     /// The first few.
@@ -123,6 +131,12 @@ pub struct StageUse {
 }
 
 impl Report {
+    pub async fn fetch(client: &Client, tally: Tally, context: &JobContext) -> Result<Self> {
+        let critical_path =
+            critical_path::ending_in(client, &context.job, tally.last_to_end).await?;
+        Ok(Self { critical_path, ..Self::new(tally, context) })
+    }
+
     pub fn new(mut tally: Tally, context: &JobContext) -> Self {
         let job = &context.job;
         let spec = context.spec.wire();
@@ -144,6 +158,10 @@ impl Report {
             tally.failures.values().map(|group| FailureGroup::new(group, spec)).collect();
         failures.sort_by_key(|group| Reverse(group.count));
 
+        let uses = stage_uses(&tally, context);
+        let (stages, steps) =
+            if spec.steps.is_empty() { (uses, Vec::new()) } else { (Vec::new(), uses) };
+
         Self {
             id: job.id,
             name: Some(spec.name.clone()).filter(|name| !name.is_empty()),
@@ -161,7 +179,9 @@ impl Report {
             slowest: slowest.collect(),
             failures,
             nodes: node_uses(&tally, &node_time),
-            stages: stage_uses(&tally, spec),
+            stages,
+            steps,
+            critical_path: Vec::new(),
         }
     }
 }
@@ -207,6 +227,7 @@ impl FailureGroup {
             signal: outcome.signal,
             stage: (spec.stages.len() > 1 && is_stage_fault)
                 .then(|| render::stage_name(spec, outcome.stage as usize)),
+            step: spec.steps.get(outcome.stage as usize).map(|step| step.name.clone()),
             description: render::describe_outcome(outcome),
             tasks: group.examples.clone(),
             nodes,
@@ -233,9 +254,9 @@ fn node_uses(tally: &Tally, node_time: &NodeTime) -> Vec<NodeUse> {
     nodes
 }
 
-fn stage_uses(tally: &Tally, spec: &pb::JobSpec) -> Vec<StageUse> {
+fn stage_uses(tally: &Tally, context: &JobContext) -> Vec<StageUse> {
     let stages = tally.stages.iter().enumerate().map(|(index, stage)| StageUse {
-        name: render::stage_name(spec, index),
+        name: context.part_name(index),
         runs: stage.durations.count(),
         seconds: Percentiles::new(&stage.durations),
         wall_seconds: stage.wall_seconds,
@@ -243,5 +264,6 @@ fn stage_uses(tally: &Tally, spec: &pb::JobSpec) -> Vec<StageUse> {
         wait_seconds: stage.wait_seconds,
         peak_memory_bytes: stage.peak_memory_bytes,
     });
-    stages.collect()
+    // A step whose tasks were all skipped has no figures.
+    stages.filter(|stage| stage.runs > 0).collect()
 }

@@ -4,6 +4,7 @@
 //! names its largest loss.
 
 mod coverage;
+mod critical_path;
 mod figures;
 mod histogram;
 mod network;
@@ -28,7 +29,7 @@ pub use text::print;
 use super::{queries, spans::Span};
 use crate::{
     error::{Error, Result},
-    render::seconds,
+    render::{self, seconds},
 };
 
 /// How many of the newest jobs are checked for having shared the nodes.
@@ -39,6 +40,8 @@ const RUNNING_TASKS: usize = 100_000;
 pub struct JobContext {
     job: pb::Job,
     spec: Spec,
+    /// Those of a run's steps.
+    steps: Vec<Spec>,
     running: Vec<pb::Task>,
     nodes: BTreeMap<String, pb::Node>,
     other_jobs: Vec<pb::Job>,
@@ -52,8 +55,15 @@ impl JobContext {
         job: pb::Job,
         link_bits_per_second: Option<f64>,
     ) -> Result<Self> {
-        let spec = Spec::new(job.spec.clone().unwrap_or_default())
-            .map_err(|error| Error::cluster(format!("cannot report on job {}: {error}", job.id)))?;
+        let checked = |spec| {
+            Spec::new(spec).map_err(|error| {
+                Error::cluster(format!("cannot report on job {}: {error}", job.id))
+            })
+        };
+        let spec = checked(job.spec.clone().unwrap_or_default())?;
+        let unnamed =
+            |step: &pb::JobSpec| pb::JobSpec { name: String::new(), step: None, ..step.clone() };
+        let steps = spec.wire().steps.iter().map(unnamed).map(checked).collect::<Result<_>>()?;
         let running = queries::running_tasks(client, &job, RUNNING_TASKS).await?;
         let nodes = client.all_nodes().await?;
         let (mut other_jobs, _) = queries::newest_jobs(client, None, OTHER_JOBS).await?;
@@ -61,12 +71,25 @@ impl JobContext {
         Ok(Self {
             job,
             spec,
+            steps,
             running,
             nodes: nodes.into_iter().map(|node| (node.name.clone(), node)).collect(),
             other_jobs,
             is_local: client.is_local(),
             link_bits_per_second,
         })
+    }
+
+    /// The name of a stage, or in a run of the step that takes its place.
+    fn part_name(&self, index: usize) -> String {
+        match self.spec.wire().steps.get(index) {
+            Some(step) => render::printable(step.name.as_bytes()),
+            None => render::stage_name(self.spec.wire(), index),
+        }
+    }
+
+    fn part_noun(&self) -> &'static str {
+        if self.steps.is_empty() { "stage" } else { "step" }
     }
 
     /// From submission until the first task started, or for as long as none has.

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{JobContext, coverage::Coverage, node_time::NodeTime, tally::Tally};
-use crate::render::count;
+use crate::render::{count, size};
 
 /// Less than this says more about the cost of starting a transfer than about the link.
 const LEAST_MEASURED_BYTES: f64 = (1 << 20) as f64;
@@ -12,8 +12,10 @@ const KEPT_BUSY: f64 = 0.75;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Network {
+    /// These two are of the coordinator's link.
     pub bytes_in: u64,
     pub bytes_out: u64,
+    pub peer_bytes: u64,
     /// What one node would move, both ways together, if it never had to wait.
     pub node_bits_per_second: Option<f64>,
     pub link_bits_per_second: Option<f64>,
@@ -31,6 +33,8 @@ impl Network {
             network.bytes_in = network.bytes_in.saturating_add(node.bytes_in);
             network.bytes_out = network.bytes_out.saturating_add(node.bytes_out);
         }
+        network.peer_bytes = tally.peer_bytes;
+        network.bytes_in = network.bytes_in.saturating_sub(tally.peer_bytes);
         let bits = (network.bytes_in as f64 + network.bytes_out as f64) * 8.0;
         let can_judge = can_judge && node_time.busy_ended > 0.0;
         network.node_bits_per_second =
@@ -47,6 +51,9 @@ impl Network {
 
         let kept_busy = nodes_kept_busy(tally, node_time);
         network.explanation = match (network.node_bits_per_second, network.link_bits_per_second) {
+            _ if bits == 0.0 && network.peer_bytes > 0 => "The job's files went only from node to \
+                node, so the coordinator's link sets no limit on the number of nodes."
+                .to_owned(),
             _ if bits == 0.0 => "The job moved no files, so the cluster's own traffic sets no \
                                  limit on the number of nodes."
                 .to_owned(),
@@ -87,6 +94,10 @@ impl Network {
                 )
             }
         };
+        if bits > 0.0 && network.peer_bytes > 0 {
+            let amount = size(network.peer_bytes);
+            network.explanation += &format!(" Another {amount} went straight from node to node.");
+        }
         network
     }
 

@@ -81,7 +81,12 @@ impl NodeTime {
 
         let (mut idle_in_body, mut idle_in_tail, mut starting) = (0.0, 0.0, 0.0);
         for (name, node) in &tally.nodes {
-            let size = NodeSize::new(&context.spec, context.nodes.get(name), node.highest_slot);
+            let size = NodeSize::new(
+                &context.spec,
+                &context.steps,
+                context.nodes.get(name),
+                node.highest_slot,
+            );
             // A node that joined late was not idle before it came.
             let present = Span { start: node.first_start, end: period.end };
             let (body, tail) = (body.within(present), tail.within(present));

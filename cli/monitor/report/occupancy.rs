@@ -20,16 +20,23 @@ pub enum Limit {
 
 pub struct NodeSize<'a> {
     spec: &'a Spec,
+    /// In a run, these take the place of stages.
+    steps: &'a [Spec],
     capacity: Resources,
     pub slots: u32,
 }
 
 impl<'a> NodeSize<'a> {
     /// A node that the cluster no longer knows is taken to have the slots that it was seen to use.
-    pub fn new(spec: &'a Spec, node: Option<&pb::Node>, highest_slot: u32) -> Self {
+    pub fn new(
+        spec: &'a Spec,
+        steps: &'a [Spec],
+        node: Option<&pb::Node>,
+        highest_slot: u32,
+    ) -> Self {
         let node = node.filter(|node| node.slots > 0);
         let capacity = node.and_then(|node| node.capacity.clone()).unwrap_or_default().into();
-        Self { spec, capacity, slots: node.map_or(highest_slot.max(1), |node| node.slots) }
+        Self { spec, steps, capacity, slots: node.map_or(highest_slot.max(1), |node| node.slots) }
     }
 
     /// The CPU time that was set aside for stages that ran this long.
@@ -55,15 +62,20 @@ impl<'a> NodeSize<'a> {
         let at_once = self.spec.node_limit(self.slots).unwrap_or(0);
         consider(walls.iter().sum(), at_once.into(), Limit::Jobs);
         for (stage, wall) in walls.iter().enumerate() {
-            consider(*wall, self.spec.stage_limit(stage).unwrap_or(0).into(), Limit::Stage(stage));
+            let of_step = self.steps.get(stage).and_then(|step| step.node_limit(self.slots));
+            let limit = of_step.or(self.spec.stage_limit(stage));
+            consider(*wall, limit.unwrap_or(0).into(), Limit::Stage(stage));
         }
         tightest
     }
 
     fn held_seconds(&self, walls: &[f64], amount: impl Fn(&Resources) -> u64) -> f64 {
-        let stages = (0..self.spec.stage_count()).zip(walls);
-        stages
-            .map(|(stage, wall)| amount(&self.spec.resources_for(stage, self.slots)) as f64 * wall)
-            .sum()
+        let held = |stage: usize| match self.steps.get(stage) {
+            Some(step) => Some(step.resources_for(0, self.slots)),
+            None => (stage < self.spec.stage_count())
+                .then(|| self.spec.resources_for(stage, self.slots)),
+        };
+        let stages = walls.iter().enumerate();
+        stages.filter_map(|(stage, wall)| Some(amount(&held(stage)?) as f64 * wall)).sum()
     }
 }

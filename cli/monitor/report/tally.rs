@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeMap, BinaryHeap},
 };
 
+use cluster_client::steps::step_of;
 use cluster_proto::pb;
 
 use super::{coverage::Coverage, histogram::Histogram};
@@ -18,6 +19,10 @@ const LISTED: usize = 5;
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
+    /// In a run, each step takes the place of a stage.
+    by_step: bool,
+    /// The task that ran and ended last; 0 if none has.
+    pub last_to_end: u64,
     /// Of the last task added.
     pub sequence: u64,
     /// From the first start to the last end.
@@ -36,6 +41,8 @@ pub struct Tally {
     /// When any download, and any upload, was under way, and the bytes of those transfers.
     pub link: [Coverage; 2],
     pub link_bytes: f64,
+    /// What went straight from node to node.
+    pub peer_bytes: u64,
     pub spool_wait: Coverage,
     /// When the last task began to compute. From then on a free slot had nothing to take.
     pub last_start: i64,
@@ -97,6 +104,15 @@ pub struct TailStage {
 }
 
 impl Tally {
+    pub fn new(job: &pb::Job) -> Self {
+        Self { by_step: !job.steps.is_empty(), ..Self::default() }
+    }
+
+    /// Where a task's stage is counted.
+    fn place(&self, task: &pb::Task, stage: usize) -> usize {
+        if self.by_step { step_of(task) } else { stage }
+    }
+
     pub fn add(&mut self, task: &pb::Task) {
         self.sequence = self.sequence.max(task.sequence);
         self.succeeded += u64::from(task.state() == pb::TaskState::Succeeded);
@@ -110,16 +126,22 @@ impl Tally {
         let result = attempt.result;
         self.durations.add(result.wall_micros());
         self.add_if_slow(task);
-        self.add_stages(result);
+        self.last_to_end = task.number;
+        self.add_stages(task, result);
         self.add_spans(task, attempt.whole, &attempt.stages, result.wall_micros());
         self.spool_wait.add(attempt.spool_wait);
-        let directions = [(attempt.download, result.bytes_in), (attempt.upload, result.bytes_out)];
+        let from_peers = result.peer_bytes_in.min(result.bytes_in);
+        self.peer_bytes = self.peer_bytes.saturating_add(from_peers);
+        // The time of a download that other nodes shared in says nothing of the coordinator's link.
+        let download = attempt.download.filter(|_| from_peers == 0);
+        let directions = [(download, result.bytes_in), (attempt.upload, result.bytes_out)];
         for (link, (span, bytes)) in self.link.iter_mut().zip(directions) {
             let Some(span) = span else { continue };
             link.add(span);
             self.link_bytes += bytes as f64;
         }
-        self.node(task, attempt.whole.start).add(&attempt, failure.is_some());
+        let step = self.by_step.then(|| step_of(task));
+        self.node(task, attempt.whole.start).add(&attempt, step, failure.is_some());
     }
 
     /// Counts a task that has not ended as occupying its node until `now`.
@@ -138,8 +160,10 @@ impl Tally {
 
     fn add_failure(&mut self, task: &pb::Task, outcome: &pb::Outcome) {
         let &pb::Outcome { cause, stage, exit_code, signal, .. } = outcome;
+        let stage = self.place(task, stage as usize) as u32;
         let kind = FailureKind { cause, stage, exit_code, signal };
-        let fresh = || Failures { first: outcome.clone(), ..Failures::default() };
+        let fresh =
+            || Failures { first: pb::Outcome { stage, ..outcome.clone() }, ..Failures::default() };
         let failures = self.failures.entry(kind).or_insert_with(fresh);
         failures.count += 1;
         failures.examples.push(task.number);
@@ -159,10 +183,16 @@ impl Tally {
         }
     }
 
-    fn add_stages(&mut self, result: &pb::TaskResult) {
-        self.stages.resize_with(self.stages.len().max(result.stages.len()), StageTally::default);
-        for (stage, usage) in self.stages.iter_mut().zip(&result.stages) {
-            stage.durations.add(usage.wall_micros);
+    fn add_stages(&mut self, task: &pb::Task, result: &pb::TaskResult) {
+        for (index, usage) in result.stages.iter().enumerate() {
+            let place = self.place(task, index);
+            self.stages.resize_with(self.stages.len().max(place + 1), StageTally::default);
+            let stage = &mut self.stages[place];
+            match (self.by_step, index) {
+                (false, _) => stage.durations.add(usage.wall_micros),
+                (true, 0) => stage.durations.add(result.wall_micros()),
+                (true, _) => {}
+            }
             stage.wall_seconds += seconds(usage.wall_micros);
             stage.cpu_seconds += seconds(usage.cpu_micros);
             stage.wait_seconds += seconds(usage.wait_micros);
@@ -178,7 +208,7 @@ impl Tally {
 
         self.last_start = self.last_start.max(stages.first().map_or(0, |first| first.start));
         for (stage, &Span { start, end }) in stages.iter().enumerate() {
-            let (node, task) = (task.node.clone(), task.number);
+            let (stage, node, task) = (self.place(task, stage), task.node.clone(), task.number);
             self.tail.push(Reverse(TailStage { end, start, node, stage, task, task_micros }));
         }
         while self.tail.peek().is_some_and(|Reverse(stage)| stage.end <= self.last_start) {
@@ -188,16 +218,17 @@ impl Tally {
 }
 
 impl NodeTally {
-    fn add(&mut self, attempt: &AttemptSpans, failed: bool) {
+    fn add(&mut self, attempt: &AttemptSpans, step: Option<usize>, failed: bool) {
         let result = attempt.result;
         self.tasks += 1;
         self.failed += u64::from(failed);
         self.bytes_in = self.bytes_in.saturating_add(result.bytes_in);
         self.bytes_out = self.bytes_out.saturating_add(result.bytes_out);
         self.cpu_seconds += seconds(result.cpu_micros());
-        self.wall_seconds.resize(self.wall_seconds.len().max(result.stages.len()), 0.0);
-        for (wall, usage) in self.wall_seconds.iter_mut().zip(&result.stages) {
-            *wall += seconds(usage.wall_micros);
+        for (stage, usage) in result.stages.iter().enumerate() {
+            let place = step.unwrap_or(stage);
+            self.wall_seconds.resize(self.wall_seconds.len().max(place + 1), 0.0);
+            self.wall_seconds[place] += seconds(usage.wall_micros);
             self.highest_slot = self.highest_slot.max(usage.slot);
             self.peak_memory_bytes = self.peak_memory_bytes.max(usage.peak_memory_bytes);
         }

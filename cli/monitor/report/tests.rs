@@ -11,6 +11,7 @@ fn context(slots: u32, spec: pb::JobSpec) -> JobContext {
     JobContext {
         job: pb::Job { finished: true, fed_unix_micros: EPOCH, ..<_>::default() },
         spec: Spec::new(spec).unwrap(),
+        steps: Vec::new(),
         running: Vec::new(),
         nodes: [node("a"), node("b")].into(),
         other_jobs: Vec::new(),

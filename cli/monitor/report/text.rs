@@ -15,7 +15,7 @@ const NOTABLE_QUEUED_SECONDS: f64 = 0.1;
 
 pub fn print(report: &Report) -> Result<()> {
     render::print(summary(report))?;
-    let stages = report.stages.iter().map(|stage| {
+    let stages = report.stages.iter().chain(&report.steps).map(|stage| {
         let seconds = stage.seconds.as_ref();
         vec![
             stage.name.clone(),
@@ -28,7 +28,22 @@ pub fn print(report: &Report) -> Result<()> {
             size(stage.peak_memory_bytes),
         ]
     });
-    section(&["STAGE", "RUNS", "MEDIAN", "MAX", "WALL", "CPU", "WAITED", "PEAK MEMORY"], stages)?;
+    let part = if report.steps.is_empty() { "STAGE" } else { "STEP" };
+    let headings = [part, "RUNS", "MEDIAN", "MAX", "WALL", "CPU", "WAITED", "PEAK MEMORY"];
+    section(&headings, Vec::from_iter(stages).into_iter())?;
+    let path = report.critical_path.iter().map(|link| {
+        let (task, command) =
+            (format!("task {}", link.task), render::excerpt(link.command.as_bytes(), 40));
+        vec![
+            task,
+            link.step.clone(),
+            time(link.wait_seconds),
+            time(link.seconds),
+            link.node.clone(),
+            command,
+        ]
+    });
+    section(&["CRITICAL PATH", "STEP", "WAITED", "TIME", "NODE", "COMMAND"], path)?;
     let nodes = report.nodes.iter().map(|node| {
         vec![
             node.name.clone(),
@@ -94,6 +109,17 @@ fn summary(report: &Report) -> String {
         let line = format!("min {min}, p50 {p50}, p90 {p90}, p99 {p99}, max {max}");
         text += &paragraph("Durations", &line);
     }
+    if !report.critical_path.is_empty() {
+        let path = || report.critical_path.iter();
+        let line = format!(
+            "The critical path has {}, which ran for {} and waited for {}. More nodes can shorten \
+             only the wait.",
+            count(path().len() as u64, "task"),
+            time(path().map(|link| link.seconds).sum()),
+            time(path().map(|link| link.wait_seconds).sum()),
+        );
+        text += &paragraph("Path", &line);
+    }
     if report.queued_seconds >= NOTABLE_QUEUED_SECONDS {
         text +=
             &paragraph("Queued", &format!("{} before any task ran", time(report.queued_seconds)));
@@ -129,7 +155,9 @@ fn section(headings: &[&str], rows: impl ExactSizeIterator<Item = Vec<String>>) 
 }
 
 fn failure_row(group: &FailureGroup) -> Vec<String> {
-    let stage = group.stage.as_ref().map(|stage| format!("stage {stage}: ")).unwrap_or_default();
+    let stage = group.stage.as_ref().map(|stage| format!("stage {stage}: "));
+    let stage =
+        stage.or(group.step.as_ref().map(|step| format!("step {step}: "))).unwrap_or_default();
     let mut tasks: Vec<_> = group.tasks.iter().map(u64::to_string).collect();
     if group.count > tasks.len() as u64 {
         tasks.push("…".to_owned());

@@ -329,8 +329,9 @@ fn loosen(limit: &Limit, evidence: &Evidence) -> Option<String> {
             format!("--mem limited how many tasks ran at once. The largest used {peak}.")
         }
         Limit::Stage(stage) => format!(
-            "The `jobs` limit of stage {} left slots unused. Raise it.",
-            render::stage_name(evidence.context.spec.wire(), *stage),
+            "The `jobs` limit of {} {} left slots unused. Raise it.",
+            evidence.context.part_noun(),
+            evidence.context.part_name(*stage),
         ),
     })
 }
@@ -340,8 +341,9 @@ fn dominant_stage(evidence: &Evidence) -> Option<String> {
     let total: f64 = stages.iter().map(|stage| stage.wall_seconds).sum();
     let dominant = stages.iter().position(|stage| stage.wall_seconds > total / 2.0);
     dominant.filter(|_| stages.len() > 1).map(|index| {
-        let name = render::stage_name(evidence.context.spec.wire(), index);
+        let (name, noun) = (evidence.context.part_name(index), evidence.context.part_noun());
         let share = percent(stages[index].wall_seconds / total);
-        format!("Stage {name} takes {share} of the running time, so speed that up first.")
+        let noun = noun.replacen('s', "S", 1);
+        format!("{noun} {name} takes {share} of the running time, so speed that up first.")
     })
 }

@@ -11,6 +11,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::{
     app::{JobScreen, TaskScreen},
+    steps,
     widgets::{ACCENT, Column, List, progress, section, state, widest},
 };
 use crate::{
@@ -27,6 +28,10 @@ pub fn job(frame: &mut Frame, area: Rect, screen: &mut JobScreen) {
     let [head, body] = Layout::vertical([Constraint::Length(5), Constraint::Fill(1)]).areas(area);
     let head = indented(head);
     frame.render_widget(Paragraph::new(job_heading(&page.job, head.width.into())), head);
+
+    let steps_height = Constraint::Length(steps::height(&page.steps, body));
+    let [above, body] = Layout::vertical([steps_height, Constraint::Fill(1)]).areas(body);
+    steps::draw(frame, above, &page.steps);
 
     let at_least = if page.may_match_more { "at least " } else { "" };
     let mut title = Line::from("Tasks".bold());
@@ -46,6 +51,8 @@ pub fn job(frame: &mut Frame, area: Rect, screen: &mut JobScreen) {
         title,
         columns: [
             Column::number("TASK", page.job.total.to_string().len()),
+            Column::text("STEP", widest(page.tasks.iter().map(|task| &task.step)))
+                .needing_width(if page.steps.is_empty() { u16::MAX } else { 0 }),
             Column::text("STATE", 9),
             Column::text("NODE", node_width.min(usize::from(area.width) / 5)),
             Column::number("TIME", 6),
@@ -90,10 +97,11 @@ fn job_heading(job: &JobRow, width: usize) -> Vec<Line<'_>> {
     ]
 }
 
-fn task_row(task: &TaskRow) -> [Line<'_>; 7] {
+fn task_row(task: &TaskRow) -> [Line<'_>; 8] {
     let failure = (!task.failure.is_empty()).then(|| format!("{}  ", task.failure).red());
     [
         task.task.to_string().into(),
+        task.step.as_str().into(),
         state(task.state),
         task.node.as_str().into(),
         task.seconds.map(time).unwrap_or_default().into(),
@@ -120,6 +128,7 @@ pub fn task(frame: &mut Frame, area: Rect, screen: &mut TaskScreen) {
 fn task_heading(page: &TaskPage) -> Vec<Line<'_>> {
     let task = &page.task;
     let facts = [
+        (!task.step.is_empty()).then(|| format!("step {}", task.step)),
         (!task.node.is_empty()).then(|| format!("on {}", task.node)),
         task.seconds.map(time),
         task.cpu_seconds.map(|cpu| format!("{} CPU", time(cpu))),

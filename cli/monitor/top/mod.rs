@@ -4,6 +4,7 @@ mod app;
 mod cursor;
 mod detail;
 mod draw;
+mod steps;
 mod summary;
 #[cfg(test)]
 mod tests;

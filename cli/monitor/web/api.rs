@@ -140,7 +140,7 @@ async fn advance_report(shared: &Shared, id: u64) -> Result<PartialReport> {
     let job = queries::job(client, id).await?;
     let name = (job.key, job.round);
     let kept = tallies.iter().position(|(kept, _)| *kept == name);
-    let entry = kept.and_then(|index| tallies.remove(index)).unwrap_or((name, Tally::default()));
+    let entry = kept.and_then(|index| tallies.remove(index)).unwrap_or((name, Tally::new(&job)));
     if tallies.len() >= KEPT_TALLIES {
         tallies.pop_front();
     }
@@ -157,7 +157,8 @@ async fn advance_report(shared: &Shared, id: u64) -> Result<PartialReport> {
         return Ok(PartialReport { read: last as f64 / job.sequence as f64, report: None });
     }
     let context = JobContext::fetch(client, job, None).await?;
-    Ok(PartialReport { read: 1.0, report: Some(Report::new(tally.clone(), &context)) })
+    let report = Report::fetch(client, tally.clone(), &context).await?;
+    Ok(PartialReport { read: 1.0, report: Some(report) })
 }
 
 async fn reply(work: impl Future<Output = Result<impl Serialize>>) -> Response {

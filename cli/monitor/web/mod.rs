@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 /// Path, type and content.
-const ASSETS: [(&str, &str, &str); 13] = [
+const ASSETS: [(&str, &str, &str); 14] = [
     ("", "text/html; charset=utf-8", include_str!("assets/index.html")),
     ("style.css", "text/css; charset=utf-8", include_str!("assets/style.css")),
     ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
@@ -31,6 +31,7 @@ const ASSETS: [(&str, &str, &str); 13] = [
     ("parts.js", SCRIPT, include_str!("assets/parts.js")),
     ("overview.js", SCRIPT, include_str!("assets/overview.js")),
     ("job.js", SCRIPT, include_str!("assets/job.js")),
+    ("steps.js", SCRIPT, include_str!("assets/steps.js")),
     ("timeline.js", SCRIPT, include_str!("assets/timeline.js")),
     ("plot.js", SCRIPT, include_str!("assets/plot.js")),
     ("task.js", SCRIPT, include_str!("assets/task.js")),

@@ -57,8 +57,10 @@ struct Row {
 impl Timeline {
     pub async fn fetch(client: &Client, id: u64, through: Option<u64>) -> Result<Self> {
         let job = queries::job(client, id).await?;
-        let stages = stage_labels(&job.spec.clone().unwrap_or_default());
-        let tasks = STAGES / stages.len() as u64;
+        let spec = job.spec.clone().unwrap_or_default();
+        let stages = stage_labels(&spec);
+        let of_steps = spec.steps.iter().map(|step| step.stages.len().max(1));
+        let tasks = STAGES / of_steps.max().unwrap_or(stages.len()) as u64;
         let through = through.unwrap_or(u64::MAX).max(tasks).min(job.sequence);
         let first = through.saturating_sub(tasks) + 1;
 
@@ -75,7 +77,7 @@ impl Timeline {
                 ended.last().is_some_and(|last| task.unix_micros <= last.unix_micros)
             });
         }
-        let mut lanes = Lanes::default();
+        let mut lanes = Lanes::new(&job);
         ended.iter().for_each(|task| lanes.add_ended(task));
         running.iter().for_each(|task| lanes.add_running(task, job.now_unix_micros));
         let bars: Vec<_> = lanes.finish().collect();

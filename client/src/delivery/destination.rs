@@ -22,13 +22,15 @@ use super::{has_failed, in_place::InputsAsRead, newer_jobs::NewerJobs};
 use crate::{
     Conflict, Wording,
     history::DeliveredFile,
-    record::{Record, claims::Claims, path_map::hash_path},
+    record::{Record, claims::Claims, path_map::hash_path, run::RunRecord},
+    steps::ByStep,
 };
 
 /// Whose account of the job's paths counts.
 pub enum PathSource {
     Home(Record),
-    Coordinator(Templates),
+    HomeRun(RunRecord),
+    Coordinator(ByStep<Templates>),
 }
 
 pub struct Destinations {
@@ -79,7 +81,9 @@ impl Destinations {
     ) -> Result<Vec<Target>, String> {
         let layout = match (&self.path_source, &task.item) {
             (PathSource::Home(record), _) => record.layout(task)?,
+            (PathSource::HomeRun(record), _) => record.layout(task)?,
             (PathSource::Coordinator(templates), item) => {
+                let templates = templates.of(task).ok_or("the job has no such step")?;
                 let values = item.as_ref().map_or(&[][..], |item| &item.values);
                 TaskLayout::new(templates, task.number, values)?
             }
@@ -94,7 +98,7 @@ impl Destinations {
         });
         let targets = targets.collect::<Result<Vec<_>, _>>();
         let claimed = targets.and_then(|targets| {
-            if self.true_paths {
+            if matches!(self.path_source, PathSource::Home(_)) && self.true_paths {
                 let inputs =
                     InputsAsRead::new(&task.input_digest, &layout, &self.base, started_unix_micros);
                 self.check_unchanged(&targets, &inputs)?;

@@ -9,7 +9,11 @@ mod landing;
 mod newer_jobs;
 mod writer;
 
-use std::{collections::HashSet, path::PathBuf, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use cluster_proto::{
     ids::{JobId, JobKey, TaskNumber},
@@ -20,7 +24,7 @@ use tokio::task::JoinSet;
 
 pub use self::collector::Turn;
 use self::{collector::Collector, writer::FileWriter};
-use crate::{Client, Error, Notice, Result, history::History, record};
+use crate::{Client, Error, Notice, Result, history::History, record, steps::has_outputs};
 
 /// A group of tasks is collected together, so this much at most waits for the slowest download.
 const GROUP_BYTES: u64 = 32 << 20;
@@ -161,7 +165,9 @@ impl Delivery {
         turn.claim().await?;
         let mut pages = self.client.pages(pb::ListTasksRequest {
             job: self.job.0,
-            states: vec![TaskState::Succeeded.into(), TaskState::Failed.into()],
+            states: [TaskState::Succeeded, TaskState::Failed, TaskState::Skipped]
+                .map(i32::from)
+                .into(),
             with_content: true,
             ..Default::default()
         });
@@ -175,6 +181,8 @@ impl Delivery {
     async fn deliver_group(&mut self, tasks: Vec<pb::Task>) -> Result<Vec<pb::Undelivered>> {
         let failed = tasks.iter().filter(|task| has_failed(task));
         let failed: HashSet<u64> = failed.map(|task| task.number).collect();
+        let sequences: HashMap<u64, u64> =
+            tasks.iter().map(|task| (task.number, task.sequence)).collect();
         let verdicts = match self.writer.clone() {
             Some(writer) => writer.write(tasks).await?,
             None => tasks.iter().map(|task| (task.number, Ok(()))).collect(),
@@ -184,7 +192,10 @@ impl Delivery {
         let mut undelivered = Vec::new();
         for (task, verdict) in verdicts {
             match verdict {
-                Ok(()) => request.tasks.push(task),
+                Ok(()) => {
+                    request.tasks.push(task);
+                    request.sequences.push(sequences[&task]);
+                }
                 Err(detail) if failed.contains(&task) => {
                     // It cannot fail again, so nothing else would tell of this.
                     if self.fails_tasks {
@@ -241,10 +252,6 @@ impl Delivery {
     }
 }
 
-fn has_outputs(spec: &pb::JobSpec) -> bool {
-    spec.files.as_ref().is_some_and(|files| !files.outputs.is_empty())
-}
-
 /// Whether this identity submitted the job, or this home did under an earlier one.
 fn is_own(client: &Client, job: &pb::Job) -> bool {
     client.is_local()
@@ -261,7 +268,12 @@ fn awaits_collection(task: &pb::Task) -> bool {
 /// Whether the task's commands did not succeed, so that any files of it are logs.
 fn has_failed(task: &pb::Task) -> bool {
     let cause = task.result.as_ref().map(pb::TaskResult::cause);
-    !matches!(cause, Some(Cause::Succeeded | Cause::Undelivered))
+    match cause {
+        Some(Cause::Succeeded | Cause::Undelivered) => false,
+        // A run delivers again a result that is missing here.
+        Some(Cause::Skipped) => outputs(task).is_empty(),
+        _ => true,
+    }
 }
 
 fn outputs(task: &pb::Task) -> &[pb::File] {

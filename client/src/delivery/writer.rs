@@ -18,6 +18,7 @@ use cluster_proto::{
 use cluster_task::{
     key::Keys,
     layout::{AtPath, Excludes, PathError},
+    template::Templates,
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rustix::{fs::Access, io::Errno};
@@ -36,8 +37,9 @@ use crate::{
     history::{History, JobEntry, Success, objects_of},
     home::create_private_dir,
     inputs::{digest, owner},
-    record::{self, Record, claims::Claims, partials},
+    record::{self, Record, claims::Claims, partials, run::RunRecord},
     resume::has_printed,
+    steps::{self, ByStep},
 };
 
 /// A task's number, and what has become of its outputs so far.
@@ -49,7 +51,7 @@ pub struct FileWriter {
     /// As it was when the writer was opened.
     job: pb::Job,
     entry: JobEntry,
-    keys: Keys,
+    keys: ByStep<Keys>,
     destinations: Mutex<Destinations>,
     /// What messages name paths from.
     base: PathBuf,
@@ -75,16 +77,22 @@ impl FileWriter {
             started_unix_micros: job.submitted_unix_micros,
             ..JobEntry::default()
         });
-        let keys = Keys::new(spec, entry.environment())?;
-        let path_source = match Record::load(&folder)? {
-            Some(record) => PathSource::Home(record),
-            None => PathSource::Coordinator(keys.templates.clone()),
+        let keys = ByStep::try_new(spec, |spec| Keys::new(spec, entry.environment()))?;
+        let recorded = match steps::is_run(spec) {
+            true => RunRecord::load(&folder)?.map(PathSource::HomeRun),
+            false => Record::load(&folder)?.map(PathSource::Home),
+        };
+        let path_source = match recorded {
+            Some(recorded) => recorded,
+            None => PathSource::Coordinator(ByStep::try_new(spec, Templates::parse)?),
         };
         let (base, true_paths) = match (to, &path_source) {
             (Some(to), _) => (client.absolute(&to).and_then(possible_folder).at(to), false),
-            (None, PathSource::Home(record)) => {
-                (fs::canonicalize(&record.directory).at(&record.directory), true)
-            }
+            (
+                None,
+                PathSource::Home(Record { directory, .. })
+                | PathSource::HomeRun(RunRecord { directory, .. }),
+            ) => (fs::canonicalize(directory).at(directory), true),
             (None, PathSource::Coordinator(_)) => (client.absolute(Path::new(".")).at("."), false),
         };
         let base = base.map_err(|cause| Error::BadDestination { job: JobId(job.id), cause })?;
@@ -239,7 +247,7 @@ impl FileWriter {
             return Some(Success { runs_again: true, ..delivered });
         }
         let inputs = digest::whole(&task.input_digest);
-        let key = self.keys.of(task.number, task.item.as_ref()?, inputs).ok()?;
+        let key = self.keys.of(task)?.of(task.number, task.item.as_ref()?, inputs).ok()?;
         Some(Success {
             input_digest: task.input_digest.clone(),
             objects: objects_of(task),

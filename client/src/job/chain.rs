@@ -105,7 +105,7 @@ fn reads_after_failure(job: &pb::Job) -> bool {
 }
 
 fn has_outputs(job: &pb::Job) -> bool {
-    job.spec.iter().flat_map(|spec| &spec.files).any(|files| !files.outputs.is_empty())
+    job.spec.as_ref().is_some_and(crate::steps::has_outputs)
 }
 
 fn earlier_jobs(job: &pb::Job) -> Vec<JobKey> {

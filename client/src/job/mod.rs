@@ -4,6 +4,7 @@ mod attachments;
 mod attendance;
 mod chain;
 mod events;
+mod run;
 mod submit;
 mod watch;
 
@@ -32,7 +33,7 @@ use crate::{
     delivery::Delivery,
     history::{self, History, JobEntry},
     provide::{ProvideOptions, provide},
-    record,
+    record, steps,
 };
 
 /// The coordinator itself waits ten seconds for its nodes.
@@ -94,6 +95,9 @@ impl JobHandle {
     /// Returns once the job is closed and all its tasks have their inputs, or it has been stopped.
     /// A job that is cut short meanwhile may reopen, so drop this future once that is ruled out.
     pub async fn provide_inputs(&self) -> Result<()> {
+        if self.job.spec.as_ref().is_some_and(steps::is_run) {
+            return self.provide_sources().await;
+        }
         let awaited = self.awaited_links().await?;
         if self.options.detach && !awaited.is_empty() {
             self.client.notify(Notice::InputsDeferred { job: JobId(self.job.id) });
@@ -109,7 +113,7 @@ impl JobHandle {
 
     /// Gives the tasks that have not started other settings.
     pub async fn change(&mut self, settings: pb::Settings) -> Result<()> {
-        self.client.require_changes().await?;
+        self.client.require(spec::CHANGE).await?;
         let request = pb::ChangeRequest { job: self.job.key, settings: Some(settings) };
         let call = |client: Client| async move { client.jobs().change(request).await };
         self.job = self.client.persist(call).await?;
@@ -119,7 +123,7 @@ impl JobHandle {
     /// Starts a new round for these tasks, or with none for all that did not succeed.
     pub async fn retry(&mut self, tasks: Vec<u64>, settings: pb::Settings) -> Result<()> {
         if !tasks.is_empty() || settings != pb::Settings::default() {
-            self.client.require_changes().await?;
+            self.client.require(spec::CHANGE).await?;
         }
         let pb::Job { key: job, round, sequence, finished, .. } = self.job;
         let request = &pb::RetryRequest { job, round, tasks, settings: Some(settings) };
@@ -175,9 +179,9 @@ impl JobHandle {
 
 impl Client {
     /// An older coordinator would ignore part of what it is asked.
-    async fn require_changes(&self) -> Result<()> {
+    pub(crate) async fn require(&self, capability: &str) -> Result<()> {
         let pb::Cluster { capabilities, version, .. } = self.reach().await?;
-        match capabilities.iter().any(|name| name == spec::CHANGE) {
+        match capabilities.iter().any(|name| name == capability) {
             true => Ok(()),
             false => Err(Error::CoordinatorTooOld { version }),
         }

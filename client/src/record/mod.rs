@@ -7,6 +7,7 @@
 //! - `items`: a fingerprint of each item, in task order
 //! - `values`: each item after its length, in a job with inputs. `items` vouches for them
 //! - `shared`: the digest of the shared files, as they were provided
+//! - `pages`: see [`run`]
 //! - `claims`: see [`claims`]
 //! - `partials`: see [`partials`]
 //! - `cluster`: whose job it is, since a home may join one fleet after another
@@ -14,6 +15,7 @@
 pub mod claims;
 pub mod partials;
 pub mod path_map;
+pub mod run;
 
 use std::{
     fs::{self, File, OpenOptions},
@@ -102,9 +104,18 @@ pub async fn record_submission(
     spec: &pb::JobSpec,
     directory: &Path,
 ) -> Result<()> {
-    if declared(spec).is_none() {
-        return Ok(());
+    match declared(spec) {
+        Some(_) => write_submission(client, job, spec, directory).await,
+        None => Ok(()),
     }
+}
+
+async fn write_submission(
+    client: &Client,
+    job: JobKey,
+    spec: &pb::JobSpec,
+    directory: &Path,
+) -> Result<()> {
     let surroundings = pb::Surroundings { directory: path_bytes(directory), ..Default::default() };
     let recorded = pb::JobSpec { surroundings: Some(surroundings), ..spec.clone() };
     let folder = record_folder(client, job);

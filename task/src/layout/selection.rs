@@ -48,6 +48,19 @@ impl Selection {
 
     /// The input itself, or its matches in order, of which there must be one.
     pub fn places(&mut self, input: &Input) -> Result<Vec<Placed>, PathError> {
+        let places = self.places_if_any(input)?;
+        if places.is_empty() {
+            let problem = match self.excludes.patterns[..] {
+                [] => "nothing matches it",
+                _ => "nothing matches it that is not excluded",
+            };
+            return Err(PathError::new(self.directory().join(&input.place.origin), problem));
+        }
+        Ok(places)
+    }
+
+    /// The input itself, or its matches in order.
+    pub fn places_if_any(&mut self, input: &Input) -> Result<Vec<Placed>, PathError> {
         let written = || self.excludes.directory.join(&input.place.origin);
         let Some(search) = input.search.as_ref().filter(|_| written().symlink_metadata().is_err())
         else {
@@ -62,13 +75,6 @@ impl Selection {
         };
         let mut found = finder.find(&root)?;
         found.retain(|name| !search.folders_only || root.join(name).is_dir());
-        if found.is_empty() {
-            let problem = match self.excludes.patterns[..] {
-                [] => "nothing matches it",
-                _ => "nothing matches it that is not excluded",
-            };
-            return Err(PathError::new(written(), problem));
-        }
         Ok(found.iter().map(|name| search.place(name)).collect())
     }
 

@@ -72,6 +72,7 @@ export interface Job {
 export interface Task {
   job: number;
   task: number;
+  step: string;
   state: string;
   node: string;
   attempts: number;
@@ -83,8 +84,21 @@ export interface Task {
   unix_micros: number;
 }
 
+export interface Step {
+  name: string;
+  reads: number[];
+  is_open: boolean;
+  total: number;
+  done: number;
+  skipped: number;
+  failed: number;
+  cancelled: number;
+  running: number;
+}
+
 export interface JobPage {
   job: Job;
+  steps: Step[];
   tasks: Task[];
   next_after: number | null;
   matches: number;
@@ -147,11 +161,18 @@ export interface Report {
   seconds: Record<"p50" | "p90" | "p99" | "max", number> | null;
   slowest: { task: number }[];
   failures: FailureGroup[];
+  critical_path: CriticalTask[];
+}
+
+export interface CriticalTask {
+  task: number;
+  step: string;
 }
 
 export interface FailureGroup {
   count: number;
   stage: string | null;
+  step: string | null;
   description: string;
   tasks: number[];
 }

@@ -4,6 +4,7 @@ import { pager } from "./choices.js";
 import {
   bar, button, card, facts, h, link, message, number, percent, progress, show, size, state, table, taskLink, time,
 } from "./parts.js";
+import { stepsCard } from "./steps.js";
 import { timelineCard } from "./timeline.js";
 
 /** @import { Job, JobPage, Report } from "./api.js" */
@@ -32,7 +33,7 @@ const REPORT_REFRESH_MS = 3000;
 /** @param {Poll} poll @param {string} id @param {Choices} choices */
 export function jobView(poll, id, choices) {
   const heading = h("section.title");
-  const verdict = h("div");
+  const [steps, verdict] = [h("div"), h("div")];
   poll(
     () => `jobs/${id}/report`,
     ({ read, report }) => {
@@ -41,8 +42,11 @@ export function jobView(poll, id, choices) {
       return report ? REPORT_REFRESH_MS : 0;
     },
   );
-  const tasks = taskCard(poll, id, choices, (job) => show(heading, ...jobHeading(job)));
-  return h("div.stack", heading, timelineCard(poll, id, choices), verdict, tasks);
+  const tasks = taskCard(poll, id, choices, (page) => {
+    show(heading, ...jobHeading(page.job));
+    show(steps, page.steps.length > 0 && stepsCard(page.steps));
+  });
+  return h("div.stack", heading, steps, timelineCard(poll, id, choices), verdict, tasks);
 }
 
 /** @param {Job} job */
@@ -70,6 +74,7 @@ function jobHeading(job) {
 function reportCard(report) {
   /** @param {number[]} tasks */
   const links = (tasks) => h("span.links", ...tasks.map((task) => taskLink({ job: report.id, task })));
+  const path = report.critical_path.map(({ task, step }) => taskLink({ job: report.id, task }, step));
   const shares = SHARES.filter(([kind]) => report.time[kind] >= 0.005);
   const judgement = h(
     "div.prose",
@@ -91,9 +96,10 @@ function reportCard(report) {
         ["Longest", time(report.seconds.max)],
         ["Queued", report.queued_seconds >= 0.1 && time(report.queued_seconds)],
         ["Slowest tasks", links(report.slowest.map(({ task }) => task))],
+        ["Critical path", path.length > 0 && h("span.links", ...path)],
       ]),
     ...report.failures.slice(0, 5).map((group) => {
-      const stage = group.stage === null ? "" : ` in stage ${group.stage}`;
+      const stage = group.step !== null ? ` in step ${group.step}` : group.stage !== null ? ` in stage ${group.stage}` : "";
       const cause = h("span.bad", `${number(group.count)} failed${stage}: ${group.description}`);
       return h("p", cause, group.count === 1 ? " · task " : " · tasks ", links(group.tasks));
     }),
@@ -103,7 +109,7 @@ function reportCard(report) {
 
 /**
  * @param {Poll} poll @param {string} id @param {Choices} choices
- * @param {(job: Job) => void} showJob
+ * @param {(page: JobPage) => void} showJob
  */
 function taskCard(poll, id, choices, showJob) {
   const [list, matches] = [h("div"), h("span")];
@@ -129,7 +135,7 @@ function taskCard(poll, id, choices, showJob) {
       return `jobs/${id}?${query.toString()}`;
     },
     (page) => {
-      showJob(page.job);
+      showJob(page);
       show(list, taskTable(page, choices.get("search") !== ""));
       show(matches, matchCount(page));
       pages.update(page.next_after);
@@ -145,11 +151,12 @@ function matchCount({ matches, may_match_more }) {
 }
 
 /** @param {JobPage} page @param {boolean} isSearch */
-function taskTable({ tasks, next_after }, isSearch) {
+function taskTable({ tasks, steps, next_after }, isSearch) {
   const none = next_after === null ? "No task matches." : `No match up to task ${number(next_after)}. Next searches further.`;
   return table(
     [
       ["Task", ".number", (task) => taskLink(task)],
+      [steps.length > 0 ? "Step" : "", "", (task) => task.step],
       ["State", "", (task) => state(task.state)],
       ["Command", ".rest", (task) => link(`#/jobs/${task.job}/tasks/${task.task}`, h("code", task.command))],
       ["", ".bad.wrapped", (task) => task.failure],

@@ -87,7 +87,7 @@ export function bar(parts, whole) {
   return h("div.bar", ...pieces);
 }
 
-/** @param {import("./api.js").Job} job */
+/** @param {import("./api.js").Job | import("./api.js").Step} job */
 export function progress(job) {
   return bar(
     [[job.done, "succeeded"], [job.failed, "failed"], [job.cancelled, "cancelled"], [job.running, "running"]],
