@@ -110,6 +110,7 @@ impl Driver {
         match change {
             JobChange::AddItems(request) => self.engine.add_items(caller, request),
             JobChange::Provide(request) => self.engine.provide(caller, request),
+            JobChange::AddToRun(request) => self.engine.add_to_run(caller, request),
             JobChange::Collect(request) => self.engine.collect(caller, request),
             JobChange::SetPaused(paused) => self.engine.set_paused(caller, key, paused),
             JobChange::Settings(settings) => self.engine.change(caller, key, &settings),

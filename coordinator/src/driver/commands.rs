@@ -108,6 +108,7 @@ pub enum Command {
 pub enum JobChange {
     AddItems(pb::AddItemsRequest),
     Provide(pb::ProvideRequest),
+    AddToRun(pb::AddToRunRequest),
     Collect(pb::CollectRequest),
     SetPaused(bool),
     Settings(pb::Settings),
@@ -137,6 +138,10 @@ pub enum Question {
     },
     Cluster(Reply<pb::Cluster>),
     IsBusy(Reply<bool>),
+    /// A connection to the store for the caller alone.
+    Reader(Reply<Reader>),
+    /// Whether the cluster is thought to have a blob of this size.
+    MayHave(Hash, u64, Reply<bool>),
     MayDownload(Caller, BlobName, Reply<()>),
     /// Of the node that was chosen for this upload.
     MayReadEarly(String, BlobName, Reply<()>),

@@ -19,7 +19,7 @@ use tokio::{
 };
 use tonic::Status;
 
-use super::{CallId, Command, Question, ReaderTurn, Reply, RunCommand, Snapshot, status_of};
+use super::{CallId, Command, Question, ReaderTurn, Reply, Snapshot, status_of};
 use crate::{
     ledger::BlobFolder,
     store::{self, Reader, Tables},
@@ -49,7 +49,6 @@ pub struct Signals {
     /// How many more bytes the store could take.
     pub room: AtomicU64,
     pub stopping: AtomicBool,
-    pub(super) for_runs: std::sync::Mutex<Vec<RunCommand>>,
 }
 
 /// Tells the driver when a call ends, however it does.
@@ -116,17 +115,6 @@ impl Handle {
     ) -> Result<T, Status> {
         let (sender, reply) = oneshot::channel();
         self.send(command(sender));
-        reply.await.unwrap_or_else(|_| Err(unanswered()))
-    }
-
-    pub(crate) async fn call_for_run<T>(
-        &self,
-        command: impl FnOnce(Reply<T>) -> RunCommand,
-    ) -> Result<T, Status> {
-        let (sender, reply) = oneshot::channel();
-        self.0.signals.for_runs.lock().expect("no holder panics").push(command(sender));
-        // Any question takes a turn.
-        self.ask(Question::IsBusy).await?;
         reply.await.unwrap_or_else(|_| Err(unanswered()))
     }
 

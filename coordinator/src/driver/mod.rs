@@ -10,7 +10,6 @@ mod handle;
 mod members;
 mod peers;
 mod questions;
-mod runs;
 
 use std::{
     collections::HashMap,
@@ -30,7 +29,6 @@ pub use self::{
     commands::*,
     handle::{CallGuard, Handle},
     peers::PeerCommand,
-    runs::RunCommand,
 };
 use self::{errands::Errands, handle::Signals};
 use crate::{
@@ -134,9 +132,6 @@ impl Driver {
                     break;
                 }
             }
-            let for_runs =
-                std::mem::take(&mut *self.signals.for_runs.lock().expect("no holder panics"));
-            for_runs.into_iter().try_for_each(|command| self.apply_to_run(command))?;
             let watchers = &self.watchers;
             self.engine.tidy(|key| watchers.get(&key).is_some_and(|sender| !sender.is_closed()))?;
             let committed = self.commit()?;

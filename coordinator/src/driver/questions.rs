@@ -52,6 +52,12 @@ impl Driver {
                 Ok(cluster)
             }),
             Question::IsBusy(reply) => self.send(reply, |driver| Ok(driver.engine.is_busy())),
+            Question::Reader(reply) => {
+                self.send(reply, |driver| Ok(driver.engine.store.open_reader()?))
+            }
+            Question::MayHave(hash, size, reply) => {
+                self.send(reply, |driver| Ok(driver.engine.may_have(hash, size)))
+            }
             Question::MayDownload(caller, blob, reply) => {
                 self.send(reply, |driver| driver.engine.authorise_download(&caller, blob));
             }

@@ -147,7 +147,8 @@ impl Engine {
     ) -> store::Result<bool> {
         let attempt = AttemptId::from(finished.attempt.unwrap_or_default());
         let node = self.agents.names.get(&session).map(String::as_str);
-        let job = self.core.record(attempt.job).filter(|_| self.core.node_with(attempt) == node);
+        let job = self.core.record(self.core.owner_of(attempt.job));
+        let job = job.filter(|_| self.core.node_with(attempt) == node);
         // The core only acknowledges the result of an attempt that is not this node's.
         let (Some(job), Some(result)) = (job, &mut finished.result) else { return Ok(true) };
         let row = RowId::of(job.job_id(), attempt.task_id().number);

@@ -94,7 +94,7 @@ impl Engine {
         };
         job.wanted_sources = self.wanted_sources(record.job_key());
         let is_idle = job.tasks.is_some_and(|tasks| tasks.running == 0);
-        if !job.wanted_sources.is_empty() && is_idle {
+        if !job.wanted_sources.is_empty() && is_idle && job.state() != JobState::Paused {
             job.reason = "it waits for its input files".to_owned();
             job.hint = format!("if its submitter is gone, `cluster wait {}` sends them", job.id);
             job.stuck = false;

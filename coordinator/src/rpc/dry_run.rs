@@ -13,7 +13,7 @@ use tonic::{Status, Streaming};
 
 use super::Stream;
 use crate::{
-    driver::{Handle, RunCommand},
+    driver::{Handle, Question},
     engine::check_steps,
     store::Reader,
 };
@@ -36,7 +36,7 @@ impl World for Facts {
     }
 
     fn has_bytes(&mut self, hash: Hash, size: u64) -> bool {
-        let asking = self.handle.call_for_run(|reply| RunCommand::MayHave(hash, size, reply));
+        let asking = self.handle.ask(|reply| Question::MayHave(hash, size, reply));
         let answer = runtime::Handle::current().block_on(asking);
         answer.map_err(|status| self.failure = Some(status)).unwrap_or(false)
     }
@@ -60,7 +60,7 @@ pub async fn plan(
     let spec = Spec::new(spec.unwrap_or_default())
         .and_then(|spec| check_steps(spec.wire()).map(|()| spec))
         .map_err(|error| Status::invalid_argument(error.to_string()))?;
-    let reader = handle.call_for_run(RunCommand::OpenReader).await?;
+    let reader = handle.ask(Question::Reader).await?;
     let mut facts = Facts { handle: handle.clone(), reader, caller, failure: None };
     let planning = spawn_blocking(move || {
         let tasks = workflow::dry_run(spec.wire(), pages, &mut facts);

@@ -17,7 +17,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::{Reply, Stream, dry_run, split};
 use crate::{
-    driver::{Backlog, Cancellation, Changes, Command, Handle, JobChange, Question, RunCommand},
+    driver::{Backlog, Cancellation, Changes, Command, Handle, JobChange, Question},
     edge,
     listing::{JobListing, TaskListing, WatchPage},
 };
@@ -73,9 +73,7 @@ impl Jobs for Handle {
     async fn add_to_run(&self, request: Request<pb::AddToRunRequest>) -> Reply<pb::Job> {
         let (caller, request) = split(request)?;
         self.require_room(request.encoded_len(), false).await?;
-        self.call_for_run(|reply| RunCommand::AddPage(caller, request, reply))
-            .await
-            .map(Response::new)
+        self.change_job(caller, JobKey(request.job), JobChange::AddToRun(request)).await
     }
 
     async fn dry_run(

@@ -186,7 +186,12 @@ async fn converse(
     early_fetches.spawn(async move { staging.fetch_early(for_early).await });
     let mut client = AgentsClient::new(channel).max_decoding_message_size(limits::MESSAGE_BYTES);
     let mut stream = client.session(ReceiverStream::new(messages)).await?.into_inner();
-    while let Some(orders) = stream.message().await? {
+    let mut inputs_ahead = Vec::new();
+    while let Some(mut orders) = stream.message().await? {
+        inputs_ahead.append(&mut orders.inputs_ahead);
+        if let Some(grant) = orders.grants.first_mut() {
+            grant.inputs.splice(..0, std::mem::take(&mut inputs_ahead));
+        }
         let _ = incoming.send(Incoming::Orders(orders)).await;
     }
     Ok(())

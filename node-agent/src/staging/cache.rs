@@ -21,6 +21,7 @@ use tokio::time::timeout;
 use super::{
     eviction::Eviction, in_background, intact::Verified, lock, node_fault, place, remove_tree,
 };
+use crate::host::disk_space;
 
 /// What even the smallest file takes of a disk, so that the limit also bounds their number.
 const LEAST_BYTES: u64 = 4096;
@@ -118,6 +119,18 @@ impl Cache {
 
     pub(super) fn could_keep(&self, size: u64) -> bool {
         size <= self.limit
+    }
+
+    /// Shrinks to no more than the disk has free, whatever the limit, so that files which were
+    /// made here cannot leave later tasks without room for theirs.
+    pub(super) async fn leave_room(self: &Arc<Self>) {
+        let cache = self.clone();
+        blocking(move || {
+            let free = disk_space(&cache.folder).map_or(u64::MAX, |(free, _)| free);
+            let excess = lock(&cache.eviction).used().saturating_sub(free);
+            cache.release(excess / 2);
+        })
+        .await;
     }
 
     /// Deletes up to `bytes` of files that no task needs, and says whether there were any.

@@ -72,6 +72,10 @@ impl<T: Clone> Eviction<T> {
         self.shrink_to(self.used.saturating_sub(bytes))
     }
 
+    pub(super) fn used(&self) -> u64 {
+        self.used
+    }
+
     fn shrink_to(&mut self, target: u64) -> Vec<T> {
         let mut evicted = Vec::new();
         while self.used > target {

@@ -44,6 +44,9 @@ impl KeepRule {
 impl Staging {
     /// It takes the files out of scratch, so nothing may read them there afterwards.
     pub(super) async fn keep(&self, mut outputs: Vec<CachedOutput>) -> Result<(), pb::Outcome> {
+        if outputs.is_empty() {
+            return Ok(());
+        }
         // Two names may lead to one file, which can be moved only once.
         let mut seen = HashSet::new();
         outputs.sort_by_key(|output| !output.is_kept);
@@ -60,6 +63,7 @@ impl Staging {
             }
         }
         pins.into_iter().for_each(|pin| self.0.peers.keep_for_now(pin));
+        self.0.cache.leave_room().await;
         Ok(())
     }
 

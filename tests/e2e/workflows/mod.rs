@@ -1,1 +1,8 @@
 //! What the coordinator does for a run: restarts, lost nodes, failures, steering and small disks.
+
+mod disks;
+mod failures;
+mod losses;
+mod restarts;
+mod site;
+mod steering;

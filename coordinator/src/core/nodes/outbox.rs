@@ -6,6 +6,9 @@ use cluster_proto::{
 };
 use prost::Message;
 
+/// More than the grant and definition of any job but a run, so older agents get every grant whole.
+const WHOLE_GRANT_BYTES: usize = limits::MESSAGE_BYTES - 2 * limits::BATCH_BYTES;
+
 /// An agent reads a message's fields in a fixed order. An order that must follow one in a later
 /// field, such as a recall after a grant, therefore starts a new message.
 #[derive(Debug, Default)]
@@ -51,8 +54,11 @@ impl Outbox {
     }
 
     /// Returns the size of what was added.
-    pub fn grant(&mut self, definition: Option<pb::JobDefinition>, grant: pb::Grant) -> usize {
+    pub fn grant(&mut self, definition: Option<pb::JobDefinition>, mut grant: pb::Grant) -> usize {
         let bytes = definition.as_ref().map_or(0, Message::encoded_len) + grant.encoded_len();
+        if bytes > WHOLE_GRANT_BYTES {
+            self.send_ahead(std::mem::take(&mut grant.inputs));
+        }
         if self.bytes >= limits::BATCH_BYTES {
             self.last_field = None;
         }
@@ -73,6 +79,17 @@ impl Outbox {
 
     pub fn drain(&mut self) -> impl Iterator<Item = pb::Orders> + use<> {
         std::mem::take(self).messages.into_iter()
+    }
+
+    fn send_ahead(&mut self, inputs: Vec<pb::File>) {
+        self.last_field = None;
+        for file in inputs {
+            let bytes = file.encoded_len();
+            self.message(Field::Grants).inputs_ahead.push(file);
+            self.bytes += bytes;
+            self.last_field.take_if(|_| self.bytes >= limits::BATCH_BYTES);
+        }
+        self.last_field = None;
     }
 
     fn message(&mut self, field: Field) -> &mut pb::Orders {

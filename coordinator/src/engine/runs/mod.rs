@@ -117,7 +117,8 @@ impl Runs {
 
     /// Whether every run has said which files it needs kept, as a new planner soon will.
     pub fn know_their_needs(&self) -> bool {
-        self.by_key.values().all(|run| run.planner.as_ref().is_some_and(|it| !it.has_work()))
+        let knows = |run: &Run| run.planner.as_ref().is_some_and(|it| !it.has_work());
+        self.by_key.values().all(|run| run.errand.is_none() || knows(run))
     }
 
     pub fn begin_turn(&mut self) {
@@ -250,9 +251,12 @@ impl Engine {
         Ok(has_more)
     }
 
+    /// A run that is paused is planned all the same, so that the files that it needs stay.
     fn may_plan(&self, key: JobKey) -> bool {
         self.core.record(key).is_some_and(|job| {
-            job.state() == JobState::Going && job.intake() == Intake::Complete && !job.waits_for_job
+            matches!(job.state(), JobState::Going | JobState::Paused(_))
+                && job.intake() == Intake::Complete
+                && !job.waits_for_job
         })
     }
 
