@@ -1,5 +1,7 @@
 //! How bulk data moves, and where a node puts it.
 
+mod kept;
+mod peers;
 mod relay;
 mod streaming;
 mod uploads;
@@ -19,6 +21,10 @@ fn noise(size: usize) -> Vec<u8> {
     let mut bytes = vec![0; size];
     fastrand::Rng::with_seed(size as u64).fill(&mut bytes);
     bytes
+}
+
+fn agent_dir(fleet: &Fleet, node: &str) -> PathBuf {
+    fleet.local_dir().with_file_name("agents").join(node)
 }
 
 /// The length of the longest upload that the coordinator has part of.
