@@ -81,3 +81,28 @@ fn each_step_has_its_own_retries_timeout_and_variables() {
     let slow = site.task_of("1", "slow", 0);
     assert_eq!((&slow["state"], &slow["attempts"]), (&"failed".into(), &1.into()));
 }
+
+#[test]
+fn a_step_that_outgrows_its_memory_gets_more_and_no_other_step_does() {
+    let site = Sandbox::with_slots(1);
+    site.save_workflow(
+        r#"
+        [[step]]
+        name = "grows"
+        out = ["grown"]
+        run = "(head -c 25M /dev/zero; [ $CLUSTER_ATTEMPT = 2 ] || sleep 600) | tail -n1 | wc -c >{out}"
+        mem = "20M"
+        max-mem = "1G"
+
+        [[step]]
+        name = "fixed"
+        in = ["grown"]
+        out = ["fixed"]
+        run = "(head -c 25M /dev/zero; sleep 600) | tail -n1 >{out}"
+        mem = "20M"
+        "#,
+    );
+    site.exits(1, "run").says("allows 20 MiB");
+    assert_eq!(site.task_of("1", "grows", 0)["attempts"], 2);
+    assert_eq!(site.tally("1"), [1, 0, 1, 0]);
+}

@@ -1,5 +1,6 @@
 //! What the coordinator does for a run: restarts, lost nodes, failures, steering and small disks.
 
+mod api;
 mod disks;
 mod failures;
 mod losses;

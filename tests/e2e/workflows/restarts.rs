@@ -133,3 +133,31 @@ fn a_run_whose_submitter_was_killed_says_which_files_it_lacks_and_wait_sends_the
     fleet.prints("wait 1");
     assert!(fleet.contents("both") == format!("head\n{}", numbers(20_000)));
 }
+
+#[test]
+fn a_step_too_long_to_number_in_one_turn_has_each_task_once_after_a_crash() {
+    let mut fleet = Fleet::with_options("");
+    fleet.save("items", numbers(200));
+    fleet.save_workflow(
+        r#"
+        [lists]
+        row = { lines = "items" }
+        column = { lines = "items" }
+
+        [[step]]
+        name = "cell"
+        for = ["row", "column"]
+        out = ["{row}/{column}.txt"]
+        run = "touch {out}"
+        "#,
+    );
+    fleet.prints("run --detach");
+    for _ in 0..2 {
+        fleet.restart_coordinator(Signal::KILL);
+        eventually("it is numbered", || fleet.job("1")["tasks"]["pending"] == 40_000);
+    }
+    let last = fleet.listed("tasks 1 40000");
+    assert!(last[0].to_string().contains("200/200.txt"), "{}", last[0]);
+    fleet.prints("cancel 1");
+    assert_eq!(fleet.tally("1"), [0, 0, 0, 40_000]);
+}
