@@ -91,12 +91,13 @@ pub async fn conclude(
     let (id, counts) = (job.id, job.tasks.unwrap_or_default());
     let cluster = client::program(client);
     summary.mention(job, cluster, quiet);
-    if job.discarding_tasks > 0 && job.steps.is_empty() {
+    if job.discarding_tasks > 0 {
+        let key = if steps::is_run(spec) { "their step's `out`" } else { "--out" };
         let tasks = render::count(job.discarding_tasks, "task");
         notice(
             quiet,
             format!(
-                "{tasks} left new or changed files, which were discarded: name them with --out"
+                "{tasks} left new or changed files, which were discarded: name them with {key}"
             ),
         );
     }

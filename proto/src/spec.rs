@@ -134,7 +134,8 @@ impl Spec {
 
     /// Whether tasks run in their scratch directory.
     pub fn has_files(&self) -> bool {
-        self.has_inputs() || self.has_outputs()
+        let is_step = self.wire.template_options.as_ref().is_some_and(|options| options.step_paths);
+        is_step || self.has_inputs() || self.has_outputs()
     }
 
     pub fn moves_data(&self) -> bool {

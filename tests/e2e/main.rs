@@ -10,8 +10,12 @@ mod monitor;
 mod node;
 mod operations;
 mod released;
+#[allow(dead_code, reason = "the benchmark uses the rest")]
+#[path = "../bench/remote.rs"]
+mod remote;
 #[path = "../rig/mod.rs"]
 pub mod rig;
+mod run;
 mod security;
 mod store;
 mod transfer;

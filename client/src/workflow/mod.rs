@@ -11,6 +11,7 @@ use bytes::Bytes;
 use cluster_proto::pb;
 use cluster_task::{
     layout::{PathError, as_path},
+    template::respell_template,
     workflow::{Disk, Graph, Mistake, name_values},
 };
 use futures_util::stream;
@@ -51,6 +52,7 @@ impl NewRun {
         rows: Vec<Vec<Bytes>>,
     ) -> Result<Self, WorkflowError> {
         name_values(&mut spec)?;
+        spec.steps.iter_mut().for_each(respell);
         let mut pages = pages::of_rows(&spec, rows);
         let graph = Graph::new(&spec, &pages)?;
         let directory = directory(&spec).to_owned();
@@ -100,6 +102,16 @@ impl NewRun {
             visit(reply.tasks)?;
         }
         Ok(())
+    }
+}
+
+/// A command that cannot be respelt has a mistake, which the graph names with its place.
+fn respell(step: &mut pb::JobSpec) {
+    let options = step.template_options.clone().unwrap_or_default();
+    for stage in &mut step.stages {
+        if let Ok(respelt) = respell_template(&stage.template, &options) {
+            stage.template = respelt;
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod metrics;
 mod page;
 mod page_output;
 mod report;
+mod steps;
 mod terminal;
 mod top;
 mod web;

@@ -24,6 +24,10 @@ pub struct Terminal {
 impl Terminal {
     /// Starts `cluster` with these arguments, on a screen of 30 rows and 100 columns.
     pub fn run(sandbox: &Sandbox, arguments: &[&str]) -> (Self, Process) {
+        Self::run_program(sandbox, CLUSTER, arguments)
+    }
+
+    pub fn run_program(sandbox: &Sandbox, program: &str, arguments: &[&str]) -> (Self, Process) {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let keyboard = File::from(pty::openpt(flags).unwrap());
         pty::unlockpt(&keyboard).unwrap();
@@ -41,7 +45,7 @@ impl Terminal {
         });
         // As its controlling terminal, so that the kernel tells it of a resize.
         let mut command = sandbox.program("setsid");
-        command.args(["-c", CLUSTER]).args(arguments).env("TERM", "xterm");
+        command.args(["-c", program]).args(arguments).env("TERM", "xterm");
         command.stdin(device.try_clone().unwrap());
         (terminal, Process::spawn_into(&mut command, Stdio::from(device)))
     }
