@@ -3,7 +3,7 @@
 use super::site::*;
 use crate::harness::*;
 
-/// Forty files of 4 MB, whose one reader is much slower than their makers.
+/// Files of 500 kB, whose one reader is much slower than their makers.
 const FUNNEL: &str = r#"
 [lists]
 item = { lines = "items" }
@@ -12,14 +12,14 @@ item = { lines = "items" }
 name = "make"
 for = "item"
 out = ["big/{item}"]
-run = "head -c 4000000 /dev/urandom >{out}"
+run = "head -c 500000 /dev/urandom >{out}"
 
 [[step]]
 name = "measure"
 for = "item"
 in = ["big/{item}"]
 out = ["size/{item}"]
-run = "sleep 0.05; wc -c <{in} >{out}"
+run = "sleep 0.02; wc -c <{in} >{out}"
 jobs = 1
 
 [[step]]
@@ -31,22 +31,22 @@ run = "cat {in} >{out}"
 
 #[test]
 fn intermediates_do_not_count_against_the_spool_or_a_nodes_cache_for_long() {
-    let mut fleet = Fleet::with_options("--spool-limit 1M");
-    fleet.add_agent("node", "--slots 2 --cache-limit 8M");
+    let mut fleet = Fleet::with_options("--spool-limit 256K");
+    fleet.add_agent("node", "--slots 2 --cache-limit 1M");
     fleet.save("items", numbers(20));
     fleet.save_workflow(FUNNEL);
     fleet.prints("run");
-    assert_eq!(fleet.contents("sizes"), "4000000\n".repeat(20));
+    assert_eq!(fleet.contents("sizes"), "500000\n".repeat(20));
     let cached =
-        "find \"$CLUSTER_HOME\" -type f -size +3M \\( -path '*/cache/*' -o -path '*/blobs/*' \\)";
+        "find \"$CLUSTER_HOME\" -type f -size +400k \\( -path '*/cache/*' -o -path '*/blobs/*' \\)";
     eventually("they are freed", || ended(fleet.shell(cached), 0).stdout.lines().count() <= 2);
 }
 
 #[test]
 fn sources_and_results_many_times_the_spool_flow_through_it() {
-    let mut fleet = Fleet::with_options("--spool-limit 1M");
+    let mut fleet = Fleet::with_options("--spool-limit 256K");
     fleet.add_agent("node", "--slots 2");
-    (1..=20).for_each(|item| fleet.save(format!("in/{item}"), numbers(100_000 + item)));
+    (1..=20).for_each(|item| fleet.save(format!("in/{item}"), numbers(20_000 + item)));
     fleet.save_workflow(
         r#"
         [lists]
@@ -62,7 +62,7 @@ fn sources_and_results_many_times_the_spool_flow_through_it() {
     );
     fleet.prints("run");
     assert!((1..=20).all(|item| {
-        fleet.contents(format!("out/{item}")).lines().rev().eq(numbers(100_000 + item).lines())
+        fleet.contents(format!("out/{item}")).lines().rev().eq(numbers(20_000 + item).lines())
     }));
 }
 
@@ -70,14 +70,18 @@ fn sources_and_results_many_times_the_spool_flow_through_it() {
 #[ignore = "needs root"]
 fn intermediates_ten_times_a_nodes_disk_pass_through_it() {
     let fleet = Fleet::with_options("");
-    fleet.save("items", numbers(240));
+    fleet.save("items", numbers(340));
     fleet.save_workflow(FUNNEL);
-    let script = "mkdir small; mount -t tmpfs -o size=96m tmpfs small
+    let script = "mkdir small; mount -t tmpfs -o size=16m tmpfs small
                   exec cluster agent --name small --slots 2 --work-dir \"$PWD/small\"";
     let _agent = Process::spawn(fleet.program("unshare").args(["--mount", "bash", "-ec", script]));
     fleet.await_node("small");
-    fleet.prints("run");
-    assert_eq!(fleet.contents("sizes"), "4000000\n".repeat(240));
+    fleet.prints("run --detach");
+    for done in (100..=600).step_by(100) {
+        eventually("it goes on", || fleet.tally("1")[0] >= done);
+    }
+    fleet.prints("wait 1");
+    assert_eq!(fleet.contents("sizes"), "500000\n".repeat(340));
     assert!(fleet.listed("tasks 1").iter().all(|task| task["attempts"] == 1));
 }
 
