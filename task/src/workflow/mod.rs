@@ -11,6 +11,8 @@ mod pattern;
 mod planner;
 mod record;
 mod sieve;
+#[cfg(test)]
+mod tests;
 
 pub use self::{
     definition::name_values,

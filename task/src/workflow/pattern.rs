@@ -8,6 +8,16 @@ use crate::layout::{Glob, Reach, as_path, escapes, path_bytes, tidy};
 /// Stands, in a path's text, for what a list that is not known yet will put there.
 pub(super) const UNKNOWN: u8 = 1;
 
+#[cfg(test)]
+thread_local! {
+    pub(super) static COMPARISONS: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
+}
+
+fn count_comparison() {
+    #[cfg(test)]
+    COMPARISONS.set(COMPARISONS.get() + 1);
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Pattern {
     /// All of it, or the folder that its glob searches. Empty for the workflow's own.
@@ -95,6 +105,7 @@ impl Pattern {
 
     /// The start of `path` that matches: all of it, or a folder that it lies in.
     pub fn matched<'a>(&self, path: &'a [u8]) -> Option<&'a [u8]> {
+        count_comparison();
         let rest = match path.strip_prefix(&self.plain[..])? {
             rest if matches!(self.plain[..], [] | [b'/']) => rest,
             [] => return self.wild.is_none().then_some(path),
@@ -123,6 +134,7 @@ impl Pattern {
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
+        count_comparison();
         if self.escapes() || other.escapes() {
             return false;
         }
