@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use cluster_coordinator::{
     Config,
+    copies::ExchangeId,
     core::{Effects, Now, SessionId},
     edge::{Hello, Report},
-    engine::{Attendance, Engine, Error},
+    engine::{Attendance, BuiltPlanner, Engine, Error},
     store::Store,
 };
 use cluster_node_agent::core::{Event, RunId};
@@ -21,6 +22,7 @@ use crate::{
     host::HostStep,
     millis,
     network::Towards,
+    workflows::Call,
     world::{AGENT_TIMEOUT, Step, World},
 };
 
@@ -36,6 +38,7 @@ pub enum Request {
         request: pb::ReserveRequest,
     },
     User(usize),
+    Workflow(Call),
     Evict(usize),
     Lend(AttemptId, Duration),
     /// With the number of starts, since a call ends with its coordinator.
@@ -55,6 +58,8 @@ pub struct Coordinator {
     pub crash: Option<(Crash, Duration)>,
     pub stalled_until: Duration,
     pub disk_full_until: Duration,
+    /// Each with the time at which its building ends.
+    pub planners: Vec<(Duration, BuiltPlanner)>,
     /// The store of a coordinator that is down.
     store: Option<Store>,
     starts: u32,
@@ -78,6 +83,7 @@ impl Coordinator {
             crash: None,
             stalled_until: Duration::ZERO,
             disk_full_until: Duration::ZERO,
+            planners: Vec::new(),
             store: Some(Store::in_memory().unwrap()),
             starts: 0,
             inbox: Vec::new(),
@@ -113,6 +119,13 @@ impl World {
                 return;
             }
         }
+        if let (Request::Workflow(Call::Runner), Some(workflow)) = (&request, &self.workflow) {
+            if workflow.runner.is_done() {
+                return;
+            }
+            let pause = millis(self.rng.u64(20..150));
+            self.schedule(self.now + pause, Step::Request(Request::Workflow(Call::Runner)));
+        }
         if self.engine.is_some() {
             self.coordinator.inbox.push(request);
             let disk = if self.is_stormy() {
@@ -135,6 +148,10 @@ impl World {
         self.disk.set_filled(self.now < self.coordinator.disk_full_until);
         engine.begin(self.clock());
         let (mut heard, mut answers) = (Vec::new(), Vec::new());
+        let built = self.coordinator.planners.extract_if(.., |(due, _)| *due <= self.now);
+        built.for_each(|(_, planner)| engine.on_planner_built(planner));
+        let is_runner = |request: &Request| matches!(request, Request::Workflow(Call::Runner));
+        let has_runner = self.coordinator.inbox.iter().any(is_runner);
         for request in std::mem::take(&mut self.coordinator.inbox) {
             self.trace(|| format!("coordinator sees {request:?}"));
             if let Request::User(index) = request {
@@ -166,6 +183,12 @@ impl World {
         for index in heard {
             self.users[index].hear(&mut engine, &self.history, &self.disk, &mut self.rng);
         }
+        if let Some(workflow) = &mut self.workflow {
+            if has_runner {
+                workflow.hear(&mut engine, &self.disk, !self.storm_ends.is_zero());
+            }
+            self.after_workflow_turn(&mut engine, committed.peers);
+        }
         self.request_turn(engine.next_turn().max(self.now + Duration::from_micros(100)));
         self.engine = Some(engine);
     }
@@ -187,7 +210,7 @@ impl World {
         Now { elapsed: self.now, unix_micros }
     }
 
-    fn request_turn(&mut self, at: Duration) {
+    pub fn request_turn(&mut self, at: Duration) {
         let at = at.max(self.coordinator.stalled_until).max(self.now);
         if self.coordinator.turn_due.is_none_or(|due| at < due) {
             self.coordinator.turn_due = Some(at);
@@ -213,7 +236,11 @@ impl World {
                     }
                 }
             }
-            Request::Closed(stream) => engine.disconnected(SessionId(stream as u64)),
+            Request::Closed(stream) => {
+                engine.disconnected(SessionId(stream as u64));
+                engine.copies.on_closed(ExchangeId(stream as u64));
+            }
+            Request::Workflow(call) => self.serve_workflow(engine, call, self.coordinator.starts),
             Request::Upload { host, process, run, request } => {
                 let caller = Caller::Member { name: format!("node{host}"), role: Role::Agent };
                 let answer = self.disk.upload(engine, &caller, &request);
@@ -261,7 +288,7 @@ impl World {
 
     /// Retention may delete only a finished job that nobody watches or has yet to collect.
     fn tidy(&mut self, engine: &mut Engine) {
-        let is_watched = |key: JobKey| self.user(key).is_watching();
+        let is_watched = |key: JobKey| self.workflow.is_some() || self.user(key).is_watching();
         let show = |engine: &mut Engine| -> Vec<_> {
             let unwatched = self.users.iter().filter(|user| !user.is_watching());
             unwatched.map(|user| (user.key, engine.describe_progress(user.key).ok())).collect()
@@ -281,7 +308,9 @@ impl World {
         effects.log.iter().for_each(|line| self.trace(|| line.clone()));
         for (SessionId(stream), orders) in effects.orders {
             let host = &self.hosts[self.streams[stream as usize].host];
-            for grant in orders.grants.iter().filter(|_| self.is_thorough) {
+            for grant in
+                orders.grants.iter().filter(|_| self.is_thorough && self.workflow.is_none())
+            {
                 let attempt = AttemptId::from(grant.attempt.unwrap());
                 let is_broadcast = self.user(attempt.job).plan.spec.broadcast;
                 assert!(
@@ -312,6 +341,7 @@ impl World {
     fn go_down(&mut self, mut store: Store, downtime: Duration) {
         self.trace(|| "coordinator crashes".to_owned());
         store.roll_back().unwrap();
+        self.coordinator.planners.clear();
         self.coordinator.store = Some(store);
         (0..self.streams.len()).for_each(|stream| self.break_stream(stream));
         self.schedule(self.now + downtime, Step::StartCoordinator);

@@ -65,10 +65,14 @@ impl Disk {
         }
         for hash in missing {
             assert!(self.free_bytes() >= BLOB_BYTES, "a blob was admitted to a full disk");
-            self.0.lock().unwrap().blobs.insert(hash.into(), BLOB_BYTES);
-            engine.on_blob_stored(hash);
+            self.store(engine, hash);
         }
         Ok(true)
+    }
+
+    pub fn store(&self, engine: &mut Engine, hash: Hash) {
+        self.0.lock().unwrap().blobs.insert(hash.into(), BLOB_BYTES);
+        engine.on_blob_stored(hash);
     }
 }
 

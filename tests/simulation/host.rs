@@ -19,6 +19,7 @@ use crate::{
     millis,
     network::{Stream, Towards},
     workers::Stage,
+    workflows::NodeStep,
     world::{Step, World},
 };
 
@@ -63,6 +64,7 @@ pub enum HostStep {
     StageOver { run: RunId, stage: usize, killed: bool },
     Upload(RunId),
     Uploaded(RunId),
+    Cache(NodeStep),
 }
 
 impl Host {
@@ -151,6 +153,9 @@ impl World {
     pub fn end_agent(&mut self, index: usize) {
         self.hang_up(index);
         self.history.excuse_host(index);
+        if self.workflow.is_some() {
+            self.forget_pins(index);
+        }
         for run in self.hosts[index]
             .agent
             .take()
@@ -176,9 +181,13 @@ impl World {
             }
             HostStep::Event(event) => Some(event),
             HostStep::FromStream(stream, _) if agent.stream != Some(stream) => return,
-            HostStep::FromStream(_, event) => {
+            HostStep::FromStream(stream, event) => {
                 agent.stream = agent.stream.filter(|_| !matches!(event, Event::Disconnected));
                 agent.stages.values_mut().for_each(|stage| stage.note_lending(&event));
+                let is_welcome = matches!(&event, Event::OrdersArrived(it) if it.welcome.is_some());
+                if is_welcome && self.workflow.is_some() {
+                    self.open_exchange(index, stream);
+                }
                 Some(event)
             }
             HostStep::Dial if reachable => {
@@ -191,6 +200,7 @@ impl World {
                 self.end_stage_and_take_offer(index, run, stage, killed)
             }
             HostStep::Upload(run) => return self.try_upload(index, run),
+            HostStep::Cache(step) => return self.step_cache(index, step),
             HostStep::Uploaded(run) => agent.uploads.remove(&run).map(|(_, result)| {
                 agent.scratch.remove(&run);
                 agent.started.remove(&run);
@@ -251,6 +261,10 @@ impl World {
         {
             self.history.runs[entry].ended.get_or_insert((self.now, Cause::Cancelled));
         }
+        let has_workflow = self.workflow.is_some();
+        if let (Effect::Finish { run, .. } | Effect::Release(run), true) = (&effect, has_workflow) {
+            self.end_fetches(index, *run);
+        }
         let agent = self.agent(index);
         match effect {
             Effect::Connect => self.later(index, pause, HostStep::Dial),
@@ -268,6 +282,10 @@ impl World {
             }
             Effect::DefineJob { key, spec, .. } => self.define_job(index, key, spec),
             Effect::ForgetJob(key) => drop(agent.specs.remove(&key)),
+            Effect::Prepare { run, attempt, item, inputs } if has_workflow => {
+                agent.scratch.insert(run, attempt);
+                self.fetch_inputs(index, run, attempt, item, inputs);
+            }
             Effect::Prepare { run, attempt, .. } => {
                 agent.scratch.insert(run, attempt);
                 let disk_full = self.is_stormy() && self.rng.u8(..30) == 0;

@@ -18,6 +18,7 @@ mod scheduling;
 mod steering;
 mod submitter;
 mod workers;
+mod workflows;
 mod world;
 
 use std::{env, ops::Range, panic, time::Duration};

@@ -21,7 +21,8 @@ impl World {
         let ended = self.end_stage(index, run, stage, killed)?;
         let Event::StageEnded { outcome, usage, .. } = &ended else { return Some(ended) };
         // Nor does it with output that must be uploaded.
-        let takes = outcome.cause() == Cause::Succeeded && !self.user(job).plan.logs;
+        let takes = outcome.cause() == Cause::Succeeded
+            && (self.workflow.is_some() || !self.user(job).plan.logs);
         if !takes || self.agent(index).offers.is_empty() || self.rng.u8(..8) == 0 {
             return Some(ended);
         }

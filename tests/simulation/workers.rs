@@ -67,6 +67,9 @@ impl World {
         attempt: AttemptId,
         mut result: pb::TaskResult,
     ) {
+        if self.workflow.is_some() {
+            return self.finish_in_workflow(index, run, attempt, result);
+        }
         let logs = self.user(attempt.job).plan.logs;
         let agent = self.agent(index);
         // A field that nothing decides by says which run this result is of.
@@ -87,7 +90,8 @@ impl World {
     /// Asks for room in the spool again and again, until it is given or the run is released.
     pub fn try_upload(&mut self, host: usize, run: RunId) {
         let Some((attempt, result)) = self.agent(host).uploads.get(&run) else { return };
-        let outputs = result.outputs.iter().flat_map(|file| &file.content).chain(&result.stdout);
+        let outputs = result.outputs.iter().filter(|file| !file.kept);
+        let outputs = outputs.flat_map(|file| &file.content).chain(&result.stdout);
         let logs = result.stderr.iter().map(|log| (log, BlobUse::Log));
         let request =
             reservation(*attempt, outputs.map(|file| (file, BlobUse::Output)).chain(logs));
@@ -113,6 +117,9 @@ impl World {
         let running = Stage { launch, needs, began, is_lending: false, has_lent: false };
         assert!(agent.stages.insert(run, running).is_none());
         agent.started.insert(run, attempt);
+        if self.workflow.is_some() {
+            return self.launch_in_workflow(index, run);
+        }
         self.check_limits(index, attempt, stage, &spec);
         if stage == 0 {
             self.begin_run(index, run, attempt, &spec);
@@ -177,6 +184,10 @@ impl World {
         agent.stages.get(&run).filter(|running| running.launch.stage == stage)?;
         let Stage { launch: Launch { attempt, memory_bytes, .. }, began, .. } =
             agent.stages.remove(&run)?;
+        if self.workflow.is_some() {
+            return Some(self.end_in_workflow(run, killed));
+        }
+        let agent = self.agent(index);
         let (entry, is_last) =
             (agent.launched[&run], stage + 1 == agent.specs[&attempt.job].stage_count());
         let is_doomed = self.history.count(attempt.job.0, attempt.task)

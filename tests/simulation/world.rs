@@ -18,6 +18,7 @@ use crate::{
     network::{Stream, Towards},
     plan::{JobPlan, TaskPlan},
     submitter::Submitter,
+    workflows::Workflow,
 };
 
 pub const AGENT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -46,6 +47,7 @@ pub struct World {
     pub hosts: Vec<Host>,
     pub streams: Vec<Stream>,
     pub users: Vec<Submitter>,
+    pub workflow: Option<Workflow>,
     pub history: History,
     pub disk: Disk,
     /// One way, before jitter.
@@ -75,6 +77,7 @@ impl World {
                 .collect(),
             streams: Vec::new(),
             users: Vec::new(),
+            workflow: None,
             history: History::default(),
             disk: Disk::new(1 << 40),
             latency: Duration::from_micros(200),
@@ -173,6 +176,7 @@ impl World {
                     .iter()
                     .filter(|user| !user.is_done())
                     .map(|user| &user.job)
+                    .chain(self.workflow.iter().map(|workflow| &workflow.runner.job))
                     .collect::<Vec<_>>()
             };
             assert!(at <= limit, "not everything ended: {:#?}", jobs());

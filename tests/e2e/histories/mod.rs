@@ -13,6 +13,7 @@ mod recipe;
 mod serial;
 mod steering;
 mod steps;
+mod workflows;
 
 use std::{
     env,
@@ -33,36 +34,42 @@ const AT_ONCE: usize = 3;
 
 #[test]
 fn whatever_exits_0_matches_a_serial_run() {
-    let seeds = Mutex::new(env::var("HISTORY_SEEDS").map_or(DEFAULT_SEEDS, |text| {
+    for_each_seed(DEFAULT_SEEDS, |random, transcript| {
+        let recipe = Recipe::draw(random);
+        let steps = steps::draw(&recipe, random);
+        transcript.push(format!("{recipe:?}"));
+        let mut play = |sandbox: &Sandbox| Player::new(sandbox, &recipe, transcript).play(&steps);
+        match recipe.nodes {
+            [] => play(&Sandbox::with_slots(2)),
+            nodes => play(&Fleet::with_agents(nodes)),
+        }
+    });
+}
+
+/// Plays a history, and notes what it does for the case that it fails.
+type History = fn(&mut Rng, &mut Vec<String>);
+
+fn for_each_seed(default: Range<u64>, history: History) {
+    let seeds = Mutex::new(env::var("HISTORY_SEEDS").map_or(default, |text| {
         let (first, end) = text.split_once("..").expect("HISTORY_SEEDS is A..B");
         first.parse().unwrap()..end.parse().unwrap()
     }));
     let next = || seeds.lock().unwrap().next();
     let failed: Vec<u64> = thread::scope(|scope| {
-        let failures = || std::iter::from_fn(next).filter(|seed| !passes(*seed)).collect();
+        let failures = || std::iter::from_fn(next).filter(|seed| !passes(*seed, history)).collect();
         let threads = [(); AT_ONCE].map(|()| scope.spawn(failures));
         threads.into_iter().flat_map(|thread| -> Vec<u64> { thread.join().unwrap() }).collect()
     });
     assert!(failed.is_empty(), "seeds {failed:?} failed; replay seed N with HISTORY_SEEDS=N..N+1");
 }
 
-fn passes(seed: u64) -> bool {
-    let mut random = Rng::with_seed(seed);
-    let recipe = Recipe::draw(&mut random);
-    let steps = steps::draw(&recipe, &mut random);
+fn passes(seed: u64, history: History) -> bool {
     let mut transcript = Vec::new();
-    let played = panic::catch_unwind(AssertUnwindSafe(|| {
-        let mut play =
-            |sandbox: &Sandbox| Player::new(sandbox, &recipe, &mut transcript).play(&steps);
-        match recipe.nodes {
-            [] => play(&Sandbox::with_slots(2)),
-            nodes => play(&Fleet::with_agents(nodes)),
-        }
-    }));
-    let Err(panic) = played else { return true };
+    let play = || history(&mut Rng::with_seed(seed), &mut transcript);
+    let Err(panic) = panic::catch_unwind(AssertUnwindSafe(play)) else { return true };
     let why = panic.downcast_ref::<String>().map(String::as_str);
     let why = why.or(panic.downcast_ref().copied()).unwrap_or_default();
-    eprintln!("=== seed {seed} failed: {why}\n{recipe:?}\n{}\n", transcript.join("\n"));
+    eprintln!("=== seed {seed} failed: {why}\n{}\n", transcript.join("\n"));
     false
 }
 

@@ -24,6 +24,16 @@ pub fn dry_run(
     // No job has this key, so no record is its own.
     let mut planner = Planner::new(JobKey(0), spec, pages)?;
     planner.settle(world)?;
+    for step in 0..planner.steps.len() as u32 {
+        // One that runs only to bring a result home is taken to make what it made before.
+        for index in 0..planner.steps[step as usize].tasks.len() as u32 {
+            let kind = planner.state(Task { step, index }).order.as_ref().map(|it| it.1.kind());
+            if matches!(kind, Some(ReasonKind::ResultMissing | ReasonKind::ResultChanged)) {
+                planner.announce(Task { step, index }, false, world);
+            }
+        }
+        planner.settle(world)?;
+    }
     // A task that waits for one input will need its others too, if it runs.
     for id in (0..planner.reads.len() as u32).map(ReadId) {
         let is_certain = planner.graph.read(id).is_certain();

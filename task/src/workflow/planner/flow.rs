@@ -112,6 +112,11 @@ impl Planner {
 
     /// A task's record has its outputs, since it has just run or has been found done.
     pub(super) fn finish(&mut self, task: Task, has_run: bool, world: &mut impl World) {
+        self.announce(task, has_run, world);
+        self.set_phase(task, Phase::Done);
+    }
+
+    pub(super) fn announce(&mut self, task: Task, has_run: bool, world: &mut impl World) {
         let is_news = !std::mem::replace(&mut self.state_mut(task).is_known, true);
         if is_news {
             self.claim_files(task);
@@ -131,7 +136,6 @@ impl Planner {
                 readers.into_iter().for_each(|reader| self.review(reader));
             }
         }
-        self.set_phase(task, Phase::Done);
     }
 
     fn on_read_known(&mut self, id: ReadId) {

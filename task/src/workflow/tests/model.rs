@@ -49,7 +49,7 @@ impl Step {
         for _ in 0..rng.usize(1..3) {
             let at = rng.usize(..=earlier.len());
             let value = |list: &str| {
-                if lists.iter().any(|it| it == list) { format!("{{{list}}}") } else { "*".into() }
+                if lists.iter().any(|it| it == list) { format!("{{{list}/.}}") } else { "*".into() }
             };
             inputs.push(match earlier.get(at) {
                 None => format!("src/{}.in", value("a")),
@@ -70,12 +70,10 @@ impl Step {
         format!("s{at} v{} {} : {inputs}", self.version, values.join(" "))
     }
 
-    /// What comes out the first time, with `salt` 0.
     fn perform(&self, at: usize, work: &Work, salt: u64) -> Files {
         let values: Vec<&str> = work.0.split(' ').skip(2).collect();
         let value = |list: &str| {
-            let value = values[self.lists.iter().position(|it| it == list).unwrap()];
-            value.rsplit('/').next().unwrap().trim_end_matches(".txt").to_owned()
+            stem(values[self.lists.iter().position(|it| it == list).unwrap()]).to_owned()
         };
         let pieces = if self.splits { 1 + mix(&work.0) % 3 } else { 1 };
         let salted = mix((work, self.is_flaky.then_some(salt)));
@@ -137,6 +135,7 @@ impl Project {
                 for input in &step.inputs {
                     let fill = |path: String, (list, value): (&String, &String)| {
                         path.replace(&format!("{{{list}}}"), value)
+                            .replace(&format!("{{{list}/.}}"), stem(value))
                     };
                     let path = step.lists.iter().zip(&values).fold(input.clone(), fill);
                     let found = matching(&files, &path);
@@ -166,6 +165,10 @@ impl Project {
             _ => _ = disk.insert(path, rng.u64(..)),
         }
     }
+}
+
+fn stem(path: &str) -> &str {
+    path.rsplit('/').next().unwrap().trim_end_matches(".txt")
 }
 
 fn matching(files: &Files, glob: &str) -> Files {
