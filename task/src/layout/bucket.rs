@@ -119,7 +119,7 @@ impl BucketInput {
                     below.and_then(|path| if self.is_folder { path.parent() } else { Some(path) });
                 below.is_some_and(|path| glob.covers(path)) && is_kept(name, folder)
             };
-            let start = String::from_utf8_lossy(&glob.prefix(&glob.start())).into_owned();
+            let start = String::from_utf8_lossy(&glob.plain_prefix()).into_owned();
             objects = buckets.list(folder, &start, MOST_OBJECTS, matches).await?;
         }
         let is_one = self.search.is_none() && !self.is_folder;

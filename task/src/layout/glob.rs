@@ -130,10 +130,10 @@ impl Glob {
         self.closure(next.collect())
     }
 
-    /// What any name starts with that leads on from `states`.
-    pub(super) fn prefix(&self, states: &[usize]) -> Vec<u8> {
+    /// What any name starts with that leads on from `states`, and the other texts that it holds.
+    pub(super) fn plain_texts(&self, states: &[usize]) -> Vec<Vec<u8>> {
         match (states, states.first().and_then(|state| self.parts.get(*state))) {
-            ([_], Some(Part::Name(tokens))) => plain_start(tokens),
+            ([_], Some(part)) => part.plain_runs().collect(),
             _ => Vec::new(),
         }
     }

@@ -1,15 +1,17 @@
 //! Finds a glob's matches on disk.
 
+mod listing;
+
 use std::{
     collections::HashMap,
-    ffi::OsString,
-    fs::{self, FileType},
+    fs,
     io::{self, ErrorKind},
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
+use self::listing::Listing;
 use super::{
     AtPath, Glob, PathError,
     tree::{CIRCLE, link_target},
@@ -18,12 +20,10 @@ use super::{
 /// Names remembered, beyond which all are forgotten.
 const REMEMBERED: usize = 1_000_000;
 
-type Listing = Arc<[(OsString, FileType)]>;
-
 /// Folders that have been read, so that a glob for each of many tasks does not read them each time.
 #[derive(Default)]
 pub(super) struct Listings {
-    by_folder: HashMap<PathBuf, Listing>,
+    by_folder: HashMap<PathBuf, Arc<Listing>>,
     names: usize,
 }
 
@@ -59,11 +59,7 @@ impl Finder<'_> {
         let mut folders = vec![(PathBuf::new(), self.glob.start(), Vec::new())];
         while let Some((folder, states, links)) = folders.pop() {
             let listing = self.listings.of(&root.join(&folder))?;
-            let prefix = self.glob.prefix(&states);
-            let first = listing.partition_point(|(name, _)| name.as_bytes() < &prefix[..]);
-            let candidates = listing[first..].iter();
-            for (name, kind) in candidates.take_while(|(at, _)| at.as_bytes().starts_with(&prefix))
-            {
+            for (name, kind) in listing.candidates(&self.glob.plain_texts(&states)) {
                 let any_depth = !kind.is_symlink() || self.enter == Enter::All;
                 let is_match = self.glob.is_end(&self.glob.step(&states, name, true));
                 let states = self.glob.step(&states, name, any_depth);
@@ -113,13 +109,13 @@ impl Finder<'_> {
 }
 
 impl Listings {
-    /// In order of name, and empty if there is no such folder.
-    fn of(&mut self, folder: &Path) -> Result<Listing, PathError> {
+    /// Empty if there is no such folder.
+    fn of(&mut self, folder: &Path) -> Result<Arc<Listing>, PathError> {
         if let Some(listing) = self.by_folder.get(folder) {
             return Ok(listing.clone());
         }
         let entries = match fs::read_dir(folder) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Listing::default()),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Arc::default()),
             entries => entries.at(folder)?,
         };
         let entries =
@@ -127,13 +123,12 @@ impl Listings {
         // Another process may delete a file between its listing and the look at its type.
         let entries =
             entries.filter(|at| !matches!(at, Err(gone) if gone.kind() == ErrorKind::NotFound));
-        let mut entries = entries.collect::<io::Result<Vec<_>>>().at(folder)?;
-        entries.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
+        let entries = entries.collect::<io::Result<Vec<_>>>().at(folder)?;
         if self.names > REMEMBERED {
             *self = Self::default();
         }
         self.names += entries.len() + 1;
-        Ok(self.by_folder.entry(folder.to_owned()).or_insert(entries.into()).clone())
+        Ok(self.by_folder.entry(folder.to_owned()).or_insert(Listing::new(entries).into()).clone())
     }
 }
 

@@ -60,7 +60,7 @@ impl Glob {
 
     /// What every match starts with.
     pub(crate) fn plain_prefix(&self) -> Vec<u8> {
-        self.prefix(&self.start())
+        self.parts.first().and_then(|part| part.plain_runs().next()).unwrap_or_default()
     }
 
     /// What every match ends with.
@@ -94,7 +94,7 @@ impl Part {
     }
 
     /// The texts before, between and after its wildcards.
-    fn plain_runs(&self) -> impl Iterator<Item = Vec<u8>> {
+    pub(super) fn plain_runs(&self) -> impl Iterator<Item = Vec<u8>> {
         let tokens = if let Self::Name(tokens) = self { &tokens[..] } else { &[] };
         tokens.split(|token| !matches!(token, Token::Exactly(_))).map(plain_start)
     }

@@ -148,7 +148,10 @@ impl Player<'_> {
             }
         }
         self.steer(&hold, false);
-        let has_succeeded = self.judge(process, gets_calls);
+        // A `wait` that had yet to connect rightly gives up on a coordinator that is down.
+        let may_be_early = line.starts_with("wait") && matches!(mishap, KillCoordinator);
+        let has_succeeded =
+            self.judge(process, gets_calls) || (may_be_early && self.run(&line, gets_calls));
         let is_survivable = matches!(self.site, Site::Fleet { .. })
             && matches!(mishap, KillCoordinator | StopNode(_));
         assert!(has_succeeded || !is_survivable, "the run did not outlast {mishap:?}");
