@@ -1,4 +1,6 @@
 //! Random workflows, edits and faults, held against running every task in order.
+//!
+//! `MODEL_SEEDS=N` tries the first N seeds.
 
 use std::collections::{BTreeMap, BTreeSet};
 
