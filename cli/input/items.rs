@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use cluster_proto::{limits::ITEM_BYTES, pb};
 use cluster_task::{
-    layout::{names_bucket, place_values},
+    layout::{BucketPaths, names_bucket, place_values},
     template::{TemplateError, Templates},
 };
 
@@ -98,6 +98,7 @@ impl Combinations {
     pub fn into_items(mut self, templates: Arc<Templates>, grouping: Grouping) -> Items {
         let fixed_bytes = templates.size(&[]).unwrap_or(0);
         let mut groups = Groups::new(grouping, fixed_bytes);
+        let mut bucket_paths = BucketPaths::default();
         let mut next = move || {
             let read = || loop {
                 let Some(item) = self.next()? else { return Ok(None) };
@@ -108,7 +109,12 @@ impl Combinations {
                 }
             };
             let Some(item) = groups.next(read)? else { return Ok(None) };
-            self.admit(&item, &templates).map(|()| Some(item))
+            self.admit(&item, &templates)?;
+            bucket_paths.add(&templates, &item.values).map_err(|problem| {
+                error_at(&self.source_of(&item), item.line, problem)
+                    .hint("write under another prefix, or leave earlier outputs out of the items")
+            })?;
+            Ok(Some(item))
         };
         Box::new(std::iter::from_fn(move || next().transpose()))
     }

@@ -128,3 +128,22 @@ fn detached_jobs_hand_objects_on_with_no_client() {
     eventually("the second job has ended", || user.job("2")["finished"] == true);
     assert_eq!(server.get("results/k"), b"made\n");
 }
+
+#[test]
+fn an_output_that_would_replace_another_tasks_input_is_refused_before_anything_runs() {
+    let (mut user, port) = (Sandbox::new(), Port::reserve());
+    user.export(bucket_variables(port.address()));
+    let job = "--in {1} --out {2} --colsep , -c 'cp {1} {2}'";
+    let first = "s3://b/in/a,s3://b/out/a";
+    for (rows, named) in [
+        (format!("{first} s3://b/in/b,s3://b/./in/a"), "s3://b/in/a: this output"),
+        (format!("{first} s3://b/out/a,s3://b/c"), "s3://b/out/a: an output"),
+        (format!("{first} s3://b/out/,s3://b/c"), "s3://b/out: an output"),
+        (format!("s3://b/out/,s3://b/c {first}"), "s3://b/out/a: this output"),
+    ] {
+        user.exits(2, &format!("submit {job} {rows}")).says(named);
+    }
+    assert!(user.listed("jobs").is_empty());
+    let apart = format!("{first} s3://b/in/a,s3://b/in/a2 s3://c/out/a,s3://c/in/a");
+    assert_eq!(user.prints(&format!("submit --dry-run {job} {apart}")).lines().count(), 3);
+}
