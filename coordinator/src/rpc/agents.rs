@@ -3,7 +3,10 @@
 use std::{pin::pin, time::Duration};
 
 use cluster_proto::pb::{self, agent_message::Message, agents_server::Agents};
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{
+    FutureExt, StreamExt,
+    stream::{self, FusedStream},
+};
 use prost::Message as _;
 use tokio::{sync::mpsc, task::JoinSet};
 use tonic::{Request, Response, Status, Streaming};
@@ -54,21 +57,28 @@ impl Agents for Handle {
     }
 }
 
-/// Reports that arrive together go to the driver together. Apart, each would wait behind every other
-/// agent and get an answer of its own, and under load the batches would shrink to single tasks.
 async fn read_reports(handle: Handle, session: CallGuard, messages: Streaming<pb::AgentMessage>) {
     let mut incoming = pin!(reports_among(messages).fuse());
-    while let Some(first) = incoming.next().await {
-        let (mut work, mut reports) = (work_of(&first), vec![Report::check(first)]);
-        while work < GATHERED_WORK
-            && let Some(Some(next)) = incoming.next().now_or_never()
-        {
-            work += work_of(&next);
-            reports.push(Report::check(next));
-        }
+    while let Some((reports, work)) = gather(&mut incoming).await {
         let Ok(permit) = handle.admit(work).await else { return };
         handle.send(Command::Reports(session.id, reports, permit));
     }
+}
+
+/// Reports that arrive together go to the driver together. Apart, each would wait behind every other
+/// agent and get an answer of its own, and under load the batches would shrink to single tasks.
+async fn gather(
+    incoming: &mut (impl FusedStream<Item = pb::Report> + Unpin),
+) -> Option<(Vec<Report>, usize)> {
+    let first = incoming.next().await?;
+    let (mut work, mut reports) = (work_of(&first), vec![Report::check(first)]);
+    while work < GATHERED_WORK
+        && let Some(Some(next)) = incoming.next().now_or_never()
+    {
+        work += work_of(&next);
+        reports.push(Report::check(next));
+    }
+    Some((reports, work))
 }
 
 /// They end with the stream, or at a second hello.
@@ -87,4 +97,24 @@ fn reports_among(messages: Streaming<pb::AgentMessage>) -> impl stream::Stream<I
 
 fn work_of(report: &pb::Report) -> usize {
     MESSAGE_WORK + report.finished.len() + report.encoded_len() / BYTES_PER_WORK
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reports_are_gathered_in_order_up_to_a_limit_and_none_waits_for_another() {
+        let most = (GATHERED_WORK / MESSAGE_WORK) as u64;
+        let report = |ping| pb::Report { ping, ..Default::default() };
+        let arrived = stream::iter(1..=most + 2).map(report);
+        let mut incoming = arrived.chain(stream::pending()).fuse();
+        let mut pings = || {
+            let (reports, _) = gather(&mut incoming).now_or_never()??;
+            Some(Vec::from_iter(reports.iter().map(|report| report.0.ping)))
+        };
+        assert_eq!(pings(), Some((1..=most).collect()));
+        assert_eq!(pings(), Some(vec![most + 1, most + 2]));
+        assert_eq!(pings(), None);
+    }
 }
