@@ -1,6 +1,6 @@
 //! A fleet's port: accepts connections within limits, and serves each as whoever it proves to be.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use cluster_proto::{
@@ -15,6 +15,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use jiff::Timestamp;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
+    io::Interest,
     net::{TcpListener, TcpStream},
     sync::Semaphore,
     time::timeout,
@@ -114,8 +115,7 @@ async fn routes(handle: &Handle, membership: &Membership) -> anyhow::Result<Rout
 
 impl Server {
     async fn serve(self: Arc<Self>, tcp: TcpStream, from: SocketAddr, unverified: Unverified) {
-        let stream = match unverified.evicted.run_until_cancelled(Box::pin(self.secure(tcp))).await
-        {
+        let stream = match unverified.shake_hands(Box::pin(self.secure(tcp))).await {
             Some(Ok(stream)) => stream,
             Some(Err(error)) => return tracing::debug!("no handshake with {from}: {error}"),
             None => return,
@@ -154,9 +154,16 @@ impl Server {
         }
     }
 
-    async fn secure(&self, tcp: TcpStream) -> std::io::Result<Box<TlsStream<TcpStream>>> {
+    async fn secure(&self, tcp: TcpStream) -> io::Result<Box<TlsStream<TcpStream>>> {
         tcp.set_nodelay(true)?;
-        timeout(HANDSHAKE_TIME, self.acceptor.accept(tcp)).await?.map(Box::new)
+        let handshake = async {
+            // One that gave up while it queued has left its hello, which is costly to answer.
+            if tcp.ready(Interest::READABLE).await?.is_read_closed() {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            self.acceptor.accept(tcp).await
+        };
+        timeout(HANDSHAKE_TIME, handshake).await?.map(Box::new)
     }
 
     async fn answer(

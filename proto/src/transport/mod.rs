@@ -47,6 +47,9 @@ pub const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(45);
 const UNSENT_BYTES: u32 = 256 << 10;
 /// For the TCP connection to one address, and again for the handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// For the handshake, once a dial has run out of time. A fleet that dials at once queues at the
+/// coordinator, and if all gave up just before their turn and queued again, none would get in.
+const BUSY_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The resolver gives each of three name servers 5 s, and tries them twice.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(35);
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -63,6 +66,8 @@ struct LastConnection {
     own_address: Option<IpAddr>,
     /// Whether it led to another host.
     is_far: bool,
+    /// Whether a dial has run out of time since.
+    has_timed_out: bool,
 }
 
 #[derive(Debug)]
@@ -139,14 +144,15 @@ impl Dialer {
         match &*self.route {
             Route::Unix(socket) => self.channel(open_unix(socket).await?).await,
             Route::Stranger(address, authority) => {
-                self.channel(open_tls(address, *authority, None).await?).await
+                self.channel(self.open_tls(address, *authority, None).await?).await
             }
             Route::Member(dir) => {
                 let own = Credentials::load(dir)?;
-                let stream = open_tls(own.address(), own.authority(), Some(&own)).await?;
+                let stream = self.open_tls(own.address(), own.authority(), Some(&own)).await?;
                 let tcp = stream.get_ref().0;
                 let own_address = tcp.local_addr().ok().map(|own| own.ip());
-                *self.last() = LastConnection { own_address, is_far: !is_within_host(tcp) };
+                let is_far = !is_within_host(tcp);
+                *self.last() = LastConnection { own_address, is_far, has_timed_out: false };
                 let channel = self.channel(stream).await?;
                 if own.certificate().is_due() {
                     tls::renew(channel.clone(), dir).await?;
@@ -154,6 +160,19 @@ impl Dialer {
                 Ok(channel)
             }
         }
+    }
+
+    async fn open_tls(
+        &self,
+        address: &Address,
+        authority: Fingerprint,
+        own: Option<&Credentials>,
+    ) -> Result<TlsStream<TcpStream>, DialError> {
+        let time = if self.last().has_timed_out { BUSY_HANDSHAKE_TIMEOUT } else { CONNECT_TIMEOUT };
+        open_tls(address, authority, own, time).await.map_err(|cause| {
+            self.last().has_timed_out |= cause.kind() == io::ErrorKind::TimedOut;
+            DialError::explain(cause, address, own)
+        })
     }
 
     async fn channel(&self, stream: impl Io + 'static) -> Result<Channel, DialError> {
@@ -205,7 +224,8 @@ async fn open_tls(
     address: &Address,
     authority: Fingerprint,
     own: Option<&Credentials>,
-) -> Result<TlsStream<TcpStream>, DialError> {
+    handshake_time: Duration,
+) -> io::Result<TlsStream<TcpStream>> {
     let open = |socket: SocketAddr| async move {
         let config = tls::client_config(authority, own).map_err(io::Error::other)?;
         let name = ServerName::try_from(tls::COORDINATOR_NAME).map_err(io::Error::other)?;
@@ -222,14 +242,10 @@ async fn open_tls(
             }
             Ok(stream)
         };
-        timeout(CONNECT_TIMEOUT, handshake).await?
+        timeout(handshake_time, handshake).await?
     };
-    let open_any = async {
-        let found =
-            timeout(LOOKUP_TIMEOUT, lookup_host((address.host(), address.port()))).await??;
-        addresses::first_to_open(found.collect(), open).await
-    };
-    open_any.await.map_err(|cause| DialError::explain(cause, address, own))
+    let found = timeout(LOOKUP_TIMEOUT, lookup_host((address.host(), address.port()))).await??;
+    addresses::first_to_open(found.collect(), open).await
 }
 
 /// Awaits a call that a healthy coordinator answers at once.

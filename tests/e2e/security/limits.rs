@@ -3,7 +3,7 @@
 use std::{
     io::{Read, Write},
     net::TcpStream,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use cluster_proto::{limits::MESSAGE_BYTES, pb::jobs_client::JobsClient};
@@ -64,4 +64,20 @@ async fn oversized_messages_are_refused() {
     assert!(
         jobs.list_jobs(pb::ListJobsRequest::default()).await.unwrap().get_ref().jobs.is_empty()
     );
+}
+
+#[tokio::test]
+async fn after_a_dial_has_timed_out_the_next_keeps_its_place_in_the_queue() {
+    let fleet = Fleet::with_options("");
+    let dialer = Dialer::tls(fleet.home().join("identity"));
+    fleet.coordinator().signal(Signal::STOP);
+    let start = Instant::now();
+    assert!(dialer.connect().await.is_err());
+    // It is served only after longer than the first one waited.
+    let delay = (start.elapsed() + Duration::from_secs(1)).min(Duration::from_secs(10));
+    let serve = async {
+        tokio::time::sleep(delay).await;
+        fleet.coordinator().signal(Signal::CONT);
+    };
+    tokio::join!(dialer.connect(), serve).0.unwrap();
 }
