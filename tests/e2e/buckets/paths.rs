@@ -143,7 +143,7 @@ fn an_output_that_would_replace_another_tasks_input_is_refused_before_anything_r
     ] {
         user.exits(2, &format!("submit {job} {rows}")).says(named);
     }
-    assert!(user.listed("jobs").is_empty());
+    assert!(user.listed("status").is_empty());
     let apart = format!("{first} s3://b/in/a,s3://b/in/a2 s3://c/out/a,s3://c/in/a");
     assert_eq!(user.prints(&format!("submit --dry-run {job} {apart}")).lines().count(), 3);
 }
