@@ -16,6 +16,12 @@ pub struct Globals {
     /// Use the local cluster, even if this home belongs to a fleet
     #[arg(long, global = true)]
     pub local: bool,
+    /// Run tasks on the nodes of this Slurm allocation; or, anywhere, use the jobs that ran so
+    #[arg(long, global = true, conflicts_with = "local")]
+    pub slurm: bool,
+    /// The way to the private fleet that `--slurm` has opened.
+    #[arg(skip)]
+    pub private_home: Option<Home>,
     /// Print only errors and failures on standard error
     #[arg(long, global = true)]
     pub quiet: bool,
@@ -34,13 +40,22 @@ impl Globals {
 
 /// Connects to the home's fleet or else to the local cluster, which it starts if need be.
 pub async fn connect(globals: &Globals) -> Result<Client> {
+    let home = globals.private_home.clone().map_or_else(Home::locate, Ok)?;
+    connect_with(home, globals).await
+}
+
+pub async fn connect_to(home: Home, quiet: bool) -> Result<Client> {
+    connect_with(home, &Globals { quiet, ..Globals::default() }).await
+}
+
+async fn connect_with(home: Home, globals: &Globals) -> Result<Client> {
     let notices = ClientNotices::new(globals.quiet);
     let start = async |home: Home| {
         let started = local::connect(&home).await;
         started.map_err(|error| cluster_client::Error::LocalCluster(error.into()))
     };
     let options = Options {
-        home: Home::locate()?,
+        home,
         directory: std::env::current_dir(),
         force_local: globals.local,
         local_cluster: Box::new(move |home| start(home).boxed()),
@@ -52,7 +67,11 @@ pub async fn connect(globals: &Globals) -> Result<Client> {
 
 /// How a hint spells the program, so that it leads to the same cluster.
 pub fn program(client: &Client) -> &'static str {
-    if client.is_local() && client.home().has_fleet() { "cluster --local" } else { "cluster" }
+    match client.home() {
+        home if home.is_private() => "cluster --slurm",
+        home if client.is_local() && home.has_fleet() => "cluster --local",
+        _ => "cluster",
+    }
 }
 
 /// Sees to it that the local cluster has a node for a job that is about to go on.

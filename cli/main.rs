@@ -5,11 +5,13 @@ mod commands;
 mod error;
 mod follow;
 mod input;
+mod listen;
 mod local;
 mod logging;
 mod monitor;
 mod render;
 mod settings;
+mod slurm;
 mod systemd;
 mod units;
 

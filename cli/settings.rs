@@ -210,7 +210,7 @@ fn parse_budget(text: &str) -> Result<u64, String> {
 }
 
 /// A small number is a forgotten unit, and as a hard limit it would kill the agent itself.
-fn parse_memory(text: &str) -> Result<u64, String> {
+pub fn parse_memory(text: &str) -> Result<u64, String> {
     let bytes = parse_size(text)?;
     if bytes < 16 << 20 { Err("expected 16M or more, such as 8G".to_owned()) } else { Ok(bytes) }
 }
@@ -227,7 +227,7 @@ fn parse_word(text: &str) -> Result<String, String> {
 }
 
 /// Commas part labels in a flag and a variable, so no label can have one.
-fn parse_label(text: &str) -> Result<String, String> {
+pub fn parse_label(text: &str) -> Result<String, String> {
     if text.contains(',') {
         return Err(r#"give several labels as an array, such as ["a", "b"]"#.to_owned());
     }

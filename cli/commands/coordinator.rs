@@ -1,20 +1,17 @@
 //! `cluster coordinator`: runs a fleet's coordinator in the foreground.
 
-use std::{
-    fs, io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    thread,
-};
+use std::{fs, thread};
 
 use anyhow::Context;
 use cluster_client::Home;
 use cluster_coordinator::{Coordinator, StoreError, authority::Authority, metrics, server};
-use cluster_proto::{tls::Address, transport::may_pass};
+use cluster_proto::transport::may_pass;
 use tokio::{net::TcpListener, runtime, task::JoinSet};
 
 use super::Globals;
 use crate::{
     error::{Error, Exit, Result},
+    listen::{self, unusable},
     logging,
     settings::{CoordinatorFlags, CoordinatorSettings},
     systemd::daemon,
@@ -65,7 +62,7 @@ async fn serve(args: Args) -> Result<Exit> {
     let mut servers = JoinSet::new();
     let listener = match settings.listen {
         Some(chosen) => TcpListener::bind(chosen).await.map_err(|error| unusable(chosen, error))?,
-        None => bind_default(&address).await?,
+        None => listen::bind(address.host(), address.port()).await?,
     };
     if let Some(chosen) = settings.metrics {
         let listener = TcpListener::bind(chosen).await.map_err(|error| unusable(chosen, error))?;
@@ -117,31 +114,5 @@ pub fn open(home: &Home, settings: &CoordinatorSettings) -> Result<Coordinator> 
             Error::failure(error).hint("stop it first; `cluster service status` shows a service")
         }
         _ => Error::failure(error),
-    })
-}
-
-/// Every interface, unless the cluster's address says that it is for this host alone.
-async fn bind_default(address: &Address) -> Result<TcpListener> {
-    let ip = match address.host().parse::<IpAddr>() {
-        Ok(ip) if ip.is_loopback() => ip,
-        _ if address.host() == "localhost" => Ipv4Addr::LOCALHOST.into(),
-        Ok(IpAddr::V4(_)) => Ipv4Addr::UNSPECIFIED.into(),
-        // This takes IPv4 too, where the host has IPv6 at all.
-        _ => match TcpListener::bind((Ipv6Addr::UNSPECIFIED, address.port())).await {
-            Ok(listener) => return Ok(listener),
-            Err(_) => Ipv4Addr::UNSPECIFIED.into(),
-        },
-    };
-    let address = SocketAddr::new(ip, address.port());
-    TcpListener::bind(address).await.map_err(|error| unusable(address, error))
-}
-
-fn unusable(address: SocketAddr, error: io::Error) -> Error {
-    Error::failure(format!("cannot listen on {address}: {error}")).hint(match error.kind() {
-        io::ErrorKind::AddrInUse => {
-            format!("`ss -ltnp sport {}` shows what has the port", address.port())
-        }
-        io::ErrorKind::PermissionDenied => "choose a port above 1023".to_owned(),
-        _ => "choose one of this host's addresses, or 0.0.0.0 for all of them".to_owned(),
     })
 }

@@ -23,7 +23,9 @@ mod report;
 mod retry;
 mod revoke;
 mod run;
+mod scale;
 mod service;
+mod slurm;
 mod status;
 mod submit;
 mod tasks;
@@ -47,6 +49,9 @@ pub struct Cli {
     command: Command,
     #[command(flatten)]
     globals: Globals,
+    /// The jobs that the command names.
+    #[arg(skip)]
+    jobs: Vec<String>,
 }
 
 const EXAMPLES: &str = "\
@@ -90,6 +95,7 @@ enum Command {
     Agent(agent::Args),
     Service(service::Args),
     Deploy(deploy::Args),
+    Scale(scale::Args),
     Certs(certs::Args),
     Revoke(revoke::Args),
     Doctor(doctor::Args),
@@ -99,13 +105,18 @@ enum Command {
     LocalCluster(local_cluster::Args),
     #[command(hide = true)]
     Bridge,
+    #[command(hide = true)]
+    SlurmAgent,
 }
 
 pub fn run() -> Result<Exit> {
-    let Cli { command, globals } = match parse(submit::arguments()?) {
+    let Cli { command, globals, jobs } = match parse(submit::arguments()?) {
         Ok(cli) => cli,
         Err(error) => return submit::explain_parse_error(error),
     };
+    if globals.slurm {
+        return block_on(slurm::perform(command, jobs, globals));
+    }
     match command {
         Command::Submit(args) => block_on(submit::run(*args, &globals)),
         Command::Run(args) => block_on(run::run(args, &globals)),
@@ -134,6 +145,8 @@ pub fn run() -> Result<Exit> {
         Command::Agent(args) => agent::run(args, &globals),
         Command::Service(args) => block_on(service::run(args, &globals)),
         Command::Deploy(args) => block_on(deploy::run(args, &globals)),
+        Command::Scale(args) => scale::run(args, &globals),
+        Command::SlurmAgent => block_on(crate::slurm::agent::serve()),
         Command::Certs(args) => block_on(certs::run(args, &globals)),
         Command::Revoke(args) => block_on(revoke::run(args, &globals)),
         Command::Doctor(args) => block_on(doctor::run(args, &globals)),
@@ -151,6 +164,10 @@ fn parse(words: Vec<OsString>) -> Result<Cli, clap::Error> {
     if let (Command::Submit(args), Some((name, given))) = (&mut cli.command, matches.subcommand()) {
         let flags = parser.find_subcommand(name).expect("it has just been parsed");
         args.command_line = submit::command_line(flags, given);
+    }
+    if let Some((_, given)) = matches.subcommand() {
+        let named = ["job", "jobs"].map(|id| given.try_get_many::<String>(id).ok().flatten());
+        cli.jobs = named.into_iter().flatten().flatten().cloned().collect();
     }
     Ok(cli)
 }

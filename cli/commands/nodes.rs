@@ -1,5 +1,6 @@
 //! `cluster nodes`: each node's state, slots and load.
 
+use cluster_client::Client;
 use cluster_proto::pb;
 
 use super::Globals;
@@ -39,10 +40,20 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
             false => table.print(nodes.iter().map(row))?,
         }
     }
-    if table.is_empty() && !args.json {
+    let scalers = mention_scalers(&client, globals.quiet).await?;
+    if table.is_empty() && !args.json && scalers == 0 {
         notice(globals.quiet, "there are no nodes; `cluster agent` or `cluster deploy` adds one");
     }
     Ok(Exit::Success)
+}
+
+/// Says what each `cluster scale` is doing, and gives their number.
+pub async fn mention_scalers(client: &Client, quiet: bool) -> Result<usize> {
+    let scalers = client.nodes().get_cluster(pb::GetClusterRequest {}).await?.into_inner().scalers;
+    for scaler in &scalers {
+        notice(quiet, render::printable(scaler.progress().as_bytes()));
+    }
+    Ok(scalers.len())
 }
 
 fn row(node: &pb::Node) -> Vec<String> {

@@ -41,7 +41,7 @@ pub struct Args {
     file: PathBuf,
     /// Print the tasks that would run, each with its reason, and run nothing
     #[arg(long, conflicts_with_all = ["detach", "keep_order", "tag", "line_buffer", "joblog", "results"])]
-    dry_run: bool,
+    pub dry_run: bool,
     /// Run this step's tasks even if they are done. Repeatable
     #[arg(long, value_name = "STEP")]
     force: Vec<String>,
@@ -50,10 +50,10 @@ pub struct Args {
     get: Vec<OsString>,
     /// Print the job's id once the source files are stored, and do not wait
     #[arg(long, conflicts_with = "OutputArgs")]
-    detach: bool,
+    pub detach: bool,
     /// A label that other commands accept in place of the job's id
     #[arg(long)]
-    name: Option<String>,
+    pub name: Option<String>,
     #[command(flatten, next_help_heading = "Output")]
     output: OutputArgs,
 }
@@ -85,6 +85,12 @@ Examples:
   cluster run --get 'counts/*'          Bring these home too
   cluster run --detach --name nightly   Later: cluster wait nightly";
 
+impl Args {
+    pub fn path(&self) -> PathBuf {
+        if self.file.is_dir() { self.file.join(workflow::DEFAULT_FILE) } else { self.file.clone() }
+    }
+}
+
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let mut run = prepare(&args, globals.quiet)?;
     let client = client::connect(globals).await?;
@@ -94,7 +100,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     }
     if client.is_local() {
         local::confine_job(&client, &mut run.spec, globals.quiet).await?;
-    } else {
+    } else if !globals.slurm {
         mention_unsent_variables(&run.spec, globals.quiet)?;
     }
     let follow = Follow::new(&args.output, globals.quiet)?;
@@ -122,8 +128,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
 
 /// Finds every mistake that can be found without a cluster.
 fn prepare(args: &Args, quiet: bool) -> Result<NewRun> {
-    let is_folder = args.file.is_dir();
-    let path = if is_folder { args.file.join(workflow::DEFAULT_FILE) } else { args.file.clone() };
+    let path = args.path();
     let Workflow { mut spec, rows, places } = workflow::read(&path, &Notices::new(quiet))?;
     if args.name.as_ref().is_some_and(String::is_empty) {
         return Err(Error::usage("--name is empty"));

@@ -1,4 +1,4 @@
-//! `cluster service`: runs the agent or the coordinator under systemd.
+//! `cluster service`: runs the agent, the coordinator or `scale` under systemd.
 
 mod request;
 mod status;
@@ -19,7 +19,7 @@ use crate::{
     logging, render,
 };
 
-/// Run the agent or the coordinator under systemd
+/// Run the agent, the coordinator or `scale` under systemd
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -31,9 +31,11 @@ const EXAMPLES: &str = "\
 Examples:
   cluster service start coordinator             Until it is stopped, or the host restarts
   cluster service install agent -- --join TOKEN --slots 4 --nice 10 --memory 8G
+  cluster service start scale -- slurm --max-nodes 20 --cpus 32 -- --partition=batch
   cluster service status agent
 
-Root gets a system unit, which runs as an unprivileged user. Anyone else gets a user unit.";
+Root gets a system unit, which runs as an unprivileged user. Anyone else gets a user unit,
+and so does `scale`.";
 
 #[derive(Debug, clap::Subcommand)]
 enum Action {
@@ -62,7 +64,7 @@ enum Action {
 
 #[derive(Debug, clap::Args)]
 struct Target {
-    /// Which of the two
+    /// Which one
     #[arg(value_parser = service_parser())]
     service: Service,
     /// Use a unit of your own, and not one of the system's [default: unless you are root]
@@ -74,25 +76,34 @@ struct Target {
 struct Launch {
     #[command(flatten)]
     target: Target,
-    /// Options for `cluster agent` or `cluster coordinator` [default: the last ones]
+    /// Options for `cluster agent`, `coordinator` or `scale` [default: the last ones]
     #[arg(last = true, value_name = "ARGS")]
     arguments: Vec<String>,
 }
 
 fn service_parser() -> impl TypedValueParser<Value = Service> {
-    let names = PossibleValuesParser::new(["agent", "coordinator"]);
-    names.map(|name| if name == "agent" { Service::Agent } else { Service::Coordinator })
+    let names = PossibleValuesParser::new(["agent", "coordinator", "scale"]);
+    names.map(|name| match name.as_str() {
+        "agent" => Service::Agent,
+        "coordinator" => Service::Coordinator,
+        _ => Service::Scale,
+    })
 }
 
 impl Target {
     fn manager(&self) -> Result<Manager> {
-        Ok(Manager::new(self.service, if self.user { Scope::User } else { Scope::of_caller() })?)
+        let scope = if self.is_users() { Scope::User } else { Scope::of_caller() };
+        Ok(Manager::new(self.service, scope)?)
+    }
+
+    fn is_users(&self) -> bool {
+        self.user || self.service == Service::Scale
     }
 
     /// Without `--user`, a service that runs is found whichever manager has it.
     fn existing(&self) -> Result<Manager> {
         let own = self.manager()?;
-        if self.user || own.state()?.source != UnitSource::Absent {
+        if self.is_users() || own.state()?.source != UnitSource::Absent {
             return Ok(own);
         }
         let other = own.counterpart();

@@ -1,18 +1,21 @@
 //! `cluster status`: the list of jobs, or one job and why it waits.
 
-use cluster_client::Client;
+use cluster_client::{Client, Home};
 use cluster_proto::pb;
 
-use super::Globals;
+use super::{Globals, nodes};
 use crate::{
     client,
     error::{Exit, Result},
     follow,
     render::{self, Table, count, excerpt, micros, notice, printable, size},
+    slurm,
 };
 
 /// The newest jobs, which the table shows even if they have finished.
 const RECENT: usize = 20;
+const COLUMNS: &[&str] =
+    &["JOB", "NAME", "OWNER", "STATE", "DONE", "RUNNING", "FAILED", "TIME", "COMMAND", "NOTE"];
 
 /// List jobs, or show one job: why it waits, its settings, and how to submit it again
 #[derive(Debug, clap::Args)]
@@ -35,6 +38,9 @@ Examples:
   cluster status 7 --json | jq .tasks.failed";
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
+    if globals.slurm && args.job.is_none() {
+        return list_slurm_jobs(&args, globals.quiet).await;
+    }
     let client = client::connect(globals).await?;
     match &args.job {
         Some(job) if args.json => {
@@ -55,9 +61,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
 }
 
 async fn list(client: &Client, args: &Args, globals: &Globals) -> Result<()> {
-    let mut table = Table::new(&[
-        "JOB", "NAME", "OWNER", "STATE", "DONE", "RUNNING", "FAILED", "TIME", "COMMAND", "NOTE",
-    ]);
+    let mut table = Table::new(COLUMNS);
     let abridged = !args.all && !args.json;
     let limit = if abridged { RECENT as u32 } else { 0 };
     let mut pages = client.pages(pb::ListJobsRequest { limit, ..<_>::default() }).without_waiting();
@@ -75,7 +79,21 @@ async fn list(client: &Client, args: &Args, globals: &Globals) -> Result<()> {
     } else if table.is_empty() && !args.json {
         notice(globals.quiet, "there are no jobs; `cluster submit` starts one");
     }
-    Ok(())
+    nodes::mention_scalers(client, globals.quiet).await.map(drop)
+}
+
+async fn list_slurm_jobs(args: &Args, quiet: bool) -> Result<Exit> {
+    let limit = if args.all || args.json { usize::MAX } else { RECENT };
+    let jobs = slurm::jobs(&Home::locate()?, limit).await?;
+    match args.json {
+        true => render::print_json_lines(jobs.iter().map(render::job_json))?,
+        false if jobs.is_empty() => notice(quiet, "no job has been run with --slurm"),
+        false => Table::new(COLUMNS).print(jobs.iter().map(row))?,
+    }
+    if jobs.len() == limit {
+        notice(quiet, "`cluster status --slurm --all` also lists older jobs");
+    }
+    Ok(Exit::Success)
 }
 
 fn row(job: &pb::Job) -> Vec<String> {

@@ -86,7 +86,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
 /// Waits for the first items. Returns `None` if there are none at all.
 async fn prepare(mut plan: Plan, args: &Args, globals: &Globals) -> Result<Option<Prepared>> {
     let client = client::connect(globals).await?;
-    if !client.is_local() {
+    // Under --slurm, agents have this process's variables, and pass them on.
+    if !client.is_local() && !globals.slurm {
         plan.mention_unsent_variables(&args.surroundings, globals.quiet)?;
     }
     let Plan { mut spec, items, pace, .. } = plan;

@@ -17,6 +17,7 @@ use crate::{Error, Result};
 #[derive(Clone, Debug)]
 pub struct Home {
     root: PathBuf,
+    private_identity: Option<PathBuf>,
 }
 
 impl Home {
@@ -34,7 +35,16 @@ impl Home {
     pub fn at(root: &Path) -> Result<Self> {
         let root = path::absolute(root)
             .map_err(|cause| Error::NoSuchFolder { path: root.to_owned(), cause })?;
-        Ok(Self { root })
+        Ok(Self { root, private_identity: None })
+    }
+
+    /// The same home, as the admin of a fleet that is not the one that it belongs to.
+    pub fn with_private_fleet(&self, identity_dir: PathBuf) -> Self {
+        Self { root: self.root.clone(), private_identity: Some(identity_dir) }
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.private_identity.is_some()
     }
 
     pub fn root(&self) -> &Path {
@@ -43,7 +53,7 @@ impl Home {
 
     /// This home's certificate and key as a user or admin, and the coordinator's address.
     pub fn identity_dir(&self) -> PathBuf {
-        self.root.join("identity")
+        self.private_identity.clone().unwrap_or_else(|| self.root.join("identity"))
     }
 
     /// A fleet coordinator's store, blobs and certificate authority.
@@ -59,6 +69,16 @@ impl Home {
     /// What it remembers of them once they are gone, so that later jobs can resume them.
     pub fn history_dir(&self) -> PathBuf {
         self.root.join("history")
+    }
+
+    /// The stores of the private fleets that have run in Slurm allocations.
+    pub fn slurm_dir(&self) -> PathBuf {
+        self.root.join("slurm")
+    }
+
+    /// The tokens and logs of machines that have been asked for.
+    pub fn scale_dir(&self) -> PathBuf {
+        self.root.join("scale")
     }
 
     /// The local cluster's socket, log, store and scratch space.

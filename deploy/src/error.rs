@@ -19,6 +19,10 @@ pub enum Error {
     Io { action: String, cause: io::Error },
     #[error("{program} failed ({status}): {stderr}")]
     Program { program: String, status: ExitStatus, stderr: String },
+    #[error("{program} did not answer within {limit:?}")]
+    ProgramSilent { program: String, limit: Duration },
+    #[error("cannot make sense of what {program} answered: {answer:?}")]
+    Unintelligible { program: &'static str, answer: String },
     #[error("{} has no identity for an agent named {name}", home.display())]
     NoIdentity {
         home: PathBuf,
@@ -68,6 +72,11 @@ pub enum Error {
     NotConnected { node: String },
     #[error("{cause}")]
     StillDrained { node: String, cause: Box<Error> },
+
+    #[error("another process already asks for these machines")]
+    AlreadyScaling,
+    #[error("{0} of the machines that were given back have not stopped yet")]
+    LeftBehind(usize),
     #[error("interrupted")]
     Interrupted,
 }

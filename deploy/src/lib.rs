@@ -4,7 +4,10 @@
 
 mod error;
 pub mod identity;
+pub mod kubernetes;
 mod program;
+pub mod scale;
+pub mod slurm;
 pub mod ssh;
 pub mod systemd;
 

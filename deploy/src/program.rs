@@ -2,17 +2,47 @@
 
 use std::{
     io::{self, Read, Seek, Write},
+    os::unix::process::CommandExt,
     process::{Command, Output, Stdio},
+    time::Duration,
 };
 
 use procfs::process::Process;
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::error::{Context, Error, Result};
 
 /// Gives its standard output, or an error with its standard error.
 pub fn run(command: &mut Command) -> Result<String> {
     let program = command.get_program().to_string_lossy().into_owned();
-    let Output { status, stdout, stderr } = command.output().cannot(format!("run {program}"))?;
+    let output = command.output().cannot(format!("run {program}"))?;
+    judge(program, output)
+}
+
+/// Like [`run`], but it is killed after `limit`, or when this is dropped, with all that it started.
+pub async fn run_within(mut command: Command, stdin: &[u8], limit: Duration) -> Result<String> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    command.stdin(input(stdin)?).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    let child = tokio::process::Command::from(command).spawn().cannot(format!("run {program}"))?;
+    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+    let Ok(output) = tokio::time::timeout(limit, child.wait_with_output()).await else {
+        return Err(Error::ProgramSilent { program, limit });
+    };
+    group.0 = None;
+    let output = output.cannot(format!("run {program}"))?;
+    judge(program, output)
+}
+
+/// A process group that is killed unless it has ended.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.0.map(|group| kill_process_group(group, Signal::KILL));
+    }
+}
+
+fn judge(program: String, Output { status, stdout, stderr }: Output) -> Result<String> {
     if !status.success() {
         let stderr = String::from_utf8_lossy(&stderr).trim().to_owned();
         return Err(Error::Program { program, status, stderr });

@@ -12,6 +12,7 @@ pub mod limits;
 pub mod outcome;
 pub mod paths;
 pub mod resources;
+mod scaler;
 pub mod spec;
 pub mod tls;
 pub mod transfer;

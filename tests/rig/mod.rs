@@ -4,6 +4,8 @@
 //! machine's own network, so any number of rigs run side by side. Each lives only as long as a
 //! process that waits on a pipe from this one, so even `kill -9` leaves none behind.
 
+pub mod slurm;
+
 use std::{
     ffi::OsStr,
     fs,

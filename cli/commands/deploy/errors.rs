@@ -41,6 +41,7 @@ impl From<cluster_deploy::Error> for Error {
             )),
             NoUserHome => usage.hint("set HOME"),
             NotUtf8(_) => usage,
+            AlreadyScaling => failure.hint("`cluster service status scale` shows a service"),
             TwoCoordinators { .. } => {
                 usage.hint("move away the one that you no longer need, or use --user")
             }
@@ -84,6 +85,9 @@ impl From<cluster_deploy::Error> for Error {
             }
             Io { .. }
             | Program { .. }
+            | ProgramSilent { .. }
+            | Unintelligible { .. }
+            | LeftBehind(_)
             | ExitedAtOnce
             | Ssh { .. }
             | SshSilent(_)

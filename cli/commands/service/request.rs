@@ -8,7 +8,7 @@ use cluster_coordinator::authority::Authority;
 use cluster_deploy::systemd::{Enrolment, Manager, Scope, Service, Setup, State, Unit, system};
 
 use crate::{
-    commands::{agent, coordinator, join},
+    commands::{agent, coordinator, join, scale},
     error::{Error, Result},
     render,
     settings::{AgentFlags, CoordinatorSettings, Given},
@@ -57,6 +57,7 @@ impl Request {
                 setup.work_dir = settings.work_dir;
                 (settings.given, None)
             }
+            Service::Scale => return Self::for_scale(setup, words),
             Service::Coordinator => {
                 let args: coordinator::Args = parse_arguments("cluster coordinator", words);
                 let settings = args.settings.resolve(&setup.home)?;
@@ -72,6 +73,19 @@ impl Request {
             words.iter().any(|word| word.split('=').next() == given.flag.split('=').next())
         });
         Ok(Self { setup, arguments, coordinator })
+    }
+
+    /// Its words are no settings, so they are passed on as they are.
+    fn for_scale(setup: Setup, words: &[String]) -> Result<Self> {
+        if !words.is_empty() || setup.manager.saved_arguments()?.is_none() {
+            let args: scale::Args = parse_arguments("cluster scale", words);
+            args.check(&setup.home)?;
+            if args.is_dry_run() {
+                return Err(Error::usage("a service cannot take --dry-run"));
+            }
+        }
+        let setup = Setup { arguments: words.to_vec(), ..setup };
+        Ok(Self { setup, arguments: words.to_vec(), coordinator: None })
     }
 
     /// With no setting among its `ARGS`, takes those of the last start, and gives a note of that.
@@ -93,7 +107,11 @@ impl Request {
 
     /// A setting that is not asked for may have any value.
     pub fn differs_from(&self, flags: &[String]) -> bool {
-        self.setup.arguments.iter().any(|own| !flags.contains(own))
+        let own = &self.setup.arguments;
+        match self.setup.manager.service {
+            Service::Scale => !own.is_empty() && own != flags,
+            _ => own.iter().any(|own| !flags.contains(own)),
+        }
     }
 
     pub async fn prepare(&self, state: &State, quiet: bool) -> Result<Unit> {

@@ -7,17 +7,25 @@ use cluster_proto::spec::Spec;
 use cluster_task::key::Environment;
 
 use super::Args;
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    slurm,
+};
 
 /// `None` without `--resume` or `--incremental`.
 pub async fn load(client: &Client, args: &Args, spec: &Spec) -> Result<Option<Resume>> {
     if args.incremental {
         let (directory, environment) = (files_directory(spec)?, environment(args)?);
-        return Ok(Some(Resume::load_namesakes(client, spec, directory, environment).await?));
+        let stores = slurm::stores_with_name(client, &spec.wire().name).await?;
+        let sources = Vec::from_iter(stores.iter().map(|store| store.client.clone()));
+        let resume = Resume::load_namesakes(client, &sources, spec, directory, environment);
+        return Ok(Some(resume.await?));
     }
     let Some(selector) = &args.resume else { return Ok(None) };
     let (directory, environment) = (files_directory(spec)?, environment(args)?);
-    Resume::load(client, selector, spec, directory, environment).await.map(Some).map_err(|error| {
+    let store = slurm::store_to_resume(client, selector).await?;
+    let earlier = (&store.client, selector.as_str());
+    Resume::load(client, earlier, spec, directory, environment).await.map(Some).map_err(|error| {
         let error = Error::from(error);
         let hint = "--resume takes an earlier job: its id, its name or `last`";
         if error.hint.is_some() { error } else { error.hint(hint) }

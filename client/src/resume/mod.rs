@@ -71,27 +71,30 @@ enum Done {
 }
 
 impl Resume {
-    /// Finds what the job named by `selector` has done. The other arguments are the new job's.
+    /// Finds what the job named by `selector` has done, in the cluster of `source`. The other
+    /// arguments are the new job's.
     pub async fn load(
         client: &Client,
-        selector: &str,
+        (source, selector): (&Client, &str),
         spec: &Spec,
         directory: PathBuf,
         environment: Environment,
     ) -> Result<Self> {
         let in_place = works_in_place(spec.wire());
-        let (earlier, done) = load::what_is_done(client, selector, environment, in_place).await?;
+        let (earlier, done) = load::what_is_done(source, selector, environment, in_place).await?;
         Self::new(client, Some(earlier), spec.wire(), directory, environment, done)
     }
 
-    /// Finds what any of the caller's jobs with the new job's name has done. There may be none.
+    /// Finds what any of the caller's jobs with the new job's name has done, in the clusters of
+    /// `sources`. There may be none.
     pub async fn load_namesakes(
         client: &Client,
+        sources: &[Client],
         spec: &Spec,
         directory: PathBuf,
         environment: Environment,
     ) -> Result<Self> {
-        let (earlier, done) = namesakes::what_is_done(client, spec, environment).await?;
+        let (earlier, done) = namesakes::what_is_done(sources, spec, environment).await?;
         let resume = Self::new(client, earlier, spec.wire(), directory, environment, done)?;
         Ok(Self { covers_namesakes: spec.has_outputs(), ..resume })
     }

@@ -12,12 +12,35 @@ use crate::{
     record,
 };
 
-/// The job that it gives is the newest.
+/// The job that it gives is the newest of the last cluster that has any.
 pub async fn what_is_done(
-    client: &Client,
+    clusters: &[Client],
     spec: &Spec,
     environment: Environment,
 ) -> Result<(Option<EarlierJob>, Done)> {
+    let mut all = match record::declared(spec.wire()) {
+        Some(_) => Done::Successes(HashMap::new()),
+        None => Done::Counts(Vec::new()),
+    };
+    let mut newest: Option<EarlierJob> = None;
+    let mut add = |(mut earlier, done): (EarlierJob, Done)| {
+        earlier.is_in_series |= newest.is_some();
+        earlier.has_printed |= newest.is_some_and(|before| before.has_printed);
+        newest = Some(earlier);
+        all.add(done);
+    };
+    for client in clusters {
+        visit_oldest_first(client, spec, environment, &mut add).await?;
+    }
+    Ok((newest, all))
+}
+
+async fn visit_oldest_first(
+    client: &Client,
+    spec: &Spec,
+    environment: Environment,
+    mut add: impl FnMut((EarlierJob, Done)),
+) -> Result<()> {
     let (history, name) = (History::of(client), &spec.wire().name);
     let mut jobs = listed(client, name).await?;
     let (cluster, mut entries) = (client.cluster_name(), HashMap::new());
@@ -32,18 +55,6 @@ pub async fn what_is_done(
     jobs.iter().for_each(|job| drop(entries.remove(&job.key)));
     let mut removed: Vec<JobEntry> = entries.into_values().collect();
     removed.sort_by_key(|entry| entry.submitted_unix_micros);
-
-    let mut all = match record::declared(spec.wire()) {
-        Some(_) => Done::Successes(HashMap::new()),
-        None => Done::Counts(Vec::new()),
-    };
-    let mut newest: Option<EarlierJob> = None;
-    let mut add = |(mut earlier, done): (EarlierJob, Done)| {
-        earlier.is_in_series |= newest.is_some();
-        earlier.has_printed |= newest.is_some_and(|before| before.has_printed);
-        newest = Some(earlier);
-        all.add(done);
-    };
     let mut removed = removed.into_iter().peekable();
     for job in jobs.iter().rev() {
         while let Some(entry) = removed.next_if(|entry| entry.id < job.id) {
@@ -54,7 +65,7 @@ pub async fn what_is_done(
     for entry in removed {
         add(load::of_removed_job(&history, &entry, environment, false)?);
     }
-    Ok((newest, all))
+    Ok(())
 }
 
 /// Those that the coordinator still has, newest first.

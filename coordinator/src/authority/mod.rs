@@ -67,10 +67,15 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let folder = dir.join(FOLDER);
         write_private(&folder.join(CERTIFICATE_FILE), &params.self_signed(&key)?.pem())?;
-        write_private(&folder.join(TERMS_FILE), &terms.to_toml())?;
+        Self::change_terms(dir, terms)?;
         // Last, since it is what makes the authority exist.
         write_private(&Self::key_file(dir), &key.serialize_pem())?;
         Self::load(dir)
+    }
+
+    /// They hold from the coordinator's next start.
+    pub fn change_terms(dir: &Path, terms: &Terms) -> anyhow::Result<()> {
+        Ok(write_private(&dir.join(FOLDER).join(TERMS_FILE), &terms.to_toml())?)
     }
 
     pub fn load(dir: &Path) -> anyhow::Result<Self> {

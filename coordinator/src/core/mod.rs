@@ -20,6 +20,7 @@ mod obstacles;
 mod placement;
 mod records;
 mod run_events;
+mod scaling;
 mod timers;
 mod view;
 

@@ -115,7 +115,7 @@ impl Core {
         if !job.record().is_stopped() {
             view.earlier_job_id = self.unfinished_earlier_job(job).unwrap_or(view.earlier_job_id);
         }
-        if let Some(wait) = self.wait_of(job) {
+        if let Some(wait) = self.wait_for_machines(job).or_else(|| self.wait_of(job)) {
             view.set_obstacle(wait.obstacle);
             (view.reason, view.hint, view.stuck) = (wait.reason, wait.hint, wait.stuck);
         }
@@ -204,6 +204,8 @@ impl Core {
             totals: Some(self.turn.totals),
             ..pb::Cluster::default()
         };
+        let scalers = self.nodes.scalers.live(self.turn.now.elapsed);
+        cluster.scalers.extend(scalers.map(|(scaler, _)| scaler.clone()));
         for node in self.nodes.iter() {
             match node.state() {
                 NodeState::Lost => cluster.lost_nodes += 1,

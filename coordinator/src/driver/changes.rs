@@ -80,6 +80,10 @@ impl Driver {
                 let node = engine.core.describe_node(&request.node).ok_or_else(unknown);
                 self.reply(reply, node.map_err(Error::from))?;
             }
+            Command::Scale(request, reply) => {
+                let answer = engine.core.on_scale(*request);
+                self.reply(reply, Ok(answer))?;
+            }
             Command::EvictNode(name, reply) => {
                 engine.core.on_evicted(&name);
                 self.reply(reply, Ok(()))?;

@@ -88,6 +88,7 @@ pub enum Command {
     CallEnded(CallId),
 
     SetDrained(pb::SetDrainedRequest, Reply<pb::Node>),
+    Scale(Box<pb::ScaleRequest>, Reply<pb::ScaleResponse>),
     EvictNode(String, Reply<()>),
 
     Reserve(Arc<(Caller, Reservation)>, Reply<Admission>),

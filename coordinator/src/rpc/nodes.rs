@@ -1,12 +1,15 @@
 //! The cluster and its nodes, as users see them.
 
 use cluster_proto::pb::{self, nodes_server::Nodes};
-use tonic::{Request, Response};
+use prost::Message;
+use tonic::{Request, Response, Status};
 
 use super::{Reply, split};
 use crate::driver::{Command, Handle, Question};
 
 const NODES_PER_PAGE: u32 = 1_000;
+const NOTE_BYTES: usize = 1_000;
+const SCALE_REQUEST_BYTES: usize = 8 << 10;
 
 #[tonic::async_trait]
 impl Nodes for Handle {
@@ -22,6 +25,17 @@ impl Nodes for Handle {
         let limit = if limit == 0 { NODES_PER_PAGE } else { limit.min(NODES_PER_PAGE) };
         let page = self.ask(|reply| Question::Nodes { after_name, limit: limit as usize, reply });
         page.await.map(Response::new)
+    }
+
+    async fn scale(&self, request: Request<pb::ScaleRequest>) -> Reply<pb::ScaleResponse> {
+        let mut request = Box::new(request.into_inner());
+        if let Some(scaler) = &mut request.scaler {
+            scaler.note.truncate(scaler.note.floor_char_boundary(NOTE_BYTES));
+        }
+        if request.encoded_len() > SCALE_REQUEST_BYTES {
+            return Err(Status::invalid_argument("that description of a node is too large"));
+        }
+        self.call(|reply| Command::Scale(request, reply)).await.map(Response::new)
     }
 
     async fn set_drained(&self, request: Request<pb::SetDrainedRequest>) -> Reply<pb::Node> {

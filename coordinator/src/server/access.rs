@@ -26,7 +26,7 @@ fn roles_for(service: &str, method: &str) -> Option<&'static [Role]> {
         ("cluster.v1.Blobs", "Reserve" | "Upload" | "Download" | "WatchArrivals") => MEMBERS,
         ("cluster.v1.Nodes", "GetCluster") => MEMBERS,
         ("cluster.v1.Nodes", "ListNodes") => PEOPLE,
-        ("cluster.v1.Nodes", "SetDrained") => &[Admin],
+        ("cluster.v1.Nodes", "SetDrained" | "Scale") => &[Admin],
         (IDENTITIES, "Renew" | "Leave") => MEMBERS,
         (
             IDENTITIES,

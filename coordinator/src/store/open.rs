@@ -96,6 +96,20 @@ impl Store {
         Ok(store)
     }
 
+    pub fn last_job_id(&self) -> u64 {
+        self.last_job.get()
+    }
+
+    /// Leaves the ids up to `last` to other stores. It must not be below [`Self::last_job_id`].
+    pub fn skip_job_ids(&mut self, last: u64) -> Result<()> {
+        self.last_job.set(last);
+        self.transaction(|| {
+            self.tables.execute("DELETE FROM sqlite_sequence WHERE name = 'jobs'", [])?;
+            let insert = "INSERT INTO sqlite_sequence (name, seq) VALUES ('jobs', ?)";
+            self.tables.execute(insert, [last as i64]).map(drop)
+        })
+    }
+
     /// Format 1 left removed jobs' environments in free pages, and could not shrink.
     fn rewrite(&mut self) {
         let sql = "PRAGMA auto_vacuum = INCREMENTAL; VACUUM";

@@ -1,4 +1,4 @@
-//! Running the agent and the coordinator under systemd.
+//! Running the agent, the coordinator and the scaler under systemd.
 
 mod launch;
 mod linger;
@@ -27,6 +27,8 @@ pub const ACCEPTED_STATUS: &str = "accepted";
 pub enum Service {
     Agent,
     Coordinator,
+    /// Only ever a user's unit, since it acts with that user's `sbatch` or `kubectl`.
+    Scale,
 }
 
 impl Service {
@@ -45,6 +47,7 @@ impl fmt::Display for Service {
         formatter.write_str(match self {
             Self::Agent => "agent",
             Self::Coordinator => "coordinator",
+            Self::Scale => "scale",
         })
     }
 }

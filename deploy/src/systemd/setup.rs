@@ -53,7 +53,7 @@ impl Setup {
     pub fn other_owner(&self, state: &State, in_use: Option<AgentIdentity>) -> Option<Owner> {
         let load = |dir: PathBuf| Credentials::load(&dir).ok();
         match (self.manager.service, self.manager.scope) {
-            (_, Scope::User) => {
+            (_, Scope::User) | (Service::Scale, _) => {
                 let theirs = state.home.clone()?;
                 let is_other = theirs.canonicalize().ok() != self.home.root().canonicalize().ok();
                 is_other.then_some(Owner::Home(theirs))
@@ -108,13 +108,17 @@ impl Setup {
                 Account::create(service)?.take_coordinator(&self.home)?;
                 system::shared_binary(binary)?
             }
-            (Service::Coordinator, Scope::User) => binary.to_owned(),
+            (Service::Coordinator, Scope::User) | (Service::Scale, _) => binary.to_owned(),
         };
 
         let mut environment = Vec::new();
-        // A user's tasks should find the programs that they would under `cluster agent`.
-        let path = ((service, scope) == (Service::Agent, Scope::User)).then_some("PATH");
-        for name in path.into_iter().chain(["CLUSTER_LOG"]) {
+        // A user's tasks, or provider, should be found as they would be in the foreground.
+        let inherited: &[&str] = match (service, scope) {
+            (Service::Agent, Scope::User) => &["PATH"],
+            (Service::Scale, _) => &["PATH", "KUBECONFIG", "SLURM_CONF"],
+            _ => &[],
+        };
+        for name in inherited.iter().chain(&["CLUSTER_LOG"]) {
             environment.extend(env::var(name).map(|value| format!("{name}={value}")));
         }
         let (program, home) = (text(&program)?, text(self.manager.home()?.root())?);

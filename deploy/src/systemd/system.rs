@@ -28,6 +28,7 @@ pub fn user_name(service: Service) -> &'static str {
     match service {
         Service::Agent => "cluster",
         Service::Coordinator => "cluster-coordinator",
+        Service::Scale => unreachable!("it is never a system unit"),
     }
 }
 

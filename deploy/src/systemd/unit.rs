@@ -27,6 +27,9 @@ const AGENT: &[Property] = &[
     ("TasksMax", "infinity"),
 ];
 
+/// It must be left to call its provider, to give its machines back.
+const SCALE: &[Property] = &[("KillMode", "mixed"), ("TimeoutStopSec", "180")];
+
 /// These need no privilege, so they also hold in a user's unit.
 const COORDINATOR_FILTERS: &[Property] = &[
     ("UMask", "0077"),
@@ -117,7 +120,7 @@ impl Unit {
         let home = self.home.replace('%', "%%");
         (self.scope == Scope::User).then(|| match self.service {
             Service::Agent => format!("ConditionPathIsDirectory={home}/hosts/%H/agents"),
-            Service::Coordinator => format!("ConditionHost={}", host_name()),
+            Service::Coordinator | Service::Scale => format!("ConditionHost={}", host_name()),
         })
     }
 
@@ -161,6 +164,7 @@ impl Unit {
                 &[SUPERVISION, COORDINATOR_FILTERS, COORDINATOR_SANDBOX]
             }
             (Service::Coordinator, Scope::User) => &[SUPERVISION, COORDINATOR_FILTERS],
+            (Service::Scale, _) => &[SUPERVISION, SCALE],
         };
         properties.extend(fixed.concat().into_iter().map(|(name, value)| (name, value.to_owned())));
         properties.extend(self.memory_limit.map(|bytes| ("MemoryMax", bytes.to_string())));

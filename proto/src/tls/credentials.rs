@@ -98,8 +98,13 @@ impl Credentials {
     ) -> Result<Self, CredentialsError> {
         write_private(&dir.join(AUTHORITY_FILE), &issued.authority_pem)?;
         write_private(&Self::key_file(dir), &(key.serialize_pem() + &issued.certificate_pem))?;
-        write_private(&dir.join(ADDRESS_FILE), &format!("{address}\n"))?;
+        Self::change_address(dir, address)?;
         Self::load(dir)
+    }
+
+    /// For a coordinator that has moved.
+    pub fn change_address(dir: &Path, address: &Address) -> Result<(), CredentialsError> {
+        write_private(&dir.join(ADDRESS_FILE), &format!("{address}\n"))
     }
 
     /// Puts a renewed certificate beside the key, unless `dir` has had a new identity meanwhile.

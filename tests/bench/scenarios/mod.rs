@@ -9,6 +9,7 @@ mod links;
 mod peers;
 mod residents;
 mod scale;
+mod slurm;
 mod soak;
 mod streams;
 
@@ -50,6 +51,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario("python-ray", residents::python_beside_ray, "the same calls, beside Ray"),
     scenario("python-million", residents::python_million, "1,000,000 calls through map"),
     scenario("latency", footprint::latency, "one task, from the command's start to its exit"),
+    scenario("slurm", slurm::first_tasks, "--slurm on a real Slurm of two nodes"),
     scenario("idle", footprint::idle, "an agent with 2 workers and nothing to do"),
     scenario("output", streams::output, "one task that prints 1 GB"),
     scenario("pipe", streams::pipe, "--pipe, beside GNU parallel's"),

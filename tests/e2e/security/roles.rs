@@ -50,6 +50,7 @@ const TABLE: &[(&str, &str)] = &[
     ("cluster.v1.Jobs/Remove", "user admin"),
     ("cluster.v1.Nodes/GetCluster", "agent user admin"),
     ("cluster.v1.Nodes/ListNodes", "user admin"),
+    ("cluster.v1.Nodes/Scale", "admin"),
     ("cluster.v1.Nodes/SetDrained", "admin"),
     ("cluster.v1.Peers/Exchange", "agent"),
     ("grpc.health.v1.Health/Check", "agent user admin"),

@@ -5,6 +5,7 @@ mod membership;
 mod node;
 mod outbox;
 mod pools;
+mod scalers;
 mod session;
 
 use std::{
@@ -24,9 +25,10 @@ pub use self::{
     membership::{Refusal, Silence},
     node::{Node, NodeId},
     pools::{Pools, Profile},
+    scalers::Shape,
     session::{GrantKind, Session},
 };
-use self::{node::Quarantine, outbox::Outbox};
+use self::{node::Quarantine, outbox::Outbox, scalers::Scalers};
 use super::{SessionId, Turn, Write, timers::Timer};
 
 const FIRST_QUARANTINE: Duration = Duration::from_secs(30);
@@ -40,6 +42,7 @@ pub struct Nodes {
     added: u32,
     pools: Pools,
     with_orders: BTreeSet<NodeId>,
+    pub scalers: Scalers,
 }
 
 impl Index<NodeId> for Nodes {

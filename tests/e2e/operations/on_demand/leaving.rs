@@ -31,7 +31,9 @@ fn an_agent_takes_no_task_whose_timeout_would_outlast_it() {
     let mut fleet = Fleet::with_options("");
     fleet.add_agent("lent", "--lifetime 1h");
     let long = fleet.begin("submit --name long --timeout 2h --once -c 'echo $CLUSTER_NODE'");
-    eventually("the job is there", || !fleet.job("long").is_null());
+    eventually("the job says why it waits", || {
+        fleet.job("long")["reason"].to_string().contains("lent, leaves within its --timeout")
+    });
     assert_eq!(fleet.prints("submit --timeout 30m --once -c 'echo $CLUSTER_NODE'"), "lent\n");
     fleet.add_agent("kept", "");
     assert_eq!(ended(long, 0).stdout, "kept\n");
