@@ -13,6 +13,7 @@ use crate::harness::*;
 const DEFAULT_SEEDS: Range<u64> = 0..9;
 const TURNS: usize = 4;
 
+#[allow(clippy::large_enum_variant, reason = "there is one in a history")]
 enum Site {
     Local(Sandbox),
     Fleet { fleet: Fleet, nodes: [String; 2] },
