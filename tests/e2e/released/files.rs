@@ -36,3 +36,28 @@ fn the_releases_agent_takes_globs_and_excludes_but_no_logs_empty_cells_or_bucket
     assert_eq!(fleet.contents("log"), "a new\n");
     assert_eq!(fleet.prints("wait 2"), "new\n");
 }
+
+#[test]
+#[ignore = "builds the last release, from git's history"]
+fn nodes_pass_files_on_with_the_releases_certificates_and_beside_its_agents() {
+    const SIZE: u64 = 2 << 20;
+    let mut sandbox = Sandbox::new();
+    sandbox.use_binary(release());
+    let mut fleet = Fleet::in_sandbox(sandbox, "");
+    fleet.add_agent("old", "--slots 1");
+    fleet.use_binary(today());
+    ["first", "second"].iter().for_each(|node| fleet.add_agent(node, "--slots 1"));
+    let from_peers = |fleet: &Fleet, byte: u8| {
+        fleet.save("input", vec![byte; SIZE as usize]);
+        let whole = fleet.path("input");
+        ["old", "first", "second"].map(|node| {
+            let command = format!("cmp input {} #{{}}", whole.display());
+            fleet.prints(&format!("submit --on {node} --shared input -c '{command}' a"));
+            fleet.listed("tasks last")[0]["peer_bytes_in"].as_u64().unwrap()
+        })
+    };
+    assert_eq!(from_peers(&fleet, 1), [0, 0, 0]);
+    fleet.restart_coordinator(Signal::TERM);
+    fleet.await_agents();
+    assert_eq!(from_peers(&fleet, 2), [0, 0, SIZE]);
+}
