@@ -35,6 +35,8 @@ const TABLE: &[(&str, &str)] = &[
     ("cluster.v1.Jobs/Submit", "user admin"),
     ("cluster.v1.Jobs/AddItems", "user admin"),
     ("cluster.v1.Jobs/Provide", "user admin"),
+    ("cluster.v1.Jobs/AddToRun", "user admin"),
+    ("cluster.v1.Jobs/DryRun", "user admin"),
     ("cluster.v1.Jobs/Attend", "user admin"),
     ("cluster.v1.Jobs/Watch", "user admin"),
     ("cluster.v1.Jobs/Tail", "user admin"),

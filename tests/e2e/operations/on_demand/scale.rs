@@ -156,9 +156,11 @@ fn scale_runs_as_a_users_service_with_its_words_and_its_path() {
     head.add_user("alice");
     head.prints("mv bin/cluster /usr/local/bin; loginctl enable-linger alice");
     let alice = |script: &str| as_user("alice", script);
-    head.prints(&alice("cluster init --address 127.0.0.1:7447; mkdir own"));
     head.prints(&alice(
-        "(echo '#!/bin/sh'; echo 'echo $* >&2; exit 1') >own/sbatch; chmod +x own/*",
+        "cluster init --address 127.0.0.1:7447; mkdir own; ln -s /bin/true own/squeue",
+    ));
+    head.prints(&alice(
+        "(echo '#!/bin/sh'; echo 'echo $* >&2; exit 1') >own/sbatch; chmod +x own/sbatch",
     ));
     let start = "PATH=$PWD/own:$PATH cluster service start scale";
     head.prints(&alice(&format!("{start} -- slurm --max-nodes 2 -- --partition=odd")));
