@@ -233,8 +233,10 @@ class Session:
         try:
             while self._read_reply():
                 pass
+        except BaseException:
+            self._bridge.interrupt()
+            raise
         finally:
-            # It has exited already, unless this thread has failed.
             status = self._bridge.wait()
             with self._lock:
                 self._problem = f"`cluster bridge` has ended, with status {status}"

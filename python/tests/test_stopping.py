@@ -52,6 +52,22 @@ except KeyboardInterrupt:
         assert script.communicate() == ("5\n", "")
 
 
+def test_an_interrupted_map_is_killed_after_shutdown_too() -> None:
+    rest = """
+pool = Executor()
+results = pool.map(hang, range(2))
+pool.shutdown(wait=False)
+try:
+    list(results)
+except KeyboardInterrupt:
+    pool.shutdown()
+"""
+    with start_script(PRELUDE + rest) as script:
+        await_residents()
+        script.send_signal(signal.SIGINT)
+        assert script.communicate() == ("", "")
+
+
 def test_calls_die_with_a_script_that_is_killed() -> None:
     with start_script(PRELUDE + "list(Executor().map(hang, range(99)))") as script:
         residents = await_residents()

@@ -7,15 +7,15 @@ mod results;
 
 use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
-use cluster_client::{Batch, Client, JobHandle, NewJob};
-use cluster_proto::spec::Spec;
+use cluster_client::{Batch, Client, NewJob};
+use cluster_proto::{pb, spec::Spec};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use self::{
     feed::Queued,
-    messages::{Opening, Order, Orders, Replies, Reply},
+    messages::{Opening, Order, Orders, Replies, Reply, Work},
 };
 use crate::{
     client::{self, Globals},
@@ -66,15 +66,16 @@ async fn route(
     orders: &mut Orders,
     opened: mpsc::UnboundedSender<(u32, Opening, Queue)>,
 ) -> Result<()> {
-    let (mut queues, room) = (HashMap::new(), Arc::new(Semaphore::new(QUEUED_BYTES)));
+    let mut queues = HashMap::<_, mpsc::UnboundedSender<_>>::new();
+    let room = Arc::new(Semaphore::new(QUEUED_BYTES));
     while let Some((number, order, bytes)) = orders.next().await? {
         match order {
             Order::Open(opening) => {
                 let (sender, queue) = mpsc::unbounded_channel();
+                queues.retain(|_, queue| !queue.is_closed());
                 queues.insert(number, sender);
                 opened.send((number, opening, queue)).ok();
             }
-            Order::Close => drop(queues.remove(&number)),
             Order::Work(work) => {
                 let room = room.clone().acquire_many_owned(bytes.min(QUEUED_BYTES) as u32).await;
                 let queued = Queued { work, _room: room.expect("it is never closed") };
@@ -122,8 +123,9 @@ impl Bridge {
             tasks = self.capacity(&spec).await?;
         }
         self.replies.send(number, Reply::Capacity(tasks)).await?;
-        let Some(first) = queue.recv().await else { return Ok(()) };
-        let handle: JobHandle = new_job.submit(&self.client, &mut Batch::default()).await?;
+        let first = queue.recv().await.filter(|first| !matches!(first.work, Work::Close));
+        let Some(first) = first else { return Ok(()) };
+        let handle = new_job.submit(&self.client, &mut Batch::default()).await?;
         let feeding = async {
             let inputs = async { Ok(handle.provide_inputs().await?) };
             tokio::try_join!(feed::send(&handle, first, queue), inputs)?;
@@ -145,7 +147,7 @@ impl Bridge {
 
     /// About how many of the job's tasks can run at once: only CPUs and limits are counted.
     async fn capacity(&self, spec: &Spec) -> Result<u64> {
-        let nodes = self.client.pages(cluster_proto::pb::ListNodesRequest::default()).all().await?;
+        let nodes = self.client.pages(pb::ListNodesRequest::default()).all().await?;
         let on_each = nodes.iter().filter(|node| node.connected).map(|node| {
             let each = spec.resources_for(0, node.slots).whole_slots().max(1);
             u64::from(spec.node_limit(node.slots).unwrap_or((node.slots / each).max(1)))

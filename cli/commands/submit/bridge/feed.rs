@@ -15,14 +15,15 @@ pub struct Queued {
     pub _room: OwnedSemaphorePermit,
 }
 
-/// Closes the job once the queue is closed. If the job stops first, its events will tell.
+/// Tasks can be cancelled after the job is closed too. If it is stopped, its events will tell.
 pub async fn send(handle: &JobHandle, first: Queued, mut queue: Queue) -> Result<()> {
     let has_residents = handle.job().spec.as_ref().is_some_and(pb::JobSpec::has_residents);
     let mut attachments = Attachments::new(handle).await?;
     let mut batch = Unsent { handle, items: Vec::new(), bytes: 0, is_open: true };
     let (mut next, mut task) = (Some(first), 0);
-    while let Some(Queued { work, _room }) = next.filter(|_| batch.is_open) {
+    while let Some(Queued { work, _room }) = next {
         match work {
+            Work::Item { .. } if !batch.is_open => {}
             Work::Item { values, data, attachments: parts } => {
                 task += 1;
                 let mut request = pb::Request { data, attachments: Vec::new() };
@@ -39,13 +40,17 @@ pub async fn send(handle: &JobHandle, first: Queued, mut queue: Queue) -> Result
                 batch.flush().await?;
                 cancel(handle, tasks).await?;
             }
+            Work::Close => {
+                batch.flush().await?;
+                handle.close().await?;
+            }
         }
         if batch.bytes >= BATCH_BYTES || queue.is_empty() {
             batch.flush().await?;
         }
         next = queue.recv().await;
     }
-    Ok(handle.close().await?)
+    Ok(())
 }
 
 struct Unsent<'a> {

@@ -16,8 +16,6 @@ use crate::error::{Error, Result};
 pub enum Order {
     Open(Opening),
     Work(Work),
-    /// No more work will come.
-    Close,
 }
 
 pub struct Opening {
@@ -30,8 +28,14 @@ pub struct Opening {
 }
 
 pub enum Work {
-    Item { values: Vec<Bytes>, data: Bytes, attachments: Vec<Bytes> },
+    Item {
+        values: Vec<Bytes>,
+        data: Bytes,
+        attachments: Vec<Bytes>,
+    },
     Cancel(Vec<u64>),
+    /// No more items will come.
+    Close,
 }
 
 pub enum Reply {
@@ -110,7 +114,7 @@ fn decode(mut frame: Bytes) -> Option<(u32, Order)> {
             Order::Work(Work::Item { values, data, attachments: fields.collect() })
         }
         b'K' => Order::Work(Work::Cancel(fields.map(number).collect::<Option<_>>()?)),
-        b'C' => Order::Close,
+        b'C' => Order::Work(Work::Close),
         _ => return None,
     };
     Some((job, order))
