@@ -3,7 +3,10 @@
 use std::{collections::HashSet, path::Path};
 
 use bytes::Bytes;
-use cluster_proto::{pb, spec::check_name};
+use cluster_proto::{
+    pb,
+    spec::{Spec, check_name},
+};
 use cluster_task::{
     layout::as_path,
     template::{Templates, Values, contains_placeholder},
@@ -17,13 +20,14 @@ use crate::{
     units::parse_duration,
 };
 
-const FILE_KEYS: &str = "in, out, log, shared, exclude, follow-links, stage";
+const FILE_KEYS: &str = "in, out, log, shared, exclude, follow-links, image, stage";
 const STAGE_KEYS: &str = "name, run, jobs, cpus, mem, gpus, resources, timeout";
 
 #[derive(Debug, Default)]
 pub struct Pipeline {
     pub stages: Vec<pb::Stage>,
     pub files: pb::Files,
+    pub image: Option<Bytes>,
     pub places: Places,
 }
 
@@ -80,6 +84,13 @@ pub fn check_exclude(pattern: &[u8], options: &pb::TemplateOptions) -> Result<()
     Ok(())
 }
 
+pub fn check_image(image: &[u8]) -> Result<(), String> {
+    if contains_placeholder(image, &Default::default()) {
+        return Err("an image takes no placeholders, since it is the same for all tasks".into());
+    }
+    Spec::check_image(image).map_err(|problem| problem.to_string())
+}
+
 pub fn read(path: &Path) -> Result<Pipeline> {
     let file = TomlFile::read(path)?;
     let (name, table) = (&file.name, file.parse()?);
@@ -101,6 +112,7 @@ pub fn read(path: &Path) -> Result<Pipeline> {
             "exclude" => pipeline.files.excludes = entry.excludes()?,
             "follow-links" => pipeline.files.follow_links = entry.flag()?,
             "shared" => pipeline.files.shared = entry.fixed_paths()?,
+            "image" => pipeline.image = Some(entry.image()?),
             "stage" => pipeline.stages = entry.stages(&mut pipeline.places)?,
             _ => return Err(entry.unknown(FILE_KEYS)),
         }
@@ -148,7 +160,7 @@ impl<'a> Entry<'a> {
             "run" => stage.template = self.template()?,
             "jobs" => stage.per_node = self.count(1)?,
             "timeout" => stage.timeout_micros = self.quantity(parse_duration)?.as_micros() as u64,
-            "in" | "out" | "log" | "shared" | "exclude" | "follow-links" => {
+            "in" | "out" | "log" | "shared" | "exclude" | "follow-links" | "image" => {
                 return Err(self
                     .error("it belongs to the whole pipeline, not to a stage")
                     .hint("move it above the first [[stage]]"));
@@ -164,6 +176,12 @@ impl<'a> Entry<'a> {
         // Under `pipe` no item is appended, which only the whole job can decide.
         self.check(&pb::JobSpec { stages, pipe: true, ..Default::default() })?;
         Ok(template)
+    }
+
+    pub fn image(&self) -> Result<Bytes> {
+        let image = Bytes::copy_from_slice(self.text()?.as_bytes());
+        check_image(&image).map_err(|problem| self.error(problem))?;
+        Ok(image)
     }
 
     fn excludes(&self) -> Result<Vec<Bytes>> {

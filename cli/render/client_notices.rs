@@ -143,6 +143,7 @@ fn describe_rerun(reason: &RerunReason) -> String {
         RerunReason::Changed(Part::Paths) => "an --in, --out or --log path",
         RerunReason::Changed(Part::Position) => "its position",
         RerunReason::Changed(Part::Block) => "its block",
+        RerunReason::Changed(Part::Image) => "the image",
         RerunReason::Changed(Part::Shell) => "the shell",
         RerunReason::Changed(Part::Directory) => "the working folder",
         RerunReason::Changed(Part::Environment) => "--env",

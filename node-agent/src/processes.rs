@@ -65,6 +65,12 @@ impl Process {
         Some(self.open()?.fd_from_fd(0).ok()?.target)
     }
 
+    /// Rootless podman starts one such process for a user, which all their containers rely on.
+    pub fn keeps_podmans_namespaces(&self) -> bool {
+        let variables = self.open().and_then(|process| process.environ().ok());
+        variables.is_some_and(|all| all.contains_key(std::ffi::OsStr::new("_PODMAN_PAUSE")))
+    }
+
     pub fn ignores(&self, signal: Signal) -> bool {
         self.stat.sigignore & (1 << (signal.as_raw() - 1)) != 0
     }
@@ -135,6 +141,16 @@ pub fn descendants() -> Vec<Process> {
         next += 1;
     }
     found
+}
+
+/// The memory that this process's descendants use, if that is more than `limit`.
+pub fn memory_beyond(limit: u64) -> Option<u64> {
+    let tree = descendants();
+    if tree.iter().map(Process::resident_bytes).sum::<u64>() <= limit {
+        return None;
+    }
+    let exact = tree.iter().map(Process::own_memory_bytes).sum();
+    (exact > limit).then_some(exact)
 }
 
 enum Tree {

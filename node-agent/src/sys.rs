@@ -105,6 +105,8 @@ pub struct Spawner {
     /// The child's, until it has become the program.
     stack: Box<[MaybeUninit<u128>]>,
     pointers: Vec<*const c_char>,
+    /// The folder of the cgroup that children start in, if not this process's.
+    pub cgroup: Option<OwnedFd>,
 }
 
 /// Standard input (or the worker's own), output and error. None is itself one of those three.
@@ -128,7 +130,7 @@ struct Exec<'a> {
 
 impl Spawner {
     pub fn new() -> Self {
-        Self { stack: Box::new_uninit_slice(4096), pointers: Vec::new() }
+        Self { stack: Box::new_uninit_slice(4096), pointers: Vec::new(), cgroup: None }
     }
 
     pub fn spawn<'a>(
@@ -145,16 +147,85 @@ impl Spawner {
         self.pointers.extend(environment.map(CStr::as_ptr).chain([ptr::null()]));
         let (arguments, environment) = self.pointers.split_at(argument_count);
         let mut exec = Exec { program, arguments, environment, stdio, group, error: None };
-        let stack_top = self.stack.as_mut_ptr_range().end.cast();
-        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        let (stack, argument) = (&mut self.stack, (&raw mut exec).cast());
         // SAFETY: this thread sleeps until the child has become the program or exited, so the child
         // has `exec` and the stack to itself. No signal has a handler that could run in it.
-        let pid = unsafe { libc::clone(become_program, stack_top, flags, (&raw mut exec).cast()) };
+        let pid = unsafe {
+            match &self.cgroup {
+                Some(cgroup) => clone_into(cgroup, stack, argument),
+                None => {
+                    let stack_top = stack.as_mut_ptr_range().end.cast();
+                    libc::clone(become_program, stack_top, VFORK | libc::SIGCHLD, argument)
+                }
+            }
+        };
         let pid = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?;
         let Some(error) = exec.error else { return Ok(pid) };
         rustix::process::waitpid(Some(pid), WaitOptions::empty())?;
         Err(error)
     }
+}
+
+const VFORK: c_int = libc::CLONE_VM | libc::CLONE_VFORK;
+const CLONE_INTO_CGROUP: u64 = 1 << 33;
+
+/// A container's filter of system calls may forbid `clone3`.
+pub fn can_spawn_into_cgroups() -> bool {
+    // SAFETY: the kernel refuses a size of 0 before it does anything.
+    let is_refused = unsafe { libc::syscall(libc::SYS_clone3, 0_usize, 0_usize) } < 0;
+    cfg!(any(target_arch = "x86_64", target_arch = "aarch64"))
+        && is_refused
+        && io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
+}
+
+/// Like `libc::clone` of [`become_program`], for a child that is born in `cgroup`: to move one there
+/// takes milliseconds. The C library has no `clone3`, whose child wakes on a stack with no frames.
+///
+/// # Safety
+///
+/// `exec` is an `Exec`, and nothing else uses it or the stack until this returns.
+unsafe fn clone_into(
+    cgroup: &OwnedFd,
+    stack: &mut [MaybeUninit<u128>],
+    exec: *mut c_void,
+) -> c_int {
+    let (flags, signal) = (VFORK as u64 | CLONE_INTO_CGROUP, libc::SIGCHLD as u64);
+    let (bottom, size) = (stack.as_mut_ptr() as u64, size_of_val(stack) as u64);
+    // The kernel's `struct clone_args`.
+    let arguments = [flags, 0, 0, 0, signal, bottom, size, 0, 0, 0, cgroup.as_raw_fd() as u64];
+    #[allow(unused_assignments, reason = "it stands on other processors")]
+    let mut result = -libc::c_long::from(libc::ENOSYS);
+    // SAFETY: the parent only makes a system call. The child never leaves the block: it calls a C
+    // function on its own aligned stack, and exits with what that returns.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!(
+            "syscall", "test rax, rax", "jnz 2f",
+            "mov rdi, rdx", "call {child}", "mov edi, eax", "mov eax, {exit}", "syscall",
+            "2:",
+            child = sym become_program, exit = const libc::SYS_exit,
+            inlateout("rax") libc::SYS_clone3 => result,
+            in("rdi") arguments.as_ptr(), in("rsi") size_of_val(&arguments), in("rdx") exec,
+            lateout("rcx") _, lateout("r11") _,
+        );
+    }
+    // SAFETY: the same.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!(
+            "svc 0", "cbnz x0, 2f",
+            "mov x0, x2", "bl {child}", "mov x8, {exit}", "svc 0",
+            "2:",
+            child = sym become_program, exit = const libc::SYS_exit,
+            inlateout("x0") arguments.as_ptr() => result,
+            in("x1") size_of_val(&arguments), in("x2") exec, in("x8") libc::SYS_clone3,
+        );
+    }
+    if result < 0 {
+        // SAFETY: the pointer is to this thread's own `errno`.
+        unsafe { *libc::__errno_location() = -result as c_int };
+    }
+    result as c_int
 }
 
 /// Runs in the child. It neither allocates nor panics, and to return is to exit.

@@ -1,6 +1,7 @@
 //! A job's specification, checked once, and what follows from it on a node of a given size.
 
 mod capability;
+mod image;
 mod resident;
 mod settings;
 
@@ -8,7 +9,11 @@ use std::time::Duration;
 
 use prost::Message;
 
-pub use self::{capability::*, resident::RESIDENT};
+pub use self::{
+    capability::*,
+    image::{APPTAINER, IMAGE},
+    resident::RESIDENT,
+};
 use crate::{
     ids::JobKey,
     limits,
@@ -34,6 +39,7 @@ impl Spec {
         check_settings(&wire)?;
         check_steering(&wire)?;
         resident::check(&wire)?;
+        image::check(&wire)?;
         Ok(Self::checked(wire))
     }
 

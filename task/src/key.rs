@@ -12,8 +12,10 @@ use crate::template::{OutputPattern, TemplateError, Templates, Values, names_tas
 pub type Digest = [u8; 16];
 
 const UNKNOWN: Digest = [0; 16];
+/// It is left out of a stored key.
+const NO_IMAGE: Digest = [0; 16];
 
-/// In the order in which they are compared.
+/// In the order in which they are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
     Commands,
@@ -27,11 +29,13 @@ pub enum Part {
     Directory,
     Environment,
     Inputs,
+    Image,
 }
 
-const PARTS: [Part; 8] = {
+/// In the order in which they are compared.
+const PARTS: [Part; 9] = {
     use Part::*;
-    [Commands, Paths, Position, Block, Shell, Directory, Environment, Inputs]
+    [Commands, Paths, Position, Block, Image, Shell, Directory, Environment, Inputs]
 };
 
 /// The variables that the user named for a job, without their values.
@@ -62,6 +66,7 @@ impl Default for Environment {
 #[derive(Clone, Debug)]
 pub struct Keys {
     pub templates: Templates,
+    image: Digest,
     shell: Digest,
     directory: Digest,
     environment: Environment,
@@ -78,14 +83,12 @@ impl Keys {
     ) -> Result<Self, TemplateError> {
         let pb::Surroundings { shell, directory, .. } =
             spec.surroundings.clone().unwrap_or_default();
-        let in_scratch = spec.files.as_ref().is_some_and(|files| {
-            [&files.inputs, &files.outputs, &files.shared].iter().any(|paths| !paths.is_empty())
-        });
         let unknown = Environment { digest: UNKNOWN, names_task_number: false };
         Ok(Self {
             templates: Templates::parse(spec)?,
+            image: if spec.image.is_empty() { NO_IMAGE } else { digest([&spec.image]) },
             shell: digest([shell]),
-            directory: digest((!in_scratch).then_some(directory)),
+            directory: digest((!spec.runs_in_scratch()).then_some(directory)),
             environment: environment.unwrap_or(unknown),
         })
     }
@@ -115,12 +118,14 @@ impl Keys {
             self.directory,
             self.environment.digest,
             digest([inputs]),
+            self.image,
         ]))
     }
 
     /// The first part in which every task of this job differs from those of `other`.
     pub fn difference(&self, other: &Self) -> Option<Part> {
         let parts = [
+            (Part::Image, self.image == other.image),
             (Part::Shell, self.shell == other.shell),
             (Part::Directory, self.directory == other.directory),
             (Part::Environment, self.environment == other.environment),
@@ -148,16 +153,17 @@ impl TaskKey {
     }
 
     pub fn as_bytes(&self) -> &[u8] {
-        self.0.as_flattened()
+        self.0.strip_suffix(&[NO_IMAGE]).unwrap_or(&self.0).as_flattened()
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (parts, []) = bytes.as_chunks() else { return None };
-        parts.try_into().ok().map(Self)
+        let no_image = (parts.len() == Part::Image as usize).then_some(NO_IMAGE);
+        [parts, no_image.as_slice()].concat().try_into().ok().map(Self)
     }
 }
 
-fn digest(pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Digest {
+pub(crate) fn digest(pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Digest {
     let mut hasher = blake3::Hasher::new();
     for piece in pieces {
         hasher.update(&(piece.as_ref().len() as u64).to_le_bytes()).update(piece.as_ref());
@@ -209,6 +215,16 @@ mod tests {
         assert_eq!(within("/a", None).difference(&within("/b", None)), Some(Part::Directory));
         let files = Some(pb::Files { outputs: vec!["{}".into()], ..Default::default() });
         assert_eq!(within("/a", files.clone()), within("/b", files));
+    }
+
+    #[test]
+    fn an_image_counts_and_adds_nothing_to_the_key_of_a_job_without_one() {
+        let within =
+            |image: &'static str| key(&pb::JobSpec { image: image.into(), ..spec("a") }, &[], 1);
+        let (bare, old, new) = (within(""), within("tool:1"), within("tool:2"));
+        assert_eq!([bare, old].map(|key| key.difference(&new)), [Some(Part::Image); 2]);
+        assert_eq!(bare.as_bytes(), &old.as_bytes()[..128]);
+        assert_eq!(TaskKey::from_bytes(old.as_bytes()), Some(old));
     }
 
     #[test]

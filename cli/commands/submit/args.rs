@@ -136,6 +136,10 @@ pub struct Args {
 
     #[command(flatten, next_help_heading = "Surroundings")]
     pub surroundings: SurroundingsArgs,
+    /// Run in this container: a name for the node's podman or apptainer, or a .sif file, which is
+    /// sent once to each node
+    #[arg(long, value_hint = ValueHint::FilePath, help_heading = "Surroundings")]
+    pub image: Option<OsString>,
     #[command(flatten, next_help_heading = "Files (with any, tasks run in a scratch folder)")]
     pub files: FilesArgs,
     #[command(flatten, next_help_heading = "Resources and nodes")]

@@ -24,7 +24,7 @@ pub fn base_spec() -> pb::JobSpec {
 }
 
 pub fn from_flags(args: &Args) -> Result<(pb::JobSpec, Places)> {
-    let Pipeline { stages, files, places } = work::from_flags(args)?;
+    let Pipeline { stages, files, image, places } = work::from_flags(args)?;
     if args.name.as_ref().is_some_and(String::is_empty) {
         return Err(Error::usage("--name is empty"));
     }
@@ -52,6 +52,10 @@ pub fn from_flags(args: &Args) -> Result<(pb::JobSpec, Places)> {
         command_line: Some(args.command_line.clone()),
         ..base_spec()
     };
+    if let Some(image) = image {
+        let named = args.surroundings.env.iter().map(|entry| entry.as_encoded_bytes());
+        spec.run_in_image(image, named);
+    }
     if args.input.resident {
         spec.set_resident(pb::Resident::Lines);
         spec.require(RESIDENT);

@@ -21,6 +21,10 @@ pub fn from_flags(args: &Args) -> Result<Pipeline> {
     let mut work = args.pipeline.as_deref().map(pipeline::read).transpose()?.unwrap_or_default();
     let stage = |template| pb::Stage { template: bytes(template), ..Default::default() };
     work.stages.extend(args.command.iter().map(stage));
+    if let Some(image) = args.image.as_ref().map(bytes) {
+        pipeline::check_image(&image).map_err(|why| Error::usage(format!("--image: {why}")))?;
+        work.image = Some(image);
+    }
     let files = &mut work.files;
     files.inputs.extend(args.files.inputs.iter().map(bytes));
     files.outputs.extend(args.files.outputs.iter().map(bytes));

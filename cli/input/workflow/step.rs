@@ -14,12 +14,13 @@ use crate::{
 };
 
 const STEP_KEYS: &str = "name, for, in, out, run, always, cpus, mem, max-mem, gpus, resources, \
-                         jobs, timeout, retries, require, env";
+                         jobs, timeout, retries, require, env, image";
 
 #[derive(Default)]
 pub struct StepSpans {
     name: Range<usize>,
     pub env: Range<usize>,
+    image: Range<usize>,
     lists: Vec<Range<usize>>,
     inputs: Vec<Range<usize>>,
     outputs: Vec<Range<usize>>,
@@ -48,6 +49,12 @@ pub fn read_all(entry: &Entry, lists: &[&str]) -> Result<(Vec<pb::JobSpec>, Vec<
         step.step = Some(Default::default());
         for entry in entry.file.entries(table.get_ref().as_table().ok_or_else(misshapen)?) {
             apply(&entry, lists, &mut step, &mut spans)?;
+        }
+        if !step.image.is_empty() {
+            let named = step.surroundings.clone().unwrap_or_default().environment;
+            step.run_in_image(step.image.clone(), named.iter().map(|entry| &entry[..]));
+            // Its file is one more input.
+            spans.inputs.push(spans.image.clone());
         }
         let missing = [("name", step.name.is_empty()), ("run", step.stages.is_empty())];
         if let Some((key, _)) = missing.iter().find(|(_, is_missing)| *is_missing) {
@@ -119,9 +126,11 @@ fn apply(
             spans.env = entry.span.clone();
         }
         "image" => {
-            return Err(entry
-                .error("steps cannot run in containers")
-                .hint("call `apptainer exec` or `podman run` in the step's `run`"));
+            step.image = entry.image()?;
+            if step.image_is_file() && step.image.iter().any(|byte| b"*?[".contains(byte)) {
+                return Err(entry.error("it names one file, and takes no glob"));
+            }
+            spans.image = entry.span.clone();
         }
         _ => return Err(entry.unknown(STEP_KEYS)),
     }

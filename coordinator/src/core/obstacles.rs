@@ -277,6 +277,10 @@ impl Core {
                 "none has all that a task needs at once".to_owned(),
                 "ask for less, or add a larger node",
             )
+        } else if !wire.image.is_empty() {
+            let runtime = if wire.needs_apptainer() { "apptainer" } else { "podman or apptainer" };
+            let why = format!("its image needs {runtime}, which no agent offers");
+            cannot(why, "install that on the PATH of an agent of this version, and restart it")
         } else {
             cannot("the agents are too old for it".to_owned(), "upgrade them with `cluster deploy`")
         }

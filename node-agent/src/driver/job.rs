@@ -16,7 +16,7 @@ use cluster_proto::{
 use cluster_task::template::Templates;
 
 use super::Node;
-use crate::{staging::StagedJob, worker::wire};
+use crate::{host::delegated_cgroup, staging::StagedJob, worker::wire};
 
 pub struct Job {
     pub spec: Arc<Spec>,
@@ -46,6 +46,8 @@ impl Job {
             spill_prefix: to_bytes(&node.spill_prefix),
             nice: node.nice.saturating_add(nice),
             open_files,
+            images_directory: to_bytes(&node.dir.join("images")),
+            cgroups: delegated_cgroup().map(to_bytes).unwrap_or_default(),
         });
         let staged = Templates::parse(spec.wire())
             .map(|templates| {

@@ -105,8 +105,11 @@ impl Link {
         }
     }
 
-    pub fn send(&mut self, message: pb::AgentMessage, events: &mut VecDeque<Event>) {
+    pub fn send(&mut self, mut message: pb::AgentMessage, events: &mut VecDeque<Event>) {
         let Some(connection) = &mut self.connection else { return };
+        if let Some(pb::agent_message::Message::Hello(hello)) = &mut message.message {
+            hello.capabilities.retain(|capability| crate::host::can_serve(capability));
+        }
         if let Some(pb::agent_message::Message::Report(report)) = &message.message {
             connection.said_goodbye = report.goodbye.is_some();
             if connection.said_goodbye && !connection.exchange.is_empty() {

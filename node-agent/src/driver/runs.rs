@@ -73,6 +73,7 @@ impl Runs {
         {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
+        crate::host::delegated_cgroup();
         let pool = WorkerPool::new(node.slots, node.capacity.clone(), node.workers_lock.clone())
             .context("cannot become a child subreaper")?;
         let (jobs, runs) = Default::default();

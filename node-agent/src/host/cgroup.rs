@@ -28,6 +28,11 @@ pub fn memory_limits(host_total: u64) -> impl Iterator<Item = MemoryLimit> {
     FOLDERS.iter().filter_map(move |folder| memory_limit(folder, host_total))
 }
 
+/// The cgroup that this process started in.
+pub fn own_folder() -> Option<&'static Path> {
+    FOLDERS.first().map(PathBuf::as_path)
+}
+
 fn folders(groups: &[ProcessCGroup], mounts: &[MountInfo]) -> Option<Vec<PathBuf>> {
     let first_version = groups.iter().find(|group| group.controllers.iter().any(|c| c == "memory"));
     let group = first_version.or_else(|| groups.iter().find(|group| group.hierarchy == 0))?;

@@ -1,15 +1,22 @@
 //! What this host has to offer: CPUs, memory and GPUs, within the agent's own limits.
 
 mod cgroup;
+mod delegation;
 mod gpus;
 mod load;
+mod runtime;
 
 use std::{io, path::Path, thread};
 
 use procfs::{Current, Meminfo};
 use rustix::io::Errno;
 
-pub(crate) use self::{gpus::gpus, load::Sampler};
+pub(crate) use self::{
+    delegation::{delegated_cgroup, name_of_own_cgroup, remove_cgroup, sweep_cgroups},
+    gpus::gpus,
+    load::Sampler,
+    runtime::{Runtime, can_serve},
+};
 
 /// The CPUs that this process may use, given its affinity and its CPU quota.
 pub fn usable_cpus() -> u32 {

@@ -100,6 +100,8 @@ impl Staging {
             for file in files {
                 checked_name(&file.path).map_err(bad_input)?;
                 let source = self.locate(attempt, file, shared).await?;
+                // A step's image is an input, but too large to copy for each task.
+                let shared = shared || file.path == job.spec.wire().image;
                 inputs.push(Input { file: file.clone(), shared, source, object: None });
             }
         }

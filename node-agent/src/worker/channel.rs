@@ -20,6 +20,7 @@ pub struct Channel {
     received: BytesMut,
     sending: BytesMut,
     closed: bool,
+    put_back: Option<Order>,
 }
 
 impl Channel {
@@ -34,7 +35,15 @@ impl Channel {
         // Orders from an agent that has died since could overlap with those of the next one.
         let mut hangup = [PollFd::new(&input, PollFlags::empty())];
         let closed = rustix::event::poll(&mut hangup, Some(&Timespec::default()))? > 0;
-        Ok(Self { input, output, frames: wire::frames(), received, sending, closed })
+        Ok(Self {
+            input,
+            output,
+            frames: wire::frames(),
+            received,
+            sending,
+            closed,
+            put_back: None,
+        })
     }
 
     /// Whether the agent has gone, or has dismissed this worker.
@@ -52,10 +61,18 @@ impl Channel {
 
     /// The next order that has been received whole.
     pub fn next_order(&mut self) -> Option<Order> {
+        if self.put_back.is_some() {
+            return self.put_back.take();
+        }
         let frame = self.frames.decode(&mut self.received).ok()??;
         let order = Request::decode(frame.freeze()).ok().and_then(|request| request.order);
         self.closed |= order.is_none();
         order
+    }
+
+    /// Makes it the next order again.
+    pub fn put_back(&mut self, order: Order) {
+        self.put_back = Some(order);
     }
 
     pub fn send(&mut self, reply: &Reply) {

@@ -5,8 +5,12 @@
 //! the rest of the line. It then deals with that in its own words, and with its own exit status.
 
 use std::{
-    ffi::CString, fs::File, io::PipeReader, os::unix::process::ExitStatusExt, process::ExitStatus,
-    time::Instant,
+    ffi::CString,
+    fs::File,
+    io::PipeReader,
+    os::unix::process::ExitStatusExt,
+    process::ExitStatus,
+    time::{Duration, Instant},
 };
 
 use cluster_task::{
@@ -18,6 +22,7 @@ use rustix::process::Pid;
 use super::{
     Worker,
     environment::variable,
+    image::Container,
     job::{Job, as_path},
     redirections::Streams,
     signal_message::signal_message,
@@ -79,6 +84,11 @@ impl<'a> Execution<'a> {
     /// Standard output and error.
     pub fn readers(&self) -> &[PipeReader; 2] {
         &self.launcher.readers
+    }
+
+    /// How long processes that outlive the command are left alone at first.
+    pub fn tidying_time(&self) -> Duration {
+        self.launcher.job.container.as_ref().map_or(Duration::ZERO, Container::tidying_time)
     }
 
     pub fn stands_for_shell(&self) -> bool {

@@ -22,6 +22,7 @@ use rustix::{
 use super::{
     direct::Direct,
     environment::Environment,
+    image::{Container, Image},
     node_fault,
     supervise::Limits,
     wire::{self, Ended},
@@ -51,6 +52,11 @@ pub struct Job {
     pub surroundings: pb::Surroundings,
     pub environment: Environment,
     pub direct: Option<Direct>,
+    pub image: Option<Image>,
+    /// The one that the present stage starts in.
+    pub container: Option<Container>,
+    /// Where the worker makes its cgroup, if anywhere.
+    pub cgroups: Option<PathBuf>,
     pub node: String,
     pub spill_prefix: PathBuf,
     spare_directory: PathBuf,
@@ -81,10 +87,17 @@ impl Job {
         process::setrlimit(Resource::Nofile, limit)
             .map_err(|error| node_fault("cannot set the limit on open files", error))?;
         let mut environment = Environment::new(&surroundings, definition.id, &definition.node);
+        let image = Image::of(&definition)?;
         Ok(Self {
             spec: Spec::new(definition.spec).map_err(bad_input)?,
             templates,
-            direct: Direct::allow(&surroundings.shell, &mut environment),
+            direct: image
+                .is_none()
+                .then(|| Direct::allow(&surroundings.shell, &mut environment))
+                .flatten(),
+            image,
+            container: None,
+            cgroups: (!definition.cgroups.is_empty()).then(|| as_path(&definition.cgroups).into()),
             environment,
             surroundings,
             node: definition.node,
@@ -96,7 +109,7 @@ impl Job {
 
     /// Moves to where the stage runs. It is done for each, since a task may replace the directory.
     pub fn change_directory(&mut self, stage: &wire::Stage) -> Result<(), pb::Outcome> {
-        let place = if self.spec.has_files() {
+        let place = if self.spec.wire().runs_in_scratch() {
             enter(as_path(&stage.scratch))?;
             Place::Scratch
         } else {
@@ -154,7 +167,9 @@ impl Job {
         }
         if ended.outcome.exit_code == Some(COMMAND_NOT_FOUND) {
             ended.outcome.detail = format!("command not found on {}", self.node);
-            if !self.surroundings.replace_environment {
+            if self.image.is_some() {
+                ended.outcome.detail = "command not found in the image".into();
+            } else if !self.surroundings.replace_environment {
                 ended.outcome.detail +=
                     "; tasks get the agent's PATH unless --env PATH sends yours";
             }

@@ -5,10 +5,12 @@
 //! it kills them all and exits.
 
 mod capture;
+mod cgroup;
 mod channel;
 mod direct;
 mod environment;
 mod execution;
+mod image;
 mod job;
 mod leftovers;
 mod redirections;
@@ -26,6 +28,7 @@ use rustix::fs::{Mode, OFlags};
 
 use self::{
     capture::Capture,
+    cgroup::Cgroup,
     channel::Channel,
     execution::Execution,
     job::{Defaults, Job, bad_input},
@@ -67,6 +70,7 @@ struct Worker {
     channel: Channel,
     signals: OwnedFd,
     spawner: Spawner,
+    cgroup: Option<Cgroup>,
     mounts: Mounts,
     offers: Option<OwnedFd>,
     /// Whether the last stage left no reason to wait for the agent.
@@ -101,6 +105,7 @@ impl Worker {
             channel,
             signals,
             spawner,
+            cgroup: None,
             mounts,
             offers,
             may_go_on: false,
@@ -153,11 +158,37 @@ impl Worker {
     }
 
     fn run(&mut self, job: &mut Job, mut stage: wire::Stage) -> Ended {
-        self.try_to_run(job, &mut stage).unwrap_or_else(|NotStarted { outcome, is_shortage }| {
+        let ended = self.try_to_run(job, &mut stage);
+        let overrun = self.cgroup.as_mut().filter(|_| ended.is_ok()).and_then(Cgroup::overrun);
+        let mut ended = ended.unwrap_or_else(|NotStarted { outcome, is_shortage }| {
             let output = std::mem::take(&mut stage.output);
             let postponed = is_shortage.then(|| Box::new(stage));
             Ended { outcome, output, postponed, retiring: is_shortage, ..Ended::default() }
-        })
+        });
+        if let Some((outcome, limit)) =
+            overrun.filter(|_| ended.outcome.cause() != Cause::Cancelled)
+        {
+            ended.outcome = outcome;
+            ended.usage.peak_memory_bytes = ended.usage.peak_memory_bytes.max(limit);
+        }
+        if job.container.take().is_some_and(|container| !container.end(&mut ended)) {
+            job.image.iter_mut().for_each(image::Image::doubt);
+        }
+        ended
+    }
+
+    /// Readies the container and the cgroup that a command is about to start in.
+    fn contain(&mut self, job: &mut Job, stage: &wire::Stage) -> Result<(), pb::Outcome> {
+        if let Some(image) = &mut job.image {
+            job.container = Some(image.prepare(stage, &mut self.channel)?);
+        }
+        let Some(parent) = &job.cgroups else { return Ok(()) };
+        let made = Cgroup::prepare(&mut self.cgroup, parent, stage.memory_bytes);
+        if let Some(folder) = made.map_err(|error| node_fault("cannot set up a cgroup", error))? {
+            self.spawner.cgroup = Some(folder);
+        }
+        self.cgroup.iter_mut().for_each(|cgroup| cgroup.is_spent = job.container.is_some());
+        Ok(())
     }
 
     fn try_to_run(&mut self, job: &mut Job, stage: &mut wire::Stage) -> Result<Ended, NotStarted> {
@@ -166,6 +197,7 @@ impl Worker {
         }
         let values = Values { values: &stage.values, task: stage.task, slot: stage.slot };
         let script = job.templates.expand(stage.stage as usize, &values).map_err(bad_input)?;
+        self.contain(job, stage)?;
         job.change_directory(stage)?;
         let execution = Execution::start(job, stage, &script, self)?;
         let earlier = std::mem::take(&mut stage.output);

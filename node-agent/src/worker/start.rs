@@ -118,6 +118,12 @@ impl<'a> Launcher<'a> {
     ) -> Result<(Pid, Option<File>), NotStarted> {
         let job = self.job;
         let script = CString::new(script).map_err(|_| bad_input("the command holds a NUL byte"))?;
+        if let Some(container) = &job.container {
+            let own: Vec<_> = self.variables.iter().map(CString::as_c_str).collect();
+            let spawned = container.spawn(spawner, job, &own, script.as_bytes(), wiring);
+            let failed = |error| NotStarted::because("cannot start a container", error);
+            return spawned.map(|pid| (pid, None)).map_err(failed);
+        }
         // Under sshd, Debian's bash would otherwise read ~/.bashrc for every task.
         let (shell, options): (&[u8], &[&CStr]) = match &job.surroundings.shell[..] {
             b"" => (b"bash", &[c"--norc", c"-c", c"--"]),

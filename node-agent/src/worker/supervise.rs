@@ -16,12 +16,13 @@ use rustix::{
 use super::{
     Worker,
     capture::Capture,
+    cgroup::Cgroup,
     execution::Execution,
     leftovers::Leftovers,
     wire::{Ended, Offsets, Order, Reply},
 };
 use crate::{
-    processes::{self, Process},
+    processes::{self, memory_beyond},
     sys::{self, Reaped},
 };
 
@@ -33,6 +34,8 @@ pub const KILL_PATIENCE: Duration = Duration::from_secs(10);
 pub const STOP_ORDER_WAIT: Duration = Duration::from_millis(250);
 pub const TREE_INTERVAL: Duration = Duration::from_millis(15);
 const MEMORY_INTERVAL: Duration = Duration::from_millis(100);
+/// For a long stage in a cgroup, where a look at its memory enforces nothing.
+const LONGEST_MEMORY_INTERVAL: Duration = Duration::from_secs(1);
 /// Empties the largest pipe, yet ends if a process outside the task keeps writing to it.
 pub const LAST_READS: usize = 64;
 
@@ -241,6 +244,10 @@ impl<'a> Supervisor<'a> {
             if self.outcome.is_some() {
                 return;
             }
+            if let Some((outcome, _)) = self.worker.cgroup.as_mut().and_then(Cgroup::overrun) {
+                self.decide(outcome);
+                return self.terminate(Duration::ZERO);
+            }
         }
         if let Some(message) = self.execution.signal_message() {
             self.empty_pipes();
@@ -263,8 +270,9 @@ impl<'a> Supervisor<'a> {
         let Some(outcome) = &mut self.outcome else {
             self.decide(outcome_of(status));
             let now = Instant::now();
+            let since = now + self.execution.tidying_time();
             self.phase = Phase::Lingering;
-            self.leftovers = Some(Leftovers::new(self.execution.has_substitution, now));
+            self.leftovers = Some(Leftovers::new(self.execution.has_substitution, since));
             self.next_check = Some(now);
             return;
         };
@@ -289,7 +297,10 @@ impl<'a> Supervisor<'a> {
             }
             Phase::Lingering => {
                 let leftovers = self.leftovers.as_mut().expect("the command has ended");
-                let Some(pause) = leftovers.check(now) else { return false };
+                let Some(pause) = leftovers.check(now) else {
+                    self.worker.cgroup.iter_mut().for_each(Cgroup::kill);
+                    return false;
+                };
                 self.next_check = Some(now + pause);
                 if leftovers.has_readers() {
                     self.enforce_limits(now);
@@ -297,6 +308,7 @@ impl<'a> Supervisor<'a> {
             }
             Phase::Terminating => {
                 self.phase = Phase::Killing { since: now };
+                self.worker.cgroup.iter_mut().for_each(Cgroup::kill);
                 signal_all(&[Signal::KILL]);
             }
             // Again and again, since a process can fork between the listing and the signal.
@@ -315,6 +327,8 @@ impl<'a> Supervisor<'a> {
         if self.times_out_at().is_some_and(|deadline| deadline <= now) {
             self.decide(beyond(Cause::TimedOut, String::new()));
             self.terminate(GRACE);
+        } else if let Some(cgroup) = &self.worker.cgroup {
+            self.usage.peak_memory_bytes = self.usage.peak_memory_bytes.max(cgroup.used_bytes());
         } else if let Some(limit) = self.limits.memory_bytes
             && let Some(used) = memory_beyond(limit)
         {
@@ -335,7 +349,11 @@ impl<'a> Supervisor<'a> {
     }
 
     fn next_limit_check(&self, now: Instant) -> Option<Instant> {
-        let memory = self.limits.memory_bytes.map(|_| now + MEMORY_INTERVAL);
+        let tenth = (now - self.execution.began) / 10;
+        let memory = match self.worker.cgroup {
+            Some(_) => Some(now + tenth.clamp(MEMORY_INTERVAL, LONGEST_MEMORY_INTERVAL)),
+            None => self.limits.memory_bytes.map(|_| now + MEMORY_INTERVAL),
+        };
         self.times_out_at().into_iter().chain(memory).min()
     }
 
@@ -358,16 +376,6 @@ fn signal_all(signals: &[Signal]) {
     for process in processes::descendants() {
         signals.iter().for_each(|signal| process.signal(*signal));
     }
-}
-
-/// The memory that the stage's processes use, if that is more than `limit`.
-pub fn memory_beyond(limit: u64) -> Option<u64> {
-    let tree = processes::descendants();
-    if tree.iter().map(Process::resident_bytes).sum::<u64>() <= limit {
-        return None;
-    }
-    let exact = tree.iter().map(Process::own_memory_bytes).sum();
-    (exact > limit).then_some(exact)
 }
 
 pub fn outcome_of(status: ExitStatus) -> pb::Outcome {

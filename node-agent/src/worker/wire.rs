@@ -85,6 +85,11 @@ pub struct Job {
     /// The limit on open files that the agent started with, before it raised its own.
     #[prost(uint64, optional, tag = "7")]
     pub open_files: Option<u64>,
+    #[prost(bytes = "bytes", tag = "8")]
+    pub images_directory: Bytes,
+    /// The cgroup that was delegated to the agent; empty for none.
+    #[prost(bytes = "bytes", tag = "9")]
+    pub cgroups: Bytes,
 }
 
 #[derive(Message)]

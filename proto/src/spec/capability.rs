@@ -19,6 +19,8 @@ pub const CAPABILITIES: &[&str] = &[
     KEPT_FILES,
     BUCKETS,
     super::RESIDENT,
+    super::IMAGE,
+    super::APPTAINER,
     WORKFLOW,
     STEP_PATHS,
 ];

@@ -23,6 +23,8 @@ pub(super) struct Step {
     /// A command has `{in}`.
     pub names_inputs: bool,
     pub names_outputs: bool,
+    /// Its last input is the file of its image, which is no part of `{in}`.
+    pub reads_image: bool,
 }
 
 /// Tells each step's templates the names of its lists' values, and requires what they need.
@@ -137,6 +139,7 @@ impl Step {
             outputs_are_files: files.outputs.iter().map(after_values).collect(),
             names_inputs: keys.templates.uses(Span::Inputs),
             names_outputs: keys.templates.uses(Span::Outputs),
+            reads_image: step.image_is_file() && files.inputs.last() == Some(&step.image),
             keys,
         })
     }

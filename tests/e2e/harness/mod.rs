@@ -2,6 +2,7 @@
 
 pub mod bucket_server;
 mod fleet;
+pub mod guest;
 pub mod kubernetes;
 mod process;
 mod sandbox;
@@ -20,13 +21,22 @@ const DEADLINE: Duration = Duration::from_secs(60);
 /// Waits for a condition, and fails the test if it never comes.
 #[track_caller]
 pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
-    assert!(comes_true(condition), "timed out waiting until {what}");
+    eventually_within(DEADLINE, what, condition);
 }
 
-fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
+#[track_caller]
+pub fn eventually_within(deadline: Duration, what: &str, condition: impl FnMut() -> bool) {
+    assert!(comes_true_within(deadline, condition), "timed out waiting until {what}");
+}
+
+fn comes_true(condition: impl FnMut() -> bool) -> bool {
+    comes_true_within(DEADLINE, condition)
+}
+
+fn comes_true_within(deadline: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
-        if start.elapsed() > DEADLINE {
+        if start.elapsed() > deadline {
             return false;
         }
         // Many conditions run a command, so a long wait asks less often.

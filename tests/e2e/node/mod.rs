@@ -1,7 +1,9 @@
 //! What a node does with its tasks and its host: endings, inputs, shortages, and old kernels.
 
+mod cgroups;
 mod confinement;
 mod endings;
+mod images;
 mod inputs;
 mod line_generator;
 mod offers;

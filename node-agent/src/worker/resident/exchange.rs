@@ -16,14 +16,14 @@ use super::{
     reading::Activity,
 };
 use crate::{
-    processes::{self, Process},
+    processes::{self, Process, memory_beyond},
     sys,
     worker::{
         Worker,
         capture::Capture,
         job::Job,
         supervise::{
-            GRACE, LAST_READS, Limits, STOP_ORDER_WAIT, TREE_INTERVAL, memory_beyond, outcome_of,
+            GRACE, LAST_READS, Limits, STOP_ORDER_WAIT, TREE_INTERVAL, outcome_of,
             shows_stop_signal,
         },
         wire::{self, Ended, Offsets, Order, Reply},
@@ -130,7 +130,10 @@ impl<'a> Exchange<'a> {
             let mut pause = self.enforce_limits(now)?;
             if let Some(answered_at) = self.answered_at {
                 // It is usually back at its input within microseconds.
-                pause = pause.min((now - answered_at) / 2);
+                let waited = now - answered_at;
+                // Even the shortest sleep lasts 50 µs.
+                let is_soon = waited < SURVEY_AFTER / 5;
+                pause = if is_soon { Duration::ZERO } else { pause.min(waited / 2) };
                 thread::yield_now();
             }
             let [signalled, ordered, stdout, stderr] = self.wait(pause, !unsent.is_empty());

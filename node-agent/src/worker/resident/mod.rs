@@ -21,6 +21,7 @@ use rustix::process::{Pid, Signal};
 use self::{exchange::Exchange, reading::InputWatch};
 use super::{
     Worker,
+    image::Container,
     job::{Job, as_path, bad_input},
     node_fault,
     start::{Launcher, NotStarted, Wiring},
@@ -52,6 +53,7 @@ pub struct Resident {
     /// Holds the job's shared files, since each task's scratch goes with that task.
     folder: Option<PathBuf>,
     _script_file: Option<fs::File>,
+    _container: Option<Container>,
 }
 
 /// Has the worker's resident do a task, and starts one first if there is none.
@@ -93,9 +95,11 @@ impl Resident {
     ) -> Result<Self, NotStarted> {
         let values = Values { values: &[], task: stage.task, slot: stage.slot };
         let script = job.templates.expand(0, &values).map_err(bad_input)?;
+        worker.contain(job, stage)?;
         // One that takes frames is told each task's scratch, and goes there itself.
-        let folder =
-            (job.spec.has_files() && !is_framed).then(|| link_scratch(stage)).transpose()?;
+        let folder = (job.spec.wire().runs_in_scratch() && !is_framed)
+            .then(|| link_scratch(stage))
+            .transpose()?;
         let scratch = folder.as_ref().map(|folder| folder.as_os_str().as_bytes().to_vec().into());
         let scratch = scratch.unwrap_or_else(|| stage.scratch.clone());
         job.change_directory(&wire::Stage { scratch, ..Default::default() })?;
@@ -126,6 +130,7 @@ impl Resident {
             measured: (Instant::now(), 0),
             folder,
             _script_file,
+            _container: job.container.take(),
         })
     }
 

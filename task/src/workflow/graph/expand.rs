@@ -242,6 +242,7 @@ impl Graph {
         let step = self.step(task);
         if step.names_inputs {
             values.extend(inputs);
+            values.pop_if(|_| step.reads_image);
         }
         if step.names_outputs {
             values.push(Bytes::new());

@@ -171,6 +171,7 @@ pub(super) fn kind_of(part: Part) -> ReasonKind {
         Part::Commands => ReasonKind::CommandsChanged,
         Part::Paths | Part::Directory => ReasonKind::PathsChanged,
         Part::Position => ReasonKind::PositionChanged,
+        Part::Image => ReasonKind::ImageChanged,
         Part::Shell => ReasonKind::ShellChanged,
         Part::Environment => ReasonKind::EnvironmentChanged,
         Part::Block | Part::Inputs => ReasonKind::InputChanged,
