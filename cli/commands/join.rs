@@ -8,7 +8,7 @@ use cluster_client::{
 };
 use cluster_proto::{
     identity::{Role, name_from, parse_name},
-    tls::{self, Credentials, Naming, Token},
+    tls::{self, Address, Credentials, Naming, Token},
 };
 
 use super::{Globals, init};
@@ -29,6 +29,9 @@ pub struct Args {
     /// The name to have in the fleet [default: your user name, or for an agent the host's]
     #[arg(long, value_parser = parse_name)]
     name: Option<String>,
+    /// Reach the coordinator here from now on, as through a tunnel [default: the token's address]
+    #[arg(long, value_name = "HOST:PORT")]
+    address: Option<Address>,
     /// Replace the identity that this home already has
     #[arg(long)]
     force: bool,
@@ -42,6 +45,7 @@ Examples:
 pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     globals.refuse_local()?;
     let (token, home) = (read_token(&args.token)?, Home::locate()?);
+    let token = args.address.into_iter().fold(token, Token::with_address);
     let is_agent = token.role() == Role::Agent;
     let naming = match args.name {
         Some(name) => Naming::Exactly(name),

@@ -54,6 +54,11 @@ impl Token {
         &self.address
     }
 
+    /// For a host that reaches the coordinator another way. The authority still proves who answers.
+    pub fn with_address(self, address: Address) -> Self {
+        Self { address, ..self }
+    }
+
     pub fn hash(&self) -> TokenHash {
         TokenHash(blake3::hash(&self.secret).into())
     }
