@@ -101,6 +101,7 @@ impl Kubernetes {
 
 impl Provider for Kubernetes {
     const NAME: &str = "Kubernetes";
+    const LACKS: &[&str] = &[cluster_proto::spec::IMAGE, cluster_proto::spec::APPTAINER];
 
     fn place(&self) -> String {
         format!("{} {}", self.namespace.as_deref().unwrap_or(""), self.kubectl_arguments.join(" "))

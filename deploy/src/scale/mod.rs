@@ -183,10 +183,11 @@ impl<P: Provider> Scaler<P> {
         let capacity = Resources::new(u64::from(cpus) * SLOT, memory, [(GPUS.into(), gpus)].into());
         // Short of what it is lent for by more than an agent needs to start and to leave.
         let usable = |time: Duration| time - (time / 4).min(Duration::from_secs(90));
+        let offered = CAPABILITIES.iter().filter(|name| !P::LACKS.contains(name));
         pb::ScaleRequest {
             capacity: Some(capacity.into()),
             labels,
-            capabilities: CAPABILITIES.iter().map(|&name| name.into()).collect(),
+            capabilities: offered.map(|&name| name.into()).collect(),
             seconds_left: time.map(|time| usable(time).as_secs()),
             ..Default::default()
         }

@@ -82,6 +82,8 @@ impl Request {
 #[expect(async_fn_in_trait, reason = "it runs on one thread")]
 pub trait Provider {
     const NAME: &str;
+    /// The capabilities that its nodes cannot have.
+    const LACKS: &[&str] = &[];
 
     /// Tells machines from one partition or namespace from those of another.
     fn place(&self) -> String;

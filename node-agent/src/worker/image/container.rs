@@ -28,7 +28,7 @@ use crate::{
         environment::split,
         job::{Job, as_path},
         start::Wiring,
-        supervise::{KILL_PATIENCE, TREE_INTERVAL},
+        supervise::TREE_INTERVAL,
         wire::Ended,
     },
 };
@@ -45,6 +45,8 @@ const PODMAN_RUN: &str = "run --rm --pull=never --preserve-fds=3 --log-driver=no
 
 /// How long podman may go on tidying up after its container.
 const TIDYING_TIME: Duration = Duration::from_secs(10);
+
+const REMOVAL_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Container {
     program: Program,
@@ -163,7 +165,7 @@ impl Drop for Container {
         let began = Instant::now();
         let pause = || {
             thread::sleep(TREE_INTERVAL);
-            (began.elapsed() < KILL_PATIENCE)
+            (began.elapsed() < REMOVAL_PATIENCE)
                 .then_some(())
                 .ok_or(pb::Outcome::new(Cause::TimedOut, ""))
         };
