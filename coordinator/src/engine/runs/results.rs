@@ -93,8 +93,8 @@ impl Engine {
 
 impl Run {
     fn may_wait_again(&mut self, ending: &Ending) -> bool {
-        let losses = self.losses.entry(ending.task).or_default();
-        *losses += 1;
+        let (losses, attempt) = self.losses.entry(ending.task).or_default();
+        (*losses, *attempt) = (*losses + 1, ending.record.attempts);
         *losses < MOST_LOSSES
     }
 }
