@@ -61,6 +61,10 @@ impl RemoteFleet {
         self.nodes.iter().map(|(host, _)| host.bytes_crossed().unwrap()).sum()
     }
 
+    pub fn bytes_on_head_link(&self) -> u64 {
+        self.head_host.bytes_crossed().unwrap()
+    }
+
     fn prints(&self, line: &str) -> String {
         ended(Process::spawn(&mut self.line(line)), 0).stdout
     }

@@ -12,6 +12,7 @@ mod scale;
 mod slurm;
 mod soak;
 mod streams;
+mod workflows;
 
 use std::{fs::File, process::Command};
 
@@ -67,6 +68,14 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario("buckets", buckets::traffic, "1 GB from one S3 bucket to another, on two nodes"),
     scenario("large-file", files::large_file, "one file of 2 GB, in and out on loopback"),
     scenario("small-files", files::small_files, "5,000 tasks with 4 KB in and 4 KB out"),
+    scenario("workflow-large", workflows::large, "a graph of 100,000 tasks, and again when done"),
+    scenario("workflow-rate", workflows::trivial, "5,000 trivial tasks, beside make and Snakemake"),
+    scenario("workflow-chain", workflows::chain, "200 steps in a row, beside make and Snakemake"),
+    scenario(
+        "workflow-traffic",
+        workflows::traffic,
+        "bytes on the links, for chains on three hosts",
+    ),
     scenario("throughput", scale::throughput, "instant tasks on 8 simulated agents, and web"),
     scenario("million", scale::million, "a job of 1,000,000 lines"),
     scenario("ten-million", scale::ten_million, "a job of 10,000,000 lines"),
