@@ -3,7 +3,7 @@
 use std::{env, path::PathBuf};
 
 use cluster_client::{Client, Resume};
-use cluster_proto::spec::Spec;
+use cluster_proto::{bucket::sets_key, spec::Spec};
 use cluster_task::key::Environment;
 
 use super::Args;
@@ -32,8 +32,13 @@ pub async fn load(client: &Client, args: &Args, spec: &Spec) -> Result<Option<Re
     })
 }
 
+/// Keys to buckets expire, so they do not count in a job that declares what it reads or writes.
 pub fn environment(args: &Args) -> Result<Environment> {
-    Ok(Environment::new(&args.surroundings.explicit_environment()?))
+    let (mut entries, files) = (args.surroundings.explicit_environment()?, &args.files);
+    if [&files.inputs, &files.outputs, &files.shared].iter().any(|paths| !paths.is_empty()) {
+        entries.retain(|entry| !sets_key(entry));
+    }
+    Ok(Environment::new(&entries))
 }
 
 /// What the paths of a job's files start from.

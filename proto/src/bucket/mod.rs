@@ -12,7 +12,7 @@ pub use error::{BucketError, Problem};
 pub use name::{ObjectName, SCHEME, is_bucket_path};
 use object_store::aws::AmazonS3;
 pub use read::Object;
-pub use settings::{Settings, install_cryptography};
+pub use settings::{Settings, install_cryptography, sets_key};
 use tokio::sync::Mutex;
 pub use write::{Occupant, PartMemory, Upload};
 

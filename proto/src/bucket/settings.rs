@@ -164,6 +164,12 @@ impl Settings {
     }
 }
 
+/// Whether a `NAME=VALUE` entry is one of the keys, which say who asks and not for what.
+pub fn sets_key(entry: &[u8]) -> bool {
+    let name = entry.split(|byte| *byte == b'=').next();
+    KEYS.iter().any(|key| Some(key.as_bytes()) == name)
+}
+
 /// The HTTP client takes its TLS provider from the process, and panics if there is none.
 pub fn install_cryptography() {
     // It fails if there is one already, which is the same.

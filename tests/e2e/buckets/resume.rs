@@ -64,3 +64,14 @@ fn a_submitter_that_cannot_look_runs_the_task_again_and_says_why() {
     fleet.export(wrong);
     assert_eq!(fleet.exits(0, &resume).says("cannot check s3://data/a").stdout, "a\n");
 }
+
+#[test]
+fn new_keys_are_no_change_to_a_job_with_files_but_another_server_is() {
+    let user = Sandbox::new();
+    user.save("a", "ran");
+    let job = "submit --name n --incremental --in {} -c 'cat {}' a";
+    let run = |variables: &str| user.prints(&format!("{job} {variables}"));
+    assert_eq!(run("--env AWS_ACCESS_KEY_ID=1 --env AWS_SECRET_ACCESS_KEY=1"), "ran");
+    assert_eq!(run("--env AWS_ACCESS_KEY_ID=2 --env AWS_SESSION_TOKEN=2"), "");
+    assert_eq!(run("--env AWS_ENDPOINT_URL=other"), "ran");
+}
