@@ -103,6 +103,14 @@ class Bridge:
         """Has it cancel every job, and exit."""
         self._process.terminate()
 
+    def disown(self) -> None:
+        """After a fork, the pipes would keep the bridge alive, and repeat what is buffered."""
+        with open(os.devnull, "rb+", buffering=0) as nothing:
+            for pipe in (self._orders, self._replies):
+                if not pipe.closed:
+                    os.dup2(nothing.fileno(), pipe.fileno(), inheritable=False)
+        self._process.returncode = 0
+
     def end_orders(self) -> None:
         with contextlib.suppress(BrokenPipeError):
             self._orders.close()

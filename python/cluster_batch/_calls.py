@@ -34,6 +34,8 @@ class Call(NamedTuple):
     function: Callable[..., object]
     args: tuple[object, ...]
     kwargs: dict[str, object]
+    #: Its last argument is a list that has further arguments for each of many calls.
+    is_chunk: bool = False
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -63,7 +65,11 @@ class Calls:
         Arguments are pickled in turn with one memo, so they may share objects, and yet a large one
         is an attachment of its own. It goes first, so that its bytes do not depend on the others.
         """
-        function, args, kwargs = call
+        function, args, kwargs, is_chunk = call
+        # Only a plain function stays in the resident, with what it has cached.
+        if type(function) is functools.partial and not self._has_values:
+            args, kwargs = (*function.args, *args), {**function.keywords, **kwargs}
+            function = function.func
         attachments: list[bytes] = []
 
         def place(part: bytes) -> bytes | int:
@@ -85,7 +91,7 @@ class Calls:
         parts = [place(part) for part in _dump_each([given[key] for key in keys])]
         if attachments or self._large:
             self._large = {key for key, it in zip(keys, parts, strict=True) if isinstance(it, int)}
-        data = pickle.dumps((pickled_function, keys, parts, len(args), self._in_scratch))
+        data = pickle.dumps((pickled_function, keys, parts, len(args), is_chunk, self._in_scratch))
         if len(data) > 4 * _INLINE_BYTES:
             data = pickle.dumps(place(data))
         if not self._has_values:

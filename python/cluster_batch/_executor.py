@@ -9,11 +9,11 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
-from . import _launch, _options, _resident
+from . import _launch, _options
 from ._calls import Call, Calls, Commands
 from ._session import Kind, Session
 
@@ -52,6 +52,8 @@ class Executor(concurrent.futures.Executor):
         #: Only in a view: its futures that are not done.
         self._pending: set[Future[Any]] | None = None
         self._is_shut_down = False
+        #: Only in a view: the keys of its jobs.
+        self._keys: set[Hashable] = set()
         try:
             self._configure({**options, "max_workers": max_workers})
         except BaseException:
@@ -61,7 +63,7 @@ class Executor(concurrent.futures.Executor):
     def options(self, **options: Any) -> "Executor":
         """Gives a view whose work has these options instead. None takes one away."""
         view = copy.copy(self)
-        view._pending = set()
+        view._pending, view._keys = set(), set()
         view._configure({**self._given, **options})
         return view
 
@@ -76,7 +78,9 @@ class Executor(concurrent.futures.Executor):
                 raise ValueError("max_workers must be greater than 0")
             options = {"jobs": workers, "max_running": not session.is_local and workers, **options}
         self._words = _options.words(options)
-        self._sends_modules = bool(packages or python) or not session.is_local
+        self._sends_modules = (
+            bool(packages or python or options.get("image")) or not session.is_local
+        )
         words = self._words + _launch.words(python and os.fspath(python), packages)
         in_scratch = any(options.get(name) for name in _FILE_OPTIONS)
         calls = Calls(in_scratch, _options.has_placeholders(options))
@@ -88,18 +92,22 @@ class Executor(concurrent.futures.Executor):
         return max(self._shared.session.capacity(self._calls), 1)
 
     def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
+        return self._call(Call(fn, args, kwargs))
+
+    def _call(self, call: Call) -> Future[Any]:
         shared = self._shared
         with shared.setup_lock:
             if self._sends_modules not in shared.setups:
                 shared.setups[self._sends_modules] = _launch.Setup(self._sends_modules)
             setup = shared.setups[self._sends_modules].current()
-        return self._add(self._calls, setup, Call(fn, args, kwargs))
+        return self._add(self._calls, setup, call)
 
     def _add(self, kind: Kind, setup: bytes, work: object) -> Future[Any]:
         if self._is_shut_down:
             raise RuntimeError("cannot schedule new futures after shutdown")
         future = self._shared.session.submit(kind, setup, work)
         if self._pending is not None:
+            self._keys.add(kind.key)
             self._pending.add(future)
             future.add_done_callback(self._pending.discard)
         return future
@@ -129,11 +137,19 @@ class Executor(concurrent.futures.Executor):
         rows = zip(*iterables, strict=False)
         if chunksize == 1:
             futures = (self.submit(fn, *row) for row in rows)
-            return self._in_order(futures, deque(itertools.islice(futures, buffersize)), deadline)
+            return self._in_order(futures, self._begin(futures, buffersize), deadline)
         chunks = iter(lambda: list(itertools.islice(rows, chunksize)), [])
-        lists: Iterator[Future[Any]] = (self.submit(_resident.call_each, fn, it) for it in chunks)
-        ahead = deque(itertools.islice(lists, buffersize))
-        return _flatten(self._in_order(lists, ahead, deadline))
+        lists = (self._call(Call(fn, (chunk,), {}, is_chunk=True)) for chunk in chunks)
+        return _flatten(self._in_order(lists, self._begin(lists, buffersize), deadline))
+
+    def _begin(self, futures: Iterator[Future[_T]], count: int | None) -> deque[Future[_T]]:
+        ahead: deque[Future[_T]] = deque()
+        try:
+            ahead.extend(itertools.islice(futures, count))
+        except KeyboardInterrupt:
+            self._kill(ahead)
+            raise
+        return ahead
 
     def _in_order(
         self, later: Iterator[Future[_T]], ahead: deque[Future[_T]], deadline: float | None
@@ -191,7 +207,8 @@ class Executor(concurrent.futures.Executor):
             return
         self._is_shut_down = True
         left = [each for each in list(self._pending) if not (cancel_futures and each.cancel())]
-        if wait:
+        self._shared.session.close_jobs(self._keys)
+        if wait and not self._shared.session.is_inherited:
             concurrent.futures.wait(left)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> Literal[False]:

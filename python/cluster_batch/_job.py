@@ -6,7 +6,7 @@ so the rest can be cancelled at once, with the certainty that they never started
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
@@ -21,8 +21,10 @@ _WAITING_FOR_NODES = 256
 class Job:
     """Its session's lock guards it."""
 
-    def __init__(self, number: int, kind: Calls | Commands, setup: bytes, is_local: bool) -> None:
-        self.number, self.kind, self.setup = number, kind, setup
+    def __init__(
+        self, number: int, key: Hashable, kind: Calls | Commands, setup: bytes, is_local: bool
+    ) -> None:
+        self.number, self.key, self.kind, self.setup = number, key, kind, setup
         #: How many tasks can run at once.
         self.capacity = 0
         self.waiting: deque[tuple[Future[Any], Any]] = deque()
@@ -48,6 +50,10 @@ class Job:
             if future.set_running_or_notify_cancel():
                 self._running += 1
                 yield future, work
+
+    def is_idle(self) -> bool:
+        """Whether it is open only for work that may yet come."""
+        return not (self.waiting or self._running or self.is_closing)
 
     def note_end(self) -> None:
         self._advance_period()

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Sequence
 
 from . import _bootstrap
-from ._modules import OwnModules
+from ._modules import OwnModules, Reloads
 
 #: A job's whole specification may have 3 MiB.
 _SETUP_BYTES = 2 << 20
@@ -44,11 +44,14 @@ class Setup:
 
     def __init__(self, sends_modules: bool) -> None:
         self._modules = OwnModules() if sends_modules else None
+        self._reloads = Reloads()
         self._path: list[str] | None = None
         self._encoded = b""
 
     def current(self) -> bytes:
         """The same object for as long as nothing has changed."""
+        if self._reloads.have_happened():
+            self._modules, self._path = self._modules and OwnModules(), None
         if self._modules is None:
             if sys.path != self._path:
                 self._path = list(sys.path)

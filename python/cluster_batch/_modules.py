@@ -1,6 +1,7 @@
 """Finds the user's own modules, whose source goes to the nodes with the job."""
 
 import ast
+import functools
 import importlib.util
 import os
 import site
@@ -22,10 +23,6 @@ class OwnModules:
     neither part of Python nor installed."""
 
     def __init__(self) -> None:
-        paths = sysconfig.get_paths()
-        folders = [paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-        folders += [*site.getsitepackages(), site.getusersitepackages()]
-        self._installed = tuple(os.path.join(os.path.realpath(each), "") for each in folders)
         self._module_count = 0
         self._seen = {"__main__", "__mp_main__", "sitecustomize", "usercustomize"}
         # On a node, those that were sent there have no files.
@@ -49,9 +46,8 @@ class OwnModules:
         return len(self.sources) > before
 
     def _add(self, top: str, spec: ModuleSpec) -> None:
-        folders = list(spec.submodule_search_locations or ())
-        places = folders or [spec.origin or ""]
-        if not (top in _ALWAYS or all(map(self._is_own, places))):
+        folders, places = list(spec.submodule_search_locations or ()), _places(spec)
+        if not (top in _ALWAYS or all(map(_is_own, places))):
             return
         files = [each for folder in folders for each in _walk(top, folder)]
         files = files if folders else [(top, places[0])]
@@ -66,12 +62,64 @@ class OwnModules:
                 self.sources[name] = (path, is_package, source)
                 self._wanted += () if top in _ALWAYS else _imports(source)
 
-    def _is_own(self, path: str) -> bool:
-        if not os.path.exists(path):
-            return False
-        path = os.path.realpath(path)
-        is_in_environment = {"site-packages", "dist-packages"} & set(path.split(os.sep))
-        return not (is_in_environment or path.startswith(self._installed))
+
+class Reloads:
+    """Notices that one of the user's own modules was loaded again, which gives it a new spec."""
+
+    def __init__(self) -> None:
+        self._module_count = 0
+        #: By the name of a top-level module.
+        self._is_own = dict.fromkeys(("__main__", "__mp_main__", *_ALWAYS), False)
+        self._specs: dict[str, object] = {}
+
+    def have_happened(self) -> bool:
+        """Since it was last asked."""
+        modules = sys.modules
+        if len(modules) != self._module_count:
+            self._module_count = len(modules)
+            for name in list(modules):
+                if name not in self._specs and self._is_watched(name.partition(".")[0]):
+                    self._specs[name] = _spec_of(modules.get(name))
+        has_happened = False
+        for name, before in self._specs.items():
+            if (spec := _spec_of(modules.get(name))) is not before and spec:
+                self._specs[name], has_happened = spec, True
+        return has_happened
+
+    def _is_watched(self, top: str) -> bool:
+        if top not in self._is_own:
+            spec = _spec_of(sys.modules.get(top))
+            self._is_own[top] = spec is not None and all(map(_is_own, _places(spec)))
+        return self._is_own[top]
+
+
+def _spec_of(module: object) -> ModuleSpec | None:
+    try:
+        # Plain access would make a lazy module load.
+        spec = object.__getattribute__(module, "__spec__")
+    except AttributeError:
+        return None
+    return spec if isinstance(spec, ModuleSpec) else None
+
+
+def _places(spec: ModuleSpec) -> list[str]:
+    return list(spec.submodule_search_locations or ()) or [spec.origin or ""]
+
+
+@functools.cache
+def _installed_folders() -> tuple[str, ...]:
+    paths = sysconfig.get_paths()
+    folders = [paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    folders += [*site.getsitepackages(), site.getusersitepackages()]
+    return tuple(os.path.join(os.path.realpath(each), "") for each in folders)
+
+
+def _is_own(path: str) -> bool:
+    if not os.path.exists(path):
+        return False
+    path = os.path.realpath(path)
+    is_in_environment = {"site-packages", "dist-packages"} & set(path.split(os.sep))
+    return not (is_in_environment or path.startswith(_installed_folders()))
 
 
 def _find(name: str) -> ModuleSpec | None:

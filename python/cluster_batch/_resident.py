@@ -12,7 +12,7 @@ import struct
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import cloudpickle
@@ -65,7 +65,7 @@ def _call(data: bytes, scratch: bytes, *values: bytes) -> object:
     request = pickle.loads(data)
     if isinstance(request, int):
         request = pickle.loads(content(request))
-    pickled_function, keys, parts, count, in_scratch = request
+    pickled_function, keys, parts, count, is_chunk, in_scratch = request
     if in_scratch:
         os.chdir(scratch)
     load = pickle.Unpickler(io.BytesIO(b"".join(map(content, parts)))).load
@@ -77,6 +77,9 @@ def _call(data: bytes, scratch: bytes, *values: bytes) -> object:
     arguments = [given.pop(index) for index in range(count)]
     for index, value in enumerate(values):
         arguments[index] = _as_placed(arguments[index], os.fsdecode(value))
+    if is_chunk:
+        chunk = arguments.pop()
+        return [function(*arguments, *row, **given) for row in chunk]
     return function(*arguments, **given)
 
 
@@ -89,6 +92,9 @@ def _function(pickled: bytes, is_small: bool) -> Any:
             if len(_functions) >= _KEPT_FUNCTIONS:
                 del _functions[next(iter(_functions))]
             _functions[pickled] = function
+    elif b"_class_setstate" in pickled:
+        # A script's class exists once here, and another call may have brought other attributes.
+        pickle.loads(pickled)
     return function
 
 
@@ -127,7 +133,3 @@ def _take_prints(descriptor: int) -> bytes:
         text = file.read()
         file.truncate(0)
     return text
-
-
-def call_each(function: Callable[..., object], chunk: Iterable[Iterable[object]]) -> list[object]:
-    return [function(*arguments) for arguments in chunk]

@@ -6,10 +6,12 @@ Futures are settled outside the lock, since their callbacks may submit more.
 import atexit
 import functools
 import itertools
+import multiprocessing.util
 import os
 import queue
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Collection, Hashable
 from concurrent.futures import CancelledError, Future
 from typing import Any, NamedTuple
@@ -22,6 +24,11 @@ from ._job import Job
 
 #: A batch is written once it has this many items, or at once if one of them is large.
 _BATCH_ITEMS = 256
+#: Each job with tasks holds streams, of which a connection has 1,024. Further jobs wait here.
+_STARTED_JOBS = 128
+#: Beyond this many, idle jobs end. More work of their kind starts another.
+_KEPT_JOBS = 32
+_KEPT_CHECKS = 256
 
 
 class Kind(NamedTuple):
@@ -50,7 +57,10 @@ class Session:
         self._lock = threading.Condition(threading.Lock())
         self._numbers = itertools.count(1)
         self._jobs: dict[int, Job] = {}
+        #: Those that take more work, by their kind's key.
         self._current: dict[Hashable, Job] = {}
+        self._started: dict[int, Job] = {}
+        self._held_back: dict[int, Job] = {}
         self._capacities: dict[Hashable, int] = {}
         self._outbox: queue.SimpleQueue[_Outgoing] = queue.SimpleQueue()
         self._is_closing = False
@@ -61,6 +71,20 @@ class Session:
         self._sender.start()
         self._reader.start()
         _sessions.add(self)
+        if multiprocessing.parent_process():
+            # Such a process ends without `atexit`.
+            multiprocessing.util.Finalize(None, _finish_sessions, exitpriority=0)
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this is a forked process's copy."""
+        return os.getpid() != self._process
+
+    def disown(self) -> None:
+        """Leaves all to the parent, whose threads did not come along, and may have had the lock."""
+        self._bridge.disown()
+        self._lock = threading.Condition(threading.Lock())
+        self._jobs = {}
 
     def check(self, words: tuple[str, ...], items: Calls | Commands) -> int:
         """Raises ValueError for bad options, and gives how many such tasks can run at once."""
@@ -68,7 +92,7 @@ class Session:
         with self._lock:
             self._require_open()
             # A callback cannot wait for its own thread. Its futures will have any error.
-            if key in self._capacities or threading.current_thread() is self._reader:
+            if key in self._capacities or self._is_in_callback():
                 return self._capacities.get(key, 0)
             job = self._open(Kind(words, key, items, 0), b"")
             self._close(job)
@@ -76,6 +100,8 @@ class Session:
             self._require_open()
             if job.problem:
                 raise ValueError(job.problem)
+            if len(self._capacities) >= _KEPT_CHECKS:
+                del self._capacities[next(iter(self._capacities))]
             self._capacities[key] = job.capacity
             return job.capacity
 
@@ -85,8 +111,6 @@ class Session:
 
     def submit(self, kind: Kind, setup: bytes, work: object) -> Future[Any]:
         future: Future[Any] = Future()
-        if os.getpid() != self._process:
-            raise RuntimeError("an executor does not survive a fork: make one in this process")
         with self._lock:
             self._require_open()
             job = self._current.get(kind.key)
@@ -95,10 +119,19 @@ class Session:
             if job is None or job.setup is not setup:
                 if job:
                     self._close(job)
-                job = self._current[kind.key] = self._open(kind, setup)
+                job = self._open(kind, setup)
+                self._close_idle(_KEPT_JOBS - 1)
+                self._current[kind.key] = job
             job.waiting.append((future, work))
             self._dispatch(job)
         return future
+
+    def close_jobs(self, keys: Collection[Hashable]) -> None:
+        """They end once their work is done."""
+        with self._lock:
+            for key in keys:
+                if job := self._current.get(key):
+                    self._close(job)
 
     def close(self, cancel_waiting: bool = False) -> None:
         with self._lock:
@@ -149,14 +182,19 @@ class Session:
             self.abort()
             raise
 
+    def _is_in_callback(self) -> bool:
+        return threading.current_thread() in (self._reader, self._sender)
+
     def _join(self) -> None:
-        if threading.current_thread() not in (self._reader, self._sender):
+        if not (self._is_in_callback() or self.is_inherited):
             # An interrupted `Thread.join` may take the thread for ended.
             with self._lock:
                 self._lock.wait_for(lambda: self not in _sessions)
             self._reader.join()
 
     def _require_open(self) -> None:
+        if self.is_inherited:
+            raise RuntimeError("an executor does not survive a fork: make one in this process")
         if self._is_closing or _is_exiting:
             what = "interpreter shutdown" if _is_exiting else "shutdown"
             raise RuntimeError(f"cannot schedule new futures after {what}")
@@ -164,23 +202,38 @@ class Session:
             raise ClusterError(self._problem)
 
     def _open(self, kind: Kind, setup: bytes) -> Job:
-        job = Job(next(self._numbers), kind.items, setup, self.is_local)
+        fields = [number(kind.items.columns), setup, *map(os.fsencode, kind.words)]
+        job = Job(next(self._numbers), kind.key, kind.items, setup, self.is_local)
         job.capacity = kind.capacity
         self._jobs[job.number] = job
-        fields = [number(kind.items.columns), setup, *map(os.fsencode, kind.words)]
         self._outbox.put(lambda: message(_bridge.OPEN, job.number, fields))
         return job
 
     def _close(self, job: Job) -> None:
         job.is_closing = True
+        if self._current.get(job.key) is job:
+            del self._current[job.key]
         self._dispatch(job)
 
+    def _close_idle(self, kept: int) -> None:
+        """The oldest go first."""
+        for job in list(self._started.values()):
+            if len(self._current) > kept and job.is_idle():
+                self._close(job)
+
     def _dispatch(self, job: Job) -> None:
+        if job.waiting and job.number not in self._started:
+            has_room = len(self._started) < _STARTED_JOBS
+            (self._started if has_room else self._held_back)[job.number] = job
+            if not has_room:
+                return
         for future, work in job.start_some():
             self._outbox.put((job, future, work))
         if job.is_closing and not (job.waiting or job.is_closed):
             job.is_closed = True
             self._outbox.put(lambda: message(_bridge.CLOSE, job.number))
+        if len(self._current) > _KEPT_JOBS and job.is_idle():
+            self._close_idle(_KEPT_JOBS)
 
     def _send(self) -> None:
         while self._send_batch():
@@ -191,15 +244,17 @@ class Session:
         """Waits for something to send, and says whether more may come."""
         pieces: list[bytes] = []
         functions: dict[object, bytes] = {}
-        for _ in range(_BATCH_ITEMS):
-            entry = self._outbox.get()
+        entry = self._outbox.get()
+        # A later call must not get a function that was pickled before its globals last changed.
+        for left in reversed(range(min(1 + self._outbox.qsize(), _BATCH_ITEMS))):
             if isinstance(entry, tuple):
                 if self._add_item(*entry, functions, pieces):
                     break
             elif entry:
                 pieces += entry()
-            if entry is None or self._outbox.empty():
+            if entry is None or not left:
                 break
+            entry = self._outbox.get()
         self._bridge.send(pieces)
         return entry is not None
 
@@ -223,7 +278,7 @@ class Session:
             with self._lock:
                 job.note_end()
                 self._dispatch(job)
-            future.set_exception(error)
+            _finish(future.set_exception, error)
             return False
         fields = [number(len(values)), data, *values, *attachments]
         pieces += message(_bridge.ITEM, job.number, fields)
@@ -274,9 +329,9 @@ class Session:
         try:
             result = job.kind.result(ending, stdout, stderr)
         except BaseException as error:
-            future.set_exception(error.with_traceback(None))
+            _finish(future.set_exception, error.with_traceback(None))
         else:
-            future.set_result(result)
+            _finish(future.set_result, result)
 
     def _end(self, job: Job, problem: str | None) -> None:
         with self._lock:
@@ -285,16 +340,28 @@ class Session:
             left = [each for each in _take_waiting(job) if each.set_running_or_notify_cancel()]
             left += job.sent.values()
             job.sent.clear()
+            self._started.pop(job.number, None)
+            self._held_back.pop(job.number, None)
+            while self._held_back and len(self._started) < _STARTED_JOBS:
+                self._dispatch(self._held_back.pop(next(iter(self._held_back))))
             if self._is_closing and not self._jobs:
                 self._outbox.put(None)
             self._lock.notify_all()
         for future in left:
-            future.set_exception(self._error_for(job))
+            _finish(future.set_exception, self._error_for(job))
 
     def _error_for(self, job: Job) -> BaseException:
         if self._is_aborted:
             return CancelledError()
         return ClusterError(job.problem or "the job has ended without this task")
+
+
+def _finish(setter: Callable[[Any], None], value: object) -> None:
+    """A callback that exits must not end the thread that all other futures need."""
+    try:
+        setter(value)
+    except BaseException:
+        traceback.print_exc()
 
 
 def _take_waiting(job: Job) -> list[Future[Any]]:
@@ -317,4 +384,9 @@ def _finish_sessions() -> None:
             session.wait()
 
 
-os.register_at_fork(after_in_child=_sessions.clear)
+def _disown_sessions() -> None:
+    while _sessions:
+        _sessions.pop().disown()
+
+
+os.register_at_fork(after_in_child=_disown_sessions)

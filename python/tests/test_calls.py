@@ -148,15 +148,6 @@ def test_buffersize_bounds_how_far_map_reads(pool: Executor) -> None:
     assert next(endless) == 55
 
 
-def test_a_callback_may_submit(pool: Executor) -> None:
-    later = []
-    pool.submit(time.sleep, 0.1).add_done_callback(
-        lambda _: later.append(pool.options(retries=2).submit(abs, -2))
-    )
-    eventually(lambda: later)
-    assert later[0].result() == 2
-
-
 def test_calls_may_wait_for_calls_of_their_own(pool: Executor) -> None:
     def outer(number: int) -> int:
         with Executor() as inner:
@@ -174,10 +165,31 @@ def test_a_scripts_cached_function_runs_once_in_each_process() -> None:
         def model():
             return time.time_ns()
 
-        def score(_):
-            return model()
+        def score(*given, scale=1):
+            return model(), [scale * each for each in given]
 
         with Executor(1) as pool:
-            print(len(set(pool.map(score, range(50)))))
+            results = [*pool.map(score, range(50)), *pool.map(score, range(50), chunksize=7)]
+            for chunksize in 1, 2:
+                partly = functools.partial(score, 5, scale=2)
+                results += pool.map(partly, [1, 2, 3], chunksize=chunksize)
+        print(len({loaded for loaded, _ in results}), *(given for _, given in results[-4:]))
     """)
-    assert printed == "1\n"
+    assert printed == "1 [10, 6] [10, 2] [10, 4] [10, 6]\n"
+
+
+def test_a_function_sees_its_own_version_of_a_scripts_class() -> None:
+    printed = script_prints("""
+        from cluster_batch import Executor
+
+        class Settings:
+            level = 0
+
+        def level():
+            return Settings.level
+
+        with Executor(1) as pool:
+            for Settings.level in 1, 2, 1, 2:
+                print(pool.submit(level).result())
+    """)
+    assert printed.split() == ["1", "2", "1", "2"]

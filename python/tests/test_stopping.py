@@ -73,3 +73,23 @@ def test_calls_die_with_a_script_that_is_killed() -> None:
         residents = await_residents()
         script.kill()
     eventually(lambda: not any(map(is_alive, residents)))
+
+
+def test_a_map_that_is_interrupted_while_it_reads_its_input_is_killed_too() -> None:
+    rest = """
+def slowly():
+    yield from range(99)
+    pathlib.Path("read").touch()
+    time.sleep(999)
+
+with Executor() as pool:
+    try:
+        pool.map(hang, slowly())
+    except KeyboardInterrupt:
+        pass
+"""
+    with start_script(PRELUDE + rest) as script:
+        await_residents()
+        eventually(Path("read").exists)
+        script.send_signal(signal.SIGINT)
+        assert script.communicate() == ("", "")
