@@ -51,12 +51,36 @@ fn a_second_line_fails_its_own_item_however_late_it_comes() {
     let sandbox = Sandbox::with_slots(1);
     let body = "echo $item; case $item in 2) echo more;; 4|6) sleep 0.3; echo more;; esac";
     save_resident(&sandbox, body);
-    sandbox.exits(1, &format!("{SUBMIT} 1 2 3 4 5 6")).says("more than one line");
+    for command in ["bash r.sh", "cat | bash r.sh", "bash r.sh | cat"] {
+        even_items_fail_for_a_second_line(&sandbox, command);
+    }
+}
+
+fn even_items_fail_for_a_second_line(sandbox: &Sandbox, command: &str) {
+    let printed = sandbox.exits(1, &format!("submit --resident -c '{command}' 1 2 3 4 5 6"));
+    printed.says("more than one line");
     for task in sandbox.listed("logs last") {
         let number = task["task"].as_u64().unwrap();
         assert_eq!(task["state"] == "succeeded", number % 2 == 1, "{task}");
         assert!(number % 2 == 0 || task["stdout"] == format!("{number}\n"), "{task}");
     }
+}
+
+#[test]
+#[ignore = "needs Node.js"]
+fn so_does_a_second_line_from_an_event_loop() {
+    let sandbox = Sandbox::with_slots(1);
+    let script = "require('readline').createInterface(process.stdin).on('line', item => {
+        console.log(item);
+        if (item == 2) { for (const end = Date.now() + 200; Date.now() < end;); console.log('more') }
+        if (item == 4 || item == 6) setTimeout(() => console.log('more'), 300);
+    })";
+    sandbox.save("r.js", script);
+    even_items_fail_for_a_second_line(&sandbox, "node r.js");
+    sandbox.save("r.js", format!("setInterval(() => {{}}, 50).unref(); {script}"));
+    let items = numbers(300).replace('\n', "a\n");
+    sandbox.save("items", &items);
+    assert_eq!(sandbox.prints("submit --resident -k -c 'node r.js' :::: items"), items);
 }
 
 #[test]

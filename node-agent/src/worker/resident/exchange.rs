@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use super::{
     Resident,
     messages::{Answer, TOO_MANY_LINES},
-    reading::Activity,
+    reading::{Activity, SURVEY_AFTER},
 };
 use crate::{
     processes::{self, Process, memory_beyond},
@@ -35,14 +35,11 @@ const MEASURE_INTERVAL: Duration = Duration::from_millis(100);
 const TIME_TO_START: Duration = Duration::from_secs(600);
 /// One that may yet answer gets only a hint, after this long.
 const SILENCE_BEFORE_HINT: Duration = Duration::from_secs(2);
-/// After an answer: when to look at all its threads, when to take it for an event loop, and when
-/// to give up seeing it read.
-const SURVEY_AFTER: Duration = Duration::from_millis(1);
-const EVENT_LOOP_AFTER: Duration = Duration::from_millis(20);
-const BLIND_AFTER: Duration = Duration::from_secs(5);
 
 const FLUSH: &str = "it must print a line for each item and flush it, as with `python3 -u`, \
                      `sed -u` or `stdbuf -oL`";
+const BLIND: &str = "a resident is not seen to wait for its next item, so a second line for one \
+                     item could pass for the next one's answer";
 const LATE_LINE: &str = "the resident printed a line that answers no item, so an earlier result \
                          may be wrong; all but its answers must go to standard error";
 
@@ -234,19 +231,12 @@ impl<'a> Exchange<'a> {
             });
         }
         let waited = self.answered_at.get_or_insert_with(Instant::now).elapsed();
-        let watch = &mut self.resident.watch;
-        if watch.is_blind || watch.reads_again() {
-            return Ok(true);
+        let was_blind = self.resident.watch.is_blind;
+        let is_done = self.resident.watch.is_done(&self.resident.readers[0], waited);
+        if self.resident.watch.is_blind && !was_blind {
+            self.worker.channel.send(&Reply { notice: BLIND.into(), ..Reply::default() });
         }
-        if watch.has_seen_reading() && waited < SURVEY_AFTER {
-            return Ok(false);
-        }
-        let threads = watch.survey();
-        let is_event_loop = !watch.has_seen_reading()
-            && threads.contains(&Activity::MayWaitForInput)
-            && !threads.contains(&Activity::Runs);
-        watch.is_blind = waited >= if is_event_loop { EVENT_LOOP_AFTER } else { BLIND_AFTER };
-        Ok(watch.is_blind || threads.contains(&Activity::ReadsInput))
+        Ok(is_done)
     }
 
     fn obey_orders(&mut self) {
@@ -295,7 +285,11 @@ impl<'a> Exchange<'a> {
     }
 
     fn look_for_buffering(&mut self, now: Instant) -> Result<(), Fatal> {
-        let threads = if self.has_read_its_item() { self.resident.watch.survey() } else { vec![] };
+        let threads = if self.has_read_its_item() {
+            self.resident.watch.survey(&self.resident.readers[0])
+        } else {
+            vec![]
+        };
         let reads = threads.contains(&Activity::ReadsInput);
         let waits = |it: &Activity| matches!(it, Activity::ReadsInput | Activity::WaitsForProcess);
         // An answer may have come since the last read, and one survey may catch a hand-over.

@@ -5,9 +5,10 @@
 
 use std::{
     fs::{self, File},
-    io::{self, PipeWriter},
+    io::{self, PipeReader, PipeWriter},
     os::unix::fs::{FileExt, FileTypeExt, MetadataExt},
     path::Path,
+    time::Duration,
 };
 
 use libc::c_long;
@@ -19,6 +20,27 @@ const OLDER_POLLS: &[c_long] = &[libc::SYS_poll, libc::SYS_select, libc::SYS_epo
 #[cfg(not(target_arch = "x86_64"))]
 const OLDER_POLLS: &[c_long] = &[];
 const POLLS: &[c_long] = &[libc::SYS_ppoll, libc::SYS_pselect6, libc::SYS_epoll_pwait];
+const EPOLLS: &[c_long] = &[
+    libc::SYS_epoll_pwait,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_epoll_wait,
+];
+/// Those whose timeout is a number of milliseconds, with its place among the arguments.
+const TIMED_POLLS: &[(c_long, usize)] = &[
+    (libc::SYS_epoll_pwait, 3),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_epoll_wait, 3),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_poll, 2),
+];
+
+/// After an answer: when to look at all its threads, when to take it for an event loop, and when
+/// to give up seeing it read.
+pub const SURVEY_AFTER: Duration = Duration::from_millis(1);
+const EVENT_LOOP_AFTER: Duration = Duration::from_millis(20);
+const BLIND_AFTER: Duration = Duration::from_secs(5);
+/// An event loop's timers may print more. Those that do not get this long in all, over its life.
+const TIMER_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What one thread is doing.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +58,15 @@ pub struct InputWatch {
     /// The device and inode of the resident's standard input.
     pipe: (u64, u64),
     /// The `syscall` file of the thread that was last seen reading it, and how that then began.
+    /// None for a pipeline, whose first command reads again while later ones still work.
     reader: Option<(File, String)>,
+    is_event_loop: bool,
+    /// The shortest timeout that the last survey saw.
+    next_timer: Option<Duration>,
+    /// Whether the last survey saw a process with no thread that waits for another.
+    has_busy_process: bool,
+    has_awaited_timer: bool,
+    timer_patience: Duration,
     /// Its reading cannot be seen, so its answers are taken as they come.
     pub is_blind: bool,
 }
@@ -44,15 +74,60 @@ pub struct InputWatch {
 impl InputWatch {
     pub fn new(input: &PipeWriter) -> io::Result<Self> {
         let pipe = rustix::fs::fstat(input)?;
-        Ok(Self { pipe: (pipe.st_dev, pipe.st_ino), reader: None, is_blind: false })
+        Ok(Self {
+            pipe: (pipe.st_dev, pipe.st_ino),
+            reader: None,
+            is_event_loop: false,
+            next_timer: None,
+            has_busy_process: false,
+            has_awaited_timer: false,
+            timer_patience: TIMER_PATIENCE,
+            is_blind: false,
+        })
     }
 
-    pub fn has_seen_reading(&self) -> bool {
-        self.reader.is_some()
+    /// Whether a resident that answered so long ago will print no more for that item.
+    pub fn is_done(&mut self, output: &PipeReader, waited: Duration) -> bool {
+        if self.is_blind || self.reads_again() {
+            return true;
+        }
+        if self.reader.is_some() && waited < SURVEY_AFTER {
+            return false;
+        }
+        let threads = self.survey(output);
+        let is_done = match self.reader {
+            Some(_) => threads.contains(&Activity::ReadsInput),
+            None => self.all_rest(&threads, waited),
+        };
+        self.is_blind = !is_done && waited >= BLIND_AFTER;
+        is_done || self.is_blind
+    }
+
+    /// For a pipeline or an event loop.
+    fn all_rest(&mut self, threads: &[Activity], waited: Duration) -> bool {
+        if self.has_busy_process || threads.contains(&Activity::Runs) {
+            return false;
+        }
+        if !threads.contains(&Activity::ReadsInput) {
+            let may_wait = threads.contains(&Activity::MayWaitForInput);
+            self.is_event_loop |= may_wait && waited >= EVENT_LOOP_AFTER;
+            if !(may_wait && self.is_event_loop) {
+                return false;
+            }
+        }
+        let patience = self.timer_patience;
+        if waited < patience && self.next_timer.is_some_and(|timer| timer <= patience) {
+            self.has_awaited_timer = true;
+            return false;
+        }
+        if std::mem::take(&mut self.has_awaited_timer) {
+            self.timer_patience = patience.saturating_sub(waited);
+        }
+        true
     }
 
     /// Whether the thread that read before does so now. It takes one system call.
-    pub fn reads_again(&self) -> bool {
+    fn reads_again(&self) -> bool {
         let mut text = [0; 32];
         self.reader.as_ref().is_some_and(|(file, call)| {
             file.read_at(&mut text, 0).is_ok() && text.starts_with(call.as_bytes())
@@ -60,33 +135,46 @@ impl InputWatch {
     }
 
     /// Looks at every thread of every process.
-    pub fn survey(&mut self) -> Vec<Activity> {
+    pub fn survey(&mut self, output: &PipeReader) -> Vec<Activity> {
+        (self.next_timer, self.has_busy_process) = (None, false);
         let living = processes::descendants().into_iter().filter(|process| !process.has_ended());
         let lists = living.flat_map(|process| fs::read_dir(format!("/proc/{}/task", process.pid)));
-        let threads = lists.flatten().flatten();
-        threads.map(|thread| self.look_at(&thread.path())).collect()
+        let mut threads = Vec::new();
+        for list in lists {
+            let first = threads.len();
+            threads.extend(list.flatten().map(|thread| self.look_at(&thread.path(), output)));
+            self.has_busy_process |= threads[first..].iter().all(|it| *it == Activity::Sleeps);
+        }
+        threads
     }
 
-    fn look_at(&mut self, thread: &Path) -> Activity {
+    fn look_at(&mut self, thread: &Path, output: &PipeReader) -> Activity {
         let read = |file: File| Ok((io::read_to_string(&file)?, file));
         let (text, file) = match File::open(thread.join("syscall")).and_then(read) {
             Ok(found) => found,
             Err(_) if thread.exists() => return Activity::MayWaitForInput,
             Err(_) => return Activity::Runs,
         };
-        // The call's number and its arguments, or `running`.
+        // The call's number and its arguments, or `running`, or -1 in a page fault.
         let mut words = text.split(' ');
-        let (Some(Ok(call)), Some(first)) = (words.next().map(str::parse), words.next()) else {
+        let (Some(Ok(call @ 0..)), Some(first)) = (words.next().map(str::parse), words.next())
+        else {
             return Activity::Runs;
         };
+        let descriptor = u64::from_str_radix(first.trim_start_matches("0x"), 16);
         match call {
+            _ if EPOLLS.contains(&call)
+                && descriptor.as_ref().is_ok_and(|set| ignores_input(thread, *set)) =>
+            {
+                Activity::Sleeps
+            }
             libc::SYS_read | libc::SYS_readv => {
-                let descriptor = u64::from_str_radix(first.trim_start_matches("0x"), 16);
                 let target =
                     descriptor.map(|number| fs::metadata(thread.join(format!("fd/{number}"))));
                 match target {
                     Ok(Ok(target)) if (target.dev(), target.ino()) == self.pipe => {
-                        self.reader = Some((file, format!("{call} {first} ")));
+                        let answers = prints_to(thread, output);
+                        self.reader = answers.then(|| (file, format!("{call} {first} ")));
                         Activity::ReadsInput
                     }
                     Ok(Ok(target)) if target.file_type().is_fifo() => Activity::WaitsForProcess,
@@ -94,8 +182,31 @@ impl InputWatch {
                 }
             }
             libc::SYS_wait4 | libc::SYS_waitid => Activity::WaitsForProcess,
-            _ if POLLS.contains(&call) || OLDER_POLLS.contains(&call) => Activity::MayWaitForInput,
+            _ if POLLS.contains(&call) || OLDER_POLLS.contains(&call) => {
+                self.next_timer = self.next_timer.into_iter().chain(timeout(call, &text)).min();
+                Activity::MayWaitForInput
+            }
             _ => Activity::Sleeps,
         }
     }
+}
+
+/// Whether an epoll set lacks the thread's standard input, as those of a runtime's helpers do.
+fn ignores_input(thread: &Path, set: u64) -> bool {
+    let input = fs::metadata(thread.join("fd/0")).map(|it| format!(" ino:{:x} ", it.ino()));
+    let watched = fs::read_to_string(thread.join(format!("fdinfo/{set}")));
+    matches!((input, watched), (Ok(input), Ok(watched)) if !watched.contains(&input))
+}
+
+fn prints_to(thread: &Path, output: &PipeReader) -> bool {
+    let both = fs::metadata(thread.join("fd/1")).ok().zip(rustix::fs::fstat(output).ok());
+    both.is_some_and(|(its, ours)| (its.dev(), its.ino()) == (ours.st_dev, ours.st_ino))
+}
+
+fn timeout(call: c_long, text: &str) -> Option<Duration> {
+    let (_, place) = TIMED_POLLS.iter().find(|(timed, _)| *timed == call)?;
+    let word = text.split(' ').nth(1 + place)?.trim_start_matches("0x");
+    // It is a C `int`, and negative for none.
+    let milliseconds = u64::from_str_radix(word, 16).ok()? as i32;
+    milliseconds.try_into().ok().map(Duration::from_millis)
 }
