@@ -48,6 +48,10 @@ impl Engine {
             self.store.batch.add_earlier_attempt(task, &attempt);
         }
         if ended.uncollected {
+            let run = self.core.record(key).filter(|job| job.run.is_some());
+            if let Some(run) = run.filter(|_| ended.state().is_done()).cloned() {
+                self.forget_undelivered(&run, &ended);
+            }
             self.free_outputs(key, task, &mut ended)?;
             self.store.batch.amend_ended(task, ended.into());
         }

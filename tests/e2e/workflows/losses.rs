@@ -73,3 +73,36 @@ fn a_node_that_leaves_in_good_order_costs_nothing() {
     assert_eq!(fleet.contents("early.sum"), fleet.contents("late.sum"));
     assert_eq!(fleet.take_starts(), ["late-a"]);
 }
+
+#[test]
+fn a_result_that_was_dropped_to_make_a_lost_file_again_still_comes_home() {
+    let workflow = r#"
+        [[step]]
+        name = "make"
+        out = ["big", "stats"]
+        run = "$NOTE make it && head -c 40000 /dev/zero >big && echo made >stats"
+
+        [[step]]
+        name = "read"
+        in = ["big"]
+        out = ["size"]
+        run = "wc -c <{in} >{out}"
+        require = ["reader"]
+    "#;
+    let mut fleet = Fleet::with_options("--agent-timeout 2s");
+    fleet.add_agent("first", "--slots 1");
+    fleet.save_workflow(workflow);
+    fleet.prints("run --detach");
+    fleet.await_successes("1", 1);
+    fleet.save("fail-make-it", "");
+    fleet.stop_agent("first", Signal::KILL);
+    fleet.add_agent("second", "--slots 1 --label reader");
+    eventually("making it again fails", || fleet.job("1")["state"] == "failed");
+
+    // The same bytes turn up again, so nothing but `stats` needs the first step.
+    fleet.delete("fail-make-it");
+    fleet.save("other/workflow.toml", fleet.contents("workflow.toml"));
+    fleet.prints("run other");
+    fleet.prints("retry 1");
+    assert_eq!([fleet.contents("stats"), fleet.contents("size")], ["made\n", "40000\n"]);
+}
