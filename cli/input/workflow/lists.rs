@@ -53,12 +53,11 @@ pub fn read(
     if text.starts_with("s3://") {
         return Err(source.error("a workflow cannot read a bucket"));
     }
+    let path = if source.key == "files" { &mut list.files } else { &mut list.source };
+    *path = Bytes::copy_from_slice(text.as_bytes());
     let values = match source.key {
-        "files" => {
-            list.files = Bytes::copy_from_slice(text.as_bytes());
-            cluster_client::matches(directory, &list.files)
-                .map_err(|error| source.error(printable(error.to_string().as_bytes())))?
-        }
+        "files" => cluster_client::matches(directory, &list.files)
+            .map_err(|error| source.error(printable(error.to_string().as_bytes())))?,
         "lines" => rows(&source, &folder.join(text), None, notices)?.1,
         "table" => {
             let (columns, values) = rows(&source, &folder.join(text), Some(wanted()), notices)?;

@@ -26,7 +26,8 @@ impl NewRun {
         if client.is_local() && !detach {
             self.refer_to_sources();
         }
-        record_run(client, key, &self.spec, workflow::directory(&self.spec), &self.pages).await?;
+        let directory = workflow::directory(&self.spec);
+        record_run(client, key, &self.spec, directory, &self.pages, &self.originals).await?;
         let spec = Some(self.spec.clone());
         let request = &pb::SubmitRequest { key: key.0, spec, items: Vec::new(), open: true };
         let entry = JobEntry::new(client, key, &self.spec.name, Environment::default());

@@ -36,27 +36,25 @@ pub async fn record_run(
     spec: &pb::JobSpec,
     directory: &Path,
     pages: &[pb::WorkflowPage],
+    originals: &[Bytes],
 ) -> Result<()> {
     let mut spec = spec.clone();
     spec.steps.iter_mut().for_each(|step| step.surroundings = None);
     let folder = record_folder(client, job);
     crate::home::create_private_dir(&folder)?;
-    let sources = || pages.iter().flat_map(|page| &page.sources);
+    let sources = pages.iter().flat_map(|page| &page.sources);
     let is_blob = |file: &&pb::File| file.content.as_ref().is_some_and(|it| it.blob().is_some());
     let kept = pb::WorkflowPage {
         rows: pages.iter().flat_map(|page| page.rows.clone()).collect(),
-        sources: sources().filter(is_blob).cloned().collect(),
+        sources: sources.filter(is_blob).cloned().collect(),
         present: Vec::new(),
     };
     let mut claims = Claims::open(&folder).map_err(Error::RecordUnwritable)?;
     let mut write = || -> io::Result<()> {
-        // Through a symbolic link, a result's path may lead to a source. An earlier result that a
-        // step reads is among the sources too, and may be replaced.
-        let present = pages.iter().flat_map(|page| &page.present);
-        let results: HashSet<&Bytes> = present.map(|file| &file.path).collect();
-        let files =
-            sources().filter(|file| file.content.is_some() && !results.contains(&file.path));
-        for path in files.flat_map(|file| fs::canonicalize(directory.join(as_path(&file.path)))) {
+        // Through a symbolic link, a result's path may lead to one of them.
+        for path in
+            originals.iter().flat_map(|path| fs::canonicalize(directory.join(as_path(path))))
+        {
             claims.note_input(&path)?;
         }
         claims.save()?;

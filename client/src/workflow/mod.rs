@@ -5,7 +5,10 @@ mod hashes;
 mod pages;
 mod sources;
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use bytes::Bytes;
 use cluster_proto::pb;
@@ -27,6 +30,8 @@ use crate::{Client, Home, Result};
 pub struct NewRun {
     pub spec: pb::JobSpec,
     pub(crate) pages: Vec<pb::WorkflowPage>,
+    /// The user's own files that it reads, which no result may replace.
+    pub(crate) originals: Vec<Bytes>,
 }
 
 /// Why a workflow cannot run.
@@ -71,7 +76,8 @@ impl NewRun {
         for (step, after) in spec.steps.iter_mut().zip(after) {
             step.step.get_or_insert_default().after = after;
         }
-        Ok(Self { spec, pages })
+        let originals = originals(&spec, &pages, &graph);
+        Ok(Self { spec, pages, originals })
     }
 
     /// Lets the local cluster's agent read sources where they are.
@@ -103,6 +109,17 @@ impl NewRun {
         }
         Ok(())
     }
+}
+
+/// An earlier result that a step reads is among the sources too, and is no original.
+fn originals(spec: &pb::JobSpec, pages: &[pb::WorkflowPage], graph: &Graph) -> Vec<Bytes> {
+    let present = pages.iter().flat_map(|page| &page.present);
+    let present: HashSet<&Bytes> = present.map(|file| &file.path).collect();
+    let sources = pages.iter().flat_map(|page| &page.sources).filter(|file| file.content.is_some());
+    let is_result = |path: &Bytes| present.contains(path) && graph.may_make(path);
+    let sources = sources.map(|file| &file.path).filter(|path| !is_result(path));
+    let lists = spec.workflow.iter().flat_map(|workflow| &workflow.lists).map(|list| &list.source);
+    sources.chain(lists.filter(|path| !path.is_empty())).cloned().collect()
 }
 
 /// A command that cannot be respelt has a mistake, which the graph names with its place.

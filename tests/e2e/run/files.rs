@@ -85,6 +85,12 @@ fn a_result_never_replaces_a_source_through_a_link() {
     std::os::unix::fs::symlink("data", sandbox.path("results")).unwrap();
     let step = "[[step]]\nname = 's'\nin = 'data/a'\nout = 'results/a'\nrun = 'rev <{in} >{out}'";
     sandbox.save("workflow.toml", step.replace("rev", "wc -c"));
+    for command in ["run", "run --get '*'"] {
+        sandbox.exits(1, command).says("input");
+        assert_eq!(sandbox.contents("data/a"), "mine");
+    }
+    let step = "[[step]]\nname = 's'\nfor = 'x'\nout = 'results/a'\nrun = 'echo {x} >{out}'";
+    sandbox.save("workflow.toml", format!("[lists]\nx = {{ lines = 'data/a' }}\n{step}"));
     sandbox.exits(1, "run").says("input");
     assert_eq!(sandbox.contents("data/a"), "mine");
 }

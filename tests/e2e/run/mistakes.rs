@@ -50,3 +50,19 @@ fn a_graph_past_the_limit_is_refused() {
     sandbox.save("workflow.toml", format!("{lists}{step}"));
     sandbox.exits(2, "run").says("workflow.toml, line ").says("tasks");
 }
+
+#[test]
+fn a_list_is_not_read_from_an_old_copy_of_an_output() {
+    let sandbox = Sandbox::new();
+    sandbox.save("made/urls", "old\n");
+    for (list, output) in [
+        ("lines = 'made/urls'", "made/urls"),
+        ("lines = './made/../made/urls'", "made/"),
+        ("table = 'made/urls'", "made/u*"),
+    ] {
+        let step =
+            format!("[[step]]\nname = 'find'\nout = '{output}'\nrun = 'echo new >made/urls'");
+        sandbox.save("workflow.toml", format!("[lists]\nurl = {{ {list} }}\n{step}"));
+        sandbox.exits(2, "run").says("line 2: ").says("before step `find` makes");
+    }
+}

@@ -83,6 +83,7 @@ impl Project {
             name: name.into(),
             columns: vec![name.into()],
             files: files.into(),
+            ..Default::default()
         };
         let workflow = Some(pb::Workflow {
             directory: "/project".into(),

@@ -102,6 +102,7 @@ impl Graph {
         }
         graph.add_results(&workflow)?;
         graph.link(0, 0)?;
+        graph.check_lists_are_no_outputs(&workflow.lists)?;
         Ok(graph)
     }
 
@@ -123,6 +124,11 @@ impl Graph {
             read.makers.iter().map(|maker| maker.step).chain(read.late_makers.iter().copied())
         });
         makers.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Whether some `out` can stand for a file.
+    pub fn may_make(&self, path: &[u8]) -> bool {
+        self.outputs.holding(path, |_| true).is_some()
     }
 
     pub(super) fn read(&self, id: ReadId) -> &Read {

@@ -61,6 +61,17 @@ impl Outputs {
         self.paths.get(path).map(|id| &self.all[*id as usize])
     }
 
+    /// A wanted output that matches a file, or a folder that it lies in.
+    pub fn holding(&self, path: &[u8], is_wanted: fn(&Output) -> bool) -> Option<&Output> {
+        let mut found = None;
+        self.overlapping(&[&Pattern::new(path, false)], 0, |_, place| {
+            let holds = |it: &&Output| is_wanted(it) && it.pattern.matched(path).is_some();
+            found = Some(&self.all[place]).filter(holds);
+            found.is_none()
+        });
+        found
+    }
+
     /// An output that is the same as a new one of `task`, or `with_folders`, another task's that is
     /// above or below it. Globs that merely overlap are left until their files are known.
     pub fn clash(&self, task: Task, pattern: &Pattern, with_folders: bool) -> Option<&Output> {

@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
+use cluster_proto::pb;
+
 use super::{Graph, Read, Reader};
 use crate::{
     layout::{Input, as_path, path_bytes},
     template::InputPath,
     workflow::{
-        Disk, Mistake,
+        Disk, Mistake, Place,
         mistake::shown,
         pattern::{Pattern, ancestors, find},
     },
@@ -102,6 +104,27 @@ impl Graph {
             Some(_) => "write the input relative to the workflow's folder, without `..`",
             None => "end an output that is a folder with a slash",
         }))
+    }
+
+    /// Lists are read before anything runs, so the rows of such a one would be an earlier run's.
+    pub(super) fn check_lists_are_no_outputs(&self, lists: &[pb::List]) -> Result<(), Mistake> {
+        for (at, list) in lists.iter().enumerate().filter(|(_, list)| !list.source.is_empty()) {
+            let path = self.inside(&list.source);
+            let output = path.and_then(|path| self.outputs.holding(&path, |it| it.index.is_some()));
+            if let Some(output) = output {
+                let problem = format!(
+                    "the list `{}` is read from {} before step `{}` makes {}",
+                    list.name,
+                    shown(&list.source),
+                    self.steps[output.step as usize].name,
+                    shown(&output.pattern.text()),
+                );
+                return Err(Mistake::new(Place::List(at), problem).hint(
+                    "rename the output, or have the step make a file for each row and use { files = \"GLOB\" }",
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// The plain name of a path that leaves the workflow's folder only to come back.

@@ -36,7 +36,12 @@ fn workflow(lists: &[&str], steps: &[StepText]) -> Text {
         let (name, rest) = list.split_once(['=', '~']).unwrap();
         let is_files = list[name.len()..].starts_with('~');
         let files = if is_files { rest.to_owned().into() } else { Bytes::new() };
-        workflow.lists.push(pb::List { name: name.into(), columns: words(name), files });
+        workflow.lists.push(pb::List {
+            name: name.into(),
+            columns: words(name),
+            files,
+            ..Default::default()
+        });
         rows.extend((!is_files).then(|| pb::ListRows { list: at, values: words(rest) }));
     }
     let place = |name: &str| workflow.lists.iter().position(|it| it.name == name).unwrap() as u32;
