@@ -37,9 +37,10 @@ impl Core {
         self.step_work(run, number).is_some()
     }
 
-    /// Of all the nodes that have told theirs, if any has.
-    pub fn free_disk_bytes(&self) -> Option<u64> {
-        self.nodes.iter().filter_map(Node::free_disk_bytes).reduce(u64::saturating_add)
+    /// How much the nodes that have told their free disk can take, spread evenly, before one is full.
+    pub fn room_on_nodes(&self) -> Option<u64> {
+        let free = || self.nodes.iter().filter_map(Node::free_disk_bytes);
+        Some(free().min()?.saturating_mul(free().count() as u64))
     }
 
     /// Has the run's watchers look again.
@@ -109,6 +110,10 @@ impl Core {
     /// No task is under way, and the planner has no more.
     pub fn on_run_exhausted(&mut self, run: JobKey) {
         self.jobs.change(run).set_exhausted(true);
+    }
+
+    pub fn on_run_notice(&mut self, run: JobKey, text: String) {
+        self.jobs.change(run).add_notice(text);
     }
 
     /// The run cannot go on. Tasks that have started may finish.

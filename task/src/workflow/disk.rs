@@ -12,7 +12,7 @@ use super::{
 /// Both lists are in order of path.
 pub struct Disk {
     pub(super) sources: Vec<pb::File>,
-    present: Vec<pb::File>,
+    pub(super) present: Vec<pb::File>,
 }
 
 impl Disk {

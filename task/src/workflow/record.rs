@@ -27,13 +27,3 @@ pub fn record(
     let key = Bytes::copy_from_slice(key);
     Some((*identity, pb::TaskRecord { key, inputs, outputs: in_order(outputs), job: job.0 }))
 }
-
-pub(super) fn digest(pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Digest {
-    let mut hasher = blake3::Hasher::new();
-    for piece in pieces {
-        hasher.update(&(piece.as_ref().len() as u64).to_le_bytes()).update(piece.as_ref());
-    }
-    let mut digest = Digest::default();
-    hasher.finalize_xof().fill(&mut digest);
-    digest
-}

@@ -50,8 +50,14 @@ fn a_result_that_is_gone_or_edited_comes_home_again() {
     sandbox.prints("run");
     assert_eq!(sandbox.contents("all"), "ONE\nTWO\n");
     sandbox.save("all", "ONE\nTEN\n");
-    sandbox.prints("run");
+    sandbox.exits(0, "run").says("`all` is not as its task last made it");
     assert_eq!(sandbox.contents("all"), "ONE\nTWO\n");
+
+    sandbox.save("b.txt", "six\n");
+    assert!(!sandbox.exits(0, "run").stderr.contains("replaced"));
+    sandbox.save("b.txt", "ten\n");
+    sandbox.save("all", "mine\n");
+    sandbox.exits(0, "run").says("`all` is not as its task last made it");
 }
 
 #[test]
@@ -95,4 +101,24 @@ fn a_large_source_that_changes_and_keeps_its_size_and_time_is_noticed() {
     ended(sandbox.shell(edit), 0);
     assert_eq!(run(&sandbox, ""), "1 join, 1 shout");
     assert!(sandbox.contents("all").starts_with("BAAA"));
+}
+
+#[test]
+fn results_that_no_task_makes_any_more_stay_and_are_named() {
+    let sandbox = Sandbox::new();
+    sandbox.save(
+        "workflow.toml",
+        "out = ['*']\n[lists]\npiece = { files = 'pieces/*' }\n\
+         [[step]]\nname = 'cut'\nin = 'text'\nout = 'pieces/'\nrun = 'split -l 1 text pieces/'\n\
+         [[step]]\nname = 'size'\nfor = 'piece'\nin = '{piece}'\nout = 'sizes/{piece/}'\nrun = 'wc -c <{in} >{out}'",
+    );
+    sandbox.save("text", "a\nb\n");
+    for _ in 0..2 {
+        assert!(!sandbox.exits(0, "run").stderr.contains("no task makes"));
+    }
+    sandbox.save("text", "c\n");
+    for _ in 0..2 {
+        sandbox.exits(0, "run").says("which stay: `pieces/ab`, `sizes/ab`\n");
+    }
+    assert_eq!([sandbox.contents("pieces/aa"), sandbox.contents("pieces/ab")], ["c\n", "b\n"]);
 }

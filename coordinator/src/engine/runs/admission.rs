@@ -1,6 +1,4 @@
-//! Gives the core a window of each step's ready tasks, and holds back steps that run too far ahead.
-
-use std::time::Duration;
+//! Gives the core a window of each step's ready tasks.
 
 use cluster_proto::{
     ids::JobKey,
@@ -18,12 +16,9 @@ use crate::{
 /// A step has as many tasks waiting in the core as it has on nodes, within these bounds.
 const SMALLEST_WINDOW: u64 = 64;
 const LARGEST_WINDOW: u64 = 4_096;
-/// Of the nodes' free disk, a run's intermediates may take one such part before it is paced.
-const PARTS_OF_THE_DISKS: u64 = 8;
 /// What one task may be sent: its item, which must fit a message beside its result, and its inputs.
 const MOST_PATH_BYTES: usize = 8 << 20;
 const MOST_INPUT_BYTES: usize = 256 << 20;
-const MEASUREMENT_LASTS: Duration = Duration::from_millis(250);
 
 impl Engine {
     /// Returns whether it took any from the planner.
@@ -48,25 +43,6 @@ impl Engine {
             }
         }
         Ok(has_taken)
-    }
-
-    /// Once a run's intermediates crowd the nodes' disks, a step starts no task while one that
-    /// reads its files has some waiting. Returns whether that changed for any step.
-    pub(super) fn pace_steps(&mut self, key: JobKey, run: &Run) -> bool {
-        let is_crowded = run.pinned_bytes > 0
-            && self
-                .free_on_nodes()
-                .is_some_and(|free| run.pinned_bytes > free / PARTS_OF_THE_DISKS);
-        let steps = self.run_spec(key).steps.iter().enumerate().filter(|_| is_crowded);
-        let behind = steps.filter(|(step, _)| {
-            self.core.step_load(key, *step).is_some_and(|load| load.waiting > 0)
-        });
-        let ahead = behind.flat_map(|(reader, spec)| {
-            let makers = spec.step.iter().flat_map(|options| &options.after);
-            makers.map(|maker| *maker as usize).filter(move |maker| *maker < reader)
-        });
-        let ahead = ahead.collect();
-        self.core.hold_back_steps(key, &ahead)
     }
 
     pub(super) fn admit(&mut self, key: JobKey, step: usize, mut work: Work) -> Result<()> {
@@ -141,12 +117,6 @@ impl Engine {
         let made = made.filter(|made| (made.job, &made.key) == (key.0, &asked.key));
         let is_whole = |files: &Vec<_>| blobs(files).all(|(hash, size)| self.may_have(hash, size));
         Ok(made.map(|made| made.outputs).filter(is_whole))
-    }
-
-    fn free_on_nodes(&mut self) -> Option<u64> {
-        let now = self.core.now().elapsed;
-        self.runs.free_on_nodes.take_if(|(when, _)| now >= *when + MEASUREMENT_LASTS);
-        self.runs.free_on_nodes.get_or_insert_with(|| (now, self.core.free_disk_bytes())).1
     }
 }
 

@@ -66,8 +66,7 @@ impl Engine {
                 Event::Skipped { task, deliver, record } => {
                     self.on_skipped(key, run, Redelivery { task, files: deliver, record })?;
                 }
-                // Its result stands until it is handed out, since it may yet turn out to be done.
-                Event::Rerun(_) => {}
+                Event::Notice(text) => self.core.on_run_notice(key, text),
                 Event::Fatal(reason) => self.core.on_run_failed(key, reason),
                 Event::Pin { .. } | Event::Release(_) => unreachable!("pins are never queued"),
             }

@@ -7,6 +7,7 @@
 mod admission;
 mod control;
 mod events;
+mod pacing;
 mod results;
 mod sources;
 mod steps;
@@ -53,7 +54,7 @@ pub struct Runs {
     budget: usize,
     /// Some run could go on at once.
     is_due: bool,
-    /// The free bytes of all nodes' disks, and when they were added up.
+    /// The room on the nodes' disks, and when it was worked out.
     free_on_nodes: Option<(Duration, Option<u64>)>,
 }
 

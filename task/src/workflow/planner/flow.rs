@@ -3,11 +3,13 @@
 use bytes::Bytes;
 
 use super::{Event, Phase, Planner, ReadState, TaskState, Work, World};
-use crate::workflow::{
-    Key, Mistake, Place, Task,
-    graph::{ReadId, Reader},
-    mistake::shown,
-    record::digest,
+use crate::{
+    key::digest,
+    workflow::{
+        Key, Mistake, Place, Task,
+        graph::{ReadId, Reader},
+        mistake::shown,
+    },
 };
 
 impl Planner {
@@ -187,6 +189,7 @@ impl Planner {
     pub(super) fn stop(&mut self, mut tasks: Vec<Task>) {
         while let Some(task) = tasks.pop() {
             if self.state(task).phase != Phase::Stopped {
+                self.has_stopped_tasks = true;
                 self.forget(task);
                 self.set_phase(task, Phase::Stopped);
                 for id in self.graph.feeds(task).to_vec() {

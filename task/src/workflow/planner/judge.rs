@@ -5,12 +5,12 @@ use cluster_proto::pb::{self, ReasonKind};
 
 use super::{Event, Phase, Planner, Work, World};
 use crate::{
-    key::{Digest, Part, TaskKey},
+    key::{Digest, Part, TaskKey, digest},
     workflow::{
         Task,
         disk::{hash, mode},
         graph::ReadId,
-        record::{digest, ticket},
+        record::ticket,
     },
 };
 
@@ -27,6 +27,7 @@ impl Planner {
         let (identity, asked) = (self.identity(task), self.ask(task));
         if self.state(task).record.is_none() {
             self.state_mut(task).record = world.record(&identity).map(Box::new);
+            self.mention_edits(task);
         }
         let verdict = match self.why_outdated(task, &asked) {
             Some(reason) => Err(reason),
@@ -53,10 +54,7 @@ impl Planner {
     pub(super) fn want(&mut self, task: Task, ticket: Bytes, reason: pb::Reason) {
         self.set_phase(task, Phase::Wanted);
         let state = self.state_mut(task);
-        state.order = Some(Box::new((ticket, reason)));
-        if std::mem::take(&mut state.has_ended) {
-            self.events.push(Event::Rerun(task));
-        }
+        (state.order, state.has_ended) = (Some(Box::new((ticket, reason))), false);
         self.work.push_front(Work::Supply(task));
     }
 

@@ -8,6 +8,7 @@ mod flow;
 mod judge;
 mod pins;
 mod ready;
+mod stale;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
@@ -15,8 +16,8 @@ use blake3::Hash;
 use bytes::Bytes;
 use cluster_proto::{ids::JobKey, pb};
 
-use self::pins::Pins;
 pub use self::{dry_run::dry_run, ready::Ready};
+use self::{pins::Pins, stale::StaleFiles};
 use super::{Disk, Graph, Mistake, Task, disk::is_same, graph::ReadId, record::record};
 use crate::key::Digest;
 
@@ -43,14 +44,14 @@ pub enum Event {
         /// What to store with their delivery.
         record: Option<(Digest, pb::TaskRecord)>,
     },
-    /// A task that had ended must run again.
-    Rerun(Task),
     /// An unfinished task needs this blob. For each blob, this and `Release` take turns.
     Pin {
         hash: Hash,
         size: u64,
     },
     Release(Hash),
+    /// Something that the user should know.
+    Notice(String),
     /// The run cannot go on, for this reason.
     Fatal(String),
 }
@@ -139,6 +140,8 @@ pub struct Planner {
     unnamed_files: HashMap<Bytes, Task>,
     /// The user's patterns for what comes home that no file has turned out to match.
     unmatched: BTreeSet<ReadId>,
+    stale: StaleFiles,
+    has_stopped_tasks: bool,
     handed_out: usize,
     successes: u64,
     fatal: Option<Mistake>,
@@ -162,6 +165,8 @@ impl Planner {
             events: Vec::new(),
             unnamed_files: HashMap::new(),
             unmatched: BTreeSet::new(),
+            stale: StaleFiles::default(),
+            has_stopped_tasks: false,
             handed_out: 0,
             successes: 0,
             fatal: None,
@@ -184,13 +189,18 @@ impl Planner {
         if self.has_nothing_to_run() {
             self.check_results();
         }
+        if self.has_stale_files_to_find() {
+            self.find_stale_files(budget);
+        }
         std::mem::take(&mut self.events)
     }
 
     /// Whether `advance` has anything to do or to tell.
     pub fn has_work(&self) -> bool {
         let is_check_due = !self.unmatched.is_empty() && self.has_nothing_to_run();
-        !self.events.is_empty() || (self.fatal.is_none() && (!self.work.is_empty() || is_check_due))
+        !self.events.is_empty()
+            || self.has_stale_files_to_find()
+            || (self.fatal.is_none() && (!self.work.is_empty() || is_check_due))
     }
 
     /// Whether the run is over: each task is done, has failed, or depends on one that has.
