@@ -16,7 +16,8 @@ use crate::{
 /// Run again the tasks of a finished job that did not succeed, and wait
 ///
 /// They run in the same job, so `logs` is whole afterwards. Jobs that were cancelled only because
-/// of this one wait for it again. Input files are read afresh. Ctrl-C cancels the job again.
+/// of this one wait for it again. Input files are read afresh, except by a workflow: after an
+/// edit, use `cluster run`. Ctrl-C cancels the job again.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES, args_override_self = true)]
 pub struct Args {

@@ -115,6 +115,10 @@ pub async fn conclude(
     if let unnamed @ 1.. = (counts.failed + counts.lost).saturating_sub(failures.len() as u64) {
         lines.push(format!("and {unnamed} more: `{cluster} tasks {id} --state failed` lists them"));
     }
+    if steps::is_run(spec) && job.reason.is_empty() && counts.cancelled > 0 && !failures.is_empty()
+    {
+        lines.push("what depends on a failed task has not run, and counts as cancelled".to_owned());
+    }
     match if spec.broadcast { "" } else { job.reason.as_str() } {
         "" => lines.push(tally),
         reason => lines.push(format!("{tally}; {}", printable(reason.as_bytes()))),

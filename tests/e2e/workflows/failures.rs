@@ -8,7 +8,7 @@ fn a_failure_stops_only_its_dependents_and_retry_runs_just_those() {
     everywhere(|site| {
         site.save_workflow(CHAIN);
         site.save("fail-make-b", "");
-        site.exits(1, "run");
+        site.exits(1, "run").says("what depends on a failed task has not run");
         assert_eq!(site.take_starts(), ["count-a", "count-c", "make-a", "make-b", "make-c"]);
         assert_eq!(site.tally("1"), [4, 0, 1, 2]);
         assert_eq!(site.task_of("1", "count", 1)["state"], "cancelled");
@@ -105,4 +105,36 @@ fn a_step_that_outgrows_its_memory_gets_more_and_no_other_step_does() {
     site.exits(1, "run").says("allows 20 MiB");
     assert_eq!(site.task_of("1", "grows", 0)["attempts"], 2);
     assert_eq!(site.tally("1"), [1, 0, 1, 0]);
+}
+
+#[test]
+fn a_source_that_changes_during_a_run_fails_it_and_is_not_taken_for_read() {
+    everywhere(|site| {
+        site.save_workflow(
+            r#"
+            [[step]]
+            name = "gate"
+            out = ["gate"]
+            run = "$NOTE gate it && touch {out}"
+
+            [[step]]
+            name = "copy"
+            in = ["source", "gate"]
+            out = ["copy"]
+            run = "cp source {out}"
+            "#,
+        );
+        site.save("source", "a".repeat(BLOB_BYTES));
+        site.save("hold-gate", "");
+        let run = site.begin("run");
+        site.await_start_of("gate-it");
+        site.save("source", "b".repeat(BLOB_BYTES));
+        site.delete("hold-gate");
+        ended(run, 1).says("changed");
+        assert!(!site.path("copy").exists());
+
+        site.save("source", "a".repeat(BLOB_BYTES));
+        site.prints("run");
+        assert!(site.contents("copy") == "a".repeat(BLOB_BYTES));
+    });
 }

@@ -5,5 +5,6 @@ mod disks;
 mod failures;
 mod losses;
 mod restarts;
+mod sequels;
 mod site;
 mod steering;
