@@ -24,6 +24,8 @@ pub const TASKS_PER_JOB: u64 = u32::MAX as u64;
 pub const STAGES: usize = 64;
 /// A node's slots, and one job's tasks at once on a node: each needs a worker process.
 pub const TASKS_PER_NODE: u32 = 4096;
+/// The blobs that a node may be fetching at once by `Peers.Exchange`.
+pub const FETCHES_PER_NODE: usize = 256;
 /// The deepest backlog that a node may ask for.
 pub const BACKLOG: u32 = 4096;
 /// The name of a job, stage, node, label or resource.

@@ -43,6 +43,8 @@ pub struct Tally {
     pub link_bytes: f64,
     /// What went straight from node to node.
     pub peer_bytes: u64,
+    /// What went from node to node through the coordinator.
+    pub relayed_bytes: u64,
     pub spool_wait: Coverage,
     /// When the last task began to compute. From then on a free slot had nothing to take.
     pub last_start: i64,
@@ -132,6 +134,7 @@ impl Tally {
         self.spool_wait.add(attempt.spool_wait);
         let from_peers = result.peer_bytes_in.min(result.bytes_in);
         self.peer_bytes = self.peer_bytes.saturating_add(from_peers);
+        self.relayed_bytes = self.relayed_bytes.saturating_add(result.relayed_bytes_in);
         // The time of a download that other nodes shared in says nothing of the coordinator's link.
         let download = attempt.download.filter(|_| from_peers == 0);
         let directions = [(download, result.bytes_in), (attempt.upload, result.bytes_out)];

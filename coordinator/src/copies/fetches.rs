@@ -2,12 +2,12 @@
 
 use blake3::Hash;
 use bytes::Bytes;
-use cluster_proto::pb::{self, FetchOutcome, SourceKind, ticket::Receiver};
+use cluster_proto::{
+    limits::FETCHES_PER_NODE,
+    pb::{self, FetchOutcome, SourceKind, ticket::Receiver},
+};
 
 use super::{Copies, ExchangeId, FetchKey, NodeKey, TicketId, choice::Choice, pace::Pace, wire};
-
-/// Far more than an agent asks for at once.
-const FETCHES_PER_NODE: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Want {

@@ -1,5 +1,7 @@
 //! Blobs that stay on nodes for later tasks: their pins, their loss, and their way to the spool.
 
+use std::time::Duration;
+
 use blake3::Hash;
 use cluster_proto::pb::{self, ticket::Receiver};
 
@@ -7,6 +9,8 @@ use super::{Copies, MOST_SENDS, NodeKey, TicketId, fetches::Transfer, wire};
 
 /// Where a blob with more copies is does not matter to placement.
 const FEW_COPIES: usize = 3;
+/// A pull that found no room is tried again well within this.
+const LACK_OF_ROOM_LASTS: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeptNews {
@@ -22,6 +26,7 @@ pub(super) struct Pull {
     /// Otherwise it only saves the blob from a node that leaves.
     is_asked_for: bool,
     last_source: Option<NodeKey>,
+    lacks_room_until: Duration,
 }
 
 /// How a transfer to the spool ended.
@@ -30,6 +35,7 @@ pub enum PullEnd {
     Whole,
     Wrong,
     Broken,
+    NoRoom,
 }
 
 impl Copies {
@@ -103,16 +109,30 @@ impl Copies {
         // The blob may have been released meanwhile, or its source lost.
         let Some(&Transfer { hash, source, .. }) = self.transfers.get(&ticket) else { return };
         match end {
-            PullEnd::Whole => {
-                if self.pulls[&hash].is_asked_for {
-                    self.news.push(KeptNews::Pulled(hash));
-                }
-                self.end_pull(hash);
-                self.blob_mut(hash).in_spool = true;
-            }
+            PullEnd::Whole => self.on_stored(hash),
             PullEnd::Wrong => self.distrust(source, hash),
             PullEnd::Broken => self.withdraw(ticket),
+            PullEnd::NoRoom => {
+                let pull = self.pulls.get_mut(&hash).expect("it is being pulled");
+                pull.lacks_room_until = self.now + LACK_OF_ROOM_LASTS;
+                self.withdraw(ticket);
+            }
         }
+    }
+
+    /// A kept blob is whole in the spool, by an upload or by a pull whose ticket may have ended.
+    pub fn on_stored(&mut self, hash: Hash) {
+        if self.pulls.get(&hash).is_some_and(|pull| pull.is_asked_for) {
+            self.news.push(KeptNews::Pulled(hash));
+        }
+        self.end_pull(hash);
+        self.blob_mut(hash).in_spool = true;
+        self.has_changed = true;
+    }
+
+    /// Whether the coordinator's disk keeps this blob from being pulled.
+    pub fn lacks_room_for(&self, hash: Hash) -> bool {
+        self.pulls.get(&hash).is_some_and(|pull| pull.lacks_room_until > self.now)
     }
 
     /// The node has said goodbye. It stays here until it has handed on what only it keeps.
@@ -122,7 +142,24 @@ impl Copies {
     }
 
     pub fn take_news(&mut self) -> Vec<KeptNews> {
-        std::mem::take(&mut self.news)
+        let mut news = std::mem::take(&mut self.news);
+        news.retain(|news| match *news {
+            KeptNews::Lost(hash) => self.confirm_loss(hash),
+            KeptNews::Pulled(_) => true,
+        });
+        news
+    }
+
+    /// Since it was missed, the blob may have been released, made again or stored, or a node may
+    /// have come that has yet to list its blobs. Then its loss is still to be told, if it is lost.
+    fn confirm_loss(&mut self, hash: Hash) -> bool {
+        let Some(blob) = self.blobs.get_mut(&hash) else { return false };
+        let is_lost = blob.is_missing() && self.awaited.is_empty();
+        blob.is_told_lost = is_lost;
+        if is_lost {
+            self.end_pull(hash);
+        }
+        is_lost
     }
 
     pub(super) fn settle_pins(&mut self) {
@@ -154,10 +191,9 @@ impl Copies {
             }
             if !blob.is_in_use() {
                 self.blobs.remove(&hash);
-            } else if is_kept && !blob.in_spool && !blob.is_told_lost && self.awaited.is_empty() {
+            } else if blob.is_missing() && !blob.is_told_lost && self.awaited.is_empty() {
                 blob.is_told_lost = true;
                 self.news.push(KeptNews::Lost(hash));
-                self.end_pull(hash);
             }
         }
     }

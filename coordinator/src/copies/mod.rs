@@ -143,6 +143,10 @@ impl Blob {
     fn is_in_use(&self) -> bool {
         self.keeps > 0 || !self.fetches.is_empty()
     }
+
+    fn is_missing(&self) -> bool {
+        self.keeps > 0 && !self.in_spool && self.copies.is_empty()
+    }
 }
 
 impl Copies {

@@ -20,10 +20,14 @@ const WORTH_A_MOVE: u64 = 3;
 const WORTH_A_TRIAL: u64 = 15;
 /// A fetch this near to its source's own is waiting for that one.
 const CAUGHT_UP_BYTES: u64 = 8 << 20;
+/// A source that is alive and sends nothing for this long has no excuse, if there is another.
+const LONGEST_STALL: Duration = Duration::from_secs(20);
 
 pub(super) struct Pace {
     /// When it got its source.
     started: Duration,
+    /// When it was last seen to have grown, or got its source.
+    grown: Duration,
     /// The start of the present window, and what it had then.
     since: Duration,
     received: u64,
@@ -33,7 +37,7 @@ pub(super) struct Pace {
 
 impl Pace {
     pub fn new(now: Duration, received: u64) -> Self {
-        Self { started: now, since: now, received, trial: None }
+        Self { started: now, grown: now, since: now, received, trial: None }
     }
 }
 
@@ -45,7 +49,8 @@ impl Copies {
         if elapsed < WINDOW {
             return;
         }
-        let next = Pace { started: fetch.pace.started, ..Pace::new(self.now, received) };
+        let grown = if received > fetch.pace.received { self.now } else { fetch.pace.grown };
+        let next = Pace { started: fetch.pace.started, grown, ..Pace::new(self.now, received) };
         let pace = std::mem::replace(&mut fetch.pace, next);
         let rate = (received.saturating_sub(pace.received) as f64 / elapsed.as_secs_f64()) as u64;
         let Fetch { hash, source, .. } = *fetch;
@@ -66,6 +71,11 @@ impl Copies {
     fn judge(&mut self, key: FetchKey, ticket: TicketId, rate: u64) {
         let (fetch, transfer) = (&self.fetches[&key], &self.transfers[&ticket]);
         let blob = &self.blobs[&fetch.hash];
+        if self.now - fetch.pace.grown >= LONGEST_STALL
+            && (blob.in_spool || self.has_other_source(key, transfer.source))
+        {
+            return self.pass_over(key, ticket);
+        }
         let seconds_left = blob.size.saturating_sub(fetch.received) / rate.max(1);
         // It is the first node behind a slow one that should move, and not all that follow it.
         let waits_for_another = transfer.behind.map(|at| &self.fetches[&at]).is_some_and(|above| {

@@ -37,11 +37,9 @@ impl Engine {
 
     pub fn take_kept_news(&mut self) -> Vec<KeptNews> {
         let mut news = self.copies.take_news();
-        // Since then it may have been released, made again or uploaded.
+        // Since then it may have been released.
         news.retain(|news| match *news {
-            KeptNews::Lost(hash) => {
-                self.copies.kept_size(hash).is_some_and(|size| !self.may_have(hash, size))
-            }
+            KeptNews::Lost(_) => true,
             KeptNews::Pulled(hash) => self.is_kept_in_spool(hash),
         });
         news
@@ -72,7 +70,7 @@ impl Engine {
         inputs.iter().any(|file| file.kept_blob() == Some(hash))
     }
 
-    fn is_kept_in_spool(&self, hash: Hash) -> bool {
+    pub(super) fn is_kept_in_spool(&self, hash: Hash) -> bool {
         self.copies.kept_size(hash).is_some_and(|size| self.ledger.is_whole(hash, size))
     }
 }

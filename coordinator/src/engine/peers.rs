@@ -38,8 +38,10 @@ impl Engine {
                     Err(Error::Store(error)) => return Err(error),
                 }
             }
-            let size = self.copies.kept_size(want.hash).unwrap_or(want.size);
-            want.in_spool = self.ledger.is_whole(want.hash, size);
+            // Other nodes' fetches go by these two, so neither is taken on one node's word.
+            let stored = self.ledger.size(want.hash);
+            want.size = self.copies.kept_size(want.hash).or(stored).unwrap_or(want.size);
+            want.in_spool = stored == Some(want.size);
         }
         self.copies.on_event(exchange, event);
         Ok(())

@@ -93,6 +93,9 @@ impl Engine {
     pub fn on_blob_stored(&mut self, hash: Hash) {
         self.ledger.on_stored(hash);
         self.note_possible_source(hash);
+        if self.is_kept_in_spool(hash) {
+            self.copies.on_stored(hash);
+        }
     }
 
     pub fn authorise_download(&mut self, caller: &Caller, blob: BlobName) -> Result<()> {

@@ -117,7 +117,10 @@ impl Engine {
             let reason = format!("the coordinator's disk is full, at {}", store.display());
             Some((reason, FREE_THE_DISK.to_owned()))
         };
-        if self.ledger.is_disk_full() || self.agents.has_waiting_result(JobKey(job.key)) {
+        if self.ledger.is_disk_full()
+            || self.agents.has_waiting_result(JobKey(job.key))
+            || self.lacks_room_to_deliver(JobKey(job.key))
+        {
             return full_disk();
         }
         let &(_, Shortage { of_inputs, largest_job, disk_left, .. }) =

@@ -118,6 +118,11 @@ impl Ledger {
         self.add_hold(store, hold)
     }
 
+    /// `None` unless the spool has the blob whole.
+    pub fn size(&self, hash: Hash) -> Option<u64> {
+        self.files.size(hash)
+    }
+
     /// Whether the spool has the blob, whoever holds it.
     pub fn is_whole(&self, hash: Hash, size: u64) -> bool {
         self.files.size(hash) == Some(size)

@@ -110,6 +110,9 @@ impl Relays {
                     Ok(()) => pulling.2 = PullEnd::Whole,
                     Err(status) if status.code() == Code::DataLoss => pulling.2 = PullEnd::Wrong,
                     Err(status) => {
+                        if status.code() == Code::ResourceExhausted {
+                            pulling.2 = PullEnd::NoRoom;
+                        }
                         tracing::warn!("cannot take a file from its node: {}", status.message());
                         tokio::time::sleep(PAUSE).await;
                     }

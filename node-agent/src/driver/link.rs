@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     task::{Context, Poll},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use cluster_proto::{
@@ -93,8 +93,10 @@ impl Link {
     }
 
     /// After a goodbye, lets the coordinator take the kept files that no other node has.
-    pub async fn hand_on(&mut self, staging: &Staging) {
-        if staging.keeps_files() && timeout(HAND_ON_TIME, self.parting.join_next()).await.is_err() {
+    pub async fn hand_on(&mut self, staging: &Staging, deadline: Option<Instant>) {
+        let left = deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now());
+        let time = HAND_ON_TIME.min(left);
+        if staging.keeps_files() && timeout(time, self.parting.join_next()).await.is_err() {
             tracing::warn!("not all intermediate files were handed on, so some may be made again");
         }
     }

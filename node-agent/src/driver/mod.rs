@@ -139,7 +139,7 @@ impl Driver {
         };
         self.link.disconnect();
         self.runs.shut_down().await;
-        self.link.hand_on(&self.staging).await;
+        self.link.hand_on(&self.staging, departure.deadline).await;
         result
     }
 

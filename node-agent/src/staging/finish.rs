@@ -145,7 +145,8 @@ impl Completion {
     fn gather(&mut self) {
         if let Some(workspace) = &self.workspace {
             self.result.bytes_in = workspace.bytes_in;
-            self.result.peer_bytes_in = workspace.peer_bytes_in;
+            self.result.peer_bytes_in = workspace.from_nodes.direct;
+            self.result.relayed_bytes_in = workspace.from_nodes.relayed;
             self.result.download_micros = micros(workspace.download_time);
             self.result.objects = workspace.object_digest.map(|digest| pb::Objects {
                 input_digest: digest.as_bytes().to_vec().into(),

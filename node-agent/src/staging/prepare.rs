@@ -23,7 +23,7 @@ use super::{
     intact::Link,
     keep::KeepRule,
     lock, node_fault,
-    peers::{FetchError, Wanted},
+    peers::{FetchError, FromNodes, Wanted},
     place::{self, Input, InputSource, Placement},
     workspace::{Recipe, TemporaryPaths},
 };
@@ -148,7 +148,7 @@ impl Staging {
         let needed = space_needed(&inputs).saturating_add(stdin_bytes);
         let claim = self.0.space.admit(needed, &self.0.cache).await;
         let claim = claim.map_err(|error| node_fault("use", error))?;
-        let (fetched, peer_bytes_in) = self.fill_cache(attempt, &inputs).await?;
+        let (fetched, from_nodes) = self.fill_cache(attempt, &inputs).await?;
         let uncached = inputs.iter().filter(|input| !matches!(input.source, InputSource::Cache(_)));
         let bytes_in = uncached
             .map(|input| input.file.size())
@@ -168,7 +168,7 @@ impl Staging {
                 recipe: None,
                 object_digest,
                 bytes_in,
-                peer_bytes_in,
+                from_nodes,
                 keep,
                 download_time: Duration::ZERO,
                 temporary: Some(TemporaryPaths { paths, links: Vec::new(), claim: Some(claim) }),
@@ -199,7 +199,7 @@ impl Staging {
         &self,
         attempt: AttemptId,
         inputs: &[Input],
-    ) -> Result<(u64, u64), pb::Outcome> {
+    ) -> Result<(u64, FromNodes), pb::Outcome> {
         let mut fills = Vec::new();
         for Input { file, source, object, .. } in inputs {
             let pin = match source {
@@ -208,9 +208,10 @@ impl Staging {
             };
             fills.push(async move {
                 if let Some(object) = object {
-                    return pin.fill(|into| object.fetch_again(pin, into)).await.map(|_| (0, 0));
+                    let filled = pin.fill(|into| object.fetch_again(pin, into)).await;
+                    return filled.map(|_| Default::default());
                 }
-                let mut from_peers = 0;
+                let mut from_peers = FromNodes::default();
                 let counted = &mut from_peers;
                 let fetch = |into| async move {
                     self.fetch(attempt, file, pin, into).await.map(|bytes| *counted = bytes)
@@ -220,18 +221,20 @@ impl Staging {
             });
         }
         let fills = stream::iter(fills).buffer_unordered(AT_ONCE);
-        let add = |sum: (u64, u64), bytes: (u64, u64)| (sum.0 + bytes.0, sum.1 + bytes.1);
-        fills.try_fold((0, 0), |sum, bytes| std::future::ready(Ok(add(sum, bytes)))).await
+        let add =
+            |sum: (u64, FromNodes), bytes: (u64, FromNodes)| (sum.0 + bytes.0, sum.1 + bytes.1);
+        fills
+            .try_fold(Default::default(), |sum, bytes| std::future::ready(Ok(add(sum, bytes))))
+            .await
     }
 
-    /// Returns how many of its bytes came from other nodes.
     async fn fetch(
         &self,
         attempt: AttemptId,
         file: &pb::File,
         pin: &Pin,
         mut into: File,
-    ) -> Result<u64, pb::Outcome> {
+    ) -> Result<FromNodes, pb::Outcome> {
         let (hash, size) = (pin.hash, pin.size);
         if !self.has_source(file) {
             let (wanted, name) =
@@ -249,7 +252,7 @@ impl Staging {
             let copied = place::read_source(&file, |from| copy(from, &into, size, false))?;
             let found = copied.and_then(|()| into.rewind()).and_then(|()| hash_file(&into, size));
             let found = found.at(path).map_err(|error| node_fault("write", error))?;
-            if found == hash { Ok(0) } else { Err(place::changed(&file)) }
+            if found == hash { Ok(FromNodes::default()) } else { Err(place::changed(&file)) }
         })
         .await
     }

@@ -12,8 +12,8 @@ use cluster_proto::{ids::AttemptId, pb};
 use cluster_task::layout::{Stamp, TaskLayout};
 
 use super::{
-    in_background, intact::Link, keep::KeepRule, place::Input, removal::remove_tree,
-    space::DiskClaim,
+    in_background, intact::Link, keep::KeepRule, peers::FromNodes, place::Input,
+    removal::remove_tree, space::DiskClaim,
 };
 
 /// Dropping it removes the directory, in the background.
@@ -28,7 +28,7 @@ pub struct Workspace {
     /// `Objects.input_digest`, if the task has to do with any bucket.
     pub(super) object_digest: Option<blake3::Hash>,
     pub(super) bytes_in: u64,
-    pub(super) peer_bytes_in: u64,
+    pub(super) from_nodes: FromNodes,
     /// Set if outputs stay on this node.
     pub(super) keep: Option<KeepRule>,
     pub(super) download_time: Duration,

@@ -56,6 +56,8 @@ impl Sink {
         while let Some(chunk) = chunks.try_next().await? {
             received += chunk.len() as u64;
             if received > size {
+                // The file may be filled again, and no late write may spoil what was verified then.
+                writing.await?;
                 return Err(TransferError::Mismatch);
             }
             // A tiny chunk may keep a whole network buffer alive, so it counts for more.
@@ -104,5 +106,20 @@ impl Sink {
             self.flushed += unflushed;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn no_write_is_under_way_once_too_many_bytes_have_been_refused() {
+        let (block, (written, growth)) = (Bytes::from(vec![0; BLOCK_BYTES]), watch::channel(0));
+        let (file, hash) = (tempfile::tempfile().unwrap(), blake3::hash(&block));
+        let sink = Sink::new(file, hash, BLOCK_BYTES as u64, false).resuming(0, written);
+        let ended = sink.receive(futures_util::stream::iter([Ok(block.clone()), Ok(block)])).await;
+        assert!(matches!(ended, Err(TransferError::Mismatch)));
+        assert!(growth.has_changed().is_err(), "the writer is still there");
     }
 }

@@ -62,6 +62,32 @@ fn a_batch_far_larger_than_the_coordinators_disk_flows_through_it() {
     assert_eq!(site.list("out").len(), 40);
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_run_says_that_a_file_on_a_node_does_not_fit_the_coordinators_disk_and_ends_once_it_does() {
+    let (site, port) = (Sandbox::new(), Port::reserve());
+    let make = "[[step]]\nname = 'make'\nout = ['middle']\nrun = 'head -c 12M /dev/zero >middle'\n";
+    let count = "[[step]]\nname = 'count'\nin = ['middle']\nout = ['n']\nrun = 'wc middle >n'\n";
+    site.save("workflow.toml", format!("{make}{count}"));
+    site.save("shorter", make);
+    let script = format!(
+        "mkdir small; mount -t tmpfs -o size=40m tmpfs small; trap 'kill $(jobs -p); wait' EXIT
+         node=$CLUSTER_HOME; export CLUSTER_HOME=$PWD/small/home
+         cluster init --address {}; cluster coordinator &
+         until cluster status; do sleep .05; done; token=$(cluster token create --role agent)
+         CLUSTER_HOME=$node cluster join $token --name node
+         CLUSTER_HOME=$node cluster agent --name node --slots 1 &
+         cluster run; cp shorter workflow.toml; head -c 22M /dev/zero >small/filler
+         cluster run & run=$!
+         until cluster status last --json | grep -q 'disk is full'; do kill -0 $run; sleep .1; done
+         rm small/filler; wait $run",
+        port.address()
+    );
+    let ran = Process::spawn(site.program("unshare").args(["--mount", "bash", "-ec", &script]));
+    ran.exits(0).says("cannot take a file from its node");
+    assert_eq!(site.path("middle").metadata().unwrap().len(), 12 << 20);
+}
+
 /// Starts a job whose small outputs cannot all fit, and waits until they have filled the disk.
 const FILL_THE_STORE: &str = "
     export CLUSTER_HOME=$PWD/small/home CLUSTER_AGENT_SLOTS=2

@@ -63,6 +63,9 @@ fn an_intermediate_goes_straight_to_its_user_and_outlasts_a_full_cache_only_unti
 fn an_intermediate_is_relayed_from_a_node_that_serves_nobody() {
     let (fleet, run) = made("--peer-listen off");
     assert_eq!(finish(&fleet, run), ("maker\n".into(), 0));
+    let network = &fleet.listed("report 1")[0]["network"];
+    let crossed = ["bytes_in", "bytes_out"].map(|way| network[way].as_u64().unwrap() as usize);
+    assert_eq!(crossed.map(|bytes| bytes / MIB * MIB), [SIZE; 2]);
 }
 
 #[test]
@@ -78,11 +81,13 @@ fn an_intermediate_is_found_again_after_the_coordinator_and_its_agent_are_killed
 
 #[test]
 fn a_node_that_leaves_hands_on_what_only_it_has() {
-    let (mut fleet, run) = made("");
-    checked(&fleet.stop_agent("maker", Signal::TERM), 0);
-    assert_eq!(in_spool(&fleet), 1);
-    fleet.restart_coordinator(Signal::KILL);
-    assert_eq!(finish(&fleet, run), ("maker\n".into(), 0));
+    for (options, signal) in [("", Signal::TERM), ("--lifetime 1h", Signal::USR1)] {
+        let (mut fleet, run) = made(options);
+        checked(&fleet.stop_agent("maker", signal), 0);
+        assert_eq!(in_spool(&fleet), 1);
+        fleet.restart_coordinator(Signal::KILL);
+        assert_eq!(finish(&fleet, run), ("maker\n".into(), 0));
+    }
 }
 
 #[test]

@@ -342,6 +342,6 @@ impl Fleet {
             assert_eq!(usize::from(key[0]), node, "a ticket is for another node");
         }
         let (length, is_right) = source.has(fetch.blob, self.sizes[fetch.blob])?;
-        Some((length, is_right, source.bytes_per_tick))
+        Some((length.min(source.stops_at.unwrap_or(length)), is_right, source.bytes_per_tick))
     }
 }

@@ -4,6 +4,7 @@
 //! which every fetch must end with the right bytes, or with the truth that no copy is left.
 
 mod fleet;
+mod kept;
 mod node;
 
 use cluster_coordinator::copies::KeptNews;
@@ -43,6 +44,24 @@ fn a_slow_node_holds_up_no_other_wherever_it_is_in_the_chain() {
         let others = (0..8).filter(|node| *node != slow);
         let last = others.map(|node| fleet.nodes[node].last_whole).max().unwrap();
         assert!(copies <= 3.0 && last.as_secs() < 35, "{slow}: {copies} copies, {last:?}");
+    }
+}
+
+#[test]
+fn a_source_that_is_alive_and_holds_back_the_last_byte_is_passed_over() {
+    let mut fleet = Fleet::new(0, 4);
+    let (shared, kept) = (fleet.add_to_spool(MEGABYTE), fleet.make(0, MEGABYTE));
+    for (node, blob) in [(0, shared), (1, kept)] {
+        fleet.want(node, blob);
+        fleet.finish();
+    }
+    fleet.nodes[0].stops_at = Some(MEGABYTE - 1);
+    for (node, blob) in [(2, shared), (3, kept)] {
+        let began = fleet.now;
+        fleet.want(node, blob);
+        fleet.finish();
+        assert_eq!(fleet.nodes[node].cache.get(&blob), Some(&true));
+        assert!((10..30).contains(&(fleet.now - began).as_secs()), "{:?}", fleet.now - began);
     }
 }
 

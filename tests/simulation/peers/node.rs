@@ -25,6 +25,8 @@ pub struct Node {
     pub bytes_per_tick: u64,
     pub is_frozen: bool,
     pub is_walled_in: bool,
+    /// It sends no more than this of any blob, and goes on saying that it is alive.
+    pub stops_at: Option<u64>,
     pub is_leaving: bool,
     /// It connects again from then on.
     pub back_at: Duration,

@@ -17,6 +17,12 @@ use crate::{
 const MOST_LOSSES: u32 = 10;
 
 impl Engine {
+    /// Whether a file that the run must deliver stays on its node for lack of room here.
+    pub(in crate::engine) fn lacks_room_to_deliver(&self, key: JobKey) -> bool {
+        let due = self.runs.by_key.get(&key).into_iter().flat_map(|run| &run.redeliveries);
+        due.flat_map(|due| due.blobs()).any(|(hash, _)| self.copies.lacks_room_for(hash))
+    }
+
     /// A run's `input_digest` finds the task's record. Until its files are home, that must not
     /// tell a retry that it is done.
     pub(in crate::engine) fn forget_undelivered(&mut self, job: &JobRecord, ended: &EndedRecord) {

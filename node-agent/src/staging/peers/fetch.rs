@@ -15,6 +15,7 @@ use blake3::Hash;
 use bytes::Bytes;
 use cluster_proto::{
     ids::AttemptId,
+    limits,
     pb::{self, FetchOutcome, SourceKind, peer_report::Event},
     tls::PublicKey,
     transfer::{Arrival, Plain, Progress, Sink, TransferError, blocking, read_from_peer},
@@ -25,6 +26,9 @@ use tonic::{Code, Status};
 
 use super::{Exchange, OpenFetch, Peers, lock, wire};
 
+/// Fetches that wait for a source pile up, and the coordinator cuts off a node with too many. The
+/// rest of its limit is for early reads.
+pub(super) const AT_ONCE: usize = limits::FETCHES_PER_NODE / 2;
 /// A smaller blob is not worth the question, if the coordinator has it.
 const LEAST_BYTES: u64 = 1 << 20;
 const BETWEEN_REPORTS: Duration = Duration::from_secs(1);
@@ -42,6 +46,21 @@ pub struct Wanted {
     pub size: u64,
     /// It may be only on other nodes.
     pub is_kept: bool,
+}
+
+/// How many fetched bytes came from other nodes.
+#[derive(Clone, Copy, Default)]
+pub struct FromNodes {
+    pub direct: u64,
+    pub relayed: u64,
+}
+
+impl std::ops::Add for FromNodes {
+    type Output = Self;
+
+    fn add(self, more: Self) -> Self {
+        Self { direct: self.direct + more.direct, relayed: self.relayed + more.relayed }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,19 +83,19 @@ struct Try<'a> {
 }
 
 impl Peers {
-    /// Writes the blob to the empty file `into`, verified. Returns how many of its bytes came
-    /// straight from other nodes.
+    /// Writes the blob to the empty file `into`, verified.
     pub(in crate::staging) async fn fetch(
         self: &Arc<Self>,
         wanted: Wanted,
         into: File,
-    ) -> Result<u64, FetchError> {
+    ) -> Result<FromNodes, FetchError> {
         let Wanted { attempt, hash, size, is_kept } = wanted;
         let is_unknown = matches!(lock(&self.state).exchange, Exchange::Unknown);
         if is_unknown || !(is_kept || size >= LEAST_BYTES && !self.transfers.is_local()) {
             self.transfers.download(attempt.into(), hash, size, into, false).await?;
-            return Ok(0);
+            return Ok(FromNodes::default());
         }
+        let _place = self.places.acquire().await;
         let (into, mut wrong_tries) = (Arc::new(into), 0);
         loop {
             let (tally, owner) = (Arc::<Tally>::default(), Some(attempt.into()));
@@ -94,11 +113,12 @@ impl Peers {
             };
             // Only a fetch that has its turn is announced, so none waits for one that has not.
             let ended = self.transfers.in_turn(size, try_once).await;
+            let (direct, relayed) = (tally.direct.load(Relaxed), tally.relayed.load(Relaxed));
             match ended {
-                Ok(()) => return Ok(tally.direct.load(Relaxed)),
+                Ok(()) => return Ok(FromNodes { direct, relayed }),
                 Err(_) if tally.lost.load(Relaxed) => return Err(FetchError::Lost),
                 Err(TransferError::Mismatch)
-                    if tally.from_nodes.load(Relaxed) > 0 && wrong_tries < MOST_WRONG_TRIES =>
+                    if direct + relayed > 0 && wrong_tries < MOST_WRONG_TRIES =>
                 {
                     tracing::warn!("another node sent wrong bytes for {hash}; fetching it again");
                     wrong_tries += 1;
@@ -187,9 +207,8 @@ impl Drop for Try<'_> {
 /// Where a try's bytes came from.
 #[derive(Default)]
 struct Tally {
-    from_nodes: AtomicU64,
-    /// The part of those that was not relayed.
     direct: AtomicU64,
+    relayed: AtomicU64,
     lost: AtomicBool,
 }
 
@@ -250,7 +269,7 @@ impl Sources {
         let (bytes, kind) = (chunk.len() as u64, self.source.kind());
         let bytes_if = |is_so| if is_so { bytes } else { 0 };
         self.received.fetch_add(bytes, Relaxed);
-        self.tally.from_nodes.fetch_add(bytes_if(kind != SourceKind::Coordinator), Relaxed);
+        self.tally.relayed.fetch_add(bytes_if(kind == SourceKind::Relay), Relaxed);
         self.tally.direct.fetch_add(bytes_if(kind == SourceKind::Peer), Relaxed);
         self.fruitless = 0;
         chunk

@@ -23,11 +23,11 @@ use cluster_proto::{
     transfer::{LinkSpeed, Transfers},
     transport::Dialer,
 };
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 
-pub(super) use self::fetch::{FetchError, Wanted};
+pub(super) use self::fetch::{FetchError, FromNodes, Wanted};
 use super::{Staging, cache::Cache, lock};
 
 /// Where a node serves other nodes.
@@ -66,6 +66,8 @@ pub(super) struct Peers {
     /// Of this node's link to the others, and to the coordinator.
     direct_speed: LinkSpeed,
     relay_speed: LinkSpeed,
+    /// One for each fetch that may ask for a source.
+    places: Semaphore,
     state: Mutex<State>,
 }
 
@@ -122,7 +124,8 @@ impl Peers {
         cache: Arc<Cache>,
     ) -> Self {
         let (direct_speed, relay_speed, state) = Default::default();
-        Self { name, port, dialer, transfers, cache, direct_speed, relay_speed, state }
+        let places = Semaphore::new(fetch::AT_ONCE);
+        Self { name, port, dialer, transfers, cache, direct_speed, relay_speed, places, state }
     }
 
     fn report(&self, event: Event) {
