@@ -167,13 +167,12 @@ impl Spawner {
 }
 
 const VFORK: c_int = libc::CLONE_VM | libc::CLONE_VFORK;
-const CLONE_INTO_CGROUP: u64 = 1 << 33;
 
 /// A container's filter of system calls may forbid `clone3`.
 pub fn can_spawn_into_cgroups() -> bool {
     // SAFETY: the kernel refuses a size of 0 before it does anything.
     let is_refused = unsafe { libc::syscall(libc::SYS_clone3, 0_usize, 0_usize) } < 0;
-    cfg!(any(target_arch = "x86_64", target_arch = "aarch64"))
+    cfg!(target_arch = "x86_64")
         && is_refused
         && io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
 }
@@ -184,20 +183,20 @@ pub fn can_spawn_into_cgroups() -> bool {
 /// # Safety
 ///
 /// `exec` is an `Exec`, and nothing else uses it or the stack until this returns.
+#[cfg(target_arch = "x86_64")]
 unsafe fn clone_into(
     cgroup: &OwnedFd,
     stack: &mut [MaybeUninit<u128>],
     exec: *mut c_void,
 ) -> c_int {
+    const CLONE_INTO_CGROUP: u64 = 1 << 33;
     let (flags, signal) = (VFORK as u64 | CLONE_INTO_CGROUP, libc::SIGCHLD as u64);
     let (bottom, size) = (stack.as_mut_ptr() as u64, size_of_val(stack) as u64);
     // The kernel's `struct clone_args`.
     let arguments = [flags, 0, 0, 0, signal, bottom, size, 0, 0, 0, cgroup.as_raw_fd() as u64];
-    #[allow(unused_assignments, reason = "it stands on other processors")]
-    let mut result = -libc::c_long::from(libc::ENOSYS);
+    let result: libc::c_long;
     // SAFETY: the parent only makes a system call. The child never leaves the block: it calls a C
     // function on its own aligned stack, and exits with what that returns.
-    #[cfg(target_arch = "x86_64")]
     unsafe {
         std::arch::asm!(
             "syscall", "test rax, rax", "jnz 2f",
@@ -209,23 +208,16 @@ unsafe fn clone_into(
             lateout("rcx") _, lateout("r11") _,
         );
     }
-    // SAFETY: the same.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!(
-            "svc 0", "cbnz x0, 2f",
-            "mov x0, x2", "bl {child}", "mov x8, {exit}", "svc 0",
-            "2:",
-            child = sym become_program, exit = const libc::SYS_exit,
-            inlateout("x0") arguments.as_ptr() => result,
-            in("x1") size_of_val(&arguments), in("x2") exec, in("x8") libc::SYS_clone3,
-        );
-    }
     if result < 0 {
         // SAFETY: the pointer is to this thread's own `errno`.
         unsafe { *libc::__errno_location() = -result as c_int };
     }
     result as c_int
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+unsafe fn clone_into(_: &OwnedFd, _: &mut [MaybeUninit<u128>], _: *mut c_void) -> c_int {
+    unreachable!("an agent takes a cgroup only if it can spawn into it")
 }
 
 /// Runs in the child. It neither allocates nor panics, and to return is to exit.

@@ -36,8 +36,8 @@ impl Cgroup {
         parent: &Path,
         limit: u64,
     ) -> io::Result<Option<OwnedFd>> {
-        let is_clean = |it: &Self| limit == 0 || count(&it.statistics, "shmem") <= MOST_LEFT_BYTES;
-        if let Some(cgroup) = last.as_mut().filter(|it| !it.is_spent && is_clean(it)) {
+        let is_fit = |it: &Self| !it.is_spent && (limit == 0 || it.is_clean());
+        if let Some(cgroup) = last.as_mut().filter(|it| is_fit(it)) {
             return cgroup.set_limit(limit).map(|()| None);
         }
         let number = last.as_mut().map_or(0, |old| {
@@ -56,6 +56,12 @@ impl Cgroup {
         new.set_limit(limit)?;
         *last = Some(new);
         Ok(Some(opened.into()))
+    }
+
+    /// Whether nothing that came before would be held against a stage. A kill can be left over
+    /// from a resident that was between items, or from the whole host's running out.
+    fn is_clean(&self) -> bool {
+        count(&self.statistics, "shmem") <= MOST_LEFT_BYTES && count(&self.events, "oom_kill") == 0
     }
 
     fn set_limit(&mut self, limit: u64) -> io::Result<()> {
@@ -105,4 +111,26 @@ fn count(file: &File, name: &str) -> u64 {
     let length = file.read_at(&mut text, 0).unwrap_or(0);
     let mut rows = str::from_utf8(&text[..length]).unwrap_or_default().lines();
     rows.find_map(|row| row.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kill_between_two_stages_is_not_held_against_the_second() {
+        let parent = tempfile::tempdir().unwrap();
+        let folders = [0, 1].map(|number| parent.path().join(name_of_own_cgroup(number)));
+        for folder in &folders {
+            fs::create_dir(folder).unwrap();
+            fs::write(folder.join("memory.events"), "oom 0\noom_kill 0\n").unwrap();
+            fs::write(folder.join("memory.stat"), "shmem 0\n").unwrap();
+        }
+        let mut cgroup = None;
+        let mut is_new = || Cgroup::prepare(&mut cgroup, parent.path(), 1 << 25).unwrap().is_some();
+        assert_eq!([is_new(), is_new()], [true, false]);
+        fs::write(folders[0].join("memory.events"), "oom 1\noom_kill 1\n").unwrap();
+        assert!(is_new());
+        assert!(cgroup.unwrap().overrun().is_none());
+    }
 }
