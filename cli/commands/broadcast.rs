@@ -56,7 +56,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let micros = |duration: Option<Duration>| duration.unwrap_or_default().as_micros() as u64;
     let mut spec = pb::JobSpec {
         broadcast: true,
-        surroundings: Some(args.surroundings.resolve(client.is_local())?),
+        surroundings: Some(args.surroundings.resolve(client.is_local(), &base_spec())?),
         timeout_micros: micros(args.timeout),
         max_time_micros: micros(args.timeout.map(|timeout| timeout + ANSWER_GRACE)),
         ..base_spec()

@@ -95,7 +95,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let mut run = prepare(&args, globals.quiet)?;
     let client = client::connect(globals).await?;
     let directory = run.spec.workflow.as_ref().map(|it| it.directory.clone()).unwrap_or_default();
-    let own = with_variables(&[]).resolve(client.is_local())?;
+    let own = with_variables(&[]).resolve(client.is_local(), &run.spec)?;
     run.spec.surroundings = Some(pb::Surroundings { directory, ..own });
     if args.dry_run {
         return dry_run::print(&client, run, args.output.json, globals.quiet).await;

@@ -92,7 +92,7 @@ async fn prepare(mut plan: Plan, args: &Args, globals: &Globals) -> Result<Optio
     }
     let Plan { mut spec, items, pace, .. } = plan;
     let mut feed = Feed::start(items, pace.is_stream)?;
-    spec.surroundings = Some(args.surroundings.resolve(client.is_local())?);
+    spec.surroundings = Some(args.surroundings.resolve(client.is_local(), &spec)?);
     spec.keep_order = args.output.keep_order;
     order::resolve(&client, args, &mut spec, globals.quiet).await?;
     if client.is_local() {

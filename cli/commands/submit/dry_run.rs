@@ -36,7 +36,7 @@ pub async fn print(plan: Plan, args: &Args, globals: &Globals) -> Result<Exit> {
         false => None,
     };
     let is_local = client.as_ref().is_some_and(|client| client.is_local());
-    spec.surroundings = Some(args.surroundings.resolve(is_local)?);
+    spec.surroundings = Some(args.surroundings.resolve(is_local, &spec)?);
     let spec = Spec::new(spec).map_err(Error::usage)?;
     let mut resume = match &client {
         Some(client) => {

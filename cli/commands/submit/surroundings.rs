@@ -37,7 +37,7 @@ const OTHER_INTERPRETERS: &[&str] =
 impl SurroundingsArgs {
     /// On the local cluster a task is as good as this process's child. On a fleet it gets only
     /// what was asked for.
-    pub fn resolve(&self, local: bool) -> Result<pb::Surroundings> {
+    pub fn resolve(&self, local: bool, spec: &pb::JobSpec) -> Result<pb::Surroundings> {
         let bytes = |path: &Path| Bytes::copy_from_slice(path.as_os_str().as_bytes());
         Ok(pb::Surroundings {
             directory: bytes(&self.directory(local)?),
@@ -45,7 +45,7 @@ impl SurroundingsArgs {
             environment: self.environment(local)?,
             replace_environment: local,
             umask: local.then(current_umask),
-            shell: bytes(&self.shell(local)?),
+            shell: bytes(&self.shell(local && spec.image.is_empty())?),
             nice: self.nice.unwrap_or(0),
             resident_setup: Bytes::new(),
         })
@@ -67,7 +67,7 @@ impl SurroundingsArgs {
         Ok(directory)
     }
 
-    fn shell(&self, local: bool) -> Result<PathBuf> {
+    fn shell(&self, is_this_hosts: bool) -> Result<PathBuf> {
         let Some(shell) = self.shell.as_ref().filter(|shell| shell.as_os_str() != "bash") else {
             return Ok(PathBuf::new());
         };
@@ -77,7 +77,7 @@ impl SurroundingsArgs {
             return Err(refusal("is not a POSIX shell")
                 .hint("call it from the template instead, with the item as an argument"));
         }
-        if local && !is_program(shell.as_os_str()) {
+        if is_this_hosts && !is_program(shell.as_os_str()) {
             return Err(refusal("was not found"));
         }
         if shell.components().count() > 1 {

@@ -101,7 +101,9 @@ fn linked(dir: &Path) -> Option<PathBuf> {
 
 /// Removes all that can be made again, and says whether jobs keep anything in the folder.
 fn free(folder: &Path) -> bool {
-    ["scratch", "cache", OUTPUT_FOLDER].iter().for_each(|name| remove_tree(&folder.join(name)));
+    for name in ["scratch", "cache", "images", OUTPUT_FOLDER] {
+        remove_tree(&folder.join(name));
+    }
     let keeps = |name| fs::read_dir(folder.join(name)).is_ok_and(|mut kept| kept.next().is_some());
     keeps("jobs") || keeps("failed")
 }

@@ -10,6 +10,8 @@ use crate::harness::{guest::MAKE_IMAGE, *};
 
 const NAMED: &str = "--image localhost/tools:1";
 const FILE: &str = "--image ../tools.sif";
+const KILL_WORKER: &str =
+    "kill -9 $(ls ~/home/hosts/*/local/agent/images/containers | cut -d- -f2)";
 
 /// Each runtime is behind a script that notes its calls. `$1` is the one that the node has.
 const SET_UP: &str = r#"
@@ -143,7 +145,23 @@ fn a_task_under_podman_sees_what_it_would_outside() {
     let both = format!("export LD_LIBRARY_PATH=/x; {own}; {own} --env OWN --env LD_LIBRARY_PATH");
     assert_eq!(host.prints(&both), "image\nmine /x\n");
     host.run(1, &format!("cluster submit {NAMED} --once -c 'mkdir /results'")).says("Read-only");
+    let shell = format!("cluster submit {NAMED} --shell /bin/ash --once -c 'echo $0'");
+    assert_eq!(host.prints(&shell), "/bin/ash\n");
     assert_eq!(host.pulls(), 0);
+}
+
+#[test]
+#[ignore = "needs root and podman"]
+fn the_end_of_a_container_costs_no_output_and_no_item() {
+    let host = Host::with("podman");
+    let late = format!(
+        "cluster submit {NAMED} -c 'echo a > >(cat >1; exec <1; sleep 1; cat >one)' --once
+         cluster submit {NAMED} -c '(sleep 0.2; echo b | (sleep 1; cat >two) &) & :' --once; cat one two"
+    );
+    assert_eq!(host.prints(&late), "a\nb\n");
+    host.run(0, &format!("cluster submit {NAMED} --once -c 'sleep 987 & :'")).says("left running");
+    let once = format!("seq 6 | cluster submit {NAMED} -k -j1 --resident -c 'read x; echo $x'");
+    assert_eq!(host.prints(&once), numbers(6));
 }
 
 #[test]
@@ -151,15 +169,17 @@ fn a_task_under_podman_sees_what_it_would_outside() {
 fn a_task_under_apptainer_sees_what_it_would_outside() {
     let host = Host::with("apptainer");
     a_task_sees_what_it_would_outside(&host, "--image ~/tools.sif");
-    nothing_is_left_after(&host, FILE, "cluster cancel last");
+    for ending in ["cluster cancel last", KILL_WORKER] {
+        nothing_is_left_after(&host, FILE, ending);
+        assert_eq!(host.prints("ls ~/home/hosts/*/local/agent/images/containers"), "");
+    }
 }
 
 #[test]
 #[ignore = "needs root and podman"]
 fn no_container_is_left_by_a_cancel_or_by_a_killed_worker() {
     let host = Host::with("podman");
-    let worker = "kill -9 $(ls ~/home/hosts/*/local/agent/images/containers | cut -d- -f2)";
-    for ending in ["cluster cancel last", worker] {
+    for ending in ["cluster cancel last", KILL_WORKER] {
         nothing_is_left_after(&host, NAMED, ending);
         host.prints("while podman ps --all --quiet | grep .; do sleep 0.1; done");
     }
@@ -171,7 +191,7 @@ fn an_image_is_fetched_once_for_a_node_and_a_bad_one_fails_in_the_runtimes_words
     let (podman, apptainer) = (Host::with("podman"), Host::with("apptainer"));
     podman.prints("podman save -o image.tar localhost/tools:1 && podman rmi --all");
     fs::copy(podman.sandbox.path("image.tar"), apptainer.sandbox.path("image.tar")).unwrap();
-    for host in [podman, apptainer] {
+    for host in [&podman, &apptainer] {
         let line =
             "cluster submit --image docker-archive:$PWD/image.tar -c 'cat /etc/place; : {}' 1 2 3";
         assert_eq!(host.prints(&format!("{line}; {line}")), "inside\n".repeat(6));
@@ -179,6 +199,14 @@ fn an_image_is_fetched_once_for_a_node_and_a_bad_one_fails_in_the_runtimes_words
         let missing = host.run(1, &line.replace("image.tar", "absent.tar"));
         missing.says("cannot fetch docker-archive:").says("no such file");
     }
+    let fetch_after = |days| {
+        apptainer.prints(&format!(
+            "touch -d '{days} days ago' ~/home/hosts/*/local/agent/images/*.sif
+             cluster submit --image docker-archive:/absent --once -c true
+             find ~/home -name '*.sif' | wc -l"
+        ))
+    };
+    assert_eq!([fetch_after(6), fetch_after(8)], ["1\n", "0\n"]);
 }
 
 #[test]

@@ -30,7 +30,7 @@ pub async fn new_job(client: &Client, opening: Opening) -> Result<NewJob> {
     let args = parse(words.iter().map(|word| OsStr::from_bytes(word)))?;
     let (mut spec, _) = spec::from_flags(&args)?;
     spec.tied = true;
-    let surroundings = args.surroundings.resolve(client.is_local())?;
+    let surroundings = args.surroundings.resolve(client.is_local(), &spec)?;
     spec.surroundings = Some(pb::Surroundings { resident_setup: setup, ..surroundings });
     if columns == 0 {
         spec.set_resident(pb::Resident::Frames);

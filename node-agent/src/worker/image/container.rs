@@ -65,13 +65,16 @@ impl Container {
         Ok(Self { may_remain: program.runtime == Runtime::Podman, program, image, folder })
     }
 
-    /// Removes those of workers that were killed.
-    pub fn remove_abandoned(program: &Program, parent: &Path) {
+    /// Removes those of workers that were killed, whose scripts hold their tasks' variables.
+    pub fn remove_abandoned(parent: &Path) {
         let worker = |name: &str| Pid::from_raw(name.split('-').nth(1)?.parse().ok()?);
         for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
             let worker = entry.file_name().to_str().and_then(worker);
-            if worker.is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH)) {
-                let (program, may_remain) = (program.clone(), program.runtime == Runtime::Podman);
+            if worker.is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
+                // It may be podman's, whichever runtime the present job has.
+                && let Some((runtime, path)) = Runtime::find(false)
+            {
+                let (program, may_remain) = (Program { runtime, path }, runtime == Runtime::Podman);
                 drop(Self { program, image: Vec::new(), folder: entry.path(), may_remain });
             }
         }

@@ -6,9 +6,10 @@ mod script;
 
 use std::{
     fs::{self, File, TryLockError},
+    io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use bytes::Bytes;
@@ -28,6 +29,8 @@ use crate::{host::Runtime, staging::work_folder::make_folders};
 const NO_IMAGE: i32 = 125;
 /// For this long, further tasks fail as the last did, and the registry is left in peace.
 const FAILURE_MEMORY: Duration = Duration::from_secs(5);
+/// A file that apptainer made goes once no stage has started in it for this long.
+const LONGEST_DISUSE: Duration = Duration::from_secs(7 * 24 * 3600);
 const APPTAINER_TRANSPORTS: [&[u8]; 4] =
     [b"docker-archive:", b"docker-daemon:", b"oci-archive:", b"oci:"];
 
@@ -69,12 +72,18 @@ impl Image {
     ) -> Result<Container, pb::Outcome> {
         let containers = self.folder.join("containers");
         make_folders(&containers).map_err(|error| cannot_write(&containers, error))?;
+        if self.program.runtime == Runtime::Apptainer {
+            self.fetched.take_if(|file| note_use(as_path(file)).is_err());
+        }
         let source = match &self.fetched {
             Some(source) => source.clone(),
-            None if self.is_file => self.in_scratch(stage)?,
+            None if self.is_file => {
+                Container::remove_abandoned(&containers);
+                self.in_scratch(stage)?
+            }
             None => {
                 let source = self.fetch_unless_failing(&mut Waiter::new(channel, stage.run))?;
-                Container::remove_abandoned(&self.program, &containers);
+                Container::remove_abandoned(&containers);
                 self.fetched.insert(source).clone()
             }
         };
@@ -145,7 +154,8 @@ impl Image {
         file: &Path,
         waiter: &mut Waiter,
     ) -> Result<Vec<u8>, pb::Outcome> {
-        if !file.exists() {
+        if note_use(file).is_err() {
+            evict_disused(&self.folder);
             let has_transport = memchr::memmem::find(&self.reference, b"://").is_some()
                 || APPTAINER_TRANSPORTS.iter().any(|start| self.reference.starts_with(start));
             let transport: &[u8] = if has_transport { b"" } else { b"docker://" };
@@ -174,6 +184,23 @@ impl Image {
     }
 }
 
-fn cannot_write(path: &Path, error: std::io::Error) -> pb::Outcome {
+/// Fails if it is not there.
+fn note_use(file: &Path) -> io::Result<()> {
+    File::open(file)?.set_modified(SystemTime::now())
+}
+
+/// A container that still runs has its file open, and keeps it.
+fn evict_disused(folder: &Path) {
+    for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let age = fs::metadata(&path).and_then(|it| it.modified()).map(|used| used.elapsed());
+        if path.extension().is_some_and(|end| end == "sif" || end == "part")
+            && matches!(age, Ok(Ok(age)) if age > LONGEST_DISUSE)
+        {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+fn cannot_write(path: &Path, error: io::Error) -> pb::Outcome {
     node_fault(format!("cannot write {}", path.display()), error)
 }

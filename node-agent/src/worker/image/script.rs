@@ -31,18 +31,27 @@ const OF_THE_TASK: [&str; 5] =
 
 /// Podman kills all in a container when this script ends, so it waits for readers of pipes, as
 /// behind `> >(xz >out)`: for `$patience` tenths of a second, or for ever if that is negative.
+/// A reader may not have its pipe yet, so others get a moment too, and one that had it stays one.
 const AWAIT_READERS: &str = r#"
-has_readers() {
+readers=' ' moments=8
+while :; do
+  left=
   for process in /proc/[0-9]*; do
-    [ "$process" != /proc/1 ] && [ -p "$process/fd/0" ] && return
+    [ "$process" != /proc/1 ] || continue
+    if [ -p "$process/fd/0" ] || { [ "$patience" -lt 0 ] && [ -f "$process/fd/0" ]; }; then
+      case $readers in *" $process "*) ;; *) readers="$readers$process " ;; esac
+    fi
+    case $readers in *" $process "*) left=reader ;; *) left=${left:-other} ;; esac
   done
-}
-while has_readers; do
-  if [ "$patience" = 0 ]; then
-    echo 'cluster: killed a reader of a pipe that the task left running; end it with `wait`' >&2
-    exit "$((status ? status : 1))"
-  fi
-  patience=$((patience - 1))
+  case $left,$patience,$moments in
+    ,*) break ;;
+    reader,0,*)
+      echo 'cluster: killed a reader of a pipe that the task left running; end it with `wait`' >&2
+      exit "$((status ? status : 1))" ;;
+    other,*,0) echo 'cluster: killed what the task left running; end it with `wait`' >&2; break ;;
+    reader,*) patience=$((patience - 1)) ;;
+    *) moments=$((moments - 1)) ;;
+  esac
   sleep 0.1
 done
 exit "$status"

@@ -48,11 +48,15 @@ pub struct Resident {
     _writers: [PipeWriter; 2],
     watch: InputWatch,
     has_answered: bool,
+    /// What was still in its input when that was closed.
+    unread_bytes: u64,
     /// When its memory and CPU time were last measured, and the CPU time then.
     measured: (Instant, u64),
     /// Holds the job's shared files, since each task's scratch goes with that task.
     folder: Option<PathBuf>,
     _script_file: Option<fs::File>,
+    /// A runtime outlives the container's last reader. With this, an item then stays in the pipe.
+    _reader: Option<PipeReader>,
     _container: Option<Container>,
 }
 
@@ -81,6 +85,16 @@ pub fn run(
         None => (Resident::start(worker, job, stage, is_framed)?, true),
     };
     let mut ended = Exchange::new(worker, &mut resident, job, stage, is_new).run(&message);
+    // It was on its way out when the item came, which in a container takes a while.
+    if !is_new
+        && resident.unread_bytes >= message.len() as u64
+        && resident.status.is_some_and(|status| status.success())
+        && ended.outcome.cause() == pb::Cause::MissingOutput
+        && worker.may_go_on
+    {
+        drop(resident);
+        return run(worker, job, stage);
+    }
     worker.resident = resident.input.is_some().then_some(resident);
     job.explain(&mut ended);
     Ok(ended)
@@ -127,9 +141,11 @@ impl Resident {
             _writers: [their_out, their_err],
             watch,
             has_answered: false,
+            unread_bytes: 0,
             measured: (Instant::now(), 0),
             folder,
             _script_file,
+            _reader: job.container.is_some().then_some(their_input),
             _container: job.container.take(),
         })
     }
@@ -148,7 +164,8 @@ impl Resident {
 
     /// Ends all its processes, and says whether they died. `pause` passes the time meanwhile.
     fn kill(&mut self, grace: Duration, mut pause: impl FnMut(&Self)) -> bool {
-        self.input = None;
+        let unread = self.input.take().and_then(|input| rustix::io::ioctl_fionread(input).ok());
+        self.unread_bytes = unread.unwrap_or(0);
         let began = Instant::now();
         let mut signals: &[Signal] = &[Signal::TERM, Signal::CONT];
         while self.reap() {
