@@ -13,6 +13,7 @@ use super::{CLUSTER, Process, ended, eventually_within, process::last_lines};
 
 /// It is emulated, and so some twenty times slower than this machine.
 pub const GUEST_DEADLINE: Duration = Duration::from_secs(1200);
+pub const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e");
 pub const MAKE_IMAGE: &str = include_str!("image.sh");
 
 pub struct Guest {
@@ -20,11 +21,12 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// Its folder, which is `/mnt` within, has `cluster` and what `image.sh` makes of `programs`.
+    /// `script` is a path in `tests/e2e`. Its folder, which is `/mnt` within, has `cluster` and
+    /// what `image.sh` makes of `programs`.
     pub fn new(script: &str, programs: &[&str]) -> Self {
         assert!(env::var_os("TEST_GUEST").is_some(), "run `. .ci/containers` first");
         let this = Self { folder: TempDir::with_prefix("cluster-guest-").unwrap() };
-        fs::write(this.path("run.sh"), script).unwrap();
+        fs::copy(format!("{TESTS}/{script}"), this.path("run.sh")).unwrap();
         ended(Process::spawn(this.command("strip").args([CLUSTER, "-o", "cluster"])), 0);
         ended(Process::spawn(this.command("bash").args(["-c", MAKE_IMAGE, ""]).args(programs)), 0);
         this
@@ -37,7 +39,7 @@ impl Guest {
     /// What boots it. It has no network unless further arguments give it one.
     pub fn boot(&self) -> Command {
         let mut command = self.command("bash");
-        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/harness/guest.sh"));
+        command.arg(format!("{TESTS}/harness/guest.sh"));
         command
     }
 

@@ -32,7 +32,7 @@ for folder in dev/shm run var/tmp; do mount -t tmpfs tmp $folder; done
 ip link set lo up
 mkdir run/bin
 cp mnt/cluster run/bin/
-export PATH=/run/bin:/usr/sbin:/usr/bin
+export PATH=/run/bin:/usr/sbin:/usr/bin TMPDIR=/var/tmp
 exec /bin/busybox switch_root /root /bin/bash -c \
   'bash /mnt/run.sh >/mnt/output 2>/mnt/errors; echo $? >/mnt/status; busybox poweroff -f'
 END
@@ -40,7 +40,7 @@ chmod +x initrd/init
 (cd initrd && find . | busybox cpio -o -H newc) >initrd.cpio
 
 export QEMU_MODULE_DIR=$TEST_GUEST/usr/lib/x86_64-linux-gnu/qemu
-exec "$TEST_GUEST/usr/bin/qemu-system-x86_64" -accel tcg -cpu max -m 3072 -nodefaults \
+exec "$TEST_GUEST/usr/bin/qemu-system-x86_64" -accel tcg -cpu Nehalem -m 3072 -nodefaults \
   -L "$TEST_GUEST/usr/share/qemu" -L "$TEST_GUEST/usr/share/seabios" \
   -display none -serial stdio -no-reboot -kernel "$TEST_GUEST"/boot/vmlinuz-* -initrd initrd.cpio \
   -append 'console=ttyS0 quiet panic=-1 mitigations=off no_timer_check' \

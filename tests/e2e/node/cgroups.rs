@@ -24,5 +24,5 @@ in the end: agent/
 #[test]
 #[ignore = "needs root, podman and qemu"]
 fn only_a_delegated_cgroup_is_used_and_there_the_kernel_limits_counts_and_kills() {
-    assert_eq!(Guest::new(include_str!("cgroups.sh"), &[]).run(), FACTS);
+    assert_eq!(Guest::new("node/cgroups.sh", &[]).run(), FACTS);
 }

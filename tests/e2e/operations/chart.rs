@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::harness::{
-    guest::{GUEST_DEADLINE, Guest},
+    guest::{GUEST_DEADLINE, Guest, TESTS},
     kubernetes::Kubernetes,
     *,
 };
@@ -26,6 +26,7 @@ fn an_ordinary_user_installs_the_chart_where_only_restricted_pods_are_admitted()
     ended(kubernetes.shell(&helm), 1).says("set image to");
     let helm = format!("{helm} --set image=localhost/cluster:1");
     ended(kubernetes.shell(&format!("{helm} --set agents.replica=3")), 1).says("replica");
+    ended(kubernetes.shell(&format!("{helm} --set coordinator.address=head")), 1).says("address");
     kubernetes.prints(&format!("helm lint --strict {DEPLOY}/helm --set image=a; {helm}"));
     eventually("a coordinator and two agents are admitted", || kubernetes.get("pods").len() == 3);
     assert_eq!(kubernetes.get("persistentvolumeclaims").len(), 1);
@@ -50,17 +51,6 @@ fn an_ordinary_user_installs_the_chart_where_only_restricted_pods_are_admitted()
     assert_eq!(kubernetes.get("persistentvolumeclaims").len(), 1);
 }
 
-const BUILD: &str = r#"export CONTAINERS_CONF=$PWD/containers.conf
-    podman() { command podman --root "$PWD/store" --runroot "$PWD/run" --tmpdir "$PWD/tmp" --storage-driver vfs "$@"; }
-    podman import -c 'ENV PATH=/usr/local/bin:/usr/bin:/bin' root.tar localhost/base:1
-    podman import -c 'CMD ["/bin/sleep", "9999999"]' root.tar localhost/pause:1
-    mkdir context; cp cluster context/
-    podman build --isolation chroot --pull=never --build-arg BASE=localhost/base:1 \
-      --file "$1/Containerfile" --tag localhost/cluster:1 context
-    podman save --multi-image-archive --output images.tar localhost/{cluster,pause}:1
-    command -v kubelet >kubelet-path
-    kubectl config view --flatten | sed s/127.0.0.1:6443/10.96.0.1:443/ >kubeconfig"#;
-
 /// The guest finds the API server where pods expect it, and that finds the kubelet.
 const NETWORK: [&str; 4] = [
     "-netdev",
@@ -70,46 +60,25 @@ const NETWORK: [&str; 4] = [
     "virtio-net-pci,netdev=n,romfile=",
 ];
 
-/// With no network plugin, pods share the node's network, and find each other on its loopback.
-const INSTALL: &str = r#"kubectl apply -f - <<<'{"apiVersion": "v1", "kind": "PersistentVolume",
-      "metadata": {"name": "disk"}, "spec": {"capacity": {"storage": "50Gi"},
-      "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/run/volume"}}}'
-    until kubectl wait --for condition=Ready node/localhost; do sleep 1; done
-    helm install c "$1/helm" --wait --timeout 15m --set image=localhost/cluster:1,imagePullPolicy=Never \
-      --set={coordinator,agents}.pod.hostNetwork=true,coordinator.address=127.0.0.1:7447 \
-      --set agents.replicas=1,agents.cpus=1,agents.memory=512Mi"#;
-
-const FROM_A_LAPTOP: &str = r#"kubectl port-forward c-coordinator-0 17447:7447 >&2 &
-    trap 'kill $!' EXIT
-    until [ "$(ss -Hlt sport 17447)" ]; do sleep 1; done
-    [ -e "$CLUSTER_HOME" ] || kubectl exec c-coordinator-0 -- cluster token create --role user |
-      cluster join --address 127.0.0.1:17447 -
-    echo sent >a
-    cluster submit --in {} --out {}.out -c '{ cat {} /etc/place; id -u; } >{}.out' a
-    cat a.out; rm a.out; cluster status last --json | jq .id"#;
-
 /// `. .ci/containers && cargo test --test e2e real_kubelet -- --ignored`
 #[test]
 #[ignore = "takes minutes, and needs root, podman, qemu, etcd, Kubernetes and Helm"]
 fn a_laptop_runs_a_job_on_a_real_kubelet_before_and_after_the_coordinators_pod_is_replaced() {
-    let guest = Guest::new(include_str!("kubelet.sh"), &["bash", "curl", CLUSTER]);
+    let guest = Guest::new("operations/kubelet/node.sh", &["bash", "curl", CLUSTER]);
     let (kubernetes, laptop) = (Kubernetes::start(), Sandbox::new());
-    let run = |mut bash: Command, script: &str| {
-        bash.args(["-euo", "pipefail", "-c", script, "bash", DEPLOY]);
-        let mut process = Process::spawn(&mut kubernetes.enter(&bash));
-        eventually_within(GUEST_DEADLINE, script, || process.has_exited());
-        ended(process, 0).stdout
+    let start = |bash: &mut Command, name: &str| {
+        let script = format!("{TESTS}/operations/kubelet/{name}");
+        Process::spawn(&mut kubernetes.enter(bash.args([&script, DEPLOY])))
     };
-    let mut builder = Command::new("bash");
-    builder.current_dir(guest.path(""));
-    run(builder, BUILD);
-    let _node =
+    let mut build = start(Command::new("bash").current_dir(guest.path("")), "build.sh");
+    eventually_within(GUEST_DEADLINE, "the image is built", || build.has_exited());
+    ended(build, 0);
+    let mut node =
         Process::spawn(&mut kubernetes.enter(guest.boot().args(["-smp", "2"]).args(NETWORK)));
-    run(laptop.program("bash"), INSTALL);
-    assert_eq!(run(laptop.program("bash"), FROM_A_LAPTOP), "sent\ninside\n65532\n1\n");
-
-    let replace = "kubectl delete pod c-coordinator-0
-        until kubectl wait --for condition=Ready pod/c-coordinator-0; do sleep 1; done";
-    run(laptop.program("bash"), replace);
-    assert_eq!(run(laptop.program("bash"), FROM_A_LAPTOP), "sent\ninside\n65532\n2\n");
+    let mut user = start(&mut laptop.program("bash"), "laptop.sh");
+    eventually_within(GUEST_DEADLINE, "the jobs have run", || {
+        assert!(!node.has_exited(), "the node is off");
+        user.has_exited()
+    });
+    assert_eq!(ended(user, 0).stdout, "job 1: sent inside 65532\njob 2: sent inside 65532\n");
 }

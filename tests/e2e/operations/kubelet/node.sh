@@ -2,6 +2,7 @@
 # Runs in the guest: a kubelet with the image in /mnt, for the control plane that qemu leads to.
 set -euxo pipefail
 
+hostname node
 ip address add 10.96.0.15/24 dev eth0
 ip link set eth0 up
 ip route add default via 10.96.0.2
@@ -22,10 +23,17 @@ containerd --config /run/containerd.toml >/mnt/containerd.log 2>&1 &
 until ctr --namespace k8s.io images import /mnt/images.tar; do sleep 1; done
 
 cat >/run/kubelet.yaml <<END
-{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, cgroupDriver: cgroupfs,
- failSwapOn: false, makeIPTablesUtilChains: false, resolvConf: "", volumePluginDir: /run/plugins,
- localStorageCapacityIsolation: false, authorization: {mode: AlwaysAllow},
- authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}}
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+cgroupDriver: cgroupfs
+failSwapOn: false
+makeIPTablesUtilChains: false
+resolvConf: ""
+volumePluginDir: /run/plugins
+localStorageCapacityIsolation: false
+evictionHard: {memory.available: 1Mi}
+authorization: {mode: AlwaysAllow}
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 END
 # By this name the API server finds its port, which qemu forwards.
 "$(cat /mnt/kubelet-path)" --config /run/kubelet.yaml --kubeconfig /mnt/kubeconfig \
