@@ -1,11 +1,12 @@
 //! `cluster scale`: asks Slurm or Kubernetes for nodes while there is work for them.
 
-use std::time::Duration;
+use std::{env, time::Duration};
 
+use anyhow::Context;
 use cluster_client::Home;
 use cluster_deploy::{
     identity::is_admin,
-    kubernetes::Kubernetes,
+    kubernetes::{Kubernetes, Toleration},
     scale::{Limits, Machine, Preview, Provider, Scaler},
     slurm::Slurm,
 };
@@ -23,6 +24,25 @@ use crate::{
 
 const MOST_NODES: i64 = 10_000;
 const DIAL_INTERVAL: Duration = Duration::from_secs(1);
+const ONE_NODE: &str = "each request is for one node, and --max-nodes says how many";
+const SET_BY_SCALE: &str = "`scale` sets it, to find and tend its requests";
+const OTHER_CLUSTER: &str = "set SLURM_CLUSTERS instead, which squeue and scancel heed too";
+/// Options of sbatch that would make a request something other than what is counted and tended.
+const REFUSED: &[(&str, Option<&str>, &str)] = &[
+    ("--nodes", Some("-N"), ONE_NODE),
+    ("--ntasks", Some("-n"), ONE_NODE),
+    ("--array", Some("-a"), ONE_NODE),
+    ("--clusters", Some("-M"), OTHER_CLUSTER),
+    ("--cluster", None, OTHER_CLUSTER),
+    ("--cpus-per-task", Some("-c"), "give --cpus before the `--`, so that agents know it"),
+    ("--mem", None, "give --mem before the `--`, so that agents know it"),
+    ("--time", Some("-t"), "give --time before the `--`, so that agents know it"),
+    ("--job-name", Some("-J"), SET_BY_SCALE),
+    ("--output", Some("-o"), SET_BY_SCALE),
+    ("--dependency", Some("-d"), SET_BY_SCALE),
+    ("--wait", Some("-W"), SET_BY_SCALE),
+    ("--wrap", None, SET_BY_SCALE),
+];
 
 /// Ask Slurm or Kubernetes for nodes while there is work for them, and give them back
 #[derive(Debug, clap::Args)]
@@ -62,6 +82,12 @@ enum Source {
         /// Where to make the Pods [default: kubectl's own]
         #[arg(long)]
         namespace: Option<String>,
+        /// Make Pods only on nodes with this label; repeatable
+        #[arg(long, value_name = "KEY=VALUE", value_parser = parse_selector)]
+        node_selector: Vec<(String, String)>,
+        /// Let Pods onto nodes with this taint; repeatable
+        #[arg(long, value_name = "KEY[=VALUE][:EFFECT]", value_parser = parse_toleration)]
+        toleration: Vec<Toleration>,
         /// Further options for kubectl, such as --context
         #[arg(last = true, value_name = "ARGS")]
         arguments: Vec<String>,
@@ -110,6 +136,9 @@ impl Args {
         if pool.min_nodes > pool.max_nodes {
             return Err(Error::usage("--min-nodes is more than --max-nodes"));
         }
+        if let Source::Slurm { arguments, .. } = &self.source {
+            check_sbatch_arguments(arguments)?;
+        }
         if !is_admin(home) {
             let home = home.root().display();
             return Err(Error::usage(format!("{home} is not the home of a fleet's admin")).hint(
@@ -125,6 +154,39 @@ impl Args {
     }
 }
 
+fn check_sbatch_arguments(words: &[String]) -> Result<()> {
+    if env::var_os("SBATCH_CLUSTERS").is_some() {
+        return Err(Error::usage("SBATCH_CLUSTERS is set").hint(OTHER_CLUSTER));
+    }
+    for word in words {
+        for (long, short, hint) in REFUSED {
+            let is_short = short.is_some_and(|short| word.starts_with(short));
+            if is_short || word.split('=').next() == Some(*long) {
+                return Err(Error::usage(format!("scale cannot give sbatch {long}")).hint(hint));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn parse_selector(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE, such as pool=batch")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+fn parse_toleration(text: &str) -> Result<Toleration, String> {
+    let split = |text: &str, at: char| match text.split_once(at) {
+        Some((first, second)) => (first.to_owned(), Some(second.to_owned())),
+        None => (text.to_owned(), None),
+    };
+    let (taint, effect) = split(text, ':');
+    let (key, value) = split(&taint, '=');
+    if key.is_empty() {
+        return Err("expected a taint, such as dedicated=batch:NoSchedule".to_owned());
+    }
+    Ok(Toleration { key, value, effect })
+}
+
 pub fn run(args: Args, globals: &Globals) -> Result<Exit> {
     globals.refuse_local()?;
     logging::init();
@@ -132,13 +194,21 @@ pub fn run(args: Args, globals: &Globals) -> Result<Exit> {
     args.check(&home)?;
     daemon::finish(match args.source {
         Source::Slurm { pool, arguments: sbatch_arguments } => {
-            let call_timeout = pool.call_timeout;
-            block_on(scale(Slurm { home, sbatch_arguments, call_timeout }, pool, globals))
-        }
-        Source::Kubernetes { pool, image, namespace, arguments: kubectl_arguments } => {
-            let call_timeout = pool.call_timeout;
-            let provider = Kubernetes { image, namespace, kubectl_arguments, call_timeout };
+            let program = env::current_exe().context("cannot find this program's own file")?;
+            let provider =
+                Slurm { home, program, sbatch_arguments, call_timeout: pool.call_timeout };
             block_on(scale(provider, pool, globals))
+        }
+        Source::Kubernetes { pool, image, namespace, node_selector, toleration, arguments } => {
+            let provider = Kubernetes {
+                image,
+                namespace,
+                node_selector: node_selector.into_iter().collect(),
+                tolerations: toleration,
+                kubectl_arguments: arguments,
+                call_timeout: pool.call_timeout,
+            };
+            block_on(async { scale(provider.in_present_context().await, pool, globals).await })
         }
     })
 }

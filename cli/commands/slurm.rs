@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     error::{Error, Exit, Result},
-    slurm::{self, OpenStore, Work},
+    slurm::{self, Intermediates, OpenStore, Work},
 };
 
 pub async fn perform(command: Command, jobs: Vec<String>, globals: Globals) -> Result<Exit> {
@@ -35,7 +35,10 @@ pub async fn perform(command: Command, jobs: Vec<String>, globals: Globals) -> R
         Command::Submit(args) if args.resume.is_none() && !args.incremental => None,
         Command::Submit(_) => Some(OpenStore::read(&home, slurm::FIRST_STORE, None).await?),
         Command::Run(args) => {
-            Some(OpenStore::read(&home, &slurm::workflow_store(&args.path())?, None).await?)
+            let name = slurm::workflow_store(&args.path())?;
+            let store = OpenStore::read(&home, &name, None).await?;
+            Intermediates::of(&home, &name).restore()?;
+            Some(store)
         }
         Command::Remove(_) if jobs.len() > 1 => {
             return Err(Error::usage("with --slurm, remove takes one job at a time"));

@@ -12,7 +12,12 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::{index::Index, store::LockedStore};
+use super::{
+    index::Index,
+    intermediates::Intermediates,
+    lock::LockedStore,
+    store::{WORKFLOW_PREFIX, find_job},
+};
 use crate::{
     error::{Error, Exit, Result},
     follow::Interrupts,
@@ -46,35 +51,47 @@ pub async fn run_in_allocation(
 ) -> Result<Exit> {
     let (allocation, home) = (current_allocation()?, Home::locate()?);
     let (store, id) = take_store(&home, &work, &format!("Slurm job {}", allocation.id)).await?;
-    let mut store = store.serve(&home, &host_name(), quiet).await?;
-    let client = store.client.clone();
+    let is_workflow = store.name.starts_with(WORKFLOW_PREFIX);
+    let intermediates = is_workflow.then(|| Intermediates::of(&home, &store.name));
+    let (client, mut served) = store.serve(&home, &host_name(), quiet).await?;
     let (mut interrupts, notice) = (Interrupts::listen()?, daemon::notice_on_signal()?);
+    // It changes once the command has set the job going, and from then on that heeds SIGTERM.
+    let round = async || find_job(&client, id).await.map(|job| job.map(|job| job.round));
+    let round_before = round().await?;
     let mut agents = Agents::start(&allocation, &client).await?;
-    let has_job = async || client.find_job(&id.to_string()).await.is_ok();
 
     let running = async {
         interrupts.guard(agents.await_nodes(&allocation, &client, quiet)).await?;
+        intermediates.iter().try_for_each(Intermediates::restore)?;
         let mut command = pin!(command(client.home().clone()));
+        let stopping = async {
+            let (reason, time_left) = tokio::select! {
+                () = notice.cancelled() => (Error::failure("SIGUSR1 said that time is nearly up"), TIME_TO_STOP.1),
+                left = time_nearly_up(&allocation) => (Error::failure("the allocation's time is nearly up"), left),
+                _ = agents.srun.wait() => (Error::failure("the agents have all stopped"), Duration::ZERO),
+                error = no_node_fits(&client, id) => (error, TIME_TO_STOP.1),
+            };
+            if let Some(intermediates) = &intermediates {
+                if !agents.have_left_within(time_left / 2).await {
+                    render::notice(false, "warning: there was no time to save every intermediate");
+                }
+                intermediates.save().map_err(Error::report).ok();
+            }
+            reason
+        };
         let reason = tokio::select! {
             biased;
             // The command has had the signal too.
             signal = interrupts.next() => signal,
             ended = &mut command => return ended,
-            error = store.failed() => return Err(error),
-            reason = async {
-                tokio::select! {
-                    () = notice.cancelled() => Error::failure("SIGUSR1 said that time is nearly up"),
-                    () = time_nearly_up(&allocation) => Error::failure("the allocation's time is nearly up"),
-                    _ = agents.srun.wait() => Error::failure("the agents have all stopped"),
-                    error = no_node_fits(&client, id) => error,
-                }
-            } => {
+            error = served.failed() => return Err(error),
+            reason = stopping => {
                 // It cancels its job as for any SIGTERM, and delivers what has been made.
                 signal_hook::low_level::raise(libc::SIGTERM).context("cannot stop the job")?;
                 reason
             }
         };
-        if !has_job().await {
+        if round().await? == round_before {
             return Err(reason);
         }
         match command.await.unwrap_or_else(Error::report) {
@@ -85,7 +102,15 @@ pub async fn run_in_allocation(
     };
     let outcome = running.await;
     agents.stop().await;
-    if !matches!(work, Work::Retry { .. }) && matches!(store.find_job(id).await, Ok(None)) {
+    if matches!(outcome, Ok(Exit::Success)) {
+        intermediates.iter().try_for_each(Intermediates::discard)?;
+    }
+    // The coordinator may have failed, so this does not wait for it.
+    let is_absent = matches!(
+        client.find_job(&id.to_string()).await,
+        Err(cluster_client::Error::Call(status)) if status.code() == tonic::Code::NotFound
+    );
+    if is_absent && round_before.is_none() {
         Index::of(&home).remove(id);
     }
     outcome
@@ -135,7 +160,7 @@ fn how_to_go_on(work: &Work, id: u64) -> String {
 struct Agents {
     srun: Child,
     /// It carries the token, and they leave when it closes, even if this process is killed.
-    input: ChildStdin,
+    input: Option<ChildStdin>,
 }
 
 impl Agents {
@@ -154,7 +179,7 @@ impl Agents {
         let mut input = srun.stdin.take().expect("it was piped");
         // If srun has failed already, it has said why, and the wait for nodes ends at once.
         input.write_all(format!("{token}\n").as_bytes()).await.ok();
-        Ok(Self { srun, input })
+        Ok(Self { srun, input: Some(input) })
     }
 
     /// Otherwise the first node would take all of a short job.
@@ -187,20 +212,25 @@ impl Agents {
         }
     }
 
-    async fn stop(self) {
-        let Self { mut srun, input } = self;
-        drop(input);
-        if timeout(LEAVING_TIME, srun.wait()).await.is_err() {
+    /// They hand back their tasks, and hand on the files that a run still needs.
+    async fn have_left_within(&mut self, limit: Duration) -> bool {
+        self.input = None;
+        timeout(limit, self.srun.wait()).await.is_ok()
+    }
+
+    async fn stop(mut self) {
+        if !self.have_left_within(LEAVING_TIME).await {
             render::notice(
                 false,
                 "warning: some agents have not left; Slurm ends them with the job",
             );
-            srun.kill().await.ok();
+            self.srun.kill().await.ok();
         }
     }
 }
 
-async fn time_nearly_up(allocation: &Allocation) {
+/// Gives the time that is then left.
+async fn time_nearly_up(allocation: &Allocation) -> Duration {
     let (mut stop_at, mut margin, mut has_warned) = (None, None, false);
     loop {
         let (asked_at, asking) = (Instant::now(), allocation.time_left());
@@ -221,7 +251,7 @@ async fn time_nearly_up(allocation: &Allocation) {
         }
         // Slurm counts in whole seconds.
         if stop_at.is_some_and(|at| at <= Instant::now() + Duration::from_secs(1)) {
-            return;
+            return margin.unwrap_or_default();
         }
         let next =
             Instant::now() + if margin.is_some() { ASKING_INTERVAL } else { ASKING_INTERVAL / 10 };

@@ -6,6 +6,9 @@
 pub mod agent;
 mod fleet;
 mod index;
+mod intermediates;
+mod lock;
+mod standby;
 mod store;
 
 use cluster_client::{Client, Home};
@@ -14,6 +17,7 @@ use cluster_proto::pb;
 use self::index::Index;
 pub use self::{
     fleet::{Work, run_in_allocation},
+    intermediates::Intermediates,
     store::{FIRST_STORE, OpenStore, workflow_store},
 };
 use crate::error::{Error, Result};
@@ -65,8 +69,7 @@ pub async fn jobs(home: &Home, limit: usize) -> Result<Vec<pb::Job>> {
     let mut jobs = Vec::new();
     for name in std::collections::BTreeSet::from_iter(entries.map(|entry| entry.store)) {
         let store = OpenStore::read(home, &name, None).await?;
-        let pages = store.client.pages(pb::ListJobsRequest::default());
-        jobs.extend(pages.without_waiting().all().await?);
+        jobs.extend(store.client.pages(pb::ListJobsRequest::default()).all().await?);
     }
     jobs.sort_by_key(|job| std::cmp::Reverse(job.id));
     jobs.truncate(limit);
@@ -78,7 +81,7 @@ async fn find(home: &Home, selector: &str, own: Option<&Client>) -> Result<Optio
     for entry in Index::of(home).meant_by(selector)? {
         let store = OpenStore::read(home, &entry.store, own).await?;
         // Its job may have been removed, or may not be there yet.
-        if store.find_job(entry.id).await?.is_some() {
+        if store::find_job(&store.client, entry.id).await?.is_some() {
             return Ok(Some(store));
         }
         gone = Some(entry.store);

@@ -1,8 +1,8 @@
 //! What a home remembers after its jobs are gone: which it started, and which files they delivered.
 //!
 //! The folder `history` has a file `jobs`, and a file by the key of each job with outputs. Each
-//! line of either is a message in base64. They only grow, need no lock, and are not synced: a
-//! line that is lost or torn means at worst that a task runs again.
+//! line of either is a message in base64. They only grow, are read with no lock, and are not synced:
+//! a line that is lost or torn means at worst that a task runs again.
 
 use std::{
     collections::BTreeSet,
@@ -293,7 +293,11 @@ impl History {
         create_private_dir(&self.folder)?;
         let path = self.folder.join(name);
         let file = OpenOptions::new().append(true).create(true).open(&path);
-        let written = file.and_then(|mut file| file.write_all(lines.as_bytes()));
+        let written = file.and_then(|mut file| {
+            // Over NFS, hosts that append with no lock overwrite each other's lines.
+            file.lock().ok();
+            file.write_all(lines.as_bytes())
+        });
         written.at(path).map_err(Error::RecordUnwritable)
     }
 

@@ -1,6 +1,6 @@
 //! Machines on demand from Kubernetes: a Pod for each, and a Secret of the same name for its token.
 
-use std::{process::Command, time::Duration};
+use std::{collections::BTreeMap, process::Command, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -18,12 +18,39 @@ const GRACE_SECONDS: u32 = 75;
 pub struct Kubernetes {
     pub image: String,
     pub namespace: Option<String>,
+    pub node_selector: BTreeMap<String, String>,
+    pub tolerations: Vec<Toleration>,
     /// The user's own, such as `--context`.
     pub kubectl_arguments: Vec<String>,
     pub call_timeout: Duration,
 }
 
+/// Of a taint with this key. What is `None` may be anything.
+#[derive(Clone, Debug)]
+pub struct Toleration {
+    pub key: String,
+    pub value: Option<String>,
+    pub effect: Option<String>,
+}
+
 impl Kubernetes {
+    /// Stays with kubectl's present context and namespace. Otherwise a user who turned to another
+    /// would get Pods and tokens there, and leave behind those that are here.
+    pub async fn in_present_context(mut self) -> Self {
+        // There is none in a Pod. Any other fault shows again at the next call.
+        let config = self.kubectl(&["config", "view", "--minify", "--output=json"], "").await;
+        let config: Value = serde_json::from_str(&config.unwrap_or_default()).unwrap_or_default();
+        let present = &config["contexts"][0];
+        if let Some(name) = present["name"].as_str() {
+            let namespace = present["context"]["namespace"].as_str().unwrap_or("default");
+            let namespace = self.namespace.as_deref().unwrap_or(namespace);
+            // First, so that the user's own win.
+            let first = [format!("--context={name}"), format!("--namespace={namespace}")];
+            self.kubectl_arguments.splice(..0, first);
+        }
+        self
+    }
+
     async fn kubectl(&self, words: &[&str], input: &str) -> Result<String> {
         let mut command = Command::new("kubectl");
         command.args(words).args(&self.kubectl_arguments);
@@ -46,12 +73,19 @@ impl Kubernetes {
         // Kubernetes would expand `$(NAME)`.
         let arguments = Vec::from_iter(arguments.iter().map(|word| word.replace('$', "$$")));
         let token = json!({ "secretKeyRef": { "name": order.name, "key": "token" } });
+        let tolerations = self.tolerations.iter().map(|Toleration { key, value, effect }| {
+            let operator = if value.is_some() { "Equal" } else { "Exists" };
+            json!({ "key": key, "operator": operator, "value": value, "effect": effect })
+        });
+        let tolerations = Vec::from_iter(tolerations);
         json!({
             "apiVersion": "v1",
             "kind": "Pod",
             "metadata": metadata(order),
             "spec": {
                 "restartPolicy": "Never",
+                "nodeSelector": self.node_selector,
+                "tolerations": tolerations,
                 "terminationGracePeriodSeconds": GRACE_SECONDS,
                 "automountServiceAccountToken": false,
                 "enableServiceLinks": false,
@@ -104,7 +138,9 @@ impl Provider for Kubernetes {
     const LACKS: &[&str] = &[cluster_proto::spec::IMAGE, cluster_proto::spec::APPTAINER];
 
     fn place(&self) -> String {
-        format!("{} {}", self.namespace.as_deref().unwrap_or(""), self.kubectl_arguments.join(" "))
+        let (namespace, nodes) =
+            (self.namespace.as_deref().unwrap_or(""), json!(self.node_selector));
+        format!("{namespace} {} {nodes}", self.kubectl_arguments.join(" "))
     }
 
     fn describe(&self, order: &Order) -> Result<String> {

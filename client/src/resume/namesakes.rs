@@ -30,6 +30,8 @@ pub async fn what_is_done(
         all.add(done);
     };
     for client in clusters {
+        // Its coordinator may have changed while those before it were read.
+        client.reach().await?;
         visit_oldest_first(client, spec, environment, &mut add).await?;
     }
     Ok((newest, all))

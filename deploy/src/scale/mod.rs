@@ -38,6 +38,7 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
 const ASKS_PER_ROUND: u32 = 16;
 /// Longer than an agent is given to leave.
 const STOPPING_TIME: Duration = Duration::from_secs(100);
+const FAILURES_WHILE_STOPPING: u32 = 4;
 
 pub struct Scaler<P> {
     provider: P,
@@ -47,6 +48,8 @@ pub struct Scaler<P> {
     idle_timeout: Duration,
     /// What its nodes offer, if that was left to the provider.
     seen_memory: Option<u64>,
+    /// Those of any of its nodes, which may all lack a container runtime. Empty until one joins.
+    seen_capabilities: BTreeSet<String>,
 
     requests: Vec<(u32, Request)>,
     listed_at: Option<Instant>,
@@ -89,6 +92,7 @@ impl<P: Provider> Scaler<P> {
             limits,
             idle_timeout,
             seen_memory: None,
+            seen_capabilities: BTreeSet::new(),
             requests: Vec::new(),
             listed_at: None,
             joined: BTreeSet::new(),
@@ -164,6 +168,7 @@ impl<P: Provider> Scaler<P> {
         self.joined = nodes.iter().map(|(number, _)| *number).collect();
         for (number, node) in nodes {
             self.seen_memory = node.capacity.map(|capacity| capacity.memory_bytes);
+            self.seen_capabilities.extend(node.capabilities);
             if self.awaited.remove(&number).is_some() {
                 tracing::info!("{} has joined", node.name);
                 (self.failures, self.trouble, self.resting_until) = (0, None, Instant::now());
@@ -184,6 +189,8 @@ impl<P: Provider> Scaler<P> {
         // Short of what it is lent for by more than an agent needs to start and to leave.
         let usable = |time: Duration| time - (time / 4).min(Duration::from_secs(90));
         let offered = CAPABILITIES.iter().filter(|name| !P::LACKS.contains(name));
+        let seen = &self.seen_capabilities;
+        let offered = offered.filter(|name| seen.is_empty() || seen.contains(**name));
         pb::ScaleRequest {
             capacity: Some(capacity.into()),
             labels,
@@ -307,7 +314,7 @@ impl<P: Provider> Scaler<P> {
     }
 
     async fn give_all_back(&mut self) -> Result<()> {
-        let began = Instant::now();
+        let (began, mut failures) = (Instant::now(), 0);
         self.joined.clear();
         self.awaited.clear();
         let outcome = loop {
@@ -317,6 +324,14 @@ impl<P: Provider> Scaler<P> {
                     break Err(Error::LeftBehind(count));
                 }
                 Ok(_) => sleep(ROUND).await,
+                // Nobody else would withdraw what waits, and a busy provider fails now and then.
+                Err(error)
+                    if failures < FAILURES_WHILE_STOPPING && began.elapsed() < STOPPING_TIME =>
+                {
+                    tracing::warn!("{error}; trying again to give every machine back");
+                    failures += 1;
+                    sleep(ROUND * failures).await;
+                }
                 Err(error) => break Err(error),
             }
         };

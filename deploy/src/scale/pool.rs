@@ -36,7 +36,9 @@ impl Pool {
         let fleet = own.map_err(std::io::Error::other).cannot("read this home's identity")?;
         let Machine { cpus, memory, gpus, labels, .. } = machine;
         let (memory, labels) = (memory.unwrap_or(0), labels.join(","));
-        let all = format!("{}\n{place}\n{cpus} {memory} {gpus} {labels}", fleet.authority());
+        // Another admin's machines in the same namespace are not this pool's to take away.
+        let (authority, admin) = (fleet.authority(), fleet.name());
+        let all = format!("{authority} {admin}\n{place}\n{cpus} {memory} {gpus} {labels}");
         let name = format!("cluster-{}", &blake3::hash(all.as_bytes()).to_hex()[..8]);
         Ok(Self { client, name })
     }

@@ -17,6 +17,7 @@ const PER_TASK: &[&str] = &[
     "SLURM_GPU_BIND",
     "SLURM_CPU_BIND",
     "SLURM_DISTRIBUTION",
+    "SLURM_HINT",
     "SLURM_EXACT",
     "SLURM_EXCLUSIVE",
 ];
@@ -62,6 +63,8 @@ impl Allocation {
         remove_variables(&mut command, PER_TASK);
         command.args([format!("--nodes={}", self.nodes), format!("--ntasks={}", self.nodes)]);
         command.args(["--ntasks-per-node=1", "--whole", "--overlap"]);
+        // After --threads-per-core, or at some sites always, a step's one task would get one core.
+        command.arg("--cpu-bind=none");
         command.args(["--mpi=none", "--export=ALL", "--input=all", "--job-name=cluster"]);
         command.args(["--kill-on-bad-exit=0", "--wait=0", "--no-kill"]).arg(program);
         command

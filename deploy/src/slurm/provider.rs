@@ -1,7 +1,7 @@
 //! Machines on demand from Slurm: a batch job for each, whose script becomes the agent.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
     process::Command,
     time::Duration,
@@ -23,7 +23,9 @@ const LAST_LINES: usize = 5;
 
 pub struct Slurm {
     pub home: Home,
-    /// The user's own, which come last and so win.
+    /// Found at the start: once its file has been replaced, a process no longer knows the path.
+    pub program: PathBuf,
+    /// The user's own.
     pub sbatch_arguments: Vec<String>,
     pub call_timeout: Duration,
 }
@@ -32,7 +34,8 @@ impl Slurm {
     fn sbatch(&self, machine: &Machine, own: &[String]) -> Command {
         let mut command = Command::new("sbatch");
         // The agent is not systemd's, even if this process is.
-        remove_variables(&mut command, &["NOTIFY_SOCKET", "WATCHDOG_", "SBATCH_WAIT"]);
+        remove_variables(&mut command, &["NOTIFY_SOCKET", "WATCHDOG_"]);
+        remove_variables(&mut command, &["SBATCH_WAIT", "SBATCH_ARRAY_INX"]);
         command.args(["--parsable", "--nodes=1", "--ntasks=1", "--no-requeue"]);
         command.arg(format!("--cpus-per-task={}", machine.cpus));
         command.args(machine.memory.map(|bytes| format!("--mem={}M", bytes.div_ceil(1 << 20))));
@@ -44,9 +47,8 @@ impl Slurm {
 
     /// The token stays in its file: Slurm keeps a copy of the script.
     fn script(&self, order: &Order) -> Result<String> {
-        let program = env::current_exe().cannot("find this program's own file")?;
         let lifetime = order.machine.time.map(|time| time - START_TIME.min(time / 10));
-        let mut words = vec![text(&program)?];
+        let mut words = vec![text(&self.program)?];
         words.extend(order.agent_arguments(lifetime));
         let words: Vec<String> = words.iter().map(|word| quote(word)).collect();
         Ok(format!(

@@ -115,7 +115,7 @@ impl Setup {
         // A user's tasks, or provider, should be found as they would be in the foreground.
         let inherited: &[&str] = match (service, scope) {
             (Service::Agent, Scope::User) => &["PATH"],
-            (Service::Scale, _) => &["PATH", "KUBECONFIG", "SLURM_CONF"],
+            (Service::Scale, _) => &["PATH", "KUBECONFIG", "SLURM_CONF", "SLURM_CLUSTERS"],
             _ => &[],
         };
         for name in inherited.iter().chain(&["CLUSTER_LOG"]) {

@@ -147,6 +147,7 @@ impl Node {
             idle_slots: self.idle_slots(),
             capacity: Some(self.record.capacity.clone()),
             labels: self.record.labels.clone(),
+            capabilities: self.record.capabilities.clone(),
             version: self.record.version.clone(),
             load: self.load.filter(|_| self.is_connected()),
             silent_micros: (now - self.last_heard).as_micros() as u64,

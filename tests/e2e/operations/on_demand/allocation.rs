@@ -54,7 +54,7 @@ fn an_ordinary_user_gets_all_of_the_allocation_and_leaves_only_records() {
     login.sandbox.save("batch.sh", script);
     login.prints(
         "mkdir disk; chown -R nobody ..; setpriv --reuid nobody --regid nogroup --clear-groups \
-         sbatch -N 2 --ntasks-per-node 3 --mem 1500 -o %j.out -e %j.err batch.sh",
+         sbatch -N 2 --ntasks-per-node 3 --hint nomultithread --mem 1500 -o %j.out -e %j.err batch.sh",
     );
     eventually("each CPU has a task", || login.sandbox.contents("started").lines().count() >= 6);
     let expected =
@@ -115,13 +115,17 @@ fn it_stops_before_the_time_limit_and_the_next_allocation_does_the_rest() {
 #[ignore = "needs root and Slurm"]
 fn a_job_that_was_killed_is_ended_by_the_next_reader_and_can_be_retried() {
     let login = Login::to_slurm();
-    let id = login.sbatch("", &format!("cluster submit --slurm -c {GATED} a b"));
+    let id = login.sbatch("", &format!("cluster submit --slurm -c 'echo running; '{GATED} a b"));
     login.sandbox.await_starts(1);
+    let wait = login.begin("cluster wait --slurm --line-buffer last");
+    eventually("it follows the job", || wait.stdout().contains("running"));
     login.prints(&format!("scancel --signal KILL {id}"));
+    ended(wait, 1).says("cancelled");
     eventually("the job has gone", || login.prints("squeue --noheader").is_empty());
     assert_eq!(login.listed("status --slurm last")[0]["state"], "cancelled");
     login.sandbox.open_gate();
-    assert_eq!(sorted(&login.runs("", "cluster retry --slurm last", 0).stdout), ["a", "b"]);
+    let retried = login.runs("", "cluster retry --slurm last", 0).stdout;
+    assert_eq!(sorted(&retried), ["a", "b", "running", "running"]);
 }
 
 #[test]
@@ -144,10 +148,40 @@ fn a_workflow_does_in_a_later_allocation_only_what_is_not_done() {
     };
     login.sandbox.save("source", "text");
     login.sandbox.save("workflow.toml", step("first", "source") + &step("second", "first"));
-    for _ in 0..2 {
-        login.runs("-N 2", "cluster run --slurm", 0);
-        assert_eq!(login.sandbox.contents("ran"), "first\nsecond\n");
-    }
+    login.runs("-N 2", "cluster run --slurm", 0);
+    // A page that was left open has the records, and gives way.
+    let web = login.begin("cluster web --slurm");
+    eventually("it is open", || (web.stdout() + &web.stderr()).contains("http"));
+    login.runs("-N 2", "cluster run --slurm", 0);
+    assert_eq!(login.sandbox.contents("ran"), "first\nsecond\n");
     assert_eq!(login.sandbox.contents("second"), "text");
     assert_eq!(login.prints("cluster run --slurm --dry-run"), "");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_workflow_that_runs_out_of_time_keeps_its_intermediates_for_the_next_allocation() {
+    let login = Login::to_slurm();
+    let steps = r#"[[step]]
+name = "make"
+out = ["middle"]
+run = "echo made >>$SLURM_SUBMIT_DIR/ran; head -c 2000000 /dev/urandom >middle"
+
+[[step]]
+name = "use"
+in = ["middle"]
+out = ["size"]
+run = """wc -c <middle >size; cd $SLURM_SUBMIT_DIR
+         test -e gate || (kill -USR1 $(cat pid); sleep 600)"""
+"#;
+    login.sandbox.save("workflow.toml", steps);
+    let line = "sh -c 'echo $$ >pid; exec cluster run --slurm'";
+    for _ in 0..2 {
+        login.runs("-N 2", line, 1).says("SIGUSR1").says("run the same line again");
+        assert_eq!(login.prints("cluster run --slurm --dry-run").lines().count(), 1);
+    }
+    login.sandbox.open_gate();
+    login.runs("", line, 0);
+    assert_eq!(["ran", "size"].map(|name| login.sandbox.contents(name)), ["made\n", "2000000\n"]);
+    assert_eq!(login.prints("find $CLUSTER_HOME/slurm -size 2000000c"), "");
 }

@@ -1,10 +1,13 @@
 //! `cluster scale kubernetes` against a real control plane. The test does a kubelet's part.
 
+use serde_json::json;
+
 use super::*;
 use crate::harness::kubernetes::Kubernetes;
 
 const SCALE: &str = "cluster scale kubernetes --max-nodes 2 --cpus 2 --mem 1G --image agents:1 \
-                     --idle-timeout 2s --namespace batch";
+                     --idle-timeout 2s --namespace batch --node-selector pool=batch \
+                     --toleration dedicated=batch:NoSchedule --toleration spot";
 
 impl Login<Kubernetes> {
     fn pods(&self) -> Vec<Value> {
@@ -59,6 +62,13 @@ fn pods_come_for_work_and_nothing_is_left_of_them() {
     login.await_reason("last", "2 machines are on their way from Kubernetes");
     let pods = login.pods();
     assert!(!format!("{pods:?}").contains(&login.prints("cat $CLUSTER_HOME/scale/*-1.token")));
+    let spec = &pods[0]["spec"];
+    assert_eq!(spec["nodeSelector"], json!({ "pool": "batch" }));
+    let tolerations = [
+        json!({ "key": "dedicated", "operator": "Equal", "value": "batch", "effect": "NoSchedule" }),
+        json!({ "key": "spot", "operator": "Exists" }),
+    ];
+    assert_eq!(spec["tolerations"].as_array().unwrap()[..2], tolerations);
     let waiting = r#"{"containerStatuses": [{"name": "agent", "image": "agents:1", "imageID": "",
         "ready": false, "restartCount": 0,
         "state": {"waiting": {"reason": "ErrImagePull", "message": "no such image"}}}]}"#;
@@ -88,7 +98,16 @@ fn pods_come_for_work_and_nothing_is_left_of_them() {
 
     login.prints("cluster submit --detach --once -c true");
     eventually("one is asked for", || login.pods().len() == 1);
+    // The user turns to a context with no rights.
+    let context = login.prints("kubectl config current-context");
+    login.prints(
+        "cluster=$(kubectl config view --minify -o jsonpath={.clusters[0].name})
+         kubectl config set-credentials stranger --token unknown
+         kubectl config set-context other --cluster $cluster --user stranger
+         kubectl config use-context other",
+    );
     scale.signal(Signal::TERM);
     ended(scale, 0);
+    login.prints(&format!("kubectl config use-context {context}"));
     assert!(login.has_nothing_left());
 }

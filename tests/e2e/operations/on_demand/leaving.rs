@@ -27,6 +27,24 @@ fn an_agent_leaves_at_the_end_of_its_lifetime_and_spends_no_retry() {
 }
 
 #[test]
+fn an_agent_hands_on_its_intermediates_at_the_end_of_its_lifetime() {
+    let mut fleet = Fleet::with_options("");
+    let steps = "[[step]]\nname = 'make'\nout = ['middle']\nrequire = ['makes']\n\
+                 run = 'head -c 2000000 /dev/urandom >middle'\n\
+                 [[step]]\nname = 'use'\nin = ['middle']\nout = ['size']\nrequire = ['uses']\n\
+                 run = 'wc -c <middle >size'\n";
+    fleet.save("workflow.toml", steps);
+    fleet.prints("run --detach");
+    while fleet.job("1")["tasks"]["succeeded"] == 0 {
+        fleet.exits(0, "agent --name lent --label makes --lifetime 1.5s");
+    }
+    // No node is left that could make it again.
+    fleet.add_agent("kept", "--label uses");
+    fleet.prints("wait 1");
+    assert_eq!(fleet.contents("size"), "2000000\n");
+}
+
+#[test]
 fn an_agent_takes_no_task_whose_timeout_would_outlast_it() {
     let mut fleet = Fleet::with_options("");
     fleet.add_agent("lent", "--lifetime 1h");

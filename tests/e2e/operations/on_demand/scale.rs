@@ -75,6 +75,52 @@ fn an_sbatch_that_hangs_or_lies_is_reported_and_tried_again() {
 }
 
 #[test]
+fn options_that_would_hide_requests_or_multiply_nodes_are_refused() {
+    let fleet = with_sbatch("");
+    let line = "scale slurm --dry-run --max-nodes 1 -- --time-min=5 --mem-per-cpu 1G -A me";
+    fleet.exits(0, line);
+    let refused = [
+        ("-N4", "--max-nodes"),
+        ("--array=1-9", "--max-nodes"),
+        ("-M other", "SLURM_CLUSTERS"),
+        ("--time 5", "give --time before"),
+        ("--job-name=mine", "`scale` sets it"),
+    ];
+    for (option, hint) in refused {
+        fleet.exits(2, &format!("{line} {option}")).says(hint);
+    }
+}
+
+#[test]
+fn a_provider_that_fails_while_scale_stops_is_asked_again() {
+    let fleet = with_sbatch(
+        "case $* in *--test-only*) exit; esac\n\
+         echo \"7|PENDING|Priority|$(echo \"$*\" | grep -o 'cluster-[0-9a-f]*-1 ' | tr -d ' ')\" >queue; echo 7",
+    );
+    fleet.save("bin/squeue", "#!/bin/sh\ntouch queue; cat queue\n");
+    fleet.save("bin/scancel", "#!/bin/sh\nif mkdir failed; then exit 1; fi; : >queue\n");
+    fs::set_permissions(fleet.path("bin/scancel"), fs::Permissions::from_mode(0o755)).unwrap();
+    let scale = fleet.begin("scale slurm --min-nodes 1 --max-nodes 1");
+    eventually("it has asked", || scale.stderr().contains("as 7"));
+    scale.signal(Signal::TERM);
+    ended(scale, 0).says("scancel failed");
+    assert_eq!(fleet.contents("queue"), "");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn no_more_nodes_are_asked_for_a_job_with_an_image_once_one_had_no_runtime() {
+    let login = Login::to_slurm();
+    let _coordinator = login.start_fleet();
+    login.prints("cluster submit --detach --image absent --once -c true");
+    let scale = login
+        .begin("cluster scale slurm --max-nodes 1 --idle-timeout 3s -- --export=PATH=/nowhere");
+    eventually("a node has joined", || scale.stderr().contains("has joined"));
+    eventually("it has gone", || login.queue("").is_empty() && login.has_no_trace_of_agents());
+    assert_eq!(login.listed("status last")[0]["stuck"], true);
+}
+
+#[test]
 #[ignore = "needs root and Slurm"]
 fn nodes_come_for_work_survive_a_restart_of_scale_and_go_after_it() {
     let login = Login::to_slurm();
