@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     core::{Event, Launch, RunId},
-    host::is_shortage,
+    host::{SlurmWarning, is_shortage},
     staging::{StagedJob, Staging, Workspace},
     worker::wire::{self, Order},
 };
@@ -43,6 +43,7 @@ pub struct Runs {
     runs: FxHashMap<RunId, Run>,
     pool: WorkerPool,
     transfers: JoinSet<(RunId, Transferred)>,
+    warning: SlurmWarning,
 }
 
 struct Run {
@@ -77,7 +78,8 @@ impl Runs {
         let pool = WorkerPool::new(node.slots, node.capacity.clone(), node.workers_lock.clone())
             .context("cannot become a child subreaper")?;
         let (jobs, runs) = Default::default();
-        Ok(Self { node, staging, open_files, jobs, runs, pool, transfers: JoinSet::new() })
+        let warning = SlurmWarning::listen().context("cannot handle SIGCONT")?;
+        Ok(Self { node, staging, open_files, jobs, runs, pool, transfers: JoinSet::new(), warning })
     }
 
     /// Takes note of the GPUs that the host shows now, if they are more than before.
@@ -303,6 +305,7 @@ impl Runs {
                 None => Event::StageEnded { run: id, outcome, usage },
             });
         });
+        self.warning.wait_out();
     }
 
     fn poll_transfers(&mut self, context: &mut Context, events: &mut Events) {

@@ -5,6 +5,7 @@ mod delegation;
 mod gpus;
 mod load;
 mod runtime;
+mod slurm;
 
 use std::{io, path::Path, thread};
 
@@ -16,6 +17,7 @@ pub(crate) use self::{
     gpus::gpus,
     load::Sampler,
     runtime::{Runtime, can_serve},
+    slurm::SlurmWarning,
 };
 
 /// The CPUs that this process may use, given its affinity and its CPU quota.

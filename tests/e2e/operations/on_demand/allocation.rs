@@ -185,3 +185,15 @@ run = """wc -c <middle >size; cd $SLURM_SUBMIT_DIR
     assert_eq!(["ran", "size"].map(|name| login.sandbox.contents(name)), ["made\n", "2000000\n"]);
     assert_eq!(login.prints("find $CLUSTER_HOME/slurm -size 2000000c"), "");
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_task_that_slurm_ends_has_not_succeeded_whatever_its_exit_status() {
+    let login = Login::to_slurm();
+    let task = r#"'trap "exit 0" TERM; sleep 600 & echo {} >>ready; wait'"#;
+    let id = login.sbatch("-N 2 -n 8", &format!("seq 8 | cluster submit --slurm -c {task}"));
+    eventually("all run", || login.sandbox.contents("ready").lines().count() == 8);
+    login.prints(&format!("scancel {id}"));
+    eventually("the job has gone", || login.prints("squeue --noheader").is_empty());
+    assert_eq!(login.listed("status --slurm last")[0]["tasks"]["succeeded"], 0);
+}

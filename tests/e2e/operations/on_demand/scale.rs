@@ -161,6 +161,20 @@ fn nodes_come_for_work_survive_a_restart_of_scale_and_go_after_it() {
 
 #[test]
 #[ignore = "needs root and Slurm"]
+fn tasks_that_exit_0_when_slurm_ends_their_node_run_again() {
+    let login = Login::to_slurm();
+    let _coordinator = login.start_fleet();
+    let _scale = login.begin("cluster scale slurm --max-nodes 2 --cpus 4");
+    let task =
+        r#"'trap "exit 0" TERM; test -e gate || { sleep 600 & echo >>ready; wait; }; echo {}'"#;
+    let submit = login.begin(&format!("seq 8 | cluster submit -k -c {task}"));
+    eventually("all run", || login.sandbox.contents("ready").lines().count() == 8);
+    login.prints("touch gate; scancel $(squeue --noheader --format %i)");
+    assert_eq!(ended(submit, 0).stdout, numbers(8));
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
 fn stopping_scale_gives_back_what_runs_and_what_waits() {
     let login = Login::to_slurm();
     let _coordinator = login.start_fleet();
