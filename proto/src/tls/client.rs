@@ -5,11 +5,13 @@ use std::sync::Arc;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
-        Resumption,
+        KeyShareSelection, KeyShareSelector, Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
+    crypto::{
+        SupportedKxGroup, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+    },
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
     version::TLS13,
@@ -35,7 +37,23 @@ pub fn client_config(
     };
     config.alpn_protocols = vec![ALPN.to_vec()];
     config.resumption = Resumption::disabled();
+    config.kx_selector = &PreferredShareOnly;
     Ok(config)
+}
+
+/// By default a P-384 share goes along too, which costs more than the rest of the handshake. A
+/// coordinator of the first release asks for that one, in one more round trip.
+#[derive(Debug)]
+struct PreferredShareOnly;
+
+impl KeyShareSelector for PreferredShareOnly {
+    fn select_key_shares(
+        &self,
+        _hint: Option<usize>,
+        _supported: &[&'static dyn SupportedKxGroup],
+    ) -> KeyShareSelection {
+        KeyShareSelection::new().with(0)
+    }
 }
 
 /// The usual verification, with the root taken from the peer's chain by its fingerprint, since
