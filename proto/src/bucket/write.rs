@@ -179,8 +179,10 @@ impl Upload {
     async fn read(&self, range: Range<u64>) -> Result<(PutPayload, SemaphorePermit<'_>), Problem> {
         let (path, bytes) = (self.path.clone(), range.end - range.start);
         let room = self.memory.0.acquire_many(bytes.div_ceil(1024).min(MEMORY_KIB) as u32).await;
+        // Allocated here, since glibc would keep a freed part for each thread that made one.
+        let mut data = Vec::with_capacity(bytes as usize);
         let read = blocking(move || {
-            let mut data = vec![0; bytes as usize];
+            data.resize(bytes as usize, 0);
             File::open(path)?.read_exact_at(&mut data, range.start).map(|()| data)
         });
         Ok((read.await?.into(), room.expect("it is never closed")))
