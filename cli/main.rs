@@ -7,6 +7,7 @@ mod follow;
 mod input;
 mod listen;
 mod local;
+mod local_folder;
 mod logging;
 mod monitor;
 mod render;

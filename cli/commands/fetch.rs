@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use cluster_client::Fetched;
 use cluster_proto::pb;
 
@@ -10,6 +11,7 @@ use crate::{
     client,
     error::{Error, Exit, Result},
     follow::Interrupts,
+    local_folder::local_folder,
     render::{self, notice, printable},
 };
 
@@ -25,6 +27,7 @@ pub struct Args {
     job: String,
     /// Put the files under this folder, with the paths that they had in the task's directory
     #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    #[arg(value_parser = PathBufValueParser::new().try_map(local_folder))]
     to: Option<PathBuf>,
 }
 

@@ -20,6 +20,7 @@ use rustix::{
 use super::content::Contents;
 use crate::{
     error::{Error, Result},
+    local_folder::local_folder,
     render::{self, printable},
 };
 
@@ -38,6 +39,7 @@ pub struct Results {
 
 /// Refuses the other things that GNU parallel's option takes, which would become odd folders.
 pub fn check_folder(path: PathBuf) -> Result<PathBuf, String> {
+    let path = local_folder(path)?;
     let text = path.as_os_str().as_bytes();
     let options = pb::TemplateOptions { columns: u32::MAX, ..Default::default() };
     if path.is_dir() {

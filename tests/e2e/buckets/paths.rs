@@ -147,3 +147,12 @@ fn an_output_that_would_replace_another_tasks_input_is_refused_before_anything_r
     let apart = format!("{first} s3://b/in/a,s3://b/in/a2 s3://c/out/a,s3://c/in/a");
     assert_eq!(user.prints(&format!("submit --dry-run {job} {apart}")).lines().count(), 3);
 }
+
+#[test]
+fn an_option_that_takes_a_local_folder_refuses_a_bucket() {
+    let user = Sandbox::new();
+    for line in ["submit --results s3://b/r -c echo a", "fetch --to s3://b/r last"] {
+        user.exits(2, line).says("a folder on this machine");
+    }
+    assert!(!user.path("s3:").exists());
+}
