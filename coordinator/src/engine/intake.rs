@@ -10,9 +10,10 @@ use cluster_proto::{
 use prost::Message;
 use tonic::Status;
 
-use super::{Engine, Result, check_steps};
+use super::{Engine, Result};
 use crate::{
     core::{Intake, JobRecord},
+    edge::check_steps,
     store::RowId,
 };
 

@@ -29,7 +29,7 @@ use self::{
 pub use self::{
     collectors::CollectorCall,
     control::Attendance,
-    runs::{BuiltPlanner, Errand, check_steps},
+    runs::{BuiltPlanner, Errand},
 };
 use crate::{
     Config,

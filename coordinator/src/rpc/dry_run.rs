@@ -14,7 +14,7 @@ use tonic::{Status, Streaming};
 use super::Stream;
 use crate::{
     driver::{Handle, Question},
-    engine::check_steps,
+    edge::check_steps,
     store::Reader,
 };
 

@@ -9,9 +9,10 @@ use cluster_proto::{
 use prost::Message;
 use tonic::Status;
 
-use super::{Engine, check_steps, steps::step_spec};
+use super::Engine;
 use crate::{
     core::{EndedRecord, Intake, JobRecord},
+    edge::{check_steps, step_spec},
     engine::Result,
     store,
 };

@@ -30,10 +30,7 @@ use cluster_task::{
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use self::{
-    control::{changed_run, require_pages},
-    steps::check_steps,
-};
+pub use self::control::{changed_run, require_pages};
 use self::{events::Redelivery, sources::Sources};
 use super::Engine;
 use crate::{
