@@ -44,7 +44,7 @@ pub fn client_config(
 /// By default a P-384 share goes along too, which costs more than the rest of the handshake. A
 /// coordinator of the first release asks for that one, in one more round trip.
 #[derive(Debug)]
-struct PreferredShareOnly;
+pub(super) struct PreferredShareOnly;
 
 impl KeyShareSelector for PreferredShareOnly {
     fn select_key_shares(

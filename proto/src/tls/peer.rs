@@ -18,7 +18,7 @@ use rustls::{
     version::TLS13,
 };
 
-use super::{Certificate, Credentials, PublicKey, provider};
+use super::{Certificate, Credentials, PublicKey, client::PreferredShareOnly, provider};
 
 /// No coordinator speaks it, and no client asks for it.
 pub const PEER_ALPN: &[u8] = b"cluster-peer/1";
@@ -36,6 +36,7 @@ pub fn peer_client_config(dir: &Path, source: PublicKey) -> io::Result<ClientCon
         .map_err(io::Error::other)?;
     config.alpn_protocols = vec![PEER_ALPN.to_vec()];
     config.resumption = Resumption::disabled();
+    config.kx_selector = &PreferredShareOnly;
     Ok(config)
 }
 
