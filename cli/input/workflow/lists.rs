@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bytes::Bytes;
-use cluster_proto::{limits::ITEM_BYTES, pb};
+use cluster_proto::{bucket::is_bucket_path, limits::ITEM_BYTES, pb};
 use cluster_task::workflow::MOST_TASKS;
 
 use crate::{
@@ -50,7 +50,7 @@ pub fn read(
     let source = table.and_then(|table| entry.file.entries(table).next());
     let source = source.ok_or_else(|| entry.error(SHAPES))?;
     let text = source.text()?;
-    if text.starts_with("s3://") {
+    if is_bucket_path(text.as_bytes()) {
         return Err(source.error("a workflow cannot read a bucket"));
     }
     let path = if source.key == "files" { &mut list.files } else { &mut list.source };
