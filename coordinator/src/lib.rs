@@ -9,6 +9,7 @@ pub mod core;
 mod driver;
 pub mod edge;
 pub mod engine;
+pub mod lease;
 pub mod ledger;
 mod listing;
 pub mod metrics;
@@ -24,7 +25,7 @@ use std::{
 
 use tokio::sync::oneshot;
 
-use self::{driver::Driver, engine::Engine, ledger::BlobFolder, store::Store};
+use self::{driver::Driver, engine::Engine, lease::Term, ledger::BlobFolder, store::Store};
 pub use self::{driver::Handle, store::StoreError};
 
 #[derive(Clone, Debug)]
@@ -39,6 +40,8 @@ pub struct Config {
     pub retention_size: u64,
     /// Pause the unfinished jobs found at the start.
     pub pause_unfinished: bool,
+    /// Of a coordinator that shares its store with standbys.
+    pub term: Option<Term>,
 }
 
 impl Config {
@@ -50,6 +53,7 @@ impl Config {
             retention_age: Duration::from_secs(30 * 86_400),
             retention_size: 10 << 30,
             pause_unfinished: false,
+            term: None,
         }
     }
 }
@@ -70,7 +74,7 @@ impl Coordinator {
         let started = Instant::now();
         let engine = Engine::open(store, Box::new(blobs.clone()), &config, driver::now(started))
             .map_err(|error| error.in_file(&path))?;
-        let (handle, run) = Driver::prepare(engine, blobs, started);
+        let (handle, run) = Driver::prepare(engine, blobs, config.term, started);
         let (sender, failure) = oneshot::channel();
         let body = move || {
             if let Err(error) = run() {

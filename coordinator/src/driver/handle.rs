@@ -21,6 +21,7 @@ use tonic::Status;
 
 use super::{CallId, Command, Question, ReaderTurn, Reply, Snapshot, status_of};
 use crate::{
+    lease::Term,
     ledger::BlobFolder,
     store::{self, Reader, Tables},
 };
@@ -49,6 +50,7 @@ pub struct Signals {
     /// How many more bytes the store could take.
     pub room: AtomicU64,
     pub stopping: AtomicBool,
+    pub term: Option<Term>,
 }
 
 /// Tells the driver when a call ends, however it does.
@@ -88,6 +90,11 @@ impl Handle {
     pub async fn evict_node(&self, name: String) {
         // A coordinator that is stopping loses the node by its timeout after the restart.
         self.call(|reply| Command::EvictNode(name, reply)).await.ok();
+    }
+
+    /// `None` unless the store is shared with standbys.
+    pub fn term(&self) -> Option<&Term> {
+        self.0.signals.term.as_ref()
     }
 
     pub(crate) fn blobs(&self) -> &BlobFolder {

@@ -36,6 +36,7 @@ use crate::{
     copies::ExchangeId,
     core::{Now, SessionId},
     engine::{self, Attendance, CollectorCall, Committed, Engine},
+    lease::Term,
     ledger::BlobFolder,
     store::{self, StoreError},
 };
@@ -80,10 +81,11 @@ impl Driver {
     pub fn prepare(
         engine: Engine,
         blobs: BlobFolder,
+        term: Option<Term>,
         started: Instant,
     ) -> (Handle, impl FnOnce() -> store::Result<()> + Send) {
         let (sender, commands) = sync_mpsc::channel();
-        let signals = Arc::new(Signals { room: engine.room().into(), ..Signals::default() });
+        let signals = Arc::new(Signals { room: engine.room().into(), term, ..Signals::default() });
         let path = engine.store.path().to_owned();
         let handle = Handle::new(sender, Arc::clone(&signals), blobs, path.clone());
         let mut driver = Self {

@@ -1,0 +1,5 @@
+//! Which of several coordinators leads.
+
+mod term;
+
+pub use self::term::{Epoch, Known, Term, uptime};
