@@ -2,4 +2,4 @@
 
 mod term;
 
-pub use self::term::{Epoch, Known, Term, uptime};
+pub use self::term::{Epoch, Term, uptime};

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use cluster_proto::pb;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -23,16 +24,6 @@ impl fmt::Display for Epoch {
     }
 }
 
-/// A coordinator that has used the database lately.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Known {
-    pub address: String,
-    pub version: String,
-    pub leads: bool,
-    /// Whether it has been heard from in the last few seconds.
-    pub is_up: bool,
-}
-
 /// Once it is over it stays so: to lead again, a coordinator starts afresh with another.
 #[derive(Clone, Debug)]
 pub struct Term(Arc<Shared>);
@@ -43,18 +34,18 @@ struct Shared {
     /// In microseconds of [`uptime`].
     until: AtomicU64,
     ended: CancellationToken,
-    coordinators: watch::Receiver<Vec<Known>>,
+    leadership: watch::Receiver<pb::Leadership>,
 }
 
 impl Term {
-    pub fn new(epoch: Epoch, until: Duration, coordinators: watch::Receiver<Vec<Known>>) -> Self {
+    pub fn new(epoch: Epoch, until: Duration, leadership: watch::Receiver<pb::Leadership>) -> Self {
         let (until, ended) = (AtomicU64::new(until.as_micros() as u64), CancellationToken::new());
-        Self(Arc::new(Shared { epoch, until, ended, coordinators }))
+        Self(Arc::new(Shared { epoch, until, ended, leadership }))
     }
 
     /// For one that has no rival, such as a migration. Only [`Self::end`] ends it.
     pub fn unopposed(epoch: Epoch) -> Self {
-        Self::new(epoch, Duration::from_micros(u64::MAX), watch::channel(Vec::new()).1)
+        Self::new(epoch, Duration::from_micros(u64::MAX), watch::channel(Default::default()).1)
     }
 
     pub fn epoch(&self) -> Epoch {
@@ -82,9 +73,9 @@ impl Term {
         self.0.ended.cancelled().await;
     }
 
-    /// In the order of their addresses, this one among them.
-    pub fn coordinators(&self) -> watch::Receiver<Vec<Known>> {
-        self.0.coordinators.clone()
+    /// What members are told of the coordinators.
+    pub fn leadership(&self) -> watch::Receiver<pb::Leadership> {
+        self.0.leadership.clone()
     }
 }
 
