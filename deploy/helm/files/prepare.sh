@@ -4,7 +4,13 @@
 set -euo pipefail
 umask 077
 
-[ -e "$CLUSTER_HOME/identity/address" ] || cluster init --quiet --address "$ADDRESS" --name admin
+if [ ! -e "$CLUSTER_HOME/identity/address" ]; then
+  # Made aside, since a crash would leave half a fleet, which can neither start nor be made again.
+  rm -rf "$CLUSTER_HOME.new"
+  CLUSTER_HOME=$CLUSTER_HOME.new cluster init --quiet --address "$ADDRESS" --name admin
+  mv -T "$CLUSTER_HOME.new" "$CLUSTER_HOME"
+  sync "$CLUSTER_HOME/.."
+fi
 if [ "$(cat "$CLUSTER_HOME/identity/address")" != "$ADDRESS" ]; then
   echo "the fleet on this volume is at $(cat "$CLUSTER_HOME/identity/address"), not $ADDRESS" >&2
   exit 2
