@@ -1,4 +1,4 @@
-//! How a member decides that it is talking to its coordinator.
+//! How a member decides that it is talking to its coordinator, or to the right peer.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use rustls::{
     version::TLS13,
 };
 
-use super::{ALPN, Credentials, Fingerprint, provider};
+use super::{ALPN, Certificate, Credentials, Fingerprint, PublicKey, provider};
 
 /// Trusts only `authority`, and shows the credentials' certificate if there are any. Connect with
 /// it to [`COORDINATOR_NAME`](super::COORDINATOR_NAME).
@@ -25,17 +25,25 @@ pub fn client_config(
     authority: Fingerprint,
     credentials: Option<&Credentials>,
 ) -> Result<ClientConfig, Error> {
+    pinned_config(Trusted::Authority(authority), credentials, ALPN)
+}
+
+pub(super) fn pinned_config(
+    trusted: Trusted,
+    credentials: Option<&Credentials>,
+    protocol: &[u8],
+) -> Result<ClientConfig, Error> {
     let provider = provider();
     let algorithms = provider.signature_verification_algorithms;
     let builder = ClientConfig::builder_with_provider(provider)
         .with_protocol_versions(&[&TLS13])?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(PinnedAuthority { authority, algorithms }));
+        .with_custom_certificate_verifier(Arc::new(Verifier { trusted, algorithms }));
     let mut config = match credentials {
         Some(own) => builder.with_client_auth_cert(vec![own.der.clone()], own.key.clone_key())?,
         None => builder.with_no_client_auth(),
     };
-    config.alpn_protocols = vec![ALPN.to_vec()];
+    config.alpn_protocols = vec![protocol.to_vec()];
     config.resumption = Resumption::disabled();
     config.kx_selector = &PreferredShareOnly;
     Ok(config)
@@ -44,7 +52,7 @@ pub fn client_config(
 /// By default a P-384 share goes along too, which costs more than the rest of the handshake. A
 /// coordinator of the first release asks for that one, in one more round trip.
 #[derive(Debug)]
-pub(super) struct PreferredShareOnly;
+struct PreferredShareOnly;
 
 impl KeyShareSelector for PreferredShareOnly {
     fn select_key_shares(
@@ -56,16 +64,23 @@ impl KeyShareSelector for PreferredShareOnly {
     }
 }
 
-/// The usual verification, with the root taken from the peer's chain by its fingerprint, since
-/// that is all that a token has room for. No member passes: its certificate has neither the
-/// coordinator's name nor a server's key usage.
 #[derive(Debug)]
-struct PinnedAuthority {
-    authority: Fingerprint,
+pub(super) enum Trusted {
+    /// The usual verification, with the root taken from the peer's chain by its fingerprint, since
+    /// that is all that a token has room for. No member passes: its certificate has neither the
+    /// coordinator's name nor a server's key usage.
+    Authority(Fingerprint),
+    /// The coordinator has verified the certificate of this key's holder, who is connected to it now.
+    Key(PublicKey),
+}
+
+#[derive(Debug)]
+struct Verifier {
+    trusted: Trusted,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for PinnedAuthority {
+impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
         end_entity: &CertificateDer<'_>,
@@ -74,12 +89,20 @@ impl ServerCertVerifier for PinnedAuthority {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let root = chain.iter().find(|der| Fingerprint::of(der) == self.authority);
-        let mut roots = RootCertStore::empty();
-        roots.add(root.ok_or(CertificateError::UnknownIssuer)?.clone())?;
-        let parsed = ParsedCertificate::try_from(end_entity)?;
-        verify_server_cert_signed_by_trust_anchor(&parsed, &roots, &[], now, self.algorithms.all)?;
-        verify_server_name(&parsed, name)?;
+        match self.trusted {
+            Trusted::Authority(authority) => {
+                let root = chain.iter().find(|der| Fingerprint::of(der) == authority);
+                let mut roots = RootCertStore::empty();
+                roots.add(root.ok_or(CertificateError::UnknownIssuer)?.clone())?;
+                let (parsed, all) = (ParsedCertificate::try_from(end_entity)?, self.algorithms.all);
+                verify_server_cert_signed_by_trust_anchor(&parsed, &roots, &[], now, all)?;
+                verify_server_name(&parsed, name)?;
+            }
+            Trusted::Key(key) => {
+                let shown = Certificate::parse(end_entity).filter(|shown| shown.key == key);
+                shown.ok_or(CertificateError::ApplicationVerificationFailure)?;
+            }
+        }
         Ok(ServerCertVerified::assertion())
     }
 
