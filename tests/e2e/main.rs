@@ -18,5 +18,6 @@ pub mod rig;
 mod run;
 mod security;
 mod store;
+mod stores;
 mod transfer;
 mod workflows;

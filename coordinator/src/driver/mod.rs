@@ -205,7 +205,7 @@ impl Driver {
 fn status_of(error: engine::Error, store: &Path) -> Status {
     match error {
         engine::Error::Refused(status) => status,
-        engine::Error::Store(error) => Status::data_loss(error.in_file(store).to_string()),
+        engine::Error::Store(error) => error.in_file(store).status(),
     }
 }
 

@@ -223,11 +223,12 @@ impl Ledger {
     ) -> Result<bool> {
         let freed = !self.doubtful.is_empty();
         let swept = self.unswept.by_ref().take(if may_sweep { SWEPT_PER_TURN } else { 0 });
-        for hash in self.doubtful.drain().chain(swept) {
-            if !is_kept(hash) && !store.tables().is_held(hash)? {
-                self.awaited.remove(&hash);
-                self.files.delete(hash);
-            }
+        let unkept: Vec<Hash> =
+            self.doubtful.drain().chain(swept).filter(|it| !is_kept(*it)).collect();
+        let held = store.tables().held_among(&unkept)?;
+        for hash in unkept.into_iter().filter(|hash| !held.contains(hash)) {
+            self.awaited.remove(&hash);
+            self.files.delete(hash);
         }
         Ok(freed)
     }
@@ -239,7 +240,7 @@ impl Ledger {
         assert_eq!(tables.miscounted_jobs()?, [], "these jobs' stored bytes drifted");
         for hash in self.files.list().chain(self.awaited.keys().copied()) {
             assert!(
-                is_kept(hash) || tables.is_held(hash)?,
+                is_kept(hash) || tables.held_among(&[hash])?.contains(&hash),
                 "blob {hash} takes room, and nothing holds it"
             );
         }

@@ -40,24 +40,17 @@ fn read_as_ended(
     let endings = tables.endings_after(record.job_id(), position.after_sequence, page.limit)?;
     let found_any = !endings.is_empty();
     page.tasks.reserve_exact(endings.len().min(page.limit));
-    for run in endings.chunk_by(|(_, task), (_, next)| task.0 + 1 == next.0) {
-        let ((_, first), (last_sequence, last)) = (run[0], run[run.len() - 1]);
-        tables.visit_ended(
-            RowId::span(record.job_id(), &(first.0..=last.0)),
-            |number, ended| {
-                (position.after_sequence, _) = run[(number.0 - first.0) as usize];
-                // A task that a retry ran again is here twice, and counts where it ended last.
-                if ended.sequence == position.after_sequence {
-                    task_if_it_stands(record, number, ended)
-                        .into_iter()
-                        .for_each(|it| page.push(it));
-                }
-                !page.is_full()
-            },
-        )?;
-        if page.is_full() {
-            break;
+    let tasks = endings.iter().map(|(_, task)| RowId::of(record.job_id(), *task));
+    tables.visit_ended_among(&Vec::from_iter(tasks), |place, ended| {
+        let number;
+        (position.after_sequence, number) = endings[place];
+        // A task that a retry ran again is here twice, and counts where it ended last.
+        if ended.sequence == position.after_sequence {
+            task_if_it_stands(record, number, ended).into_iter().for_each(|it| page.push(it));
         }
+        !page.is_full()
+    })?;
+    if let Some(&(last_sequence, _)) = endings.last().filter(|_| !page.is_full()) {
         position.after_sequence = last_sequence;
     }
     Ok(found_any && position.after_sequence < record.sequence)

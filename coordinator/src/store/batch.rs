@@ -16,7 +16,7 @@ use crate::core::{EndedRecord, JobRecord, LiveRecord, NodeRecord};
 
 /// Keeps a row of `endings` within a page.
 const ENDINGS_PER_ROW: usize = 512;
-const EARLIER_ATTEMPTS_PER_TASK: i64 = 8;
+pub(super) const EARLIER_ATTEMPTS_PER_TASK: i64 = 8;
 
 /// In each map, `None` deletes the row.
 #[derive(Default)]
@@ -30,15 +30,15 @@ pub struct Batch {
     /// These jobs lose all their inputs first.
     pub(super) cleared_inputs: BTreeSet<JobId>,
     pub(super) inputs: BTreeMap<RowId, Option<Bytes>>,
-    cleared_live: BTreeSet<JobId>,
-    live: BTreeMap<RowId, Option<LiveRecord>>,
+    pub(super) cleared_live: BTreeSet<JobId>,
+    pub(super) live: BTreeMap<RowId, Option<LiveRecord>>,
     pub(super) ended: BTreeMap<RowId, Box<EndedRecord>>,
     /// For each job, the last sequence and the tasks that ended up to it.
     endings: BTreeMap<JobId, (u64, Vec<u32>)>,
-    earlier_attempts: Vec<(RowId, Vec<u8>)>,
+    pub(super) earlier_attempts: Vec<(RowId, Vec<u8>)>,
     /// The value is the blob's size.
     pub(super) holds: BTreeMap<(HoldKind, RowId, [u8; 32]), Option<u64>>,
-    nodes: BTreeMap<String, Option<NodeRecord>>,
+    pub(super) nodes: BTreeMap<String, Option<NodeRecord>>,
     pub(super) runs: RunWrites,
 }
 
@@ -49,12 +49,26 @@ pub(super) enum JobEvent {
 
 /// How much each job's stored bytes change.
 #[derive(Default)]
-struct Growth(BTreeMap<JobId, i64>);
+pub(super) struct Growth(BTreeMap<JobId, i64>);
 
 impl Growth {
-    fn add(&mut self, job: JobId, bytes: i64) {
+    pub fn add(&mut self, job: JobId, bytes: i64) {
         let sum = self.0.entry(job).or_default();
         *sum = sum.saturating_add(bytes);
+    }
+
+    /// Adds a value's length, and gives the value back.
+    pub fn count<T: AsRef<[u8]>>(&mut self, job: JobId, value: T) -> T {
+        self.add(job, value.as_ref().len() as i64);
+        value
+    }
+
+    pub fn take(&mut self, job: JobId) -> i64 {
+        self.0.remove(&job).unwrap_or(0)
+    }
+
+    pub fn rest(self) -> impl Iterator<Item = (JobId, i64)> {
+        self.0.into_iter()
     }
 }
 
@@ -135,6 +149,19 @@ impl Batch {
         !self.changed
     }
 
+    /// The rows of `endings`.
+    pub(super) fn endings(&self) -> impl Iterator<Item = (RowId, Vec<u8>)> {
+        self.endings.iter().flat_map(|(&job, (last, tasks))| {
+            let mut sequence = last - tasks.len() as u64;
+            tasks.chunks(ENDINGS_PER_ROW).map(move |run| {
+                sequence += run.len() as u64;
+                let (row, _) = RowId::after(job, sequence);
+                (row, run.iter().flat_map(|task| task.to_le_bytes()).collect())
+            })
+        })
+    }
+
+    /// To SQLite, where a statement for each row costs little.
     pub(super) fn write(&self, tables: &Tables) -> Result<()> {
         let mut growth = Growth::default();
         self.job_events.iter().try_for_each(|event| tables.apply_job_event(event))?;
@@ -145,9 +172,9 @@ impl Batch {
         self.write_tasks(tables, &mut growth)?;
         self.write_holds(tables, &mut growth)?;
         for record in self.jobs.values().flatten() {
-            tables.save_job(record, growth.0.remove(&record.job_id()).unwrap_or(0))?;
+            tables.save_job(record, growth.take(record.job_id()))?;
         }
-        for (job, bytes) in growth.0 {
+        for (job, bytes) in growth.rest() {
             let sql = "UPDATE jobs SET stored_bytes = stored_bytes + ? WHERE id = ?";
             tables.execute(sql, (bytes, job.0 as i64))?;
         }
@@ -209,7 +236,7 @@ impl Batch {
             tables.execute("DELETE FROM live WHERE key BETWEEN ? AND ?", rows.into_inner())?;
         }
         let (mut save, mut encoded) =
-            (tables.statement("REPLACE INTO live VALUES (?, ?)")?, Vec::new());
+            (tables.sqlite().prepare_cached("REPLACE INTO live VALUES (?, ?)")?, Vec::new());
         for (row, record) in
             self.live.iter().filter_map(|(row, record)| Some((row, record.as_ref()?)))
         {
@@ -220,7 +247,8 @@ impl Batch {
 
     fn write_tasks(&self, tables: &Tables, growth: &mut Growth) -> Result<()> {
         let mut encoded = Vec::new();
-        let mut insert = tables.statement("INSERT OR IGNORE INTO ended VALUES (?, ?, ?, ?)")?;
+        let mut insert =
+            tables.sqlite().prepare_cached("INSERT OR IGNORE INTO ended VALUES (?, ?, ?, ?)")?;
         for (row, record) in &self.ended {
             let state = i32::from(record.state());
             let values = (row, state, record.round, encode(&**record, &mut encoded));
@@ -231,15 +259,9 @@ impl Batch {
             }
             growth.add(row.job(), encoded.len() as i64);
         }
-        for (&job, (last, tasks)) in &self.endings {
-            let mut sequence = last - tasks.len() as u64;
-            for run in tasks.chunks(ENDINGS_PER_ROW) {
-                sequence += run.len() as u64;
-                let bytes: Vec<u8> = run.iter().flat_map(|task| task.to_le_bytes()).collect();
-                let (row, _) = RowId::after(job, sequence);
-                tables.execute("INSERT INTO endings VALUES (?, ?)", (row, &bytes))?;
-                growth.add(job, bytes.len() as i64);
-            }
+        for (row, tasks) in self.endings() {
+            let tasks = growth.count(row.job(), tasks);
+            tables.execute("INSERT INTO endings VALUES (?, ?)", (row, tasks))?;
         }
         for (row, attempt) in &self.earlier_attempts {
             let sql = "SELECT coalesce(max(position), 0) + 1 FROM earlier_attempts WHERE key = ?";

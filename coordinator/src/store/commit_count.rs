@@ -6,8 +6,9 @@
 
 use std::{cell::Cell, fs::File, io::Read, os::unix::fs::FileExt, path::Path};
 
-use super::{Result, StoreError, Tables, tables::number};
+use super::{Result, StoreError, Tables, values::number};
 
+#[derive(Default)]
 pub struct CommitCount {
     commits: Cell<u64>,
     file: Option<File>,

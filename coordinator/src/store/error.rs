@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use cluster_proto::tls::Fingerprint;
 use rusqlite::ErrorCode;
+use tonic::Status;
 
 use super::FORMAT_VERSION;
 
@@ -29,6 +31,20 @@ pub enum StoreError {
     Full { path: PathBuf },
     #[error("cannot use {}: {detail}", path.display())]
     Unusable { path: PathBuf, detail: String },
+    #[error("{database} is not available: {detail}")]
+    Unavailable { database: String, detail: String },
+    #[error("cannot connect to {database}: {detail}")]
+    Refused { database: String, detail: String },
+    #[error(
+        "{database} belongs to another cluster: its authority is {owner}, and this home's is {authority}; use another database, or copy coordinator/authority from that cluster's coordinator"
+    )]
+    OtherCluster { database: String, owner: String, authority: Fingerprint },
+    #[error("another coordinator has taken over {database}")]
+    Deposed { database: String },
+    #[error(
+        "{database} has lost commits, as when a replica that lagged is promoted; it counts as a restored backup, so tasks whose results are lost run again"
+    )]
+    WentBack { database: String },
     /// The rest do not know the file yet: see [`Self::in_file`].
     #[error(transparent)]
     Sql(#[from] rusqlite::Error),
@@ -39,6 +55,21 @@ pub enum StoreError {
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 impl StoreError {
+    /// Whether the database is only away.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Unavailable { .. })
+    }
+
+    /// What to tell a caller whose call it failed.
+    pub(crate) fn status(&self) -> Status {
+        match self {
+            Self::Unavailable { .. } | Self::Deposed { .. } | Self::WentBack { .. } => {
+                Status::unavailable(self.to_string())
+            }
+            _ => Status::data_loss(self.to_string()),
+        }
+    }
+
     pub fn in_file(self, path: &Path) -> Self {
         let path = path.to_owned();
         match self {

@@ -4,8 +4,11 @@ use std::{cell::Cell, collections::BTreeSet};
 
 use cluster_proto::ids::JobId;
 
-use super::{HoldKind, Result, RowId, Store, StoreError, Tables, tables::number};
+use super::{HoldKind, Result, RowId, Store, StoreError, Tables, values::number};
 
+/// Those whose `key` is a [`RowId`], but for `holds`, which only the ledger deletes from.
+pub const TABLES_OF_TASKS: [&str; 7] =
+    ["chunks", "inputs", "live", "ended", "endings", "earlier_attempts", "pages"];
 const JOBS_PER_STEP: usize = 200;
 /// About how many pages one step may change, all of which pass through the log.
 const PAGES_PER_STEP: usize = 2_048;
@@ -23,7 +26,7 @@ impl Store {
     /// Some removed jobs that still have rows.
     pub fn removed_jobs(&self) -> Result<Vec<JobId>> {
         let limit = (JOBS_PER_STEP + self.garbage.damaged.len()) as i64;
-        let sql = "SELECT job FROM garbage LIMIT ?";
+        let sql = "SELECT job FROM garbage ORDER BY job LIMIT ?";
         let mut jobs = self.tables.rows(sql, [limit], |row| number(row, 0).map(JobId))?;
         jobs.retain(|job| !self.garbage.damaged.contains(job));
         Ok(jobs)
@@ -31,6 +34,9 @@ impl Store {
 
     /// Takes one step, in a transaction apart from the batch. Returns whether more is left.
     pub fn delete_garbage(&mut self, disk_is_short: bool) -> Result<bool> {
+        if let Some(session) = self.tables.postgres() {
+            return session.delete_garbage(&self.removed_jobs()?, self.last_job.get());
+        }
         let pages = if disk_is_short { PAGES_PER_STEP_ON_A_FULL_DISK } else { PAGES_PER_STEP };
         let (jobs, current) = (self.removed_jobs()?, Cell::new(None));
         let step = self.with_spare_room(|store| {
@@ -77,11 +83,11 @@ impl Tables {
     /// many of those pages were not needed.
     fn delete_rows(&self, job: JobId, mut pages: usize) -> Result<usize> {
         let rows = RowId::all(job);
-        for table in ["chunks", "inputs", "live", "ended", "endings", "earlier_attempts", "pages"] {
+        for table in TABLES_OF_TASKS {
             let some = format!("SELECT key FROM {table} WHERE key BETWEEN ? AND ? LIMIT ?");
             let sql = format!("DELETE FROM {table} WHERE key IN ({some})");
-            let deleted = self.execute(&sql, (rows.start(), rows.end(), pages as i64))?;
-            pages = pages.saturating_sub(deleted);
+            self.execute(&sql, (rows.start(), rows.end(), pages as i64))?;
+            pages = pages.saturating_sub(self.sqlite().changes() as usize);
         }
         if pages > 0 && !self.has_holds(&HoldKind::ALL, &rows)? {
             self.execute("DELETE FROM garbage WHERE job = ?", [job.0 as i64])?;
@@ -92,7 +98,7 @@ impl Tables {
     /// Takes up to `pages` free pages off the file. Returns whether it took that many.
     fn shrink(&self, pages: usize) -> Result<bool> {
         let mut statement =
-            self.connection.prepare(&format!("PRAGMA incremental_vacuum({pages})"))?;
+            self.sqlite().prepare(&format!("PRAGMA incremental_vacuum({pages})"))?;
         let mut steps = statement.query([])?;
         let mut taken = 0;
         while steps.next()?.is_some() {

@@ -1,9 +1,13 @@
 //! The rows in which the ledger records which tasks need which blobs.
 
-use blake3::Hash;
-use rusqlite::Row;
+use std::collections::HashSet;
 
-use super::{Result, RowId, Rows, Store, Tables, tables::number};
+use blake3::Hash;
+
+use super::{
+    Result, RowId, Rows, Store, Tables,
+    values::{Row, number},
+};
 
 /// Why a task needs a blob. The values are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,16 +60,12 @@ impl Store {
             Some(Hold { row, kind, hash: hash.into(), size: (*size)? })
         });
         let mut holds: Vec<Hold> = pending.take(limit).collect();
-        let sql = "SELECT key, hash, size FROM holds WHERE kind = ? AND key BETWEEN ? AND ?";
-        let mut statement = self.tables.connection.prepare_cached(sql)?;
-        let mut committed = statement.query((kind as u8, rows.start(), rows.end()))?;
-        while holds.len() < limit
-            && let Some(row) = committed.next()?
-        {
-            let hold = hold(kind, row)?;
-            if !self.batch.holds.contains_key(&(kind, hold.row, *hold.hash.as_bytes())) {
-                holds.push(hold);
-            }
+        if holds.len() < limit {
+            let changed = self.batch.holds.range(first..=last).count();
+            let committed = self.tables.holds(kind, rows, limit.saturating_add(changed))?;
+            let is_unchanged =
+                |it: &Hold| !self.batch.holds.contains_key(&(kind, it.row, *it.hash.as_bytes()));
+            holds.extend(committed.into_iter().filter(is_unchanged).take(limit - holds.len()));
         }
         Ok(holds)
     }
@@ -75,20 +75,40 @@ impl Store {
         if let Some(size) = self.batch.holds.get(&(kind, row, *hash.as_bytes())) {
             return Ok(*size);
         }
+        if let Some(session) = self.tables.postgres() {
+            return session.held_size(kind, row, hash);
+        }
         let sql = "SELECT size FROM holds WHERE kind = ? AND key = ? AND hash = ?";
         self.tables.row(sql, (kind as u8, row, hash.as_bytes()), |row| number(row, 0))
     }
 }
 
 impl Tables {
-    pub(crate) fn is_held(&self, hash: Hash) -> Result<bool> {
-        let sql = "SELECT 1 FROM holds INDEXED BY holds_by_hash WHERE hash = ?";
-        Ok(self.row(sql, [hash.as_bytes()], |_| Ok(()))?.is_some())
+    /// Those of these blobs that any task holds.
+    pub(crate) fn held_among(&self, hashes: &[Hash]) -> Result<HashSet<Hash>> {
+        if let Some(session) = self.postgres() {
+            return session.held_among(hashes);
+        }
+        let sql = "SELECT 1 FROM holds INDEXED BY holds_by_hash WHERE hash = ? LIMIT 1";
+        let if_held = |hash: &Hash| self.row(sql, [hash.as_bytes()], |_| Ok(*hash)).transpose();
+        hashes.iter().filter_map(if_held).collect()
     }
 
     pub(crate) fn visit_holds(&self, kind: HoldKind, mut visit: impl FnMut(Hold)) -> Result<()> {
         let sql = "SELECT key, hash, size FROM holds WHERE kind = ?";
         self.rows(sql, [kind as u8], |row| hold(kind, row).map(&mut visit)).map(drop)
+    }
+
+    fn holds(&self, kind: HoldKind, rows: &Rows, limit: usize) -> Result<Vec<Hold>> {
+        if let Some(session) = self.postgres()
+            && let Some(holds) = session.cached_holds(kind, rows, limit)?
+        {
+            return Ok(holds);
+        }
+        let sql = "SELECT key, hash, size FROM holds WHERE kind = ? AND key BETWEEN ? AND ?
+                   ORDER BY key, hash LIMIT ?";
+        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+        self.rows(sql, (kind as u8, rows.start(), rows.end(), limit), |row| hold(kind, row))
     }
 
     pub(super) fn has_holds(&self, kinds: &[HoldKind], rows: &Rows) -> Result<bool> {

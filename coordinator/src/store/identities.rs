@@ -7,11 +7,10 @@ use cluster_proto::{
     tls::{PublicKey, TokenHash},
 };
 use prost::Message;
-use rusqlite::Row;
 
 use super::{
     Result, Store, StoreError,
-    tables::{blob, message, number},
+    values::{Row, blob, message, number},
 };
 
 pub(super) const SCHEMA: &str = "
@@ -44,17 +43,15 @@ impl Member {
 impl Store {
     pub fn save_member(&self, member: &Member) -> Result<()> {
         let Member { key, record } = member;
-        self.tables
-            .execute(
-                "INSERT INTO identities (key, name, revoked, record) VALUES (?1, ?2, ?3, ?4)
+        self.tables.execute(
+            "INSERT INTO identities (key, name, revoked, record) VALUES (?1, ?2, ?3, ?4)
              ON CONFLICT (key) DO UPDATE SET revoked = ?3, record = ?4",
-                (&key.0[..], &record.name, member.is_revoked(), record.encode_to_vec()),
-            )
-            .map(drop)
+            (&key.0[..], &record.name, member.is_revoked(), record.encode_to_vec()),
+        )
     }
 
     pub fn delete_member(&self, key: PublicKey) -> Result<()> {
-        self.tables.execute("DELETE FROM identities WHERE key = ?", [&key.0[..]]).map(drop)
+        self.tables.execute("DELETE FROM identities WHERE key = ?", [&key.0[..]])
     }
 
     pub fn member_with_key(&self, key: PublicKey) -> Result<Option<Member>> {
@@ -87,7 +84,8 @@ impl Store {
 
     pub fn save_token(&self, hash: TokenHash, record: &pb::TokenRecord) -> Result<()> {
         let row = (&hash.0[..], record.encode_to_vec());
-        self.tables.execute("INSERT OR REPLACE INTO tokens VALUES (?, ?)", row).map(drop)
+        let sql = "INSERT INTO tokens VALUES (?1, ?2) ON CONFLICT (hash) DO UPDATE SET record = ?2";
+        self.tables.execute(sql, row)
     }
 
     pub fn token(&self, hash: TokenHash) -> Result<Option<pb::TokenRecord>> {
@@ -96,14 +94,14 @@ impl Store {
     }
 
     pub fn tokens(&self) -> Result<Vec<(TokenHash, pb::TokenRecord)>> {
-        self.tables.rows("SELECT hash, record FROM tokens", [], |row| {
+        self.tables.rows("SELECT hash, record FROM tokens ORDER BY hash", [], |row| {
             let hash = blob(row, 0)?.try_into().map_err(|_| malformed("a token's hash"))?;
             Ok((TokenHash(hash), message(row, 1)?))
         })
     }
 
     pub fn delete_token(&self, hash: TokenHash) -> Result<()> {
-        self.tables.execute("DELETE FROM tokens WHERE hash = ?", [&hash.0[..]]).map(drop)
+        self.tables.execute("DELETE FROM tokens WHERE hash = ?", [&hash.0[..]])
     }
 }
 

@@ -11,7 +11,8 @@ use prost::Message;
 
 use super::{
     Result, RowId, Store, StoreError, Tables,
-    tables::{blob, message, task_in},
+    postgres::Column,
+    values::{blob, task_in},
 };
 use crate::core::{JobRecord, LiveRecord, Work};
 
@@ -133,9 +134,7 @@ impl Store {
         match self.batch.inputs.get(&task) {
             Some(encoded) => Ok(encoded.clone().map(pb::Inputs::decode).transpose()?),
             None if self.batch.cleared_inputs.contains(&task.job()) => Ok(None),
-            None => self
-                .tables
-                .row("SELECT inputs FROM inputs WHERE key = ?", [task], |row| message(row, 0)),
+            None => self.tables.message(Column::Inputs, task),
         }
     }
 
@@ -171,15 +170,15 @@ impl Tables {
     }
 
     fn walk(&self, walk: &mut Walk<impl Visitor>) -> Result<()> {
-        let sql = "SELECT key, count, items FROM chunks WHERE key BETWEEN ? AND ? ORDER BY key";
-        let mut statement = self.connection.prepare_cached(sql)?;
-        let mut chunks = statement.query(RowId::after(walk.job, *walk.left.start()))?;
-        while !walk.left.is_empty()
-            && let Some(row) = chunks.next()?
-        {
-            walk.chunk(task_in(row, 0)?, row.get(1)?, blob(row, 2)?)?;
+        if walk.left.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let (first, last) = RowId::after(walk.job, *walk.left.start());
+        let expected = (walk.left.end() - walk.left.start()).div_ceil(CHUNK_ITEMS.into()) + 1;
+        self.scan("chunks", &["count", "items"], first..=last, expected as usize, |row| {
+            walk.chunk(task_in(row, 0)?, row.get(1)?, blob(row, 2)?)?;
+            Ok(!walk.left.is_empty())
+        })
     }
 }
 

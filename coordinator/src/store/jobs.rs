@@ -7,13 +7,13 @@ use cluster_proto::{
     pb,
 };
 use prost::Message;
-use rusqlite::{Row, params};
 
 use super::{
     Result, Store, StoreError, Tables,
     batch::JobEvent,
-    migrations::STORED_BYTES,
-    tables::{message, number},
+    migrations,
+    postgres::schema,
+    values::{Row, message, number, text},
 };
 use crate::core::{JobRecord, NodeRecord};
 
@@ -62,7 +62,7 @@ impl Store {
 
 impl Tables {
     pub fn nodes(&self) -> Result<Vec<NodeRecord>> {
-        self.rows("SELECT record FROM nodes", [], |row| message(row, 0))
+        self.rows("SELECT record FROM nodes ORDER BY name", [], |row| message(row, 0))
     }
 
     pub fn job_with_id(&self, id: JobId) -> Result<Option<JobKey>> {
@@ -71,11 +71,14 @@ impl Tables {
 
     pub fn newest_job(&self, owner: &str, name: Option<&str>) -> Result<Option<JobKey>> {
         match name {
-            None => {
-                self.row("SELECT key FROM jobs WHERE owner = ? ORDER BY id DESC", [owner], job_key)
-            }
+            None => self.row(
+                "SELECT key FROM jobs WHERE owner = ? ORDER BY id DESC LIMIT 1",
+                [owner],
+                job_key,
+            ),
             Some(name) => self.row(
-                "SELECT key FROM jobs WHERE owner = ? AND name = ? AND name != '' ORDER BY id DESC",
+                "SELECT key FROM jobs WHERE owner = ? AND name = ? AND name != ''
+                 ORDER BY id DESC LIMIT 1",
                 [owner, name],
                 job_key,
             ),
@@ -106,13 +109,14 @@ impl Tables {
 
     /// Of all jobs together.
     pub fn stored_bytes(&self) -> Result<u64> {
-        let sum = self.row("SELECT total(stored_bytes) FROM jobs", [], |row| bytes(row, 0))?;
-        Ok(sum.unwrap_or_default())
+        let sql = "SELECT coalesce(sum(CAST(stored_bytes AS FLOAT)), 0) FROM jobs";
+        Ok(self.row(sql, [], |row| bytes(row, 0))?.unwrap_or_default())
     }
 
     /// The jobs whose stored bytes are not what their rows add up to. It reads every row.
     pub fn miscounted_jobs(&self) -> Result<Vec<JobId>> {
-        let sql = format!("SELECT id FROM jobs WHERE stored_bytes != {STORED_BYTES}");
+        let sum = self.postgres().map_or(migrations::STORED_BYTES, |_| schema::STORED_BYTES);
+        let sql = format!("SELECT id FROM jobs WHERE stored_bytes != {sum}");
         self.rows(&sql, [], |row| number(row, 0).map(JobId))
     }
 
@@ -125,7 +129,7 @@ impl Tables {
     ) -> Result<Vec<Expiry>> {
         let (time, id) = after.map_or((i64::MIN, 0), |job| (job.finished_unix_micros, job.id.0));
         self.rows(
-            "SELECT key, id, disposable_since, stored_bytes FROM jobs
+            "SELECT key, id, disposable_since, CAST(stored_bytes AS FLOAT) FROM jobs
              WHERE (disposable_since, id) > (?, ?) AND disposable_since < ?
              ORDER BY disposable_since, id LIMIT ?",
             (time, id as i64, before_unix_micros, limit),
@@ -142,7 +146,11 @@ impl Tables {
     }
 
     pub(super) fn last_job(&self) -> Result<u64> {
-        Ok(self.sum("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'", [])? as u64)
+        let sql = match self.postgres() {
+            Some(_) => "SELECT last_job FROM commits",
+            None => "SELECT seq FROM sqlite_sequence WHERE name = 'jobs'",
+        };
+        Ok(self.sum(sql, [])? as u64)
     }
 
     pub(super) fn apply_job_event(&self, event: &JobEvent) -> Result<()> {
@@ -164,16 +172,15 @@ impl Tables {
 
     pub(super) fn save_job(&self, record: &JobRecord, growth: i64) -> Result<()> {
         let id = record.id as i64;
-        let disposable = record.is_finished() && record.uncollected == 0 && !record.keeps_files;
         self.execute(
             "UPDATE jobs SET stored_bytes = stored_bytes + ?, record = ? WHERE id = ?",
-            params![growth, record.encode_to_vec(), id],
+            (growth, record.encode_to_vec(), id),
         )?;
         // Apart, so that the indexes are rewritten only when these change.
         self.execute(
             "UPDATE jobs SET finished = ?1, disposable_since = ?2
              WHERE id = ?3 AND (finished != ?1 OR disposable_since IS NOT ?2)",
-            (record.is_finished(), disposable.then_some(record.finished_unix_micros), id),
+            (record.is_finished(), record.disposable_since(), id),
         )?;
         Ok(())
     }
@@ -194,16 +201,25 @@ impl Tables {
     /// there was one.
     pub(super) fn erase_definition(&self, job: JobId) -> Result<bool> {
         self.erasing(|| {
-            Ok(self.execute("DELETE FROM definitions WHERE job = ?", [job.0 as i64])? > 0)
+            self.execute("DELETE FROM definitions WHERE job = ?", [job.0 as i64])?;
+            Ok(self.sqlite().changes() > 0)
         })
     }
 
     /// For all rows this would double the cost of deleting them.
     pub(super) fn erasing<T>(&self, delete: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.connection.pragma_update(None, "secure_delete", true)?;
+        self.sqlite().pragma_update(None, "secure_delete", true)?;
         let deleted = delete();
-        self.connection.pragma_update(None, "secure_delete", false)?;
+        self.sqlite().pragma_update(None, "secure_delete", false)?;
         deleted
+    }
+}
+
+impl JobRecord {
+    /// When it finished, if nothing of it is waiting for its user.
+    pub(super) fn disposable_since(&self) -> Option<i64> {
+        let is_disposable = self.is_finished() && self.uncollected == 0 && !self.keeps_files;
+        is_disposable.then_some(self.finished_unix_micros)
     }
 }
 
@@ -212,7 +228,7 @@ fn job_key(row: &Row) -> Result<JobKey> {
 }
 
 fn bytes(row: &Row, column: usize) -> Result<u64> {
-    Ok(row.get::<_, f64>(column)? as u64)
+    Ok(row.get::<f64>(column)? as u64)
 }
 
 /// A record that is damaged gives way to one that lets the job be listed and removed.
@@ -220,6 +236,6 @@ fn job_record(row: &Row) -> Result<JobRecord> {
     let (id, key) = (JobId(number(row, 1)?), JobKey(number(row, 2)?));
     match message::<JobRecord>(row, 0) {
         Ok(record) if record.id == id.0 && record.job_key() == key => Ok(record),
-        _ => Ok(JobRecord::damaged(id, key, row.get(3)?, row.get(4)?)),
+        _ => Ok(JobRecord::damaged(id, key, text(row, 3)?, row.get(4)?)),
     }
 }

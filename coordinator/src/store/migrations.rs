@@ -4,7 +4,10 @@ use std::path::Path;
 
 use cluster_proto::ids::JobId;
 
-use super::{Result, RowId, StoreError, Tables, identities, tables::number};
+use super::{
+    Result, RowId, StoreError, Tables, identities,
+    values::{Row, number},
+};
 
 /// Step N takes a store from version N to version N + 1.
 const STEPS: &[fn(&Tables) -> Result<()>] = &[first_step, second_step];
@@ -122,16 +125,16 @@ pub fn version(tables: &Tables, path: &Path) -> Result<u32> {
 /// Brings a store up to date, inside the caller's transaction.
 pub fn migrate(tables: &Tables, version: u32) -> Result<()> {
     STEPS[version as usize..].iter().try_for_each(|step| step(tables))?;
-    Ok(tables.connection.pragma_update(None, "user_version", FORMAT_VERSION)?)
+    Ok(tables.sqlite().pragma_update(None, "user_version", FORMAT_VERSION)?)
 }
 
 fn first_step(tables: &Tables) -> Result<()> {
-    tables.connection.execute_batch(FIRST)?;
-    Ok(tables.connection.execute_batch(identities::SCHEMA)?)
+    tables.sqlite().execute_batch(FIRST)?;
+    Ok(tables.sqlite().execute_batch(identities::SCHEMA)?)
 }
 
 fn second_step(tables: &Tables) -> Result<()> {
-    tables.erasing(|| Ok(tables.connection.execute_batch(SECOND)?))?;
+    tables.erasing(|| Ok(tables.sqlite().execute_batch(SECOND)?))?;
     // Blocks kept for a retry were recorded as logs, which agents may no longer read.
     let sql = "SELECT DISTINCT key >> 32 FROM holds WHERE kind = 3";
     for job in tables.rows(sql, [], |row| number(row, 0).map(JobId))? {
@@ -140,8 +143,7 @@ fn second_step(tables: &Tables) -> Result<()> {
             let sql = "INSERT OR IGNORE INTO holds SELECT key, 5, hash, size FROM holds
                        WHERE kind = 3 AND key = ? AND hash = ?";
             let logs = "SELECT key, hash FROM holds WHERE kind = 3 AND key BETWEEN ? AND ?";
-            let read =
-                |row: &rusqlite::Row| Ok((row.get::<_, RowId>(0)?, row.get::<_, [u8; 32]>(1)?));
+            let read = |row: &Row| Ok((row.get::<RowId>(0)?, row.get::<[u8; 32]>(1)?));
             for (row, hash) in tables.rows(logs, RowId::all(job).into_inner(), read)? {
                 if !is_output(tables, row, hash) {
                     tables.execute(sql, (row, hash))?;
@@ -151,7 +153,7 @@ fn second_step(tables: &Tables) -> Result<()> {
             }
         }
     }
-    tables.execute(&format!("UPDATE jobs SET stored_bytes = {STORED_BYTES}"), []).map(drop)
+    tables.execute(&format!("UPDATE jobs SET stored_bytes = {STORED_BYTES}"), [])
 }
 
 /// Whether a blob is what the task printed, and not also its block.

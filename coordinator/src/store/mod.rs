@@ -1,4 +1,4 @@
-//! The coordinator's durable state, in SQLite. All SQL lives here.
+//! The coordinator's durable state, in SQLite or PostgreSQL. All SQL lives here.
 //!
 //! A turn's writes gather in a [`Batch`], which [`Store::commit`] writes in one transaction. The
 //! store's own loads see the batch; [`Tables`] and a [`Reader`] see only what is committed.
@@ -13,10 +13,12 @@ mod items;
 mod jobs;
 mod migrations;
 mod open;
+mod postgres;
 mod room;
 mod runs;
 mod tables;
 mod tasks;
+mod values;
 
 use std::{
     cell::Cell,
@@ -33,6 +35,7 @@ pub use self::{
     items::Window,
     jobs::Expiry,
     migrations::FORMAT_VERSION,
+    postgres::Database,
     runs::Identity,
     tables::{Reader, RowId, Rows, Tables},
 };
@@ -54,6 +57,7 @@ impl Store {
         Self::folder(dir).join("blobs")
     }
 
+    /// The database's file, or its URL.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -76,7 +80,10 @@ impl Store {
         if self.batch.is_empty() {
             return Ok(false);
         }
-        self.with_spare_room(|store| store.transaction(|| store.batch.write(&store.tables)))?;
+        match self.tables.postgres() {
+            Some(session) => session.commit_batch(&self.batch, self.last_job.get())?,
+            None => self.with_spare_room(|it| it.transaction(|| it.batch.write(&it.tables)))?,
+        }
         self.batch = Batch::default();
         Ok(true)
     }
@@ -93,7 +100,10 @@ impl Store {
         &self,
         work: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
-        let connection = &self.tables.connection;
+        if let Some(session) = self.tables.postgres() {
+            return session.transaction(self.last_job.get(), work);
+        }
+        let connection = self.tables.sqlite();
         let before = connection.total_changes();
         self.tables.execute("BEGIN IMMEDIATE", [])?;
         let done = work().and_then(|done| {
@@ -118,37 +128,12 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
-    use cluster_proto::{ids::TaskNumber, pb};
-
     use super::*;
 
     fn add_job(store: &mut Store, key: u64) -> JobId {
         let id = store.create_job(JobKey(key), "ada", "");
         store.batch.save_job(crate::core::JobRecord::damaged(id, JobKey(key), "ada".into(), true));
         id
-    }
-
-    #[test]
-    fn a_tasks_history_is_its_latest_attempts_is_counted_and_goes_with_its_job() {
-        let mut store = Store::in_memory().unwrap();
-        let task = RowId::of(add_job(&mut store, 7), TaskNumber(1));
-        for attempt in 1..=11 {
-            store
-                .batch
-                .add_earlier_attempt(task, &pb::EarlierAttempt { attempt, ..Default::default() });
-            if attempt % 3 == 2 {
-                store.commit().unwrap();
-            }
-        }
-        let history = store.tables.earlier_attempts(task).unwrap();
-        assert!(history.iter().map(|earlier| earlier.attempt).eq(4..=11));
-        assert_eq!(store.tables.stored_bytes().unwrap(), 16);
-
-        let record = store.job(JobKey(7)).unwrap().unwrap();
-        store.batch.remove_job(&record);
-        store.commit().unwrap();
-        while store.delete_garbage(false).unwrap() {}
-        assert_eq!(store.tables.earlier_attempts(task).unwrap(), []);
     }
 
     #[test]
@@ -165,19 +150,13 @@ mod tests {
     }
 
     #[test]
-    fn a_reader_sees_one_commit_and_its_log_has_no_index_on_the_disk() {
+    fn the_log_has_no_index_on_the_disk_even_with_a_reader() {
         let dir = tempfile::tempdir().unwrap();
         let mut store = Store::open(dir.path()).unwrap();
         let reader = store.open_reader().unwrap();
-        let jobs_seen = || reader.jobs(None, false, 10).unwrap().len();
         add_job(&mut store, 1);
         store.commit().unwrap();
-        add_job(&mut store, 2);
-        reader.begin_snapshot().unwrap();
-        store.commit().unwrap();
-        assert_eq!(jobs_seen(), 1);
-        reader.begin_snapshot().unwrap();
-        assert_eq!(jobs_seen(), 2);
+        assert_eq!(reader.jobs(None, false, 10).unwrap().len(), 1);
         assert!(!store.path().with_extension("db-shm").exists());
     }
 

@@ -11,9 +11,10 @@ use std::{
 use rusqlite::{Connection, config::DbConfig};
 
 use super::{
-    Batch, CommitCount, FORMAT_VERSION, Garbage, Result, SpareFile, Store, StoreError, Tables,
-    migrations,
+    Batch, CommitCount, Database, FORMAT_VERSION, Garbage, Result, SpareFile, Store, StoreError,
+    Tables, migrations, postgres::Session,
 };
+use crate::lease::Term;
 
 /// A store up to this size is checked whole when opened. In a larger one that would slow every
 /// restart, and damage is reported when a page is read.
@@ -46,6 +47,23 @@ impl Store {
         Ok(store)
     }
 
+    /// Opens the store of a database that is prepared, and keeps earlier leaders from writing to it.
+    ///
+    /// While the database is away, this and every later call waits. It fails once the term is over.
+    /// None of them may be made by a runtime's worker.
+    pub fn open_postgres(database: &Database, term: Term) -> Result<Self> {
+        let (session, last_job) = Session::open(database, term)?;
+        Ok(Self {
+            batch: Batch::default(),
+            tables: Tables::on_postgres(session),
+            path: database.name().to_owned(),
+            last_job: Cell::new(last_job),
+            commits: CommitCount::default(),
+            spare: None,
+            garbage: Garbage::default(),
+        })
+    }
+
     /// A store for simulations, where [`Self::roll_back`] stands for a crash.
     pub fn in_memory() -> Result<Self> {
         let tables = Tables::new(Connection::open_in_memory()?);
@@ -53,7 +71,7 @@ impl Store {
     }
 
     fn prepare(tables: Tables, path: PathBuf, folder: Option<&Path>, size: u64) -> Result<Self> {
-        let connection = &tables.connection;
+        let connection = tables.sqlite();
         // A store that is refused keeps its log, for whoever comes to mend it.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         connection.busy_timeout(LOCK_WAIT)?;
@@ -92,7 +110,7 @@ impl Store {
         if version == 1 && size <= REWRITTEN_BYTES {
             store.rewrite();
         }
-        store.tables.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+        store.tables.sqlite().set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         Ok(store)
     }
 
@@ -104,16 +122,19 @@ impl Store {
     pub fn skip_job_ids(&mut self, last: u64) -> Result<()> {
         self.last_job.set(last);
         self.transaction(|| {
+            if self.tables.postgres().is_some() {
+                return self.tables.execute("UPDATE commits SET last_job = ?", [last as i64]);
+            }
             self.tables.execute("DELETE FROM sqlite_sequence WHERE name = 'jobs'", [])?;
             let insert = "INSERT INTO sqlite_sequence (name, seq) VALUES ('jobs', ?)";
-            self.tables.execute(insert, [last as i64]).map(drop)
+            self.tables.execute(insert, [last as i64])
         })
     }
 
     /// Format 1 left removed jobs' environments in free pages, and could not shrink.
     fn rewrite(&mut self) {
         let sql = "PRAGMA auto_vacuum = INCREMENTAL; VACUUM";
-        if let Err(error) = self.tables.connection.execute_batch(sql) {
+        if let Err(error) = self.tables.sqlite().execute_batch(sql) {
             tracing::warn!("cannot compact {}: {error}", self.path.display());
         }
         self.garbage.log_has_secrets = true;

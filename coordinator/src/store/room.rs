@@ -79,7 +79,9 @@ impl Store {
 
     /// Has the next commit overwrite the log, instead of lengthening it.
     pub fn reuse_log(&self) {
-        self.tables.checkpoint("PASSIVE");
+        if self.tables.postgres().is_none() {
+            self.tables.checkpoint("PASSIVE");
+        }
     }
 
     /// Tries `write` a second time with the spare room, if it finds the disk full.
@@ -114,6 +116,6 @@ impl Tables {
     /// which leaves every commit safe in the log.
     pub(super) fn checkpoint(&self, mode: &str) -> bool {
         let sql = format!("PRAGMA wal_checkpoint({mode})");
-        self.connection.query_row(&sql, [], |row| row.get::<_, bool>(0)).is_ok_and(|busy| !busy)
+        self.sqlite().query_row(&sql, [], |row| row.get::<_, bool>(0)).is_ok_and(|busy| !busy)
     }
 }

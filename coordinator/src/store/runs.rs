@@ -11,7 +11,7 @@ use prost::Message;
 
 use super::{
     Batch, Result, RowId, Store, StoreError, Tables,
-    tables::{blob, message},
+    values::{Row, blob, message},
 };
 use crate::core::{LiveRecord, Work};
 
@@ -25,7 +25,7 @@ pub struct RunWrites {
     pub(super) last_items: BTreeMap<JobId, RowId>,
     pub(super) pages: BTreeMap<RowId, Bytes>,
     /// By owner. `None` deletes the row.
-    task_records: BTreeMap<String, BTreeMap<Identity, Option<Bytes>>>,
+    pub(super) task_records: BTreeMap<String, BTreeMap<Identity, Option<Bytes>>>,
 }
 
 impl Batch {
@@ -82,7 +82,7 @@ impl Store {
         if let Some(encoded) = self.batch.runs.pages.get(&row) {
             return Ok(encoded.clone());
         }
-        let read = |row: &rusqlite::Row| blob(row, 0).map(Bytes::copy_from_slice);
+        let read = |row: &Row| blob(row, 0).map(Bytes::copy_from_slice);
         self.tables
             .row("SELECT page FROM pages WHERE key = ?", [row], read)?
             .ok_or_else(|| StoreError::Record(format!("page {page} of job {job} is missing")))
@@ -108,8 +108,22 @@ impl Store {
 }
 
 impl Tables {
+    /// Says that the record of `task` is about to be read, and probably those of `later` after it.
+    pub fn expect_task_records(
+        &self,
+        owner: &str,
+        task: &Identity,
+        later: impl Iterator<Item = Identity>,
+    ) -> Result<()> {
+        self.postgres().map_or(Ok(()), |session| session.task_record(owner, task, later).map(drop))
+    }
+
     /// A record that is damaged counts as none, so that its task runs again and replaces it.
     pub fn task_record(&self, owner: &str, task: &Identity) -> Result<Option<pb::TaskRecord>> {
+        if let Some(session) = self.postgres() {
+            let encoded = session.task_record(owner, task, std::iter::empty())?;
+            return Ok(encoded.and_then(|encoded| pb::TaskRecord::decode(encoded).ok()));
+        }
         let sql = "SELECT record FROM task_records WHERE owner = ? AND identity = ?";
         Ok(self.row(sql, (owner, task), |row| Ok(message(row, 0).ok()))?.flatten())
     }

@@ -1,23 +1,28 @@
-//! A connection to the database, and how rows are named and read.
+//! A connection to the database, of either engine, and how rows are named.
 
 use std::{
     ops::{Deref, RangeInclusive},
     path::Path,
 };
 
-use bytes::Bytes;
 use cluster_proto::ids::{JobId, TaskNumber};
-use prost::Message;
 use rusqlite::{
-    CachedStatement, Connection, OpenFlags, Params, Row, ToSql,
+    Connection, OpenFlags, ToSql,
     types::{Assign, FromSql, FromSqlResult, ValueRef},
 };
 
-use super::{Result, Store, StoreError};
+use super::{
+    Result, Store,
+    postgres::Session,
+    values::{Params, Row},
+};
 
-/// What is committed.
-pub struct Tables {
-    pub(super) connection: Connection,
+/// What is committed. Its statements suit both engines, unless they are sent to one of them.
+pub struct Tables(Engine);
+
+enum Engine {
+    Sqlite(Connection),
+    Postgres(Box<Session>),
 }
 
 impl Tables {
@@ -31,16 +36,35 @@ impl Tables {
 
     pub(super) fn new(connection: Connection) -> Self {
         connection.set_prepared_statement_cache_capacity(96);
-        Self { connection }
+        Self(Engine::Sqlite(connection))
     }
 
-    /// For a loop, which then looks the statement up only once.
-    pub(super) fn statement(&self, sql: &str) -> Result<CachedStatement<'_>> {
-        Ok(self.connection.prepare_cached(sql)?)
+    pub(super) fn on_postgres(session: Session) -> Self {
+        Self(Engine::Postgres(Box::new(session)))
     }
 
-    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
-        Ok(self.connection.prepare_cached(sql)?.execute(params)?)
+    pub(super) fn postgres(&self) -> Option<&Session> {
+        match &self.0 {
+            Engine::Sqlite(_) => None,
+            Engine::Postgres(session) => Some(session),
+        }
+    }
+
+    /// For a caller that has seen that there is no [`Self::postgres`].
+    pub(super) fn sqlite(&self) -> &Connection {
+        match &self.0 {
+            Engine::Sqlite(connection) => connection,
+            Engine::Postgres(_) => unreachable!("this is for SQLite alone"),
+        }
+    }
+
+    /// PostgreSQL reports a failure only when the transaction next reads, or commits.
+    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
+        match &self.0 {
+            Engine::Sqlite(connection) => drop(connection.prepare_cached(sql)?.execute(params)?),
+            Engine::Postgres(session) => session.execute(sql, params),
+        }
+        Ok(())
     }
 
     pub(super) fn rows<T>(
@@ -49,28 +73,58 @@ impl Tables {
         params: impl Params,
         mut read: impl FnMut(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let mut statement = self.connection.prepare_cached(sql)?;
-        statement.query_and_then(params, |row| read(row))?.collect()
+        match &self.0 {
+            Engine::Sqlite(connection) => {
+                let mut statement = connection.prepare_cached(sql)?;
+                statement.query_and_then(params, |row| read(&Row::Sqlite(row)))?.collect()
+            }
+            Engine::Postgres(session) => {
+                session.query(sql, params)?.iter().map(|row| read(&Row::Postgres(row))).collect()
+            }
+        }
     }
 
+    /// `sql` finds at most one.
     pub(super) fn row<T>(
         &self,
         sql: &str,
         params: impl Params,
-        read: impl FnOnce(&Row) -> Result<T>,
+        read: impl FnMut(&Row) -> Result<T>,
     ) -> Result<Option<T>> {
-        let mut statement = self.connection.prepare_cached(sql)?;
-        statement.query(params)?.next()?.map(read).transpose()
+        Ok(self.rows(sql, params, read)?.pop())
+    }
+
+    /// Shows `key` and `columns` of each row, in order, for as long as `visit` says to go on. That
+    /// is likely to be for `expected` rows. The last column is the one that has the bytes.
+    pub(super) fn scan(
+        &self,
+        table: &str,
+        columns: &[&str],
+        rows: Rows,
+        expected: usize,
+        mut visit: impl FnMut(&Row) -> Result<bool>,
+    ) -> Result<()> {
+        if let Some(session) = self.postgres() {
+            return session.scan(table, columns, rows, expected, visit);
+        }
+        let all = columns.join(", ");
+        let sql = format!("SELECT key, {all} FROM {table} WHERE key BETWEEN ? AND ? ORDER BY key");
+        let mut statement = self.sqlite().prepare_cached(&sql)?;
+        let mut rows = statement.query(rows.into_inner())?;
+        while let Some(row) = rows.next()?
+            && visit(&Row::Sqlite(row))?
+        {}
+        Ok(())
     }
 
     /// The sum of the first column.
     pub(super) fn sum(&self, sql: &str, params: impl Params) -> Result<i64> {
-        let parts = self.rows(sql, params, |row| Ok(row.get::<_, i64>(0)?))?;
+        let parts = self.rows(sql, params, |row| row.get::<i64>(0))?;
         Ok(parts.into_iter().fold(0, i64::saturating_add))
     }
 
     pub(super) fn pragma(&self, name: &str) -> Result<u64> {
-        Ok(self.connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0))? as u64)
+        Ok(self.sqlite().pragma_query_value(None, name, |row| row.get::<_, i64>(0))? as u64)
     }
 }
 
@@ -79,8 +133,11 @@ pub struct Reader(Tables);
 
 impl Store {
     pub fn open_reader(&self) -> Result<Reader> {
+        if let Some(session) = self.tables.postgres() {
+            return Ok(Reader(Tables::on_postgres(session.reader())));
+        }
         let tables = Tables::open(&self.path)?;
-        tables.connection.execute_batch("PRAGMA query_only = ON; PRAGMA temp_store = MEMORY")?;
+        tables.sqlite().execute_batch("PRAGMA query_only = ON; PRAGMA temp_store = MEMORY")?;
         Ok(Reader(tables))
     }
 }
@@ -89,12 +146,17 @@ impl Reader {
     /// Until [`Self::end_snapshot`], it sees what is committed now.
     pub fn begin_snapshot(&self) -> Result<()> {
         self.end_snapshot();
+        if let Some(session) = self.postgres() {
+            return session.begin_snapshot();
+        }
         self.execute("BEGIN", [])?;
         self.row("SELECT count FROM commits", [], |_| Ok(())).map(drop)
     }
 
     pub fn end_snapshot(&self) {
-        if !self.connection.is_autocommit() {
+        if let Some(session) = self.postgres() {
+            session.end_snapshot();
+        } else if !self.sqlite().is_autocommit() {
             self.execute("ROLLBACK", []).ok();
         }
     }
@@ -143,6 +205,10 @@ impl RowId {
         self.0 + 1 == next.0
     }
 
+    pub(super) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
     pub fn is_shared(self) -> bool {
         self == Self::shared(self.job())
     }
@@ -157,6 +223,12 @@ impl RowId {
     }
 }
 
+impl From<RowId> for i64 {
+    fn from(row: RowId) -> Self {
+        row.0
+    }
+}
+
 impl ToSql for RowId {
     fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
         self.0.to_sql(to)
@@ -167,21 +239,4 @@ impl FromSql for RowId {
     fn column_result(value: ValueRef) -> FromSqlResult<Self> {
         value.as_i64().map(Self)
     }
-}
-
-pub fn task_in(row: &Row, column: usize) -> Result<TaskNumber> {
-    Ok(row.get::<_, RowId>(column)?.task())
-}
-
-pub fn number(row: &Row, column: usize) -> Result<u64> {
-    Ok(row.get::<_, i64>(column)? as u64)
-}
-
-pub fn blob<'a>(row: &'a Row, column: usize) -> Result<&'a [u8]> {
-    row.get_ref(column)?.as_blob().map_err(|error| StoreError::Record(error.to_string()))
-}
-
-/// Copies the column once, and lets the message's byte fields share that copy.
-pub fn message<M: Message + Default>(row: &Row, column: usize) -> Result<M> {
-    Ok(M::decode(Bytes::copy_from_slice(blob(row, column)?))?)
 }

@@ -6,13 +6,17 @@ use cluster_proto::{
     ids::{JobId, TaskNumber},
     pb::{self, TaskState},
 };
-use rusqlite::Row;
+use prost::Message;
 
 use super::{
     Result, RowId, Rows, Store, Tables,
-    tables::{blob, message, task_in},
+    postgres::Column,
+    values::{Row, blob, message, task_in},
 };
 use crate::core::{EndedRecord, LiveRecord};
+
+/// What a scan starts with, if it may well stop at its first row.
+const FEW_ROWS: usize = 16;
 
 /// The state and round of tasks that have ever ended.
 pub type EndedStates = BTreeMap<TaskNumber, (TaskState, u32)>;
@@ -45,7 +49,49 @@ impl Tables {
     }
 
     pub fn ended(&self, task: RowId) -> Result<Option<EndedRecord>> {
-        self.row("SELECT record FROM ended WHERE key = ?", [task], |row| message(row, 0))
+        self.message(Column::Ended, task)
+    }
+
+    pub(super) fn message<M: Message + Default>(
+        &self,
+        column: Column,
+        task: RowId,
+    ) -> Result<Option<M>> {
+        match self.postgres() {
+            Some(session) => Ok(session.value(column, task)?.map(M::decode).transpose()?),
+            None => self
+                .row(&format!("{} WHERE key = ?", column.select()), [task], |row| message(row, 1)),
+        }
+    }
+
+    /// Shows each task's place among `tasks` and its result, for as long as `visit` says to go on.
+    /// Those that have none are left out.
+    pub fn visit_ended_among(
+        &self,
+        tasks: &[RowId],
+        mut visit: impl FnMut(usize, EndedRecord) -> bool,
+    ) -> Result<()> {
+        let (mut place, mut goes_on) = (0, true);
+        while goes_on && place < tasks.len() {
+            let rest = &tasks[place..];
+            if let Some(session) = self.postgres() {
+                for encoded in session.values(Column::Ended, rest)? {
+                    if let Some(encoded) = encoded.filter(|_| goes_on) {
+                        goes_on = visit(place, EndedRecord::decode(encoded)?);
+                    }
+                    place += 1;
+                }
+            } else {
+                // Neighbouring tasks tend to end together, and then take one statement.
+                let run = 1 + rest.windows(2).take_while(|pair| pair[0].precedes(pair[1])).count();
+                self.visit_ended(rest[0]..=rest[run - 1], |task, ended| {
+                    goes_on = visit(place + (task.0 - rest[0].task().0) as usize, ended);
+                    goes_on
+                })?;
+                place += run;
+            }
+        }
+        Ok(())
     }
 
     /// In task order, for as long as `visit` says to go on.
@@ -54,19 +100,15 @@ impl Tables {
         tasks: Rows,
         mut visit: impl FnMut(TaskNumber, EndedRecord) -> bool,
     ) -> Result<()> {
-        let sql = "SELECT key, record FROM ended WHERE key BETWEEN ? AND ? ORDER BY key";
-        let mut statement = self.statement(sql)?;
-        let mut rows = statement.query(tasks.into_inner())?;
-        while let Some(row) = rows.next()?
-            && visit(task_in(row, 0)?, message(row, 1)?)
-        {}
-        Ok(())
+        self.scan("ended", &["record"], tasks, FEW_ROWS, |row| {
+            Ok(visit(task_in(row, 0)?, message(row, 1)?))
+        })
     }
 
     pub fn ended_states(&self, job: JobId, tasks: &RangeInclusive<u64>) -> Result<EndedStates> {
         let sql = "SELECT key, state, round FROM ended WHERE key BETWEEN ? AND ? ORDER BY key";
         let states = self.rows(sql, RowId::span(job, tasks).into_inner(), |row: &Row| {
-            let state = TaskState::try_from(row.get::<_, i32>(1)?).unwrap_or_default();
+            let state = TaskState::try_from(row.get::<i32>(1)?).unwrap_or_default();
             Ok((task_in(row, 0)?, (state, row.get(2)?)))
         })?;
         Ok(states.into_iter().collect())
@@ -75,13 +117,21 @@ impl Tables {
     /// The first tasks after `after` that ended failed or lost, in any round.
     pub fn failures(&self, job: JobId, after: u64, limit: u32) -> Result<Vec<TaskNumber>> {
         let (first, last) = RowId::after(job, after);
-        let sql = "SELECT key FROM ended INDEXED BY failures
-                   WHERE key > ? AND key <= ? AND state IN (4, 6) ORDER BY key LIMIT ?";
-        self.rows(sql, (first, last, limit), |row| task_in(row, 0))
+        let index = if self.postgres().is_some() { "" } else { "INDEXED BY failures" };
+        let sql = format!(
+            "SELECT key FROM ended {index}
+             WHERE key > ? AND key <= ? AND state IN (4, 6) ORDER BY key LIMIT ?"
+        );
+        self.rows(&sql, (first, last, limit), |row| task_in(row, 0))
     }
 
     /// Oldest first.
     pub fn earlier_attempts(&self, task: RowId) -> Result<Vec<pb::EarlierAttempt>> {
+        if let Some(session) = self.postgres()
+            && session.value(Column::History, task)?.is_none()
+        {
+            return Ok(Vec::new());
+        }
         let sql = "SELECT attempt FROM earlier_attempts WHERE key = ? ORDER BY position";
         self.rows(sql, [task], |row| message(row, 0))
     }
@@ -93,18 +143,14 @@ impl Tables {
         after: u64,
         limit: usize,
     ) -> Result<Vec<(u64, TaskNumber)>> {
-        let sql = "SELECT key, tasks FROM endings WHERE key > ? AND key <= ? ORDER BY key";
-        let mut statement = self.statement(sql)?;
-        let mut rows = statement.query(RowId::after(job, after))?;
-        let mut endings = Vec::new();
-        while endings.len() < limit
-            && let Some(row) = rows.next()?
-        {
+        let ((passed, last), mut endings) = (RowId::after(job, after), Vec::new());
+        self.scan("endings", &["tasks"], passed.next()..=last, FEW_ROWS, |row| {
             let (tasks, _) = blob(row, 1)?.as_chunks::<4>();
             let first = (task_in(row, 0)?.0 + 1).saturating_sub(tasks.len() as u64);
             let numbers = tasks.iter().map(|task| TaskNumber(u32::from_le_bytes(*task).into()));
             endings.extend((first..).zip(numbers).filter(|(sequence, _)| *sequence > after));
-        }
+            Ok(endings.len() < limit)
+        })?;
         Ok(endings)
     }
 }

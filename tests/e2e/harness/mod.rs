@@ -4,6 +4,8 @@ pub mod bucket_server;
 mod fleet;
 pub mod guest;
 pub mod kubernetes;
+#[allow(dead_code, reason = "no one test uses all of it")]
+pub mod postgres;
 mod process;
 mod sandbox;
 mod user;

@@ -1,0 +1,17 @@
+//! What PostgreSQL needs of its own: a connection, a schema, and few round trips.
+//!
+//! All works through a pooler in transaction mode: no statement has a name, and nothing is set for
+//! longer than a transaction.
+
+mod cached_holds;
+mod database;
+mod link;
+mod passwords;
+mod read_ahead;
+pub(super) mod schema;
+mod session;
+mod tls;
+mod writes;
+
+pub use self::database::Database;
+pub(super) use self::{read_ahead::Column, session::Session};

@@ -1,0 +1,4 @@
+//! The store on each of its engines.
+
+mod postgres;
+mod suite;
