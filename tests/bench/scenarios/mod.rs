@@ -2,6 +2,7 @@
 
 mod balance;
 mod buckets;
+mod cgroup;
 mod dispatch;
 mod files;
 mod footprint;
@@ -41,6 +42,7 @@ pub const SCENARIOS: &[Scenario] = &[
         "3,000 lines with redirections, pipes and lists, on 2 slots",
     ),
     scenario("bash", dispatch::bash, "3,000 lines that need bash and print, on 2 slots"),
+    scenario("cgroup", cgroup::spawn, "/bin/true with and without a cgroup, in an emulated guest"),
     scenario("sleep", dispatch::sleep, "400 lines of sleep 0.05 on 16 slots"),
     scenario("templates", dispatch::templates, "5,000 items in a template, and as plain lines"),
     scenario(
