@@ -10,7 +10,7 @@ use rustls::pki_types::DnsName;
 
 pub const DEFAULT_PORT: u16 = 7447;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     host: String,
     port: u16,

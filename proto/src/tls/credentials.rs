@@ -21,6 +21,7 @@ use crate::{identity::Role, pb, transport};
 const IDENTITY_FILE: &str = "identity.pem";
 const AUTHORITY_FILE: &str = "authority.pem";
 const ADDRESS_FILE: &str = "address";
+const COORDINATORS_FILE: &str = "coordinators";
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {}: {cause}", path.display())]
@@ -102,9 +103,33 @@ impl Credentials {
         Self::load(dir)
     }
 
-    /// For a coordinator that has moved.
+    /// For a coordinator that has moved. Those that it had named are forgotten.
     pub fn change_address(dir: &Path, address: &Address) -> Result<(), CredentialsError> {
-        write_private(&dir.join(ADDRESS_FILE), &format!("{address}\n"))
+        let list = dir.join(COORDINATORS_FILE);
+        match fs::remove_file(&list) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(CredentialsError::of_disk(&list, error))
+            }
+            _ => write_private(&dir.join(ADDRESS_FILE), &format!("{address}\n")),
+        }
+    }
+
+    /// The addresses that a fleet with standbys has last named, the leader's first. The next leader
+    /// to answer writes them anew, so one that cannot be read stops nothing.
+    pub fn coordinators(dir: &Path) -> Vec<Address> {
+        let text = fs::read_to_string(dir.join(COORDINATORS_FILE)).unwrap_or_default();
+        let words = text.trim_start_matches('\u{feff}').split_whitespace();
+        words.filter_map(|word| word.parse().ok()).collect()
+    }
+
+    /// Does nothing if they are there already, or the identity has been deleted.
+    pub(crate) fn save_coordinators(dir: &Path, addresses: &[Address]) {
+        if Self::coordinators(dir) != addresses && Self::key_file(dir).exists() {
+            let text: String = addresses.iter().map(|address| format!("{address}\n")).collect();
+            if let Err(error) = write_private(&dir.join(COORDINATORS_FILE), &text) {
+                tracing::warn!("cannot keep the coordinators' addresses: {error}");
+            }
+        }
     }
 
     /// Puts a renewed certificate beside the key, unless `dir` has had a new identity meanwhile.

@@ -68,6 +68,7 @@ pub async fn enrol(token: &Token, naming: &Naming, dir: &Path) -> Result<Credent
         let _ = fs::remove_file(&pending);
     }
     let credentials = Credentials::save(dir, &key, &outcome?, token.address())?;
+    Credentials::save_coordinators(dir, &dialer.coordinators());
     write_private(&dir.join(TOKEN_FILE), &token_id)?;
     // A second process with the same token may have been quicker.
     let _ = fs::remove_file(&pending);

@@ -27,6 +27,9 @@ pub use token::{Token, TokenHash};
 pub const COORDINATOR_NAME: &str = "coordinator.cluster.invalid";
 /// The application protocol that gRPC negotiates.
 pub const ALPN: &[u8] = b"h2";
+/// Two more names for it, which say who has answered: see `coordinators.proto`.
+pub const LEADER_ALPN: &[u8] = b"cluster-leader";
+pub const STANDBY_ALPN: &[u8] = b"cluster-standby";
 
 /// The cryptography of every connection.
 ///

@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr, time::Duration};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 
 /// How long an address has to itself before the next is tried beside it.
-const HEAD_START: Duration = Duration::from_millis(300);
+pub(super) const HEAD_START: Duration = Duration::from_millis(300);
 
 /// If none opens, the error is that of one that got as far as TLS, or else the first.
 pub(super) async fn first_to_open<T, F: Future<Output = io::Result<T>>>(

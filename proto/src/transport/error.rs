@@ -19,6 +19,8 @@ pub enum DialError {
     Credentials(#[from] CredentialsError),
     #[error("cannot reach the coordinator at {address}: {cause}")]
     Unreachable { address: String, cause: io::Error },
+    #[error("the coordinator at {address} is a standby, and no leader answers")]
+    NoLeader { address: String },
     #[error("what answers at {address} is not a coordinator: {cause}")]
     NotCoordinator { address: String, cause: TlsError },
     #[error("the coordinator at {address} belongs to another cluster")]
@@ -46,7 +48,10 @@ impl DialError {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Local { cause, .. } => cause.kind() != io::ErrorKind::PermissionDenied,
-            Self::Unreachable { .. } | Self::NotCoordinator { .. } | Self::ClockSkew { .. } => true,
+            Self::Unreachable { .. }
+            | Self::NoLeader { .. }
+            | Self::NotCoordinator { .. }
+            | Self::ClockSkew { .. } => true,
             Self::Call(status) => super::is_transient(status),
             Self::Credentials(error) => error.may_pass(),
             Self::WrongCluster { .. }
@@ -82,6 +87,9 @@ impl DialError {
             Self::Unreachable { .. } => {
                 "check the address, that the coordinator is running, and that no firewall blocks \
                  its port"
+            }
+            Self::NoLeader { .. } => {
+                "check that the coordinators can reach their database and bucket; their logs say more"
             }
             Self::NotCoordinator { .. } => {
                 "check the address, and that no other program has the coordinator's port"

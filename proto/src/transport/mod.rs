@@ -2,33 +2,38 @@
 
 mod addresses;
 mod error;
+mod leadership;
+mod lookout;
+mod search;
+mod severable;
+mod tcp;
 
 use std::{
     error::Error as _,
     io,
-    net::{IpAddr, SocketAddr},
+    net::IpAddr,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
 
 pub use error::DialError;
 use hyper_util::rt::TokioIo;
-use rustls::pki_types::ServerName;
-use socket2::SockRef;
+pub(crate) use tcp::is_within_host;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, AsyncWrite},
-    net::{TcpStream, UnixStream, lookup_host},
+    io::{AsyncRead, AsyncWrite},
+    net::UnixStream,
     time::timeout,
 };
-use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{
     Code, Response, Status,
     transport::{Channel, Endpoint},
 };
 
+use self::{leadership::KnownLeadership, search::Search, tcp::Opener};
 use crate::{
-    pb::Compression,
+    pb::{self, Compression},
     tls::{self, Address, Credentials, Fingerprint},
 };
 
@@ -42,27 +47,24 @@ pub const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
 /// Generous, because the ping queues behind bulk data on a slow link.
 pub const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(45);
 
-/// What a socket may hold unsent. Left alone it takes megabytes of an upload, behind which the
-/// call that prepares the next one would wait until the link ran dry.
-const UNSENT_BYTES: u32 = 256 << 10;
-/// For the TCP connection to one address, and again for the handshake.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// For the handshake, once a dial has run out of time. A fleet that dials at once queues at the
-/// coordinator, and if all gave up just before their turn and queued again, none would get in.
-const BUSY_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
-/// The resolver gives each of three name servers 5 s, and tries them twice.
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(35);
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Knows how to reach one coordinator.
+/// Knows how to reach one cluster's coordinator: if it has several, the one that leads.
 #[derive(Clone, Debug)]
-pub struct Dialer {
-    route: Arc<Route>,
-    last: Arc<Mutex<LastConnection>>,
+pub struct Dialer(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    route: Route,
+    last: Mutex<LastConnection>,
+    known: Arc<KnownLeadership>,
+    /// They start with a member's first connection to a leader, and end with the dialer.
+    lookouts: OnceLock<DropGuard>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct LastConnection {
+    address: Option<Address>,
     own_address: Option<IpAddr>,
     /// Whether it led to another host.
     is_far: bool,
@@ -82,7 +84,9 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 impl Dialer {
     fn new(route: Route) -> Self {
-        Self { route: Arc::new(route), last: Arc::default() }
+        let dir = if let Route::Member(dir) = &route { Some(dir.clone()) } else { None };
+        let known = Arc::new(KnownLeadership::new(dir));
+        Self(Arc::new(Shared { route, last: Mutex::default(), known, lookouts: OnceLock::new() }))
     }
 
     pub fn unix(socket: PathBuf) -> Self {
@@ -101,11 +105,11 @@ impl Dialer {
     }
 
     pub fn is_local(&self) -> bool {
-        matches!(*self.route, Route::Unix(_))
+        matches!(self.0.route, Route::Unix(_))
     }
 
     pub fn identity_dir(&self) -> Option<&Path> {
-        if let Route::Member(dir) = &*self.route { Some(dir) } else { None }
+        if let Route::Member(dir) = &self.0.route { Some(dir) } else { None }
     }
 
     /// The address from which a member has last reached the coordinator.
@@ -114,7 +118,7 @@ impl Dialer {
     }
 
     fn last(&self) -> MutexGuard<'_, LastConnection> {
-        self.last.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.last.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// What suits the link. It is known once a connection has been made.
@@ -126,9 +130,12 @@ impl Dialer {
         }
     }
 
-    /// For messages.
+    /// For messages: where it last connected, or else where it would.
     pub fn address(&self) -> String {
-        match &*self.route {
+        if let Some(address) = &self.last().address {
+            return address.to_string();
+        }
+        match &self.0.route {
             Route::Unix(socket) => socket.display().to_string(),
             Route::Member(dir) => Credentials::load(dir).map_or_else(
                 |_| format!("the address in {}", dir.display()),
@@ -138,22 +145,36 @@ impl Dialer {
         }
     }
 
+    /// The latest that any coordinator has said of who leads. One with a store of its own says nothing.
+    pub fn leadership(&self) -> Option<pb::Leadership> {
+        self.0.known.latest()
+    }
+
+    pub(crate) fn coordinators(&self) -> Vec<Address> {
+        self.0.known.addresses()
+    }
+
     /// Opens a new HTTP/2 connection. Once it breaks, every call on the channel fails as
     /// transient: only connecting again renews the certificate and tells why a peer refuses.
+    /// It also breaks as soon as another coordinator is known to lead.
     pub async fn connect(&self) -> Result<Channel, DialError> {
-        match &*self.route {
-            Route::Unix(socket) => self.channel(open_unix(socket).await?).await,
-            Route::Stranger(address, authority) => {
-                self.channel(self.open_tls(address, *authority, None).await?).await
-            }
+        match &self.0.route {
+            Route::Unix(socket) => channel(open_unix(socket).await?, false, ())
+                .await
+                .map_err(|cause| DialError::Unreachable { address: self.address(), cause }),
+            Route::Stranger(address, authority) => self.search(address, *authority, None).await,
             Route::Member(dir) => {
                 let own = Credentials::load(dir)?;
-                let stream = self.open_tls(own.address(), own.authority(), Some(&own)).await?;
-                let tcp = stream.get_ref().0;
-                let own_address = tcp.local_addr().ok().map(|own| own.ip());
-                let is_far = !is_within_host(tcp);
-                *self.last() = LastConnection { own_address, is_far, has_timed_out: false };
-                let channel = self.channel(stream).await?;
+                let channel = self.search(own.address(), own.authority(), Some(&own)).await?;
+                if self.leadership().is_some() {
+                    self.0.known.save().await;
+                    self.0.lookouts.get_or_init(|| {
+                        let stop = CancellationToken::new();
+                        let watching = lookout::watch_all(dir.clone(), Arc::clone(&self.0.known));
+                        tokio::spawn(stop.clone().run_until_cancelled_owned(watching));
+                        stop.drop_guard()
+                    });
+                }
                 if own.certificate().is_due() {
                     tls::renew(channel.clone(), dir).await?;
                 }
@@ -162,45 +183,48 @@ impl Dialer {
         }
     }
 
-    async fn open_tls(
+    async fn search(
         &self,
-        address: &Address,
+        given: &Address,
         authority: Fingerprint,
         own: Option<&Credentials>,
-    ) -> Result<TlsStream<TcpStream>, DialError> {
-        let time = if self.last().has_timed_out { BUSY_HANDSHAKE_TIMEOUT } else { CONNECT_TIMEOUT };
-        open_tls(address, authority, own, time).await.map_err(|cause| {
-            self.last().has_timed_out |= cause.kind() == io::ErrorKind::TimedOut;
-            DialError::explain(cause, address, own)
-        })
-    }
-
-    async fn channel(&self, stream: impl Io + 'static) -> Result<Channel, DialError> {
-        // The stream is already open and secured, so the address is only the `:authority` header.
-        let mut endpoint = Endpoint::from_static("http://coordinator")
-            .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .max_frame_size(FRAME_BYTES);
-        if !self.is_local() {
-            endpoint = endpoint
-                .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
-                .keep_alive_timeout(KEEPALIVE_TIMEOUT);
-        }
-        let mut stream = Some(TokioIo::new(Box::new(stream) as Box<dyn Io>));
-        let connector = tower::service_fn(move |_| {
-            let broken = || io::Error::other("the connection to the coordinator broke");
-            std::future::ready(stream.take().ok_or_else(broken))
-        });
-        endpoint.connect_with_connector(connector).await.map_err(|error| DialError::Unreachable {
-            address: self.address(),
-            cause: io::Error::other(error),
-        })
+    ) -> Result<Channel, DialError> {
+        let opener = Opener { authority, own, is_patient: self.last().has_timed_out };
+        let found = Search { opener, given, known: &self.0.known }.run().await;
+        let mut last = self.last();
+        let search::Found { channel, address, own_address, is_far } =
+            found.inspect_err(|error| {
+                last.has_timed_out |= matches!(error, DialError::Unreachable { cause, .. }
+                    if cause.kind() == io::ErrorKind::TimedOut);
+            })?;
+        *last = LastConnection { address: Some(address), own_address, is_far, has_timed_out: false };
+        Ok(channel)
     }
 }
 
-pub(crate) fn is_within_host(tcp: &TcpStream) -> bool {
-    let (Ok(own), Ok(peer)) = (tcp.local_addr(), tcp.peer_addr()) else { return false };
-    peer.ip().is_loopback() || peer.ip() == own.ip()
+/// Speaks HTTP/2 on an open stream. `companion` is dropped with the channel's last clone.
+async fn channel(
+    stream: impl Io + 'static,
+    keeps_alive: bool,
+    companion: impl Send + 'static,
+) -> io::Result<Channel> {
+    // The stream is already open and secured, so the address is only the `:authority` header.
+    let mut endpoint = Endpoint::from_static("http://coordinator")
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES);
+    if keeps_alive {
+        endpoint = endpoint
+            .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
+            .keep_alive_timeout(KEEPALIVE_TIMEOUT);
+    }
+    let mut stream = Some(TokioIo::new(Box::new(stream) as Box<dyn Io>));
+    let connector = tower::service_fn(move |_| {
+        let _kept = &companion;
+        let broken = || io::Error::other("the connection to the coordinator broke");
+        std::future::ready(stream.take().ok_or_else(broken))
+    });
+    endpoint.connect_with_connector(connector).await.map_err(io::Error::other)
 }
 
 async fn open_unix(socket: &Path) -> Result<UnixStream, DialError> {
@@ -218,34 +242,6 @@ async fn open_unix(socket: &Path) -> Result<UnixStream, DialError> {
 /// Whether the process at the other end belongs to the same user as this one.
 pub fn is_own_user(stream: &UnixStream) -> io::Result<bool> {
     Ok(stream.peer_cred()?.uid() == rustix::process::geteuid().as_raw())
-}
-
-async fn open_tls(
-    address: &Address,
-    authority: Fingerprint,
-    own: Option<&Credentials>,
-    handshake_time: Duration,
-) -> io::Result<TlsStream<TcpStream>> {
-    let open = |socket: SocketAddr| async move {
-        let config = tls::client_config(authority, own).map_err(io::Error::other)?;
-        let name = ServerName::try_from(tls::COORDINATOR_NAME).map_err(io::Error::other)?;
-        let tcp = timeout(CONNECT_TIMEOUT, TcpStream::connect(socket)).await??;
-        tcp.set_nodelay(true)?;
-        // Some sandboxes lack the option, and lose only speed.
-        SockRef::from(&tcp).set_tcp_notsent_lowat(UNSENT_BYTES).ok();
-        let handshake = async {
-            let mut stream = TlsConnector::from(Arc::new(config)).connect(name, tcp).await?;
-            // In TLS 1.3 the client is done before the server has judged its certificate. The
-            // verdict is what comes next: an alert, or the server's HTTP/2 settings.
-            if stream.fill_buf().await?.is_empty() {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-            Ok(stream)
-        };
-        timeout(handshake_time, handshake).await?
-    };
-    let found = timeout(LOOKUP_TIMEOUT, lookup_host((address.host(), address.port()))).await??;
-    addresses::first_to_open(found.collect(), open).await
 }
 
 /// Awaits a call that a healthy coordinator answers at once.
