@@ -6,39 +6,90 @@
 use std::fmt::Display;
 
 use axum::{Router, extract::State, routing::get};
-use cluster_proto::pb;
+use cluster_proto::{VERSION, pb};
 use http::{HeaderName, StatusCode, header::CONTENT_TYPE};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::Handle;
+use crate::{Handle, lease::Term};
 
 /// The classic text format: `promtool check metrics` rejects counters written as OpenMetrics.
 const FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Answers `GET /metrics` until `stop`.
+#[derive(Clone)]
+struct Sources {
+    handle: watch::Receiver<Option<Handle>>,
+    leadership: Option<watch::Receiver<pb::Leadership>>,
+}
+
+impl Sources {
+    fn leader(&self) -> Option<Handle> {
+        self.handle.borrow().clone().filter(|handle| handle.term().is_none_or(Term::holds))
+    }
+}
+
+/// Answers `GET /metrics` and `GET /leader` until `stop`. A standby has no `handle`, and a
+/// coordinator with a store of its own no `leadership`.
 pub async fn serve(
-    handle: Handle,
+    handle: watch::Receiver<Option<Handle>>,
+    leadership: Option<watch::Receiver<pb::Leadership>>,
     listener: TcpListener,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
-    let routes = Router::new().route("/metrics", get(scrape)).with_state(handle);
+    let routes = Router::new()
+        .route("/metrics", get(scrape))
+        .route("/leader", get(probe))
+        .with_state(Sources { handle, leadership });
     // Not a graceful shutdown, which an idle scraper's connection could hold up.
     let served = stop.run_until_cancelled(axum::serve(listener, routes).into_future()).await;
     Ok(served.transpose().map(drop)?)
 }
 
-async fn scrape(
-    State(handle): State<Handle>,
-) -> Result<([(HeaderName, &'static str); 1], String), StatusCode> {
-    let cluster = handle.cluster().await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
-    Ok(([(CONTENT_TYPE, FORMAT)], exposition(&cluster)))
+/// For a load balancer.
+async fn probe(State(sources): State<Sources>) -> (StatusCode, &'static str) {
+    match sources.leader() {
+        Some(_) => (StatusCode::OK, "leader\n"),
+        None => (StatusCode::SERVICE_UNAVAILABLE, "standby\n"),
+    }
 }
 
-fn exposition(cluster: &pb::Cluster) -> String {
-    let totals = cluster.totals.unwrap_or_default();
+/// Only the leader describes the cluster, so that a sum over coordinators counts nothing twice.
+async fn scrape(
+    State(sources): State<Sources>,
+) -> Result<([(HeaderName, &'static str); 1], String), StatusCode> {
+    let answer = match sources.leader() {
+        Some(handle) => Some(handle.cluster().await),
+        None => None,
+    };
+    // It may have ceased to lead meanwhile.
+    let answer = answer.filter(|_| sources.leader().is_some());
+    let cluster = answer.transpose().map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
     let mut page = Page::default();
-    page.family("build_info", "The coordinator's version.", "version", [(&*cluster.version, 1)]);
+    page.family("build_info", "The coordinator's version.", "version", [(VERSION, 1)]);
+    page.single("leader", "1 if this coordinator leads, else 0.", u8::from(cluster.is_some()));
+    if let Some(leadership) = &sources.leadership {
+        describe_leadership(&leadership.borrow(), &mut page);
+    }
+    if let Some(cluster) = cluster {
+        describe_cluster(&cluster, &mut page);
+    }
+    Ok(([(CONTENT_TYPE, FORMAT)], page.0))
+}
+
+fn describe_leadership(leadership: &pb::Leadership, page: &mut Page) {
+    let others = leadership.coordinators.iter().filter(|it| it.address != leadership.leader);
+    let count = |is_away| others.clone().filter(|other| other.is_away == is_away).count();
+    page.single("epoch", "Grows each time that a coordinator begins to lead.", leadership.epoch);
+    page.family(
+        "standbys",
+        "Coordinators other than the leader, by state.",
+        "state",
+        [("ready", count(false)), ("away", count(true))],
+    );
+}
+
+fn describe_cluster(cluster: &pb::Cluster, page: &mut Page) {
+    let totals = cluster.totals.unwrap_or_default();
     page.family(
         "nodes",
         "Nodes, by state.",
@@ -84,7 +135,6 @@ fn exposition(cluster: &pb::Cluster) -> String {
     page.single("disk_free_bytes", "Free space under the store.", cluster.disk_free_bytes);
     page.single("commits_total", "Commits to the store.", totals.commits);
     page.single("commit_seconds_total", "Time in commits.", totals.commit_micros as f64 / 1e6);
-    page.0
 }
 
 #[derive(Default)]

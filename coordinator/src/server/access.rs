@@ -62,8 +62,8 @@ impl Peer {
 
 pub fn authorise(peer: Option<&Peer>, path: &str) -> Result<(), Status> {
     let call = path.strip_prefix('/').and_then(|path| path.split_once('/')).unwrap_or_default();
-    // Its token is its proof.
-    if call == (IDENTITIES, "Enrol") {
+    // The token is the proof of one who enrols, who must first find the leader.
+    if matches!(call, (IDENTITIES, "Enrol") | ("cluster.v1.Coordinators", "WatchLeadership")) {
         return Ok(());
     }
     let peer = peer.ok_or_else(|| Status::unauthenticated("this call needs a certificate"))?;

@@ -28,16 +28,17 @@ use crate::authority::{Authority, Terms};
 /// Far less than its lifetime, so that a member whose clock is ahead still accepts it.
 const OWN_CERTIFICATE_USE: SignedDuration = SignedDuration::from_hours(24);
 
+/// A standby has no `known_keys`, so it checks only that the authority signed a certificate.
 pub fn server_config(
     authority: &Arc<Authority>,
-    known_keys: &Arc<KnownKeys>,
+    known_keys: Option<&Arc<KnownKeys>>,
 ) -> anyhow::Result<ServerConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(authority.certificate().clone())?;
     let members = Members {
         chain: WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?,
         terms: authority.terms().clone(),
-        known_keys: Arc::clone(known_keys),
+        known_keys: known_keys.cloned(),
     };
     let own = OwnCertificate {
         present: Mutex::new(Issue::new(authority, Timestamp::now())?),
@@ -102,7 +103,7 @@ impl fmt::Debug for OwnCertificate {
 struct Members {
     chain: Arc<dyn ClientCertVerifier>,
     terms: Terms,
-    known_keys: Arc<KnownKeys>,
+    known_keys: Option<Arc<KnownKeys>>,
 }
 
 impl ClientCertVerifier for Members {
@@ -124,7 +125,8 @@ impl ClientCertVerifier for Members {
         let expires = Duration::from_secs(claims.expires.as_second().try_into().unwrap_or(0));
         let last_valid = now.min(UnixTime::since_unix_epoch(expires));
         let verified = self.chain.verify_client_cert(end_entity, &[], last_valid)?;
-        if self.known_keys.is_revoked(&claims) {
+        let Some(known_keys) = &self.known_keys else { return Ok(verified) };
+        if known_keys.is_revoked(&claims) {
             Err(CertificateError::Revoked.into())
         } else if self.terms.has_lapsed(claims.expires, Timestamp::now()) {
             Err(CertificateError::Expired.into())

@@ -45,11 +45,35 @@ impl Membership {
         let membership =
             Self { handle, authority, known_keys: Arc::default(), saving: Arc::default() };
         let known_keys = &membership.known_keys;
-        membership.authority.load_revoked()?.into_iter().for_each(|key| known_keys.revoke(key));
+        let in_file = membership.authority.load_revoked()?;
+        in_file.iter().for_each(|key| known_keys.revoke(*key));
         for (key, is_revoked) in membership.call(MemberCommand::Keys).await? {
             if is_revoked { known_keys.revoke(key) } else { known_keys.add(key) }
         }
+        // Another coordinator may have revoked some, which this copy of the authority lacks.
+        if known_keys.revoked().len() > in_file.len()
+            && let Err(error) = membership.save_revoked().await
+        {
+            tracing::warn!("some revocations are in the store alone: {error}");
+        }
         Ok(membership)
+    }
+
+    async fn save_revoked(&self) -> anyhow::Result<()> {
+        let _saving = self.saving.lock().await;
+        let (authority, keys) = (Arc::clone(&self.authority), self.known_keys.revoked());
+        spawn_blocking(move || authority.save_revoked(&keys)).await?
+    }
+
+    /// A token names the authority's address, unless that is of a coordinator that is away.
+    fn reachable(&self, token: Token) -> Token {
+        let Some(term) = self.handle.term() else { return token };
+        let (leadership, named) = (term.leadership().borrow().clone(), token.address().to_string());
+        let is_away = leadership.coordinators.iter().any(|it| it.address == named && it.is_away);
+        match leadership.leader.parse() {
+            Ok(leader) if is_away => token.with_address(leader),
+            _ => token,
+        }
     }
 
     pub fn known_keys(&self) -> &Arc<KnownKeys> {
@@ -120,10 +144,7 @@ impl Membership {
         if role == Role::Agent {
             self.handle.evict_node(identity.name.clone()).await;
         }
-        let _saving = self.saving.lock().await;
-        let (authority, keys) = (Arc::clone(&self.authority), self.known_keys.revoked());
-        let saved =
-            spawn_blocking(move || authority.save_revoked(&keys)).await.map_err(internal)?;
+        let saved = self.save_revoked().await;
         saved.map_err(|error| internal(format!("it is revoked in the store alone: {error}")))?;
         Ok(Response::new(pb::RevokeResponse { identity: Some(identity), live_token }))
     }
@@ -217,7 +238,7 @@ impl Identities for Membership {
         let token =
             self.call(|reply| MemberCommand::CreateToken { role, uses, ttl, by, reply }).await?;
         tracing::info!("token {} made by {admin}: role {role}, uses {uses}", token.hash().id());
-        Ok(Response::new(pb::CreateTokenResponse { token: token.to_string() }))
+        Ok(Response::new(pb::CreateTokenResponse { token: self.reachable(token).to_string() }))
     }
 
     async fn list_tokens(

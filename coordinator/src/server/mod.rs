@@ -2,12 +2,17 @@
 
 mod access;
 mod connection;
+mod forwarding;
+mod gate;
 mod handshake;
 mod identities;
 mod known_keys;
+mod leadership;
+mod standby;
 mod tls;
 mod unix;
 mod unverified;
 
+pub use standby::serve_standby;
 pub use tls::serve_tls;
 pub use unix::{OpenConnections, serve_unix};

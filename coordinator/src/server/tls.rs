@@ -1,23 +1,22 @@
 //! A fleet's port: accepts connections within limits, and serves each as whoever it proves to be.
 
-use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::Context;
 use cluster_proto::{
     identity::Caller,
     pb::{self, identities_server::IdentitiesServer},
-    tls::Certificate,
+    tls::{Certificate, LEADER_ALPN},
     transport::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT},
 };
 use futures_util::future::{Either, ok};
 use hyper::{server::conn::http2::Builder, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use jiff::Timestamp;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     io::Interest,
     net::{TcpListener, TcpStream},
-    sync::Semaphore,
+    sync::{Semaphore, watch},
     time::timeout,
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
@@ -27,29 +26,21 @@ use tonic_health::ServingStatus;
 
 use super::{
     access::{self, Peer},
-    connection::{self, Request},
+    connection::{self, HANDSHAKE_TIME, Request, STRANGER_BYTES, STRANGER_TIME},
+    gate::Gate,
     handshake,
     identities::Membership,
+    leadership,
     unverified::{Unverified, UnverifiedConnections},
 };
-use crate::{Handle, authority::Authority};
-
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-/// Connections with no certificate yet, or none at all.
-const STRANGERS: usize = 2_048;
-const STRANGER_TIME: Duration = Duration::from_secs(30);
-const STRANGER_STREAMS: u32 = 2;
-/// A message to the service that strangers reach, and all that one of them may have in flight.
-const STRANGER_BYTES: u32 = 65_535;
-const MEMBER_CONNECTIONS: usize = 65_536;
-/// Descriptors that connections leave for the store and for blobs.
-const SPARE_DESCRIPTORS: usize = 512;
+use crate::{Handle, authority::Authority, lease::Term};
 
 struct Server {
     acceptor: TlsAcceptor,
     routes: Routes,
     membership: Membership,
     member_connections: Semaphore,
+    term: Option<Term>,
 }
 
 /// Serves until `stop`, which closes every connection at once: a client repeats a broken call.
@@ -59,22 +50,21 @@ pub async fn serve_tls(
     listener: TcpListener,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
-    // After a restart the whole fleet knocks at once. The kernel lowers this to its own limit.
-    rustix::net::listen(&listener, i32::MAX).context("cannot lengthen the port's queue")?;
-    let descriptors = raise_descriptor_limit()?;
-    let (strangers, spare) =
-        (STRANGERS.min(descriptors / 4), SPARE_DESCRIPTORS.min(descriptors / 4));
-    let members = MEMBER_CONNECTIONS.min(descriptors - strangers - spare);
-
+    let room = connection::make_room(&listener)?;
     let authority = Arc::new(Authority::load(&coordinator_dir)?);
     let membership = Membership::load(handle.clone(), Arc::clone(&authority)).await?;
+    let mut config = handshake::server_config(&authority, Some(membership.known_keys()))?;
+    if handle.term().is_some() {
+        config.alpn_protocols.insert(0, LEADER_ALPN.to_vec());
+    }
     let server = Arc::new(Server {
-        acceptor: Arc::new(handshake::server_config(&authority, membership.known_keys())?).into(),
-        routes: routes(&handle, &membership).await?,
+        acceptor: Arc::new(config).into(),
+        routes: routes(&handle, &membership, &stop).await?,
         membership,
-        member_connections: Semaphore::new(members),
+        member_connections: Semaphore::new(room.members),
+        term: handle.term().cloned(),
     });
-    let strangers = UnverifiedConnections::new(strangers);
+    let strangers = UnverifiedConnections::new(room.strangers);
     let accepting = async {
         for number in 0.. {
             let (tcp, from) = connection::next(|| listener.accept()).await;
@@ -86,26 +76,22 @@ pub async fn serve_tls(
     Ok(())
 }
 
-fn raise_descriptor_limit() -> anyhow::Result<usize> {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
-        .context("cannot raise the limit on open files")?;
-    Ok(maximum.map_or(usize::MAX, |limit| limit as usize))
-}
-
-async fn routes(handle: &Handle, membership: &Membership) -> anyhow::Result<Routes> {
+async fn routes(handle: &Handle, membership: &Membership, stop: &CancellationToken) -> anyhow::Result<Routes> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(pb::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let (reporter, health) = tonic_health::server::health_reporter();
-    for service in ["Agents", "Blobs", "Identities", "Jobs", "Nodes", "Peers"] {
+    for service in ["Agents", "Blobs", "Coordinators", "Identities", "Jobs", "Nodes", "Peers"] {
         reporter.set_service_status(format!("cluster.v1.{service}"), ServingStatus::Serving).await;
     }
     let identities = IdentitiesServer::new(membership.clone());
+    let alone = || watch::channel(pb::Leadership::default()).1;
+    let leadership = handle.term().map_or_else(alone, Term::leadership);
     Ok(handle
         .routes()
+        .add_service(leadership::service(leadership, stop.clone()))
         .add_service(identities.max_decoding_message_size(STRANGER_BYTES as usize))
         .add_service(health)
         .add_service(reflection().build_v1()?)
@@ -122,11 +108,7 @@ impl Server {
         };
         let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let Some(certificate) = shown.and_then(|der| Certificate::parse(der)) else {
-            let mut http2 = Builder::new(TokioExecutor::new());
-            http2
-                .max_concurrent_streams(STRANGER_STREAMS)
-                .initial_stream_window_size(STRANGER_BYTES)
-                .initial_connection_window_size(STRANGER_BYTES);
+            let http2 = connection::small_http2();
             let served = Box::pin(self.answer(&http2, stream, from, None));
             timeout(STRANGER_TIME, unverified.evicted.run_until_cancelled(served)).await.ok();
             return;
@@ -154,14 +136,14 @@ impl Server {
         }
     }
 
-    async fn secure(&self, tcp: TcpStream) -> io::Result<Box<TlsStream<TcpStream>>> {
+    async fn secure(&self, tcp: TcpStream) -> io::Result<Box<TlsStream<Gate>>> {
         tcp.set_nodelay(true)?;
         let handshake = async {
             // One that gave up while it queued has left its hello, which is costly to answer.
             if tcp.ready(Interest::READABLE).await?.is_read_closed() {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            self.acceptor.accept(tcp).await
+            self.acceptor.accept(Gate::new(tcp, self.term.clone())).await
         };
         timeout(HANDSHAKE_TIME, handshake).await?.map(Box::new)
     }
@@ -169,7 +151,7 @@ impl Server {
     async fn answer(
         &self,
         http2: &Builder<TokioExecutor>,
-        stream: Box<TlsStream<TcpStream>>,
+        stream: Box<TlsStream<Gate>>,
         from: SocketAddr,
         peer: Option<Arc<Peer>>,
     ) {

@@ -117,6 +117,13 @@ impl DialError {
         Some(remedy.to_owned())
     }
 
+    pub(super) fn is_timeout(&self) -> bool {
+        match self {
+            Self::Unreachable { cause, .. } => cause.kind() == io::ErrorKind::TimedOut,
+            _ => matches!(self, Self::NoLeader { .. }),
+        }
+    }
+
     /// Names the cause of a failed TCP connection or handshake.
     pub(super) fn explain(cause: io::Error, address: &Address, own: Option<&Credentials>) -> Self {
         use AlertDescription::{CertificateExpired, CertificateRevoked};

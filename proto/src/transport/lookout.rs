@@ -26,7 +26,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(300);
 const PAUSE: Duration = Duration::from_secs(1);
 /// One that is away is tried as soon as the leader says that it is back. This is in case the
 /// leader is no longer able to.
-const AWAY_PAUSE: Duration = Duration::from_secs(3);
+const AWAY_PAUSE: Duration = Duration::from_secs(5);
 
 /// Also keeps the list on disk up to date.
 pub(super) async fn watch_all(identity_dir: PathBuf, known: Arc<KnownLeadership>) {

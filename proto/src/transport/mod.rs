@@ -194,8 +194,7 @@ impl Dialer {
         let mut last = self.last();
         let search::Found { channel, address, own_address, is_far } =
             found.inspect_err(|error| {
-                last.has_timed_out |= matches!(error, DialError::Unreachable { cause, .. }
-                    if cause.kind() == io::ErrorKind::TimedOut);
+                last.has_timed_out |= error.is_timeout();
             })?;
         *last = LastConnection { address: Some(address), own_address, is_far, has_timed_out: false };
         Ok(channel)

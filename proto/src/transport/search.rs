@@ -178,7 +178,7 @@ fn most_telling(errors: Vec<DialError>) -> DialError {
     let rank = |error: &DialError| match error {
         DialError::NoLeader { .. } => 0,
         DialError::ClockSkew { .. } => 1,
-        DialError::Unreachable { cause, .. } if cause.kind() == io::ErrorKind::TimedOut => 2,
+        _ if error.is_timeout() => 2,
         _ if error.is_transient() => 3,
         _ => 4,
     };

@@ -24,6 +24,7 @@ const TABLE: &[(&str, &str)] = &[
     ("cluster.v1.Blobs/Download", "agent user admin"),
     ("cluster.v1.Blobs/WatchArrivals", "agent user admin"),
     ("cluster.v1.Blobs/Relay", "agent"),
+    ("cluster.v1.Coordinators/WatchLeadership", "stranger agent user admin"),
     ("cluster.v1.Identities/Enrol", "stranger agent user admin"),
     ("cluster.v1.Identities/Renew", "agent user admin"),
     ("cluster.v1.Identities/Leave", "agent user admin"),
