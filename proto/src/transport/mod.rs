@@ -31,7 +31,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use self::{leadership::KnownLeadership, search::Search, tcp::Opener};
+use self::{leadership::KnownLeadership, search::Search, tcp::{AtStandby, Opener}};
 use crate::{
     pb::{self, Compression},
     tls::{self, Address, Credentials, Fingerprint},
@@ -181,6 +181,14 @@ impl Dialer {
                 Ok(channel)
             }
         }
+    }
+
+    /// Checks that one coordinator, be it a standby, can be reached and accepts this identity.
+    pub async fn visit(&self, address: &Address) -> Result<(), DialError> {
+        let own = self.identity_dir().map(Credentials::load).transpose()?;
+        let Some(own) = &own else { return self.connect().await.map(drop) };
+        let opener = Opener { authority: own.authority(), own: Some(own), is_patient: false };
+        opener.open(address, AtStandby::Talk).await.map(drop)
     }
 
     async fn search(

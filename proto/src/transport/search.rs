@@ -98,14 +98,14 @@ impl Search<'_> {
             }
             // For a member that can reach this standby, but not the leader that it names.
             let detour = async {
-                if !is_likeliest {
-                    likeliest_failed.cancelled().await;
+                match is_likeliest {
+                    true => sleep(HEAD_START).await,
+                    false => likeliest_failed.cancelled().await,
                 }
                 let (stream, answerer) = self.opener.open(address, AtStandby::PassToLeader).await?;
                 self.follow(stream, answerer, address).await
             };
             let detour = async {
-                sleep(HEAD_START).await;
                 match detour.await {
                     Err(error) if error.is_transient() => std::future::pending().await,
                     outcome => outcome,
