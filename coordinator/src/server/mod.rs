@@ -9,6 +9,8 @@ mod identities;
 mod known_keys;
 mod leadership;
 mod standby;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod unix;
 mod unverified;
