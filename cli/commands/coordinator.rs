@@ -68,7 +68,8 @@ async fn serve(args: Args) -> Result<Exit> {
         let listener = TcpListener::bind(chosen).await.map_err(|error| unusable(chosen, error))?;
         let bound = listener.local_addr().context("cannot find the metrics port")?;
         tracing::info!("serving metrics at http://{bound}/metrics");
-        servers.spawn(metrics::serve(handle.clone(), listener, stop.clone()));
+        let leading = tokio::sync::watch::channel(Some(handle.clone())).1;
+        servers.spawn(metrics::serve(leading, None, listener, stop.clone()));
     }
     let bound = listener.local_addr().context("cannot find the listening port")?;
     servers.spawn(server::serve_tls(

@@ -45,7 +45,12 @@ impl Forwarder {
 
     /// Returns when either end closes or another coordinator leads. `hello` has been read from
     /// `member` already. One that `waits` is kept through a takeover, not sent away.
-    pub async fn forward(&self, mut member: TcpStream, hello: &[u8], waits: bool) -> io::Result<()> {
+    pub async fn forward(
+        &self,
+        mut member: TcpStream,
+        hello: &[u8],
+        waits: bool,
+    ) -> io::Result<()> {
         let hash = blake3::hash(hello);
         if !self.unanswered_hellos().insert(hash) {
             return Err(io::Error::other("the leader's address leads back to this standby"));

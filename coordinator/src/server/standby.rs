@@ -48,7 +48,11 @@ struct Standby {
 enum Caller {
     Follower(TlsStream<TcpStream>),
     /// It has asked for the leader itself.
-    ToForward { tcp: TcpStream, hello: Vec<u8>, waits: bool },
+    ToForward {
+        tcp: TcpStream,
+        hello: Vec<u8>,
+        waits: bool,
+    },
 }
 
 /// Accepts connections until `stop`, and leaves the rest in the listener's queue. Those that are
@@ -101,7 +105,8 @@ impl Standby {
                 Ok(Box::pin(self.forwarder.forward(tcp, &hello, waits)).await?)
             }
             Caller::Follower(stream) if stream.get_ref().1.peer_certificates().is_none() => {
-                let served = unverified.evicted.run_until_cancelled(Box::pin(self.announce(stream)));
+                let served =
+                    unverified.evicted.run_until_cancelled(Box::pin(self.announce(stream)));
                 timeout(STRANGER_TIME, served).await?.unwrap_or(Ok(()))
             }
             Caller::Follower(stream) => {
@@ -115,7 +120,8 @@ impl Standby {
     async fn greet(&self, mut tcp: TcpStream) -> io::Result<Caller> {
         tcp.set_nodelay(true)?;
         let (accepted, hello) = read_hello(&mut tcp).await?;
-        let offers = |name| accepted.client_hello().alpn().into_iter().flatten().any(|it| it == name);
+        let offers =
+            |name| accepted.client_hello().alpn().into_iter().flatten().any(|it| it == name);
         if !offers(STANDBY_ALPN) {
             // One that follows the leader hears of a takeover on its other connection.
             return Ok(Caller::ToForward { tcp, hello, waits: !offers(LEADER_ALPN) });

@@ -58,7 +58,8 @@ impl Head {
         let (leadership, leads) = (head.leadership.subscribe(), head.leads.clone());
         let serve = async move {
             listener.set_nonblocking(true).unwrap();
-            let (listener, store) = (TcpListener::from_std(listener).unwrap(), TempDir::new().unwrap());
+            let (listener, store) =
+                (TcpListener::from_std(listener).unwrap(), TempDir::new().unwrap());
             serve_standby(&dir, &listener, leadership.clone(), leads).await.unwrap();
             let epoch = Epoch(leadership.borrow().epoch);
             let term = Some(Term::new(epoch, Duration::from_secs(u32::MAX.into()), leadership));
@@ -91,7 +92,8 @@ impl Fleet {
     /// Its admin knows only the first head's address.
     fn new() -> Self {
         let dir = TempDir::new().unwrap();
-        let ports = [(); 2].map(|()| std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
+        let ports =
+            [(); 2].map(|()| std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
         let terms = Terms::new(ports[0].local_addr().unwrap().to_string().parse().unwrap());
         let authority = Authority::create(dir.path(), &terms).unwrap();
         authority.issue_into("ada", Role::Admin, &dir.path().join("ada")).unwrap();

@@ -76,7 +76,11 @@ pub async fn serve_tls(
     Ok(())
 }
 
-async fn routes(handle: &Handle, membership: &Membership, stop: &CancellationToken) -> anyhow::Result<Routes> {
+async fn routes(
+    handle: &Handle,
+    membership: &Membership,
+    stop: &CancellationToken,
+) -> anyhow::Result<Routes> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(pb::DESCRIPTORS)

@@ -31,7 +31,11 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use self::{leadership::KnownLeadership, search::Search, tcp::{AtStandby, Opener}};
+use self::{
+    leadership::KnownLeadership,
+    search::Search,
+    tcp::{AtStandby, Opener},
+};
 use crate::{
     pb::{self, Compression},
     tls::{self, Address, Credentials, Fingerprint},
@@ -204,7 +208,8 @@ impl Dialer {
             found.inspect_err(|error| {
                 last.has_timed_out |= error.is_timeout();
             })?;
-        *last = LastConnection { address: Some(address), own_address, is_far, has_timed_out: false };
+        *last =
+            LastConnection { address: Some(address), own_address, is_far, has_timed_out: false };
         Ok(channel)
     }
 }
