@@ -123,7 +123,9 @@ b" cluster submit {image} --gpus 1 --env f -c 'cat /etc/place {{}}; f
         "seq 3 | cluster submit {image} -k -j1 --resident \
          -c 'while read -r item; do echo $item $((++count)) $(cat /etc/place); done'"
     );
-    assert_eq!(host.prints(&resident), "1 1 inside\n2 2 inside\n3 3 inside\n");
+    let printed = host.run(0, &resident);
+    assert_eq!(printed.stdout, "1 1 inside\n2 2 inside\n3 3 inside\n");
+    assert!(!printed.stderr.contains("not seen"), "{}", printed.stderr);
 }
 
 /// The task ignores SIGTERM, and is ended by `ending`.
@@ -162,6 +164,35 @@ fn the_end_of_a_container_costs_no_output_and_no_item() {
     host.run(0, &format!("cluster submit {NAMED} --once -c 'sleep 987 & :'")).says("left running");
     let once = format!("seq 6 | cluster submit {NAMED} -k -j1 --resident -c 'read x; echo $x'");
     assert_eq!(host.prints(&once), numbers(6));
+}
+
+#[test]
+#[ignore = "needs root and podman"]
+fn a_late_second_line_from_a_container_fails_its_own_item() {
+    let host = Host::with("podman");
+    let script = "while read x; do echo $x; [ $x != 2 ] || { (sleep 0.3; echo more) & }; done";
+    for command in [script.to_owned(), format!("cat | {script}")] {
+        let line = format!(
+            "seq 3 | cluster submit {NAMED} -j1 --resident -c '{command}' >&2
+             cluster tasks last --json | jq -r .state"
+        );
+        let printed = host.run(0, &line).says("more than one line");
+        assert_eq!(printed.stdout, "succeeded\nfailed\nsucceeded\n");
+        assert!(!printed.stderr.contains("not seen"), "{}", printed.stderr);
+    }
+}
+
+#[test]
+#[ignore = "needs root and podman"]
+fn a_container_that_cannot_start_is_told_from_a_command_that_fails() {
+    let host = Host::with("podman");
+    host.prints("tar --owner 0 --group 0 -cf empty.tar -C .. work/sub; podman import empty.tar localhost/empty:1");
+    for how in ["--once", "--resident a"] {
+        let line = format!("cluster submit --image localhost/empty:1 -c cat {how}");
+        host.run(1, &line).says("podman cannot start the container: ").says("/bin/sh");
+    }
+    let own = host.run(1, &format!("cluster submit {NAMED} --once -c 'exit 125'"));
+    assert!(!own.stderr.contains("cannot start"), "{}", own.stderr);
 }
 
 #[test]

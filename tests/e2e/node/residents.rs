@@ -84,6 +84,44 @@ fn so_does_a_second_line_from_an_event_loop() {
 }
 
 #[test]
+fn so_does_one_from_a_process_in_the_background() {
+    let sandbox = Sandbox::with_slots(1);
+    let late = "sleep 0.3; echo more";
+    let body = format!("echo $item; case $item in 2|6) ({late}) & ;; 4) ( ({late}) & );; esac");
+    save_resident(&sandbox, &body);
+    even_items_fail_for_a_second_line(&sandbox, "bash r.sh");
+}
+
+const THREADS: &str = "import sys, threading, time
+def late(): time.sleep(0.3); print('more')
+def tick():
+    while True: time.sleep(0.05)
+if sys.argv[1:]: threading.Thread(target=tick, daemon=True).start()
+for line in sys.stdin:
+    print(line, end='')
+    if line == '4\\n': threading.Timer(0.3, print, ['more']).start()
+    if line in ('2\\n', '6\\n'): threading.Thread(target=late).start()";
+
+#[test]
+#[ignore = "needs Python"]
+fn so_does_one_from_another_thread() {
+    let sandbox = Sandbox::with_slots(1);
+    sandbox.save("r.py", THREADS);
+    even_items_fail_for_a_second_line(&sandbox, "python3 -u r.py");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_thread_that_never_rests_is_mentioned_and_hides_no_other_and_no_retry_hides_those() {
+    let submit = "submit --resident -c 'python3 -u r.py ticking'";
+    let sandbox = Sandbox::with_slots(1);
+    sandbox.save("r.py", THREADS);
+    let printed = sandbox.exits(1, &format!("{submit} --retries 1 1 3 4"));
+    printed.says("not seen to come to rest").says("more than one line");
+    assert_eq!(sandbox.listed("tasks last --state failed")[0]["attempts"], 1);
+}
+
+#[test]
 fn a_buffered_answer_earns_a_hint() {
     Sandbox::new().exits(1, "submit --resident -c 'tr a b' a").says("flush it");
 }

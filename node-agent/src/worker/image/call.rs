@@ -75,9 +75,12 @@ impl Program {
         if status.exit_status() == Some(0) {
             return Ok(Ok(last_line(&mut outputs[0]).map_err(failed)?));
         }
-        let complaint = last_line(&mut outputs[1]).map_err(failed)?;
-        Ok(Err(String::from_utf8_lossy(&complaint).chars().take(LONGEST_COMPLAINT).collect()))
+        Ok(Err(complaint(&last_line(&mut outputs[1]).map_err(failed)?)))
     }
+}
+
+pub fn complaint(line: &[u8]) -> String {
+    String::from_utf8_lossy(line).chars().take(LONGEST_COMPLAINT).collect()
 }
 
 /// A runtime gets these, so that a job's `HOME` or `PATH` cannot hide its images or its helpers.

@@ -18,7 +18,7 @@ use rustix::{
 };
 
 use super::{
-    call::{Program, agents_environment},
+    call::{Program, agents_environment, complaint},
     script,
 };
 use crate::{
@@ -146,8 +146,25 @@ impl Container {
         if self.program.runtime == Runtime::Podman { TIDYING_TIME } else { Duration::ZERO }
     }
 
+    /// Whether a process runs in a container, as its runtime's own do not. One that may not be
+    /// seen has become another user there.
+    pub fn has(process: Pid) -> bool {
+        Path::new(&format!("/proc/{process}/root{}", script::START)).try_exists().unwrap_or(true)
+    }
+
+    /// Tells a failure of the runtime from one of the command, whose standard error it shares.
+    pub fn explain(&self, ended: &mut Ended) {
+        if ended.outcome.cause() == Cause::Exited && !self.folder.join(script::BEGAN).exists() {
+            let said = ended.output.stderr.inline.trim_ascii().rsplit(|it| *it == b'\n').next();
+            let (runtime, said) =
+                (self.program.runtime.name(), complaint(said.unwrap_or_default()));
+            ended.outcome.detail = format!("{runtime} cannot start the container: {said}");
+        }
+    }
+
     /// Says whether all went as usual, so that the runtime has removed it.
     pub fn end(mut self, ended: &mut Ended) -> bool {
+        self.explain(ended);
         if self.program.runtime == Runtime::Apptainer {
             return true;
         }

@@ -15,6 +15,8 @@ use crate::{
 /// Where the container sees its scripts.
 pub const FOLDER: &str = "/.cluster";
 pub const START: &str = "/.cluster/start";
+/// The script makes this beside itself, which shows that the runtime got so far.
+pub const BEGAN: &str = "began";
 
 const LONGEST_ARGUMENT: usize = 131_071;
 
@@ -69,6 +71,7 @@ pub fn write(
     if runtime == Runtime::Podman {
         add(&[b"exec <&3 >&4 2>&5 3<&- 4>&- 5>&-\n"]);
     }
+    add(&[format!("true >{FOLDER}/{BEGAN}\n").as_bytes()]);
     let mask = umask(Mode::empty());
     umask(mask);
     add(&[format!("umask {:03o}\n", mask.bits()).as_bytes()]);

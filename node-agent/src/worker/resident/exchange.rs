@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::{
     Resident,
-    messages::{Answer, TOO_MANY_LINES},
+    messages::{Answer, LATE_LINE, TOO_MANY_LINES},
     reading::{Activity, SURVEY_AFTER},
 };
 use crate::{
@@ -38,10 +38,8 @@ const SILENCE_BEFORE_HINT: Duration = Duration::from_secs(2);
 
 const FLUSH: &str = "it must print a line for each item and flush it, as with `python3 -u`, \
                      `sed -u` or `stdbuf -oL`";
-const BLIND: &str = "a resident is not seen to wait for its next item, so a second line for one \
-                     item could pass for the next one's answer";
-const LATE_LINE: &str = "the resident printed a line that answers no item, so an earlier result \
-                         may be wrong; all but its answers must go to standard error";
+const BLIND: &str = "a resident is not seen to come to rest between items, so a second line for \
+                     one item could pass for the next one's answer";
 
 pub struct Exchange<'a> {
     worker: &'a mut Worker,
@@ -199,7 +197,11 @@ impl<'a> Exchange<'a> {
         }
         if stdout {
             let count = (&readers[0]).read(buffer).unwrap_or(0);
-            let piece = self.answer.take(&buffer[..count]).map_err(fault)?;
+            // The line too many may be an earlier item's, and another try would hide that.
+            let is_sure = self.resident.watch.is_sure;
+            let cause = if is_sure { Cause::MissingOutput } else { Cause::BadInput };
+            let piece = self.answer.take(&buffer[..count]);
+            let piece = piece.map_err(|problem| pb::Outcome::new(cause, problem))?;
             self.capture.append(0, piece.output);
             if piece.became_ready {
                 self.times_out_at = self.limits.time.and_then(|it| Instant::now().checked_add(it));
@@ -231,9 +233,11 @@ impl<'a> Exchange<'a> {
             });
         }
         let waited = self.answered_at.get_or_insert_with(Instant::now).elapsed();
-        let was_blind = self.resident.watch.is_blind;
+        // The rest of the wait is not the item's doing, and has its own bounds.
+        self.times_out_at = None;
+        let had_given_up = self.resident.watch.has_given_up();
         let is_done = self.resident.watch.is_done(&self.resident.readers[0], waited);
-        if self.resident.watch.is_blind && !was_blind {
+        if self.resident.watch.has_given_up() && !had_given_up {
             self.worker.channel.send(&Reply { notice: BLIND.into(), ..Reply::default() });
         }
         Ok(is_done)

@@ -11,6 +11,8 @@ const HEADER_BYTES: usize = 9;
 
 pub const TOO_MANY_LINES: &str = "the resident printed more than one line for an item; \
                                   all but its answers must go to standard error";
+pub const LATE_LINE: &str = "the resident printed a line that answers no item, so an earlier result \
+                             may be wrong; all but its answers must go to standard error";
 const NOT_A_FRAME: &str = "the resident printed something that is not an answer";
 
 pub fn line(values: &[Bytes]) -> Result<Vec<u8>, &'static str> {

@@ -1,5 +1,6 @@
 //! A resident: a command that a worker starts once, and hands one task after another.
 
+mod company;
 mod exchange;
 mod messages;
 mod reading;
@@ -57,7 +58,7 @@ pub struct Resident {
     _script_file: Option<fs::File>,
     /// A runtime outlives the container's last reader. With this, an item then stays in the pipe.
     _reader: Option<PipeReader>,
-    _container: Option<Container>,
+    container: Option<Container>,
 }
 
 /// Has the worker's resident do a task, and starts one first if there is none.
@@ -68,10 +69,12 @@ pub fn run(
 ) -> Result<Ended, NotStarted> {
     let is_framed = job.spec.wire().resident() == pb::Resident::Frames;
     let mut message = Vec::new();
-    let living = worker.resident.take().and_then(|mut resident| {
-        resident.reap();
-        resident.status.is_none().then_some(resident)
-    });
+    let mut living = worker.resident.take();
+    living.iter_mut().for_each(|resident| _ = resident.reap());
+    let gone = living.take_if(|resident| resident.status.is_some());
+    if gone.is_some_and(|gone| !is_framed && gone.has_unread_output()) {
+        return Err(bad_input(messages::LATE_LINE).into());
+    }
     if is_framed {
         if living.is_none() {
             messages::add_field(&job.surroundings.resident_setup, &mut message);
@@ -95,8 +98,9 @@ pub fn run(
         drop(resident);
         return run(worker, job, stage);
     }
-    worker.resident = resident.input.is_some().then_some(resident);
     job.explain(&mut ended);
+    resident.container.iter().for_each(|container| container.explain(&mut ended));
+    worker.resident = resident.input.is_some().then_some(resident);
     Ok(ended)
 }
 
@@ -126,7 +130,7 @@ impl Resident {
         let ((out, their_out), (err, their_err)) =
             (io::pipe().map_err(failed)?, io::pipe().map_err(failed)?);
         rustix::io::ioctl_fionbio(&input, true).map_err(|error| failed(error.into()))?;
-        let watch = InputWatch::new(&input).map_err(failed)?;
+        let watch = InputWatch::new(&input, job.container.is_some()).map_err(failed)?;
         let stdio = [their_input.as_fd(), their_out.as_fd(), their_err.as_fd()].map(Some);
         let (pid, _script_file) = Launcher::new(job, stage)?.spawn_shell(
             &mut worker.spawner,
@@ -146,8 +150,12 @@ impl Resident {
             folder,
             _script_file,
             _reader: job.container.is_some().then_some(their_input),
-            _container: job.container.take(),
+            container: job.container.take(),
         })
+    }
+
+    fn has_unread_output(&self) -> bool {
+        rustix::io::ioctl_fionread(&self.readers[0]).is_ok_and(|bytes| bytes > 0)
     }
 
     /// Collects the worker's children that have ended, and says whether any is left.
@@ -191,6 +199,10 @@ impl Drop for Resident {
                 thread::sleep(TREE_INTERVAL);
             }
             self.kill(GRACE, |_| thread::sleep(TREE_INTERVAL));
+            if !self.watch.is_sure && self.has_unread_output() {
+                // No task is left to fail.
+                eprintln!("warning: {}", messages::LATE_LINE);
+            }
         }
         self.folder.iter().for_each(|folder| remove(folder));
     }

@@ -1,7 +1,7 @@
 //! Sees in `/proc` whether a resident is waiting for its next item.
 //!
-//! Only then is it sure to print no more for the last one. If it waits without having answered,
-//! the answer is in a buffer.
+//! Only then, and with its other threads at rest, is it sure to print no more for the last one. If
+//! it waits without having answered, the answer is in a buffer.
 
 use std::{
     fs::{self, File},
@@ -12,8 +12,10 @@ use std::{
 };
 
 use libc::c_long;
+use rustix::process::Pid;
 
-use crate::processes;
+use super::company::{Patience, Solitude, wakes_by_itself};
+use crate::{processes, worker::image::Container};
 
 #[cfg(target_arch = "x86_64")]
 const OLDER_POLLS: &[c_long] = &[libc::SYS_poll, libc::SYS_select, libc::SYS_epoll_wait];
@@ -68,11 +70,20 @@ pub struct InputWatch {
     has_awaited_timer: bool,
     timer_patience: Duration,
     /// Its reading cannot be seen, so its answers are taken as they come.
-    pub is_blind: bool,
+    is_blind: bool,
+    /// The processes of the runtime are then none of the resident's.
+    is_in_container: bool,
+    /// The threads that the last survey saw working, or waiting for a timer or the network.
+    restless: Vec<(u64, Activity)>,
+    patience: Patience,
+    /// Set if the last survey saw only the reader, and processes that wait for it.
+    solitude: Option<Solitude>,
+    /// Whether it was alone after each answer so far, so that none can have been another item's.
+    pub is_sure: bool,
 }
 
 impl InputWatch {
-    pub fn new(input: &PipeWriter) -> io::Result<Self> {
+    pub fn new(input: &PipeWriter, is_in_container: bool) -> io::Result<Self> {
         let pipe = rustix::fs::fstat(input)?;
         Ok(Self {
             pipe: (pipe.st_dev, pipe.st_ino),
@@ -83,24 +94,48 @@ impl InputWatch {
             has_awaited_timer: false,
             timer_patience: TIMER_PATIENCE,
             is_blind: false,
+            is_in_container,
+            restless: Vec::new(),
+            patience: Patience::new(),
+            solitude: None,
+            is_sure: true,
         })
+    }
+
+    /// Whether it has given up waiting for the resident, or for some of its threads.
+    pub fn has_given_up(&self) -> bool {
+        self.is_blind || self.patience.has_excused()
     }
 
     /// Whether a resident that answered so long ago will print no more for that item.
     pub fn is_done(&mut self, output: &PipeReader, waited: Duration) -> bool {
-        if self.is_blind || self.reads_again() {
+        let reads = self.reads_again();
+        if self.is_blind || (reads && self.solitude.as_ref().is_some_and(Solitude::holds)) {
             return true;
         }
-        if self.reader.is_some() && waited < SURVEY_AFTER {
+        if !reads && self.reader.is_some() && waited < SURVEY_AFTER {
             return false;
         }
+        // One survey may miss work that a thread hands to another.
+        let is_done = (0..2).all(|_| self.seems_done(output, waited));
+        if is_done {
+            self.patience.spend(waited.saturating_sub(SURVEY_AFTER));
+            self.is_sure &= self.solitude.is_some();
+        }
+        is_done
+    }
+
+    fn seems_done(&mut self, output: &PipeReader, waited: Duration) -> bool {
         let threads = self.survey(output);
         let is_done = match self.reader {
             Some(_) => threads.contains(&Activity::ReadsInput),
             None => self.all_rest(&threads, waited),
         };
-        self.is_blind = !is_done && waited >= BLIND_AFTER;
-        is_done || self.is_blind
+        self.is_blind |= !is_done && waited >= BLIND_AFTER;
+        // An event loop's own timers have been waited for.
+        let counts = |it: &Activity| self.reader.is_some() || *it != Activity::MayWaitForInput;
+        let restless = self.restless.iter().filter(|(_, it)| counts(it)).map(|(id, _)| *id);
+        self.is_blind || (is_done && !self.patience.awaits(&Vec::from_iter(restless), waited))
     }
 
     /// For a pipeline or an event loop.
@@ -137,32 +172,42 @@ impl InputWatch {
     /// Looks at every thread of every process.
     pub fn survey(&mut self, output: &PipeReader) -> Vec<Activity> {
         (self.next_timer, self.has_busy_process) = (None, false);
+        self.restless.clear();
         let living = processes::descendants().into_iter().filter(|process| !process.has_ended());
-        let lists = living.flat_map(|process| fs::read_dir(format!("/proc/{}/task", process.pid)));
-        let mut threads = Vec::new();
-        for list in lists {
+        let own = living.map(|it| it.pid).filter(|it| !self.is_in_container || Container::has(*it));
+        let (own, mut threads) = (Vec::from_iter(own), Vec::new());
+        for pid in &own {
+            let Ok(list) = fs::read_dir(format!("/proc/{pid}/task")) else { continue };
             let first = threads.len();
-            threads.extend(list.flatten().map(|thread| self.look_at(&thread.path(), output)));
+            for thread in list.flatten() {
+                let (activity, is_restless) = self.look_at(&thread.path(), output);
+                let id = thread.file_name().to_str().and_then(|name| name.parse().ok());
+                self.restless.extend(id.filter(|_| is_restless).map(|id| (id, activity)));
+                threads.push(activity);
+            }
             self.has_busy_process |= threads[first..].iter().all(|it| *it == Activity::Sleeps);
         }
+        self.solitude = self.reader.as_ref().and_then(|_| solitude(&own, &threads));
         threads
     }
 
-    fn look_at(&mut self, thread: &Path, output: &PipeReader) -> Activity {
+    /// Also says whether it is restless.
+    fn look_at(&mut self, thread: &Path, output: &PipeReader) -> (Activity, bool) {
         let read = |file: File| Ok((io::read_to_string(&file)?, file));
         let (text, file) = match File::open(thread.join("syscall")).and_then(read) {
             Ok(found) => found,
-            Err(_) if thread.exists() => return Activity::MayWaitForInput,
-            Err(_) => return Activity::Runs,
+            Err(_) if thread.exists() => return (Activity::MayWaitForInput, false),
+            Err(_) => return (Activity::Runs, true),
         };
         // The call's number and its arguments, or `running`, or -1 in a page fault.
         let mut words = text.split(' ');
         let (Some(Ok(call @ 0..)), Some(first)) = (words.next().map(str::parse), words.next())
         else {
-            return Activity::Runs;
+            return (Activity::Runs, true);
         };
         let descriptor = u64::from_str_radix(first.trim_start_matches("0x"), 16);
-        match call {
+        let mut is_restless = wakes_by_itself(call, &text) || timeout(call, &text).is_some();
+        let activity = match call {
             _ if EPOLLS.contains(&call)
                 && descriptor.as_ref().is_ok_and(|set| ignores_input(thread, *set)) =>
             {
@@ -178,6 +223,10 @@ impl InputWatch {
                         Activity::ReadsInput
                     }
                     Ok(Ok(target)) if target.file_type().is_fifo() => Activity::WaitsForProcess,
+                    Ok(Ok(target)) => {
+                        is_restless = target.is_file() || target.file_type().is_socket();
+                        Activity::Sleeps
+                    }
                     _ => Activity::Sleeps,
                 }
             }
@@ -187,8 +236,18 @@ impl InputWatch {
                 Activity::MayWaitForInput
             }
             _ => Activity::Sleeps,
-        }
+        };
+        (activity, is_restless)
     }
+}
+
+/// Parents come first, so the reader is the last.
+fn solitude(processes: &[Pid], threads: &[Activity]) -> Option<Solitude> {
+    let (last, others) = threads.split_last()?;
+    let is_alone = threads.len() == processes.len()
+        && *last == Activity::ReadsInput
+        && others.iter().all(|it| *it == Activity::WaitsForProcess);
+    Solitude::of(*processes.last().filter(|_| is_alone)?, processes)
 }
 
 /// Whether an epoll set lacks the thread's standard input, as those of a runtime's helpers do.
