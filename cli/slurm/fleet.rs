@@ -13,6 +13,7 @@ use tokio::{
 };
 
 use super::{
+    agent::CLEAR,
     index::Index,
     intermediates::Intermediates,
     lock::LockedStore,
@@ -25,11 +26,14 @@ use crate::{
     systemd::daemon,
 };
 
+/// Has the id of Slurm's job, in the tasks of its private fleet.
+const ALLOCATION_VARIABLE: &str = "CLUSTER_ALLOCATION";
 const TOKEN_TTL: Duration = Duration::from_secs(86_400);
 const JOIN_INTERVAL: Duration = Duration::from_millis(10);
 /// How long the first node waits for the last. One that comes later still gets work.
 const STRAGGLER_TIME: Duration = Duration::from_secs(20);
 const LEAVING_TIME: Duration = Duration::from_secs(20);
+const CLEARING_TIME: Duration = Duration::from_secs(10);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// The time limit may be changed while the job runs.
 const ASKING_INTERVAL: Duration = Duration::from_secs(300);
@@ -101,7 +105,7 @@ pub async fn run_in_allocation(
         }
     };
     let outcome = running.await;
-    agents.stop().await;
+    agents.stop(&allocation).await;
     if matches!(outcome, Ok(Exit::Success)) {
         intermediates.iter().try_for_each(Intermediates::discard)?;
     }
@@ -125,6 +129,10 @@ fn current_allocation() -> Result<Allocation> {
         let copies = allocation.copies;
         return Err(Error::usage(format!("srun has started {copies} copies of this command"))
             .hint("run it once, without srun: it reaches every node by itself"));
+    }
+    if env::var(ALLOCATION_VARIABLE).is_ok_and(|id| id == allocation.id) {
+        return Err(Error::usage("a task of --slurm cannot start another fleet on the same nodes")
+            .hint("give all the lines to one `cluster submit --slurm`, or write a workflow"));
     }
     Ok(allocation)
 }
@@ -161,6 +169,7 @@ struct Agents {
     srun: Child,
     /// It carries the token, and they leave when it closes, even if this process is killed.
     input: Option<ChildStdin>,
+    token: String,
 }
 
 impl Agents {
@@ -168,18 +177,28 @@ impl Agents {
         let (uses, ttl_micros) = (allocation.nodes, TOKEN_TTL.as_micros() as u64);
         let request = pb::CreateTokenRequest { role: Role::Agent.to_wire(), uses, ttl_micros };
         let token = client.identities().create_token(request).await?.into_inner().token;
+        let (srun, input) = Self::spawn(allocation, &token, Stdio::inherit()).await?;
+        Ok(Self { srun, input: Some(input), token })
+    }
+
+    async fn spawn(
+        allocation: &Allocation,
+        line: &str,
+        errors: Stdio,
+    ) -> Result<(Child, ChildStdin)> {
         let program = env::current_exe().context("cannot find this program's own file")?;
         let mut srun = allocation.on_every_node(program);
         // In a group of its own, so that Ctrl-C lets the job be cancelled first.
         srun.arg("slurm-agent").stdin(Stdio::piped()).stdout(io::stderr()).process_group(0);
+        srun.stderr(errors).env(ALLOCATION_VARIABLE, &allocation.id);
         if env::var_os("CLUSTER_LOG").is_none() {
             srun.env("CLUSTER_LOG", "warn");
         }
         let mut srun = Command::from(srun).spawn().context("cannot run srun")?;
         let mut input = srun.stdin.take().expect("it was piped");
         // If srun has failed already, it has said why, and the wait for nodes ends at once.
-        input.write_all(format!("{token}\n").as_bytes()).await.ok();
-        Ok(Self { srun, input: Some(input) })
+        input.write_all(format!("{line}\n").as_bytes()).await.ok();
+        Ok((srun, input))
     }
 
     /// Otherwise the first node would take all of a short job.
@@ -218,13 +237,25 @@ impl Agents {
         timeout(limit, self.srun.wait()).await.is_ok()
     }
 
-    async fn stop(mut self) {
+    async fn stop(mut self, allocation: &Allocation) {
         if !self.have_left_within(LEAVING_TIME).await {
             render::notice(
                 false,
                 "warning: some agents have not left; Slurm ends them with the job",
             );
             self.srun.kill().await.ok();
+        } else if self.srun.wait().await.is_ok_and(|status| !status.success()) {
+            self.clear_after_killed(allocation).await;
+        }
+    }
+
+    /// Slurm refuses this step if the whole job is ending, and that is no news.
+    async fn clear_after_killed(&self, allocation: &Allocation) {
+        let line = format!("{CLEAR}{}", self.token);
+        if let Ok((mut srun, _)) = Self::spawn(allocation, &line, Stdio::null()).await
+            && timeout(CLEARING_TIME, srun.wait()).await.is_err()
+        {
+            srun.kill().await.ok();
         }
     }
 }

@@ -239,6 +239,7 @@ impl Core {
             }
             // It may have been signalled with the agent, and then its exit status means nothing.
             Some(Ending::NodeStopped) => outcome = Ending::NodeStopped.outcome(),
+            None if self.departure.has_killed(&outcome) => outcome = Ending::NodeStopped.outcome(),
             None if goes_on => return self.set_phase(run, Phase::Waiting { stage: stage + 1 }),
             // Otherwise the task ended by itself before the kill arrived, and that result stands.
             Some(ending) if goes_on || outcome.cause() == Cause::Cancelled => {

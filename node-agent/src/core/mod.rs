@@ -36,7 +36,6 @@ use cluster_proto::{
 };
 use rustc_hash::FxHashMap;
 
-pub use self::interface::{Effect, Event, Launch, RunId, Settings};
 use self::{
     active::ActiveJobs,
     job::Job,
@@ -49,6 +48,10 @@ use self::{
     task::Task,
     throttle::Throttle,
     window::Window,
+};
+pub use self::{
+    interface::{Effect, Event, Launch, RunId, Settings},
+    stop::{NOTICE_SIGNAL, fatal_signal},
 };
 
 const BUSY_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cluster_proto::pb;
+use cluster_proto::pb::{self, Cause};
 
 use super::{
     Core, Effect, RunId,
@@ -17,6 +17,16 @@ const STOP_LIMIT: Duration = Duration::from_secs(8);
 /// The last tenth of a lifetime is for leaving, but no more than this.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(70);
 
+/// By this a machine's owner gives notice. Slurm sends it to the agent's tasks too.
+pub const NOTICE_SIGNAL: i32 = libc::SIGUSR1;
+
+/// The signal that a command died of, unless its worker sent that.
+pub fn fatal_signal(outcome: &pb::Outcome) -> Option<i32> {
+    // A shell passes a signal on as an exit status.
+    let signal = outcome.signal.or(outcome.exit_code.map(|code| code - 128));
+    signal.filter(|_| matches!(outcome.cause(), Cause::Signalled | Cause::Exited))
+}
+
 /// What is known beforehand of the agent's leaving.
 #[derive(Default)]
 pub struct Departure {
@@ -27,6 +37,10 @@ pub struct Departure {
 impl Departure {
     pub fn set_lifetime(&mut self, left: Duration, now: Duration) {
         self.stop_at = now.checked_add(left - TIME_TO_LEAVE.min(left / 10));
+    }
+
+    pub fn has_killed(&self, outcome: &pb::Outcome) -> bool {
+        self.has_notice && fatal_signal(outcome) == Some(NOTICE_SIGNAL)
     }
 
     pub fn time_left(&self, now: Duration) -> Option<Duration> {

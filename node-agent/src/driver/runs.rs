@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     core::{Event, Launch, RunId},
-    host::{SlurmWarning, is_shortage},
+    host::{SlurmSignals, is_shortage},
     staging::{StagedJob, Staging, Workspace},
     worker::wire::{self, Order},
 };
@@ -43,7 +43,7 @@ pub struct Runs {
     runs: FxHashMap<RunId, Run>,
     pool: WorkerPool,
     transfers: JoinSet<(RunId, Transferred)>,
-    warning: SlurmWarning,
+    slurm: SlurmSignals,
 }
 
 struct Run {
@@ -78,8 +78,8 @@ impl Runs {
         let pool = WorkerPool::new(node.slots, node.capacity.clone(), node.workers_lock.clone())
             .context("cannot become a child subreaper")?;
         let (jobs, runs) = Default::default();
-        let warning = SlurmWarning::listen().context("cannot handle SIGCONT")?;
-        Ok(Self { node, staging, open_files, jobs, runs, pool, transfers: JoinSet::new(), warning })
+        let slurm = SlurmSignals::watch().context("cannot handle SIGCONT")?;
+        Ok(Self { node, staging, open_files, jobs, runs, pool, transfers: JoinSet::new(), slurm })
     }
 
     /// Takes note of the GPUs that the host shows now, if they are more than before.
@@ -255,7 +255,7 @@ impl Runs {
 
     pub fn poll(&mut self, context: &mut Context, events: &mut Events) {
         self.poll_transfers(context, events);
-        let waker = context.waker();
+        let (waker, mut has_ends) = (context.waker(), false);
         let Self { pool, runs, jobs, node, transfers, .. } = self;
         pool.poll(context, |event| {
             let (id, mut ended) = match event {
@@ -275,6 +275,7 @@ impl Runs {
                     (id, wire::Ended { outcome, ..Default::default() })
                 }
             };
+            has_ends = true;
             let run = runs.get_mut(&id).expect("a run is not released while it has a worker");
             if let (Some(filled), Some(job)) =
                 (ended.spare_directory_filled, jobs.get_mut(&run.job))
@@ -305,7 +306,9 @@ impl Runs {
                 None => Event::StageEnded { run: id, outcome, usage },
             });
         });
-        self.warning.wait_out();
+        if has_ends {
+            self.slurm.wait_out();
+        }
     }
 
     fn poll_transfers(&mut self, context: &mut Context, events: &mut Events) {

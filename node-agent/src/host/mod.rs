@@ -17,7 +17,7 @@ pub(crate) use self::{
     gpus::gpus,
     load::Sampler,
     runtime::{Runtime, can_serve},
-    slurm::SlurmWarning,
+    slurm::SlurmSignals,
 };
 
 /// The CPUs that this process may use, given its affinity and its CPU quota.

@@ -22,6 +22,7 @@ use super::{
     wire::{Ended, Offsets, Order, Reply},
 };
 use crate::{
+    core::{NOTICE_SIGNAL, fatal_signal},
     processes::{self, memory_beyond},
     sys::{self, Reaped},
 };
@@ -365,11 +366,9 @@ impl<'a> Supervisor<'a> {
     }
 }
 
+/// Whether it died of a signal that the agent may be about to hear of too.
 pub fn shows_stop_signal(outcome: &pb::Outcome) -> bool {
-    // A shell passes a signal on as an exit status.
-    let signal = outcome.signal.or(outcome.exit_code.map(|code| code - 128));
-    matches!(outcome.cause(), Cause::Signalled | Cause::Exited)
-        && signal.is_some_and(|signal| sys::STOP_SIGNALS.contains(&signal))
+    fatal_signal(outcome).is_some_and(|it| it == NOTICE_SIGNAL || sys::STOP_SIGNALS.contains(&it))
 }
 
 fn signal_all(signals: &[Signal]) {

@@ -197,3 +197,32 @@ fn a_task_that_slurm_ends_has_not_succeeded_whatever_its_exit_status() {
     eventually("the job has gone", || login.prints("squeue --noheader").is_empty());
     assert_eq!(login.listed("status --slurm last")[0]["tasks"]["succeeded"], 0);
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_signal_for_the_agents_step_fails_no_task_and_leaves_no_scratch() {
+    let mut login = Login::to_slurm();
+    let disk = login.sandbox.path("disk");
+    login.sandbox.export([("TMPDIR", disk.display().to_string())]);
+    for scancel in ["scancel --signal USR1 1", "scancel --signal KILL 2.0"] {
+        login.prints("mkdir -p disk; : >ready");
+        let line = "seq 9 | cluster submit --slurm -c 'echo {} >>ready; sleep 600'";
+        let id = login.sbatch("-N 2 -n 4", line);
+        eventually("all run", || login.sandbox.contents("ready").lines().count() == 4);
+        login.prints(scancel);
+        login.ended(&id, 1).says("--resume");
+        assert_eq!(login.listed("status --slurm last")[0]["tasks"]["failed"], 0);
+        assert_eq!(fs::read_dir(&disk).unwrap().count(), 0);
+    }
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_task_may_submit_to_its_own_node_but_starts_no_second_fleet() {
+    let login = Login::to_slurm();
+    let outer = "cluster submit --slurm -k -c";
+    let nested = format!("{outer} 'cluster submit --slurm --once -c true' --once");
+    login.runs("", &nested, 1).says("cannot start another fleet");
+    let nested = format!("{outer} 'cluster submit -c \"sleep {{}}; echo {{}}\" --once' 1 2");
+    assert_eq!(login.runs("-n 2", &nested, 0).stdout, "1\n2\n");
+}

@@ -76,6 +76,26 @@ fn after_sigusr1_an_agent_finishes_what_runs_and_takes_no_more() {
     assert_eq!(fleet.started_items(), ["a", "b"]);
 }
 
+/// Stands for Slurm's daemon on a busy node: it signals the task long before the agent.
+const STEP_DAEMON: &str = "echo -n slurmstepd >/proc/$$/comm
+    SLURM_JOB_ID=1 cluster agent --name lent & agent=$!
+    until [ -s task ] || ((SECONDS > 60)); do sleep 0.05; done
+    kill $(<task); for ((end = SECONDS + 4; SECONDS < end;)); do :; done
+    kill $agent; wait $agent";
+
+#[test]
+fn a_task_that_slurm_ends_long_before_its_agent_runs_again() {
+    let mut fleet = Fleet::with_options("");
+    fleet.save(
+        "t.sh",
+        "trap 'exit 0' TERM; [ -e task ] || { sleep 600 & echo $$ >task; wait; }; echo a",
+    );
+    let submit = fleet.begin("submit --once -c 'bash t.sh'");
+    ended(fleet.shell(STEP_DAEMON), 0);
+    fleet.add_agent("kept", "");
+    assert_eq!(ended(submit, 0).stdout, "a\n");
+}
+
 #[test]
 fn a_temporary_identity_that_is_revoked_is_not_kept_and_never_comes_back() {
     let mut fleet = Fleet::with_options("");
