@@ -57,6 +57,8 @@ pub struct Scaler<P> {
     /// The ids of the requests that this process made, until they join or are withdrawn.
     awaited: BTreeMap<u32, String>,
     wanted: VecDeque<(Instant, u32)>,
+    /// Whether tasks wait that only their timeout keeps from such a node, and no others.
+    are_too_long: bool,
 
     /// Since a node last joined.
     failures: u32,
@@ -98,6 +100,7 @@ impl<P: Provider> Scaler<P> {
             joined: BTreeSet::new(),
             awaited: BTreeMap::new(),
             wanted: VecDeque::new(),
+            are_too_long: false,
             failures: 0,
             resting_until: Instant::now(),
             trouble: None,
@@ -179,7 +182,25 @@ impl<P: Provider> Scaler<P> {
         let lull = LULL.min(self.idle_timeout);
         self.wanted.retain(|(when, _)| when.elapsed() < lull);
         self.wanted.push_back((Instant::now(), answer.nodes));
+        if answer.tasks == 0 {
+            self.warn_of_long_timeouts().await?;
+        }
         Ok(answer.tasks)
+    }
+
+    async fn warn_of_long_timeouts(&mut self) -> Result<()> {
+        let mut shape = self.shape();
+        let Some(seconds) = shape.seconds_left.take() else { return Ok(()) };
+        let are_too_long = self.pool.ask_coordinator(&shape).await?.tasks > 0
+            // A job may have come between the two questions.
+            && (self.are_too_long || self.pool.ask_coordinator(&self.shape()).await?.tasks == 0);
+        if !std::mem::replace(&mut self.are_too_long, are_too_long) && are_too_long {
+            tracing::warn!(
+                "no node is asked for tasks whose --timeout is over the {seconds}s that --time \
+                 leaves them; raise --time, or lower theirs with `cluster change`"
+            );
+        }
+        Ok(())
     }
 
     fn shape(&self) -> pb::ScaleRequest {

@@ -56,6 +56,19 @@ fn only_tasks_that_could_start_on_such_a_node_count() {
 }
 
 #[test]
+fn scale_says_when_only_their_timeout_keeps_tasks_from_its_nodes() {
+    let fleet = with_sbatch("");
+    let line = "scale slurm --max-nodes 1 --time 1h";
+    fleet.prints("submit --detach --timeout 2h --cpus 2 --once -c true");
+    assert!(!fleet.exits(0, &format!("{line} --dry-run")).stderr.contains("--timeout"));
+    fleet.prints("submit --detach --timeout 2h --once -c true");
+    let warning = "--timeout is over the 3510s that --time leaves";
+    fleet.exits(0, &format!("{line} --dry-run")).says(warning);
+    let scale = fleet.begin(line);
+    eventually("it says so", || scale.stderr().contains(warning));
+}
+
+#[test]
 fn an_sbatch_that_hangs_or_lies_is_reported_and_tried_again() {
     let fleet = with_sbatch(
         "case $* in *--test-only*) exit; esac; echo $$ >>calls\n\
@@ -162,6 +175,10 @@ fn nodes_come_for_work_survive_a_restart_of_scale_and_go_after_it() {
 #[test]
 #[ignore = "needs root and Slurm"]
 fn tasks_that_exit_0_when_slurm_ends_their_node_run_again() {
+    ["", "--full --signal TERM"].into_iter().for_each(tasks_run_again_after_scancel);
+}
+
+fn tasks_run_again_after_scancel(options: &str) {
     let login = Login::to_slurm();
     let _coordinator = login.start_fleet();
     let _scale = login.begin("cluster scale slurm --max-nodes 2 --cpus 4");
@@ -169,7 +186,7 @@ fn tasks_that_exit_0_when_slurm_ends_their_node_run_again() {
         r#"'trap "exit 0" TERM; test -e gate || { sleep 600 & echo >>ready; wait; }; echo {}'"#;
     let submit = login.begin(&format!("seq 8 | cluster submit -k -c {task}"));
     eventually("all run", || login.sandbox.contents("ready").lines().count() == 8);
-    login.prints("touch gate; scancel $(squeue --noheader --format %i)");
+    login.prints(&format!("touch gate; scancel {options} $(squeue --noheader --format %i)"));
     assert_eq!(ended(submit, 0).stdout, numbers(8));
 }
 
