@@ -114,6 +114,8 @@ impl Progress {
     fn mention_wait(&mut self) {
         let pb::Job { reason, stuck, finished, .. } = &self.job;
         let is_due = *stuck || self.reason_since.elapsed() >= PATIENCE;
+        // Following the job has just unpaused it.
+        let is_due = is_due && self.job.obstacle() != pb::Obstacle::PausedAtStart;
         if reason.is_empty() || *finished || !is_due || self.said_reasons.contains(reason) {
             return;
         }

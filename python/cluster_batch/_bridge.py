@@ -14,7 +14,7 @@ from . import _resident
 from ._errors import ClusterError
 
 OPEN, ITEM, KILL, CLOSE = b"O", b"I", b"K", b"C"
-CONNECTED, CAPACITY, RESULT, ENDED = b"H", b"N", b"R", b"E"
+CONNECTED, CAPACITY, LACKS_NODE, RESULT, ENDED = b"H", b"N", b"L", b"R", b"E"
 
 _NUMBER = struct.Struct("<Q")
 _HEADER = struct.Struct("<QcI")

@@ -202,12 +202,16 @@ class Executor(concurrent.futures.Executor):
         """In a view, it concerns only the work that was given to that view."""
         if self._pending is None:
             self._shared.session.close(cancel_futures)
+            if cancel_futures:
+                self._shared.session.give_up()
             if wait:
                 self._shared.session.wait()
             return
         self._is_shut_down = True
         left = [each for each in list(self._pending) if not (cancel_futures and each.cancel())]
         self._shared.session.close_jobs(self._keys)
+        if cancel_futures:
+            self._shared.session.give_up(set(left))
         if wait and not self._shared.session.is_inherited:
             concurrent.futures.wait(left)
 

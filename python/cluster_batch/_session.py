@@ -137,7 +137,7 @@ class Session:
         with self._lock:
             self._is_closing = True
             jobs = list(self._jobs.values())
-            unsent = [each for job in jobs if cancel_waiting for each in _take_waiting(job)]
+            unsent = [each for job in jobs if cancel_waiting for each in job.take_waiting()]
             for job in jobs:
                 self._close(job)
             if not jobs:
@@ -167,6 +167,14 @@ class Session:
         with self._lock:
             for job in self._jobs.values():
                 self._outbox.put(functools.partial(order, job))
+
+    def give_up(self, futures: Collection[Future[Any]] | None = None) -> None:
+        """Cancels those that were sent, or all that were, if ever no node can run them."""
+        with self._lock:
+            for job in self._jobs.values():
+                job.give_up(futures)
+            stranded = {each for job in self._jobs.values() for each in job.take_stranded()}
+        self.kill(stranded)
 
     def abort(self) -> None:
         """Cancels everything, and returns once the cluster has."""
@@ -276,7 +284,7 @@ class Session:
                 job.sent[job.task_count] = future
         except BaseException as error:
             with self._lock:
-                job.note_end()
+                job.note_end(future)
                 self._dispatch(job)
             _finish(future.set_exception, error)
             return False
@@ -314,6 +322,9 @@ class Session:
             with self._lock:
                 job.capacity = int.from_bytes(reply.fields[0], "little")
                 self._dispatch(job)
+        elif reply.kind == _bridge.LACKS_NODE:
+            job.lacks_node = reply.fields == [b"\1"]
+            self.give_up(())
         else:
             self._end(job, _bridge.problem(reply))
         return True
@@ -324,7 +335,7 @@ class Session:
             future = job.sent.pop(int.from_bytes(task, "little"), None)
             if future is None:
                 return
-            job.note_end()
+            job.note_end(future)
             self._dispatch(job)
         try:
             result = job.kind.result(ending, stdout, stderr)
@@ -337,7 +348,7 @@ class Session:
         with self._lock:
             job.has_ended, job.problem = True, problem
             del self._jobs[job.number]
-            left = [each for each in _take_waiting(job) if each.set_running_or_notify_cancel()]
+            left = [each for each in job.take_waiting() if each.set_running_or_notify_cancel()]
             left += job.sent.values()
             job.sent.clear()
             self._started.pop(job.number, None)
@@ -362,12 +373,6 @@ def _finish(setter: Callable[[Any], None], value: object) -> None:
         setter(value)
     except BaseException:
         traceback.print_exc()
-
-
-def _take_waiting(job: Job) -> list[Future[Any]]:
-    futures = [future for future, _ in job.waiting]
-    job.waiting.clear()
-    return futures
 
 
 @atexit.register

@@ -1,5 +1,6 @@
 """A script that is interrupted or killed leaves nothing running."""
 
+import os
 import signal
 from pathlib import Path
 
@@ -93,3 +94,50 @@ with Executor() as pool:
         eventually(Path("read").exists)
         script.send_signal(signal.SIGINT)
         assert script.communicate() == ("", "")
+
+
+@pytest.mark.parametrize("make", ["Executor(require='ssd')", "Executor().options(require='ssd')"])
+def test_shutdown_cancels_calls_that_no_node_can_run(make: str) -> None:
+    rest = f"""
+from concurrent.futures import CancelledError
+pool = {make}
+futures = [pool.submit(abs, n) for n in range(9)]
+pool.shutdown(cancel_futures=True)
+print(all(f.cancelled() or type(f.exception()) is CancelledError for f in futures))
+"""
+    with start_script(PRELUDE + rest) as script:
+        stdout, stderr = script.communicate()
+    assert stdout == "True\n"
+    assert "none is labelled ssd\n" in stderr
+
+
+def test_quick_calls_do_not_get_slow_ones_sent_ahead() -> None:
+    rest = """
+with Executor() as pool:
+    list(pool.map(lambda n: n, range(3000)))
+    futures = [pool.submit(hang, n) for n in range(500)]
+    print(sum(not future.cancel() for future in futures))
+    raise KeyboardInterrupt
+"""
+    with start_script(PRELUDE + rest) as script:
+        assert script.communicate()[0] == "4\n"
+
+
+def test_calls_go_on_without_a_word_of_pauses_when_the_local_cluster_is_killed() -> None:
+    rest = """
+def wait(_):
+    pathlib.Path(f"{os.getpid()}.pid").touch()
+    while not os.path.exists("gate"):
+        time.sleep(0.01)
+
+print(len(list(Executor().map(wait, range(9)))))
+"""
+    with start_script(PRELUDE + rest) as script:
+        residents = await_residents()
+        [lock] = Path(os.environ["CLUSTER_HOME"]).glob("hosts/*/local/lock")
+        os.kill(int(lock.read_text()), signal.SIGKILL)
+        eventually(lambda: not any(map(is_alive, residents)))
+        Path("gate").touch()
+        stdout, stderr = script.communicate()
+    assert stdout == "9\n"
+    assert "pause" not in stderr

@@ -231,11 +231,14 @@ impl Core {
                 ),
             };
         }
+        let mut absent = wire.required_labels.clone();
+        absent.retain(|label| nodes.iter().all(|node| !node.profile().labels.contains(label)));
         nodes.retain(|node| {
             wire.required_labels.iter().all(|label| node.profile().labels.contains(label))
         });
         if nodes.is_empty() {
-            let why = format!("none is labelled {}", wire.required_labels.join(" and "));
+            let labels = if absent.is_empty() { &wire.required_labels } else { &absent };
+            let why = format!("none is labelled {}", labels.join(" and "));
             return cannot(why, "change --require, or start an agent with --label");
         }
         let shortage = |need: u64, offered: &dyn Fn(&Profile) -> u64| {

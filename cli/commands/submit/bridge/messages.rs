@@ -44,6 +44,8 @@ pub enum Reply {
     },
     /// How many tasks can run at once.
     Capacity(u64),
+    /// Whether none of its tasks runs, and no node could run them.
+    LacksNode(bool),
     /// `ending` is JSON, or empty for a call that succeeded.
     Result {
         task: u64,
@@ -134,6 +136,7 @@ impl Reply {
         match self {
             Self::Connected { is_local } => put(b'H', &[&[u8::from(*is_local)]]),
             Self::Capacity(tasks) => put(b'N', &[&tasks.to_le_bytes()]),
+            Self::LacksNode(lacks) => put(b'L', &[&[u8::from(*lacks)]]),
             Self::Result { task, ending, stdout, stderr } => {
                 put(b'R', &[&task.to_le_bytes(), ending.as_bytes(), stdout, stderr]);
             }

@@ -37,11 +37,15 @@ pub async fn pass_on(handle: &JobHandle, number: u32, replies: &Replies) -> Resu
     let (ended, mut pages) = mpsc::unbounded_channel();
     let watching = async move {
         let mut events = handle.events(EventsWanted::default()).await?;
-        let mut notices = Notices::default();
+        let (mut notices, mut lacks_node) = (Notices::default(), false);
         while let Some(event) = events.next().await? {
             if let Event::Progress { job, ended: tasks } = event {
                 notices.print_news(&job);
                 ended.send(tasks).ok();
+                if lacks_node != (job.stuck && job.obstacle() == pb::Obstacle::NoNode) {
+                    lacks_node = !lacks_node;
+                    replies.send(number, Reply::LacksNode(lacks_node)).await?;
+                }
             }
         }
         Ok::<_, Error>(events.finish().await?)
@@ -146,7 +150,9 @@ impl Notices {
             render::notice(false, render::printable(text.as_bytes()));
         }
         self.printed = self.printed.max(job.notices.len());
-        if job.stuck && self.explained != job.reason {
+        // Following the job has just unpaused it.
+        let is_over = job.obstacle() == pb::Obstacle::PausedAtStart;
+        if job.stuck && !is_over && self.explained != job.reason {
             follow::explain_wait(job, false);
             self.explained.clone_from(&job.reason);
         }
