@@ -25,6 +25,7 @@ pub fn watch(
     let more = match (position.progress_only, position.in_task_order) {
         (true, _) => false,
         (_, true) => read_in_task_order(tables, record, position, &mut page)?,
+        _ if position.after_sequence >= record.sequence => false,
         (_, false) => read_as_ended(tables, record, position, &mut page)?,
     };
     progress.finished &= !more;

@@ -81,8 +81,9 @@ impl Session {
         if hashes.is_empty() {
             return Ok(HashSet::new());
         }
+        // In this form only the index by hash can serve it, however common one hash is.
         let sql = "SELECT blob FROM unnest(?) AS blob
-                   WHERE (SELECT kind FROM holds WHERE hash = blob ORDER BY kind LIMIT 1) IS NOT NULL";
+                   WHERE blob = (SELECT hash FROM holds WHERE hash >= blob ORDER BY hash LIMIT 1)";
         let hashes = Value::Blobs(hashes.iter().map(|hash| hash.as_bytes().into()).collect());
         let held = self.query_with(sql, vec![hashes])?;
         held.iter().map(|row| Row::Postgres(row).get(0).map(Hash::from_bytes)).collect()

@@ -29,8 +29,8 @@ use crate::{
 
 /// Every statement is written for an index, and tables fill faster than their statistics follow.
 const SETTINGS: &str = "
-    SET LOCAL search_path = cluster; SET LOCAL jit = off; SET LOCAL lock_timeout = '5s';
-    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
+    SET LOCAL search_path = cluster; SET LOCAL lock_timeout = '5s'; SET LOCAL statement_timeout = 0;
+    SET LOCAL jit = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_nestloop = off; SET LOCAL max_parallel_workers_per_gather = 0";
 /// A stricter setting stays.
 const DURABLE: &str = "SELECT set_config('synchronous_commit', 'on', true)
