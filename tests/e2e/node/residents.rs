@@ -92,6 +92,22 @@ fn so_does_one_from_a_process_in_the_background() {
     even_items_fail_for_a_second_line(&sandbox, "bash r.sh");
 }
 
+#[test]
+fn a_line_left_by_one_that_has_exited_fails_the_next_item() {
+    use std::io::Write;
+    let sandbox = Sandbox::with_slots(1);
+    script(&sandbox, "mkfifo gate");
+    save_resident(&sandbox, "(read -r <gate; echo more; kill $$) & echo $item");
+    let (submit, mut items) = sandbox.begin_piped(&format!("{SUBMIT} --retries 1"));
+    writeln!(items, "a").unwrap();
+    eventually("it has answered", || submit.stdout() == "a\n");
+    script(&sandbox, "echo >gate");
+    eventually("it has exited", || !is_alive(sandbox.starts()[0].pid));
+    writeln!(items, "b").unwrap();
+    drop(items);
+    ended(submit, 1).says("answers no item");
+}
+
 const THREADS: &str = "import sys, threading, time
 def late(): time.sleep(0.3); print('more')
 def tick():
