@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::{printable, size};
+use super::{client_notices::describe_conflict, printable, size};
 use crate::error::Error;
 
 impl From<cluster_client::Error> for Error {
@@ -26,6 +26,10 @@ impl From<cluster_client::Error> for Error {
             OutputIsInput(path) => {
                 Self::usage(format!("--out {} would replace an input", safe(path.display())))
                     .hint("add --in-place if that is what you want")
+            }
+            Conflict { task, conflict } => {
+                Self::failure(safe(format_args!("task {task}: {}", describe_conflict(conflict))))
+                    .hint("give each task's outputs names of their own, with a placeholder")
             }
             BucketTooLate(_) => Self::usage(error)
                 .hint("give the items in a file, or put one with an s3:// path first"),

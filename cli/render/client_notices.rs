@@ -65,6 +65,10 @@ impl ClientNotices {
                  to run all with the new one, submit it again with `--resume {job}`",
                 count(tasks, "task")
             ),
+            Notice::LineIsBack { task, job } => format!(
+                "task {task} is skipped, though job {job} did not have its line: if that ran an edit \
+                 of it, the files are the edit's, and a job without --incremental puts them right"
+            ),
             Notice::ResumedJobUnfinished { job } => format!(
                 "job {job} has not ended, so both may run what it has left; \
                  `cluster cancel {job}` stops it"
@@ -107,7 +111,15 @@ pub fn describe_conflict(conflict: Conflict) -> String {
         }
         Conflict::NewerJobDelivered { job } => {
             let newer = job.map_or("a newer job".to_owned(), |job| format!("the newer job {job}"));
-            format!("{newer} has delivered it since; `fetch --to DIR` gets this one")
+            format!(
+                "{newer} has delivered it since, or found it up to date; `fetch --to DIR` gets this one"
+            )
+        }
+        Conflict::ObjectOfSkippedTask { object, skipped } => {
+            format!("output {}: it is that of task {skipped}, which is skipped", object.display())
+        }
+        Conflict::ReplacedObjectOfSkippedTask { object, skipped } => {
+            format!("it has replaced {} of task {skipped}, which was skipped", object.display())
         }
         Conflict::HalfDone { lost } => format!(
             "{} is gone or has changed, but the task has already changed its input in place; \

@@ -2,8 +2,14 @@
 
 use std::{io, path::PathBuf};
 
-use cluster_proto::{ids::JobId, transfer::StoreError, transport::DialError};
+use cluster_proto::{
+    ids::{JobId, TaskNumber},
+    transfer::StoreError,
+    transport::DialError,
+};
 use cluster_task::{layout::PathError, template::TemplateError};
+
+use crate::Conflict;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -40,6 +46,8 @@ pub enum Error {
 
     #[error("the output {} would replace an input", .0.display())]
     OutputIsInput(PathBuf),
+    #[error("task {task} has an output of another task")]
+    Conflict { task: TaskNumber, conflict: Conflict },
     #[error("task {0} has a path in a bucket, but the job began with none")]
     BucketTooLate(u64),
     #[error("cannot read the shared file {0}")]

@@ -56,6 +56,14 @@ pub struct JobEntry {
     /// It inherited the successes of all jobs of its name, as they were when it was submitted.
     #[prost(bool, tag = 10)]
     pub covers_namesakes: bool,
+    /// The folder of a run's workflow.
+    #[prost(bytes = "vec", tag = 11)]
+    pub workflow: Vec<u8>,
+    /// How many tasks a run had skipped when their files were last recorded, and its sequence then.
+    #[prost(uint64, tag = 12)]
+    pub recorded_skips: u64,
+    #[prost(uint64, tag = 13)]
+    pub recorded_sequence: u64,
     /// Last, so that a torn entry belongs to no job.
     #[prost(fixed64, tag = 15)]
     pub key: u64,
@@ -89,9 +97,9 @@ pub struct Success {
     /// Last, so that a torn entry has none.
     #[prost(bytes = "vec", tag = 15)]
     pub key: Vec<u8>,
-    /// In place of a key: the task failed, or printed a block, so only its files count.
+    /// In place of a key: the task failed, printed a block, or was skipped.
     #[prost(bool, tag = 16)]
-    pub runs_again: bool,
+    pub only_files_count: bool,
 }
 
 #[derive(Clone, Message)]
@@ -140,16 +148,28 @@ impl JobEntry {
 }
 
 impl Success {
+    pub fn of_files(task: u64, started_unix_micros: i64, files: Vec<DeliveredFile>) -> Self {
+        Self { task, files, started_unix_micros, only_files_count: true, ..Self::default() }
+    }
+
     pub fn key(&self) -> Option<TaskKey> {
         TaskKey::from_bytes(&self.key)
     }
 }
 
+impl DeliveredFile {
+    /// What a job found up to date, and so did not deliver.
+    pub fn standing(place: impl Into<Vec<u8>>, hash: Vec<u8>) -> Self {
+        Self { place: place.into(), hash, ..Self::default() }
+    }
+}
+
 /// For [`Success::objects`].
 pub fn objects_of(task: &pb::Task) -> Option<Box<pb::Objects>> {
-    let pb::Objects { input_digest, written } = task.result.as_ref()?.objects.clone()?;
+    let pb::Objects { input_digest, written, .. } = task.result.as_ref()?.objects.clone()?;
     // A slice would keep its whole message in memory.
-    Some(Box::new(pb::Objects { input_digest: Bytes::copy_from_slice(&input_digest), written }))
+    let input_digest = Bytes::copy_from_slice(&input_digest);
+    Some(Box::new(pb::Objects { input_digest, written, ..Default::default() }))
 }
 
 impl From<&pb::File> for DeliveredFile {
@@ -212,6 +232,16 @@ impl History {
         Ok(found)
     }
 
+    /// Where to read `jobs` from, to find all that have started since then.
+    pub fn offset_before(&self, unix_micros: i64) -> u64 {
+        let (recent, mut first) = (self.recent_offset().unwrap_or(0), None);
+        if recent > 0 {
+            let note = |entry: JobEntry| first = first.or(Some(entry.started_unix_micros));
+            self.read_jobs(&mut recent.clone(), note).ok();
+        }
+        if first.is_some_and(|first| first < unix_micros) { recent } else { 0 }
+    }
+
     /// The start of a line near the end of `jobs`, if that is long.
     fn recent_offset(&self) -> Option<u64> {
         let mut file = File::open(self.folder.join("jobs")).ok()?;
@@ -257,21 +287,19 @@ impl History {
         offset: &mut u64,
         mut visit: impl FnMut(Success) -> io::Result<()>,
     ) -> Result<()> {
-        self.read_deliveries(
-            job,
-            offset,
-            |entry| if entry.runs_again { Ok(()) } else { visit(entry) },
-        )
+        self.read_deliveries(job, offset, |entry| {
+            if entry.only_files_count { Ok(()) } else { visit(entry) }
+        })
     }
 
-    /// Like `read_successes`, with the logs of tasks that failed.
+    /// Like `read_successes`, with the logs of tasks that failed and the files of those skipped.
     pub fn read_deliveries(
         &self,
         job: JobKey,
         offset: &mut u64,
         mut visit: impl FnMut(Success) -> io::Result<()>,
     ) -> Result<()> {
-        let is_whole = |entry: &Success| entry.runs_again || entry.key().is_some();
+        let is_whole = |entry: &Success| entry.only_files_count || entry.key().is_some();
         let whole = |entry: Success| if is_whole(&entry) { visit(entry) } else { Ok(()) };
         self.read(&job.to_string(), offset, whole)
     }
@@ -339,39 +367,4 @@ fn read_lines<M: Message + Default>(
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_job_is_found_however_many_came_after_it() {
-        let folder = tempfile::tempdir().unwrap();
-        let history = History::at(folder.path());
-        let entry = |id| JobEntry { id, key: id % 700 + 1, name: "n".repeat(99), ..<_>::default() };
-        (0..1000).for_each(|id| history.add_job(&entry(id)).unwrap());
-        assert!(history.recent_offset().unwrap() > 0);
-        let find = |key| history.find_job(|entry| entry.key == key).unwrap().map(|entry| entry.id);
-        assert_eq!([1, 301, 700, 701].map(find), [Some(700), Some(300), Some(699), None]);
-    }
-
-    #[test]
-    fn an_entry_torn_at_any_byte_is_passed_over_and_harms_no_other() {
-        let (folder, job) = (tempfile::tempdir().unwrap(), JobKey(1));
-        let (history, path) = (History::at(folder.path()), folder.path().join(job.to_string()));
-        let files = vec![DeliveredFile { name: "a".into(), ..Default::default() }; 3];
-        let success =
-            |task| Success { task, files: files.clone(), key: vec![1; 128], ..<_>::default() };
-        history.add_successes(job, [&success(1)]).unwrap();
-        let whole = std::fs::read(&path).unwrap();
-        for length in 0..whole.len() - 1 {
-            std::fs::write(&path, &whole[..length]).unwrap();
-            history.add_successes(job, [&success(2)]).unwrap();
-            let mut tasks = Vec::new();
-            let visit = |success: Success| {
-                tasks.push(success.task);
-                Ok(())
-            };
-            history.read_successes(job, &mut 0, visit).unwrap();
-            assert_eq!(tasks, [2], "{length}");
-        }
-    }
-}
+mod tests;

@@ -61,6 +61,11 @@ pub enum Notice {
         task: TaskNumber,
         reason: RerunReason,
     },
+    /// The task is skipped, though this later job lacked its line, and may have run an edit of it.
+    LineIsBack {
+        task: TaskNumber,
+        job: JobId,
+    },
     /// A retry runs with other shared files than these tasks had.
     SharedFilesChanged {
         job: JobId,
@@ -103,6 +108,15 @@ pub enum Conflict {
     },
     NewerJobDelivered {
         job: Option<JobId>,
+    },
+    ObjectOfSkippedTask {
+        object: PathBuf,
+        skipped: TaskNumber,
+    },
+    /// The same, found too late. It fails the command that follows the job.
+    ReplacedObjectOfSkippedTask {
+        object: PathBuf,
+        skipped: TaskNumber,
     },
     /// An earlier run changed the task's input in place, and has lost this other output.
     HalfDone {

@@ -103,8 +103,6 @@ impl Keys {
         let outputs = outputs.map(|(OutputPattern::Path(path) | OutputPattern::Glob(path))| path);
         let has_position =
             self.environment.names_task_number || templates.may_depend_on_position(&item.values);
-        let block = item.stdin.as_ref();
-        let block = block.map(|block| block.blob().unwrap_or_else(|| blake3::hash(&block.inline)));
         let mut paths = vec![digest(templates.inputs(&values)?), digest(outputs)];
         // A success whose log was missing says nothing of a job in which that is an output.
         let logs = templates.logs(&values)?;
@@ -113,13 +111,17 @@ impl Keys {
             digest(commands),
             digest(paths),
             digest(has_position.then_some(task.to_le_bytes())),
-            digest(block.as_ref().map(blake3::Hash::as_bytes)),
+            block_digest(item),
             self.shell,
             self.directory,
             self.environment.digest,
             digest([inputs]),
             self.image,
         ]))
+    }
+
+    pub fn has_directory_of(&self, other: &Self) -> bool {
+        self.directory == other.directory
     }
 
     /// The first part in which every task of this job differs from those of `other`.
@@ -161,6 +163,17 @@ impl TaskKey {
         let no_image = (parts.len() == Part::Image as usize).then_some(NO_IMAGE);
         [parts, no_image.as_slice()].concat().try_into().ok().map(Self)
     }
+}
+
+/// What finds an item again in a job with other commands.
+pub fn item_digest(item: &pb::Item) -> Digest {
+    digest([digest(&item.values), block_digest(item)])
+}
+
+fn block_digest(item: &pb::Item) -> Digest {
+    let block = item.stdin.as_ref();
+    let block = block.map(|block| block.blob().unwrap_or_else(|| blake3::hash(&block.inline)));
+    digest(block.as_ref().map(blake3::Hash::as_bytes))
 }
 
 pub(crate) fn digest(pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Digest {

@@ -185,6 +185,10 @@ impl World {
                 agent.stream = agent.stream.filter(|_| !matches!(event, Event::Disconnected));
                 agent.stages.values_mut().for_each(|stage| stage.note_lending(&event));
                 let is_welcome = matches!(&event, Event::OrdersArrived(it) if it.welcome.is_some());
+                if let (Event::OrdersArrived(orders), Some(workflow)) = (&event, &mut self.workflow)
+                {
+                    workflow.check_orders(orders);
+                }
                 if is_welcome && self.workflow.is_some() {
                     self.open_exchange(index, stream);
                 }

@@ -71,6 +71,7 @@ fn describe(reason: &pb::Reason) -> String {
         ReasonKind::New => "it has not succeeded before".into(),
         ReasonKind::Always => "its step has always = true".into(),
         ReasonKind::Forced => "--force names its step".into(),
+        ReasonKind::ForcedEarlier => "it has not succeeded since --force named its step".into(),
         ReasonKind::CommandsChanged => "its commands have changed".into(),
         ReasonKind::PathsChanged => "its `in` or `out` has changed".into(),
         ReasonKind::PositionChanged => "its position has changed".into(),

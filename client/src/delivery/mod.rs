@@ -7,6 +7,7 @@ mod early;
 mod in_place;
 mod landing;
 mod newer_jobs;
+mod skipped_results;
 mod writer;
 
 use std::{
@@ -22,8 +23,8 @@ use cluster_proto::{
 };
 use tokio::task::JoinSet;
 
-pub use self::collector::Turn;
-use self::{collector::Collector, writer::FileWriter};
+use self::{collector::Collector, skipped_results::NewerRuns, writer::FileWriter};
+pub use self::{collector::Turn, skipped_results::record_skips_of};
 use crate::{Client, Error, Notice, Result, history::History, record, steps::has_outputs};
 
 /// A group of tasks is collected together, so this much at most waits for the slowest download.
@@ -41,6 +42,7 @@ pub struct Delivery {
     has_files: bool,
     /// Absent if there are no files left to deliver.
     writer: Option<Arc<FileWriter>>,
+    newer_runs: NewerRuns,
     collector: Option<Collector>,
     early_downloads: JoinSet<()>,
     /// Whether a task fails if its outputs cannot be put in place.
@@ -94,6 +96,9 @@ impl Delivery {
             id: JobId(job.id),
             pipe: due.is_some_and(|spec| spec.pipe),
             has_files: spec.is_some_and(has_outputs),
+            newer_runs: NewerRuns::new(
+                writer.as_ref().map_or(0, FileWriter::submitted_unix_micros),
+            ),
             writer: writer.map(Arc::new),
             collector: None,
             early_downloads: JoinSet::new(),
@@ -184,7 +189,10 @@ impl Delivery {
         let sequences: HashMap<u64, u64> =
             tasks.iter().map(|task| (task.number, task.sequence)).collect();
         let verdicts = match self.writer.clone() {
-            Some(writer) => writer.write(tasks).await?,
+            Some(writer) => {
+                self.newer_runs.record_skips(&self.client).await?;
+                writer.write(tasks).await?
+            }
             None => tasks.iter().map(|task| (task.number, Ok(()))).collect(),
         };
         let collector = self.collector.as_ref().map_or(0, |collector| collector.id);

@@ -125,6 +125,10 @@ impl FileWriter {
         })
     }
 
+    pub fn submitted_unix_micros(&self) -> i64 {
+        self.entry.submitted_unix_micros
+    }
+
     /// Fails if the folder that outputs go under is there and cannot be written to.
     pub fn check_base(&self) -> Result<()> {
         match rustix::fs::access(&self.base, Access::WRITE_OK) {
@@ -244,7 +248,7 @@ impl FileWriter {
         let delivered = Success { task: task.number, files, started_unix_micros, ..<_>::default() };
         // What a block printed is not kept, so it always runs again.
         if has_failed(task) || (self.job.spec.as_ref()?.pipe && has_printed(task)) {
-            return Some(Success { runs_again: true, ..delivered });
+            return Some(Success { only_files_count: true, ..delivered });
         }
         let inputs = digest::whole(&task.input_digest);
         let key = self.keys.of(task)?.of(task.number, task.item.as_ref()?, inputs).ok()?;

@@ -14,7 +14,11 @@ use tokio::sync::{Mutex, oneshot};
 
 use super::{Event, JobHandle, Watch};
 use crate::{
-    Client, Error, Notice, Result, delivery::Delivery, history::History, resume::has_printed,
+    Client, Error, Notice, Result,
+    delivery::{Delivery, record_skips_of},
+    history::History,
+    resume::{check_objects, has_printed},
+    steps,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -135,6 +139,12 @@ impl Events<'_> {
         // An older release delivered files without a trace in the history.
         if taken > 0 && History::of(client).find_job(|entry| entry.key == began.key)?.is_some() {
             client.notify(Notice::OutputsTaken { tasks: taken });
+        }
+        if let Some((spec, ended)) = began.spec.as_ref().zip(self.finished.as_ref()) {
+            if steps::is_run(spec) {
+                record_skips_of(client, self.handle.key()).await?;
+            }
+            check_objects(client, spec, ended).await?;
         }
         match self.finished {
             Some(job) if !has_files => Ok(job),

@@ -135,9 +135,12 @@ impl JobHandle {
         self.started_job = !(was_revived && finished);
         self.earlier_sequence = if was_revived { self.job.round_sequence } else { sequence };
         self.delivery = OnceCell::new();
-        // Without this, the new round's outputs merely count as old as the job.
+        // Without this, the new round's outputs count as old as the job. A run's are, since it
+        // goes on with its sources as they were.
         let history = History::of(&self.client);
-        if let Ok(Some(entry)) = history.find_job(|entry| entry.key == self.job.key) {
+        if !self.job.spec.as_ref().is_some_and(steps::is_run)
+            && let Ok(Some(entry)) = history.find_job(|entry| entry.key == self.job.key)
+        {
             let _ = history
                 .add_job(&JobEntry { started_unix_micros: history::now_unix_micros(), ..entry });
         }

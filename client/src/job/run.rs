@@ -3,7 +3,7 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use cluster_proto::{ids::JobKey, pb, spec::WORKFLOW};
-use cluster_task::key::Environment;
+use cluster_task::{key::Environment, layout::path_bytes};
 
 use super::{Event, JobHandle, Watch};
 use crate::{
@@ -30,7 +30,10 @@ impl NewRun {
         record_run(client, key, &self.spec, directory, &self.pages, &self.originals).await?;
         let spec = Some(self.spec.clone());
         let request = &pb::SubmitRequest { key: key.0, spec, items: Vec::new(), open: true };
-        let entry = JobEntry::new(client, key, &self.spec.name, Environment::default());
+        let entry = JobEntry {
+            workflow: path_bytes(directory).into(),
+            ..JobEntry::new(client, key, &self.spec.name, Environment::default())
+        };
         let call = |client: Client| async move { client.jobs().submit(request.clone()).await };
         let mut handle = JobHandle::new(client, client.persist(call).await?);
         if let Err(error) = History::of(client).add_job(&JobEntry { id: handle.job.id, ..entry }) {

@@ -9,7 +9,7 @@ use std::{
 
 use cluster_proto::{
     bucket::is_bucket_path,
-    ids::JobKey,
+    ids::{JobKey, TaskNumber},
     limits::INLINE_BYTES,
     paths::as_path,
     pb,
@@ -91,7 +91,7 @@ impl NewJob {
             covers_namesakes: self.resume.as_ref().is_some_and(|resume| resume.covers_namesakes),
             ..JobEntry::new(client, self.key, &self.spec.wire().name, self.environment)
         };
-        let handed_on = self.resume.as_mut().map_or(Ok(()), |resume| resume.hand_on(self.key));
+        let handed_on = self.resume.as_mut().map_or(Ok(()), |resume| resume.hand_on(&entry));
         if let Err(error) = handed_on.and_then(|()| history.add_job(&entry))
             && (self.spec.has_outputs() || self.environment != Environment::default())
         {
@@ -103,7 +103,7 @@ impl NewJob {
         let resume = self.resume.map(|resume| Arc::new(Mutex::new(resume)));
         let options = ProvideOptions { detach: self.detach, resume };
         record::record_submission(client, self.key, spec, &self.directory).await?;
-        let items = mark_done(&options, spec, 1, items).await;
+        let items = mark_done(&options, spec, 1, items).await?;
         record::record_items(client, self.key, spec, 1, &items)?;
         let open = !first.last || has_large;
         let request = &pb::SubmitRequest { key: self.key.0, spec: Some(spec.clone()), items, open };
@@ -164,7 +164,7 @@ impl JobHandle {
         if let Some(at) = first_in_bucket(spec, &items)? {
             return Err(Error::BucketTooLate(first_task + at as u64));
         }
-        let items = mark_done(&self.options, spec, first_task, items).await;
+        let items = mark_done(&self.options, spec, first_task, items).await?;
         record::record_items(&self.client, self.key(), spec, first_task, &items)?;
         *added += items.len() as u64;
         let hold_back = hold_back && !self.options.detach && !last;
@@ -249,16 +249,22 @@ async fn mark_done(
     spec: &pb::JobSpec,
     first_task: u64,
     mut items: Vec<pb::Item>,
-) -> Vec<pb::Item> {
+) -> Result<Vec<pb::Item>> {
     let Some(resume) = options.resume.clone().filter(|_| !inputs::are_declared(spec)) else {
-        return items;
+        return Ok(items);
     };
     blocking(move || {
         let mut resume = resume.lock().unwrap_or_else(PoisonError::into_inner);
         for (task, item) in (first_task..).zip(&mut items) {
-            item.skip = resume.judge(task, item, &[]) == Verdict::Done;
+            item.skip = match resume.judge(task, item, &[]) {
+                // Only with its inputs can a submitter fail one task.
+                Verdict::Barred(conflict) => {
+                    return Err(Error::Conflict { task: TaskNumber(task), conflict });
+                }
+                verdict => verdict == Verdict::Done,
+            };
         }
-        items
+        Ok(items)
     })
     .await
 }

@@ -44,6 +44,7 @@ pub fn scan(
                 let skipped = pb::Outcome::new(Cause::Skipped, "");
                 Ok((Manifest { digest: manifest.digest, ..Manifest::default() }, Some(skipped)))
             }
+            Some(Verdict::Barred(conflict)) => Err((scanner.wording)(conflict)),
             // Whoever retries has been told, and has chosen.
             Some(Verdict::HalfDone(conflict)) if !is_retry => Err((scanner.wording)(conflict)),
             _ => Ok((manifest, None)),

@@ -181,6 +181,12 @@ pub fn is_recorded(client: &Client, job: JobKey) -> bool {
     record_folder(client, job).join("spec").exists()
 }
 
+/// Whether this home has another job that may yet deliver a file.
+pub fn has_others(client: &Client, job: JobKey) -> bool {
+    let mut records = fs::read_dir(records_folder(client)).into_iter().flatten().flatten();
+    records.any(|record| record.path() != record_folder(client, job))
+}
+
 pub fn record_folder(client: &Client, job: JobKey) -> PathBuf {
     records_folder(client).join(job.to_string())
 }

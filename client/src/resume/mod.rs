@@ -1,8 +1,10 @@
 //! Decides what a resuming job skips: tasks whose key has a success, and whose files are intact.
 
+mod edits;
 mod load;
 mod namesakes;
 mod objects;
+mod standing;
 mod verdict;
 
 use std::{
@@ -16,17 +18,16 @@ use cluster_proto::{
     spec::Spec,
 };
 use cluster_task::{
-    key::{Digest, Environment, Keys},
+    key::{Digest, Environment, Keys, TaskKey},
     layout::TaskLayout,
 };
 
-use self::objects::ObjectCheck;
-pub use self::{load::has_printed, verdict::Verdict};
+use self::{edits::Edits, objects::ObjectCheck, standing::Standing};
+pub use self::{load::has_printed, standing::check_objects, verdict::Verdict};
 use crate::{
     Client, Error, Notice, RerunReason, Result,
     history::{History, JobEntry, Success},
     inputs::{Scanner, SharedFiles, digest},
-    record::{claims::Claims, record_folder},
 };
 
 pub struct Resume {
@@ -41,9 +42,9 @@ pub struct Resume {
     done: Done,
     /// Tasks with inputs may be asked about twice.
     skipped: HashSet<u64>,
-    /// The new job, unless it has no outputs or this is a dry run.
-    job: Option<JobKey>,
-    claims: Option<Claims>,
+    /// Absent if the new job has no outputs, or this is a dry run.
+    standing: Option<Standing>,
+    edits: Edits,
     objects: ObjectCheck,
     /// As in [`JobEntry`].
     pub(crate) covers_namesakes: bool,
@@ -94,9 +95,9 @@ impl Resume {
         directory: PathBuf,
         environment: Environment,
     ) -> Result<Self> {
-        let (earlier, done) = namesakes::what_is_done(sources, spec, environment).await?;
+        let (earlier, done, edits) = namesakes::what_is_done(sources, spec, environment).await?;
         let resume = Self::new(client, earlier, spec.wire(), directory, environment, done)?;
-        Ok(Self { covers_namesakes: spec.has_outputs(), ..resume })
+        Ok(Self { covers_namesakes: spec.has_outputs(), edits, ..resume })
     }
 
     /// Carries on for a job whose submitter did not get to judge every task, or whose work in place
@@ -118,13 +119,15 @@ impl Resume {
             let series = entry.as_ref().map_or(JobKey(job.key), JobEntry::series);
             history.add_rest_of_series(series, JobKey(job.key), &mut inherited)?;
         }
+        let started_unix_micros = entry.as_ref().map_or(0, |entry| entry.started_unix_micros);
         let environment = entry.and_then(|entry| entry.environment());
         let Some(environment) = environment.filter(|_| !inherited.is_empty()) else {
             return Ok(None);
         };
         let done = load::by_identity(inherited, environment);
         let resume = Self::new(client, None, spec, directory, environment, done)?;
-        Ok(Some(Self { job: Some(JobKey(job.key)), ..resume }))
+        let standing = Some(Standing::new(client, JobKey(job.key), started_unix_micros));
+        Ok(Some(Self { standing, ..resume }))
     }
 
     fn new(
@@ -146,8 +149,8 @@ impl Resume {
             directory,
             done,
             skipped,
-            job: None,
-            claims: None,
+            standing: None,
+            edits: Edits::default(),
             objects: ObjectCheck::new(spec),
             covers_namesakes: false,
         })
@@ -158,13 +161,14 @@ impl Resume {
     }
 
     /// Gives the new job all the successes, so that none is forgotten if it too is interrupted.
-    pub(crate) fn hand_on(&mut self, job: JobKey) -> Result<()> {
+    pub(crate) fn hand_on(&mut self, heir: &JobEntry) -> Result<()> {
+        let job = JobKey(heir.key);
         let has_objects = |success: &Success| success.objects.is_some();
         match &self.done {
             Done::Successes(done)
                 if !self.files.outputs.is_empty() || done.values().flatten().any(has_objects) =>
             {
-                self.job = Some(job);
+                self.standing = Some(Standing::new(&self.client, job, heir.started_unix_micros));
                 History::of(&self.client).add_successes(job, done.values().flatten())
             }
             _ => Ok(()),
@@ -180,17 +184,16 @@ impl Resume {
         let Ok(key) = self.keys.of(task, item, digest::whole(input_digest)) else {
             return Verdict::New;
         };
-        if let (Some(job), None) = (self.job, &self.claims) {
-            self.claims = Claims::open(&record_folder(&self.client, job)).ok();
-        }
         let verdict = match &mut self.done {
             Done::Counts(all) => {
                 let mut verdict = Verdict::New;
                 for (earlier, counts) in all {
                     let Some(left @ 1..) = counts.get_mut(&key.identity()) else { continue };
                     *left -= 1;
-                    let difference = self.keys.difference(earlier).map(RerunReason::Changed);
-                    verdict = difference.map_or(Verdict::Done, Verdict::RunAgain);
+                    let difference = self.keys.difference(earlier);
+                    let difference = difference.or_else(|| self.edits.difference(item));
+                    let reason = difference.map(RerunReason::Changed);
+                    verdict = reason.map_or(Verdict::Done, Verdict::RunAgain);
                     if verdict == Verdict::Done {
                         break;
                     }
@@ -199,37 +202,57 @@ impl Resume {
             }
             Done::Successes(done) => {
                 let success = done.get_mut(&key.identity()).and_then(Vec::pop);
-                let layout = TaskLayout::new(&self.keys.templates, task, &item.values).ok();
-                success.zip(layout).map_or(Verdict::New, |(success, layout)| {
-                    let (directory, in_place) = (&self.directory, self.files.in_place);
-                    let judged = verdict::Task { key, input_digest, layout, directory, in_place };
-                    let mut verdict = judged.judge(&success);
-                    if verdict == Verdict::Done {
-                        let objection =
-                            self.objects.objection(&judged.layout, success.objects.as_deref());
-                        verdict = objection.map_or(verdict, Verdict::RunAgain);
-                    }
-                    let claims = self.claims.as_mut().filter(|_| verdict == Verdict::Done);
-                    // If the record cannot be used, delivery says so, and replaces nothing.
-                    match claims.map(|claims| judged.claim(&success, task as u32, claims)) {
-                        // Its delivery will name the other task.
-                        Some(Ok(false)) => Verdict::New,
-                        _ => verdict,
-                    }
-                })
+                self.judge_with_files(task, item, key, input_digest, success)
             }
         };
+        let number = TaskNumber(task);
         match &verdict {
-            Verdict::Done if !input_digest.is_empty() => drop(self.skipped.insert(task)),
+            Verdict::Done => {
+                self.skipped.extend((!input_digest.is_empty()).then_some(task));
+                if let Some(job) = self.edits.take_doubt(item) {
+                    self.client.notify(Notice::LineIsBack { task: number, job });
+                }
+            }
             Verdict::RunAgain(reason) => {
-                self.client.notify(Notice::TaskRunsAgain {
-                    task: TaskNumber(task),
-                    reason: reason.clone(),
-                });
+                self.client.notify(Notice::TaskRunsAgain { task: number, reason: reason.clone() });
             }
             _ => {}
         }
         verdict
+    }
+
+    fn judge_with_files(
+        &mut self,
+        task: u64,
+        item: &pb::Item,
+        key: TaskKey,
+        input_digest: &[u8],
+        success: Option<Success>,
+    ) -> Verdict {
+        let Ok(layout) = &TaskLayout::new(&self.keys.templates, task, &item.values) else {
+            return Verdict::New;
+        };
+        let (directory, in_place) = (&self.directory, self.files.in_place);
+        let mut verdict = Verdict::New;
+        if let Some(success) = &success {
+            verdict =
+                verdict::Task { key, input_digest, layout, directory, in_place }.judge(success);
+            if verdict == Verdict::Done {
+                let edit = self.edits.difference(item).map(RerunReason::Changed);
+                let objects = || self.objects.objection(layout, success.objects.as_deref());
+                verdict = edit.or_else(objects).map_or(verdict, Verdict::RunAgain);
+            }
+        }
+        // If the record cannot be used, delivery says so, and replaces nothing.
+        let Some(standing) = &mut self.standing else { return verdict };
+        if let Some(success) = success.filter(|_| verdict == Verdict::Done) {
+            match standing.claim_done(task as u32, (directory, layout), &success) {
+                // Whichever of the two ends last will name the other.
+                Ok(false) => verdict = Verdict::New,
+                _ => return verdict,
+            }
+        }
+        standing.claim_due(task as u32, layout).ok().flatten().map_or(verdict, Verdict::Barred)
     }
 
     /// For a dry run. It reads the shared files.

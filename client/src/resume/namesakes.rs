@@ -5,7 +5,7 @@ use std::collections::{HashMap, hash_map::Entry};
 use cluster_proto::{pb, spec::Spec};
 use cluster_task::key::Environment;
 
-use super::{Done, EarlierJob, load, works_in_place};
+use super::{Done, EarlierJob, Edits, load, works_in_place};
 use crate::{
     Client, Error, Result,
     history::{History, JobEntry, Success},
@@ -17,7 +17,7 @@ pub async fn what_is_done(
     clusters: &[Client],
     spec: &Spec,
     environment: Environment,
-) -> Result<(Option<EarlierJob>, Done)> {
+) -> Result<(Option<EarlierJob>, Done, Edits)> {
     let mut all = match record::declared(spec.wire()) {
         Some(_) => Done::Successes(HashMap::new()),
         None => Done::Counts(Vec::new()),
@@ -29,22 +29,25 @@ pub async fn what_is_done(
         newest = Some(earlier);
         all.add(done);
     };
+    let mut namesakes = Vec::new();
     for client in clusters {
         // Its coordinator may have changed while those before it were read.
         client.reach().await?;
-        visit_oldest_first(client, spec, environment, &mut add).await?;
+        let jobs = listed(client, &spec.wire().name).await?;
+        namesakes.extend(jobs.iter().rev().map(|job| (client, job.clone())));
+        visit_oldest_first(client, jobs, spec, environment, &mut add).await?;
     }
-    Ok((newest, all))
+    Ok((newest, all, Edits::find(&namesakes, spec.wire(), environment).await?))
 }
 
 async fn visit_oldest_first(
     client: &Client,
+    mut jobs: Vec<pb::Job>,
     spec: &Spec,
     environment: Environment,
     mut add: impl FnMut((EarlierJob, Done)),
 ) -> Result<()> {
     let (history, name) = (History::of(client), &spec.wire().name);
-    let mut jobs = listed(client, name).await?;
     let (cluster, mut entries) = (client.cluster_name(), HashMap::new());
     history.read_jobs(&mut 0, |entry| {
         if entry.name == *name && entry.cluster == cluster && entry.id != 0 {

@@ -3,7 +3,6 @@
 use std::{
     collections::HashSet,
     fs::{self, File},
-    io,
     path::{Path, PathBuf},
 };
 
@@ -17,7 +16,6 @@ use crate::{
     Conflict, RerunReason,
     history::{DeliveredFile, Success},
     inputs::digest::{ShortHash, each_file, short_hash},
-    record::claims::Claims,
 };
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
@@ -30,13 +28,15 @@ pub enum Verdict {
     RunAgain(RerunReason),
     /// It is not done, but running again would change an input a second time.
     HalfDone(Conflict),
+    /// It is not done, and would replace what stands for a task that is.
+    Barred(Conflict),
 }
 
 /// A task of the new job.
 pub struct Task<'a> {
     pub key: TaskKey,
     pub input_digest: &'a [u8],
-    pub layout: TaskLayout,
+    pub layout: &'a TaskLayout,
     pub directory: &'a Path,
     pub in_place: bool,
 }
@@ -119,25 +119,6 @@ impl Task<'_> {
                 .is_ok_and(|hash| hash.as_bytes()[..] == file.hash),
         };
         (!is_intact).then_some(RerunReason::OutputChanged(place))
-    }
-
-    /// Keeps the new job's other tasks off the files that stand for this one. False if one of
-    /// them has been quicker.
-    pub fn claim(&self, success: &Success, task: u32, claims: &mut Claims) -> io::Result<bool> {
-        claims.refresh()?;
-        for file in success.files.iter().filter(|file| file.size.is_some()) {
-            let path = self.directory.join(self.place(file));
-            let Some((folder, name)) = path.parent().zip(path.file_name()) else { continue };
-            if !path.exists() {
-                continue;
-            }
-            let path = fs::canonicalize(folder)?.join(name);
-            if claims.writer(&path)?.is_some_and(|writer| writer != task) {
-                return Ok(false);
-            }
-            claims.note(&path, task)?;
-        }
-        claims.save().map(|()| true)
     }
 
     /// Where the new job would deliver it, as the user would write that.

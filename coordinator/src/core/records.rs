@@ -172,6 +172,9 @@ pub struct JobRecord {
     /// Present if it is a run of a workflow.
     #[prost(message, optional, boxed, tag = "52")]
     pub run: Option<Box<RunRecord>>,
+    /// The `Objects.shared_digest` of the tasks that are done.
+    #[prost(bytes = "vec", tag = "53")]
+    pub shared_objects: Vec<u8>,
 }
 
 impl JobRecord {

@@ -55,6 +55,7 @@ impl Engine {
         let record = JobRecord::new(id, key, caller.name(), &spec, self.core.now().unix_micros);
         // Read back from the store, the specification does not keep the whole request in memory.
         self.load_job(record)?;
+        self.record_forced_steps(key);
         self.append(key, id, 0, &request.items, request.open);
         self.consult_earlier_jobs(key)?;
         Ok(true)

@@ -148,10 +148,7 @@ impl Completion {
             self.result.peer_bytes_in = workspace.from_nodes.direct;
             self.result.relayed_bytes_in = workspace.from_nodes.relayed;
             self.result.download_micros = micros(workspace.download_time);
-            self.result.objects = workspace.object_digest.map(|digest| pb::Objects {
-                input_digest: digest.as_bytes().to_vec().into(),
-                written: Vec::new(),
-            });
+            self.result.objects.clone_from(&workspace.objects_read);
         }
         self.check_disk();
         self.check_shared_files();

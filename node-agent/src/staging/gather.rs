@@ -186,7 +186,7 @@ fn find(
     output: &Output,
     is_left_out: &dyn Fn(&Path) -> bool,
 ) -> Result<Vec<Entry>, PathError> {
-    let has_buckets = workspace.object_digest.is_some();
+    let has_buckets = workspace.objects_read.is_some();
     let buckets = has_buckets.then(|| workspace.directory.join(BUCKETS_FOLDER));
     // An output such as `*` does not bring the buckets' files home.
     let is_left_out = &|path: &Path| buckets.as_deref() == Some(path) || is_left_out(path);

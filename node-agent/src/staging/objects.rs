@@ -32,6 +32,7 @@ const REMEMBERED: usize = 50_000;
 pub(super) struct JobBuckets {
     pub(super) buckets: Buckets,
     pub(super) files: pb::Files,
+    pub(super) started_unix_micros: i64,
     /// As they were when the job's first task came here.
     shared: tokio::sync::Mutex<Option<Arc<[Cached]>>>,
 }
@@ -66,7 +67,8 @@ impl JobBuckets {
             let around = spec.wire().surroundings.clone().unwrap_or_default();
             let buckets = Buckets::new(Settings::of_job(&around));
             let files = spec.wire().files.clone().unwrap_or_default();
-            Arc::new(Self { buckets, files, shared: Default::default() })
+            let started_unix_micros = spec.wire().started_unix_micros;
+            Arc::new(Self { buckets, files, started_unix_micros, shared: Default::default() })
         })
     }
 
@@ -105,13 +107,13 @@ impl JobBuckets {
 }
 
 impl Staging {
-    /// The job's shared objects and the task's own, and their digest if the task has to do with
+    /// The job's shared objects and the task's own, and their digests if the task has to do with
     /// any bucket.
     pub(super) async fn fetch_objects(
         &self,
         job: &StagedJob,
         layout: &TaskLayout,
-    ) -> Result<(Vec<Input>, Option<Hash>), pb::Outcome> {
+    ) -> Result<(Vec<Input>, Option<pb::Objects>), pb::Outcome> {
         let Some(job) = &job.buckets else {
             let detail =
                 "a path is in a bucket, but the job does not list the capability `buckets`";
@@ -134,11 +136,28 @@ impl Staging {
             }
         };
         let own = self.cache_all(job, layout, "input").await?;
-        let digest = digest_of_objects(shared.iter().chain(&own).map(|cached| &cached.object));
+        let digest = |parts: &[&[Cached]]| {
+            let objects = parts.iter().copied().flatten().map(|cached| &cached.object);
+            digest_of_objects(objects).as_bytes().to_vec().into()
+        };
+        let read = pb::Objects {
+            input_digest: digest(&[&shared, &own]),
+            shared_digest: if shared.is_empty() { Default::default() } else { digest(&[&shared]) },
+            written: Vec::new(),
+        };
         let mut names = HashSet::new();
         let all = shared.iter().map(|one| (one, true)).chain(own.iter().map(|one| (one, false)));
         let distinct = all.filter(|(cached, _)| names.insert(&cached.object.name));
-        Ok((distinct.map(|(cached, shared)| cached.as_input(job, shared)).collect(), Some(digest)))
+        Ok((distinct.map(|(cached, shared)| cached.as_input(job, shared)).collect(), Some(read)))
+    }
+
+    /// The hash of an object's bytes, for which it is fetched.
+    pub(super) async fn hash_object(
+        &self,
+        job: &JobBuckets,
+        object: Object,
+    ) -> Result<Hash, pb::Outcome> {
+        Ok(self.cache_object(job, object, "output").await?.pin.hash)
     }
 
     async fn cache_all(

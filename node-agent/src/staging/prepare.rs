@@ -50,12 +50,12 @@ impl Staging {
             false => TaskLayout { values: item.values.clone(), ..TaskLayout::default() },
         };
         let files = self.locate_all(job, attempt, inputs).await?;
-        let (objects, object_digest) = self.fetch_objects(job, &layout).await?;
+        let (objects, objects_read) = self.fetch_objects(job, &layout).await?;
         let inputs: Arc<[Input]> = files.into_iter().chain(objects).collect();
         pin_common(job, &layout, &inputs[job.shared.len()..]);
         let stdin = item.stdin.as_deref().cloned();
         let keep = item.keep.as_deref().map(KeepRule::new);
-        let recipe = Recipe { attempt, layout, inputs, object_digest, stdin, keep };
+        let recipe = Recipe { attempt, layout, inputs, objects_read, stdin, keep };
         let mut workspace = self.build_soundly(recipe).await?;
         workspace.download_time = started.elapsed();
         Ok(workspace)
@@ -142,7 +142,7 @@ impl Staging {
 
     /// `None` if a cached file turned out to be stale.
     async fn build(&self, recipe: Recipe) -> Result<Option<Workspace>, pb::Outcome> {
-        let Recipe { attempt, layout, inputs, object_digest, stdin, keep } = recipe;
+        let Recipe { attempt, layout, inputs, objects_read, stdin, keep } = recipe;
         let stdin = stdin.as_ref();
         let stdin_bytes = stdin.map_or(0, |block| block.size);
         let needed = space_needed(&inputs).saturating_add(stdin_bytes);
@@ -166,7 +166,7 @@ impl Staging {
                 layout,
                 inputs: HashMap::new(),
                 recipe: None,
-                object_digest,
+                objects_read,
                 bytes_in,
                 from_nodes,
                 keep,

@@ -3,13 +3,15 @@
 //! For each object it looks at what is there, asks the coordinator whether the attempt still
 //! counts, and writes on condition that nothing has changed since it looked. So however long a node
 //! sleeps between two of those steps, it cannot replace what a later attempt or job wrote.
+//! Nor does it replace what a newer job wrote before it looked.
 
-use std::path::PathBuf;
+use std::{fs::File, path::PathBuf};
 
 use cluster_proto::{
-    bucket::{BucketError, ObjectName, Occupant, Problem, Upload},
+    bucket::{BucketError, Object, ObjectName, Occupant, Problem, Upload},
     ids::AttemptId,
     pb::{self, Cause},
+    transfer::{blocking, hash_file},
 };
 use cluster_task::layout::{TaskLayout, scratch_name};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -42,7 +44,8 @@ impl Staging {
             apart.map_err(|error| pb::Outcome::new(Cause::BadInput, format!("output {error}")))?;
         }
         // An attempt's number may be used again, as by a restored backup.
-        let writer = &format!("{}/{}/{:x}", attempt.job, attempt.task, fastrand::u64(..));
+        let (AttemptId { job: key, task, .. }, started) = (attempt, job.started_unix_micros);
+        let writer = &format!("{key}/{task}/{started}/{:x}", fastrand::u64(..));
         let begin = |Outgoing { name, path, size }| {
             job.buckets.begin_upload(name, (path, size), writer, &self.0.part_memory)
         };
@@ -67,9 +70,20 @@ impl Staging {
                 if writer == own {
                     return Ok(upload.as_written(object.etag.clone()));
                 }
-                if let Some(task) = other_task(writer, attempt) {
-                    let detail = format!("output {}: task {task} has written it too", upload.name);
-                    return Err(pb::Outcome::new(Cause::BadInput, detail));
+                let refuse = |why: &str| {
+                    Err(pb::Outcome::new(Cause::BadInput, format!("output {}: {why}", upload.name)))
+                };
+                match rival(writer, attempt, job.started_unix_micros) {
+                    Some(Rival::Task(task)) => {
+                        return refuse(&format!("task {task} has written it too"));
+                    }
+                    Some(Rival::NewerJob) if self.is_copy(job, object, &upload).await? => {
+                        return Ok(upload.as_written(object.etag.clone()));
+                    }
+                    Some(Rival::NewerJob) => {
+                        return refuse("a newer job has written it since; `retry` makes it anew");
+                    }
+                    None => {}
                 }
             }
             // Only a task's current attempt may reserve, even nothing.
@@ -83,10 +97,35 @@ impl Staging {
         }
         Err(fault(Problem::Changed.at(&upload.name)))
     }
+
+    async fn is_copy(
+        &self,
+        job: &JobBuckets,
+        object: &Object,
+        upload: &Upload,
+    ) -> Result<bool, pb::Outcome> {
+        let (path, size) = (upload.path.clone(), upload.size);
+        if object.size != size {
+            return Ok(false);
+        }
+        let own = blocking(move || hash_file(&File::open(path)?, size)).await;
+        let own =
+            own.map_err(|error| job.fault("output", Problem::from(error).at(&upload.name)))?;
+        Ok(own == self.hash_object(job, object.clone()).await?)
+    }
 }
 
-/// The task that `writer` names, if it is another one of the same job.
-fn other_task(writer: &str, attempt: AttemptId) -> Option<u64> {
-    let (task, _) = writer.strip_prefix(&format!("{}/", attempt.job))?.split_once('/')?;
-    task.parse().ok().filter(|task| *task != attempt.task)
+/// A writer whose object must stay.
+enum Rival {
+    /// Another one of the same job.
+    Task(u64),
+    NewerJob,
+}
+
+fn rival(writer: &str, attempt: AttemptId, started_unix_micros: i64) -> Option<Rival> {
+    let [job, task, started, _] = Vec::from_iter(writer.split('/'))[..] else { return None };
+    if job == attempt.job.to_string() {
+        return task.parse().ok().filter(|task| *task != attempt.task).map(Rival::Task);
+    }
+    (started.parse::<i64>().ok()? > started_unix_micros).then_some(Rival::NewerJob)
 }

@@ -25,8 +25,8 @@ pub struct Workspace {
     pub(super) inputs: HashMap<PathBuf, PlacedFile>,
     /// Kept, if it has links, until they have been confirmed.
     pub(super) recipe: Option<Recipe>,
-    /// `Objects.input_digest`, if the task has to do with any bucket.
-    pub(super) object_digest: Option<blake3::Hash>,
+    /// The digests of its objects, if the task has to do with any bucket.
+    pub(super) objects_read: Option<pb::Objects>,
     pub(super) bytes_in: u64,
     pub(super) from_nodes: FromNodes,
     /// Set if outputs stay on this node.
@@ -49,7 +49,7 @@ pub(super) struct Recipe {
     pub(super) attempt: AttemptId,
     pub(super) layout: TaskLayout,
     pub(super) inputs: Arc<[Input]>,
-    pub(super) object_digest: Option<blake3::Hash>,
+    pub(super) objects_read: Option<pb::Objects>,
     pub(super) stdin: Option<pb::Content>,
     pub(super) keep: Option<KeepRule>,
 }

@@ -51,8 +51,8 @@ pub struct Upload {
     pub name: ObjectName,
     client: AmazonS3,
     memory: PartMemory,
-    path: PathBuf,
-    size: u64,
+    pub path: PathBuf,
+    pub size: u64,
     attributes: Attributes,
     /// Absent if one request does it all.
     parts: Option<(MultipartId, Vec<PartId>)>,

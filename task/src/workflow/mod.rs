@@ -21,7 +21,7 @@ pub use self::{
     mistake::{Key, Mistake, Place},
     pattern::comes_home,
     planner::{Event, Planner, Ready, World, dry_run},
-    record::record,
+    record::{forced_steps, record},
 };
 
 /// In all of a workflow's steps.

@@ -4,6 +4,7 @@ mod faults;
 mod paths;
 mod races;
 mod resume;
+mod rivals;
 mod throttling;
 
 use crate::harness::{bucket_server::*, *};

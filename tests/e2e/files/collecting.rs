@@ -105,6 +105,23 @@ fn an_old_job_replaces_no_file_that_a_newer_one_delivered_until_it_is_retried() 
 }
 
 #[test]
+fn an_old_job_replaces_no_file_that_a_newer_one_found_up_to_date() {
+    for (skipping, files) in [("--resume 1", "--in a"), ("--incremental --detach", "")] {
+        let site = Sandbox::new();
+        site.save("a", "");
+        let job = |word| format!("--name n {files} --out {{}}.o -c 'echo {word} >{{}}.o' a");
+        site.prints(&format!("submit {}", job("good")));
+        site.prints(&format!("submit --detach {}", job("bad")));
+        site.prints(&format!("submit {skipping} {}", job("good")));
+        site.exits(0, "wait 3").says("1 skipped");
+        site.prints("remove 3");
+        site.exits(1, "wait 2").says("a.o: the newer job 3");
+        site.exits(1, "fetch 2");
+        assert_eq!(site.contents("a.o"), "good\n");
+    }
+}
+
+#[test]
 fn an_old_job_replaces_no_file_of_a_newer_pipe_that_also_printed() {
     let site = Sandbox::new();
     site.save("old", "old\n");

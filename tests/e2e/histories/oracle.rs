@@ -87,7 +87,7 @@ pub struct Oracle<'a> {
     recipe: &'a Recipe,
     serial: Serial<'a>,
     jobs: Vec<Job>,
-    /// The last job that changed each file, and what it put there.
+    /// The last job that changed each file or skipped its task, and what it left there.
     writers: BTreeMap<String, (usize, String)>,
 }
 
@@ -158,6 +158,14 @@ impl<'a> Oracle<'a> {
         self.check_logs(turn, list);
 
         let last = &turn.runs[0];
+        if matches!(last.command, Command::Submit { resume: true, .. }) {
+            let tasks = self.jobs[turn.job].tasks.iter().zip(list(turn.job));
+            let skipped = tasks.filter(|(_, listed)| listed["state"] == "skipped");
+            for (path, _) in skipped.flat_map(|(task, _)| task.files()) {
+                let left = last.disk.get(path).map(|text| (turn.job, text.clone()));
+                self.writers.extend(left.map(|left| (path.clone(), left)));
+            }
+        }
         // It neither delivers nor skips, so whatever is on disk came from another job.
         let only_stored = last.command == Command::Submit { resume: false, detach: true };
         for task in &mut self.jobs[turn.job].tasks {

@@ -103,8 +103,26 @@ pub fn draw(recipe: &Recipe, random: &mut Rng) -> Vec<Step> {
         steps.extend(one_in(random, 3).then_some(Step::Change(Change::Mend)));
         steps.push(run(draw_command(recipe, random), recipe, random));
     }
+    if !matches!(recipe.output, Output::Nothing | Output::InPlace) && one_in(random, 4) {
+        steps.extend(draw_undone_edit(recipe, random));
+    }
     steps.extend(draw_changes(recipe, random));
     steps
+}
+
+/// A job with an edit is left uncollected, the edit is undone, and a newer job finds all done.
+fn draw_undone_edit(recipe: &Recipe, random: &mut Rng) -> [Step; 8] {
+    let calm = |command, back| Step::Run { command, back, interruption: None };
+    [
+        Step::Change(Change::SetWord(0)),
+        calm(Command::Submit { resume: random.bool(), detach: false }, 0),
+        Step::Change(Change::SetWord(1)),
+        calm(Command::Submit { resume: random.bool(), detach: true }, 0),
+        Step::AwaitEnd,
+        Step::Change(Change::SetWord(0)),
+        calm(Command::Submit { resume: true, detach: one_in(random, 3) }, 1),
+        calm(draw_collector(recipe, random), 1),
+    ]
 }
 
 fn draw_changes(recipe: &Recipe, random: &mut Rng) -> Vec<Step> {

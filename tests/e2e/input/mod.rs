@@ -4,6 +4,7 @@ mod bad_input;
 mod broadcast;
 mod downloads;
 mod dropped;
+mod edits;
 mod gnu_parallel;
 mod lines;
 mod records;

@@ -3,7 +3,9 @@
 mod api;
 mod disks;
 mod failures;
+mod forcing;
 mod losses;
+mod older;
 mod restarts;
 mod sequels;
 mod site;

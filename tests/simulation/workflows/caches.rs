@@ -174,6 +174,7 @@ impl World {
         let has_arrived = match source.kind() {
             SourceKind::Lost => {
                 self.end_fetches(host, run);
+                self.workflow().lost_inputs.insert(wanted.owner.unwrap().into(), false);
                 let result = Err(pb::Outcome::new(Cause::InputLost, ""));
                 return self.later(
                     host,

@@ -5,7 +5,7 @@ mod caches;
 mod project;
 mod runner;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use cluster_node_agent::core::{Event, RunId};
 use cluster_proto::{
@@ -30,6 +30,19 @@ pub struct Workflow {
     pub runner: Runner,
     project: Project,
     caches: Vec<Cache>,
+    /// The attempts that found an input gone, and whether their nodes have heard that this counted.
+    lost_inputs: BTreeMap<AttemptId, bool>,
+}
+
+impl Workflow {
+    pub fn check_orders(&mut self, orders: &pb::Orders) {
+        for attempt in &orders.acknowledged {
+            self.lost_inputs.entry((*attempt).into()).and_modify(|has_counted| *has_counted = true);
+        }
+        for attempt in orders.grants.iter().map(|grant| AttemptId::from(grant.attempt.unwrap())) {
+            assert_ne!(self.lost_inputs.remove(&attempt), Some(true), "{attempt} is used again");
+        }
+    }
 }
 
 #[test]
@@ -68,7 +81,8 @@ fn world(seed: u64, rng: &mut Rng, storm: Duration) -> World {
     world.latency = Duration::from_micros(*rng.choice(&[100, 2_000, 15_000]).unwrap());
     let caches = slots.iter().map(|_| Cache::default()).collect();
     let project = Project::random(rng);
-    world.workflow = Some(Workflow { runner: Runner::new(rng.u64(..)), project, caches });
+    let (runner, lost_inputs) = (Runner::new(rng.u64(..)), BTreeMap::new());
+    world.workflow = Some(Workflow { runner, project, caches, lost_inputs });
     for host in 0..slots.len() {
         world.schedule(millis(rng.u64(..300)), Step::StartAgent(host));
     }

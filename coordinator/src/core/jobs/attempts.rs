@@ -70,6 +70,7 @@ impl Job {
                 Some(self.task_micros.map_or(latest, |usual| usual - usual / 4 + latest / 4));
         }
         self.record.keeps_files |= !result.kept_directory.is_empty();
+        self.compare_shared_objects(&result);
         let &pb::JobSpec { retries, broadcast, .. } = self.spec.wire();
         let (at_most_once, is_wanted) = (self.spec.at_most_once(), self.is_wanted(task));
         let is_step = self.is_step();
@@ -174,6 +175,24 @@ impl Job {
 
     pub(super) fn is_wanted(&self, task: TaskNumber) -> bool {
         !self.live[&task].record.cancelled && !self.record.is_stopped()
+    }
+
+    /// Each node looks them up for itself, and again for a retry.
+    fn compare_shared_objects(&mut self, result: &pb::TaskResult) {
+        let digest = result.objects.as_ref().map_or(&[][..], |objects| &objects.shared_digest);
+        let JobRecord { id, counts, shared_objects, .. } = &mut self.record;
+        if digest.len() != blake3::OUT_LEN || shared_objects == digest {
+            return;
+        }
+        if shared_objects.is_empty() || counts.succeeded + counts.skipped == 0 {
+            *shared_objects = digest.to_vec();
+        } else if result.cause() == Cause::Succeeded {
+            let notice = format!(
+                "warning: a --shared object has changed, and tasks have succeeded with each version; \
+                 to run all with the new one, submit the job again with `--resume {id}`"
+            );
+            self.add_notice(notice);
+        }
     }
 
     fn add_to_history(&self, task: TaskNumber, result: pb::TaskResult, age: u64, turn: &mut Turn) {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use cluster_proto::{
     ids::{JobKey, TaskId, TaskNumber},
     pb,
-    spec::Spec,
+    spec::{BUCKETS, Spec},
 };
 
 use super::Role;
@@ -146,7 +146,11 @@ impl Job {
 
     /// As agents are sent it.
     pub fn definition(&self) -> pb::JobDefinition {
-        self.definition_with(self.spec.wire().for_agents())
+        let mut spec = self.spec.wire().for_agents();
+        if spec.needs_capability(BUCKETS) {
+            spec.started_unix_micros = self.record.round_unix_micros;
+        }
+        self.definition_with(spec)
     }
 
     pub(super) fn definition_with(&self, spec: pb::JobSpec) -> pb::JobDefinition {

@@ -49,7 +49,7 @@ impl Engine {
         if self.core.step_load(key, step).is_none() {
             self.open_step(key, step)?;
         }
-        work.earlier_attempts = self.make_pending(key, work.task)?.max(work.earlier_attempts);
+        work.earlier_attempts = self.make_pending(key, work.task)?;
         let inputs = work.inputs.as_mut().expect("a run's task has its ticket among its inputs");
         inputs.item = Some(std::mem::take(&mut work.item));
         let row = self.row_in_run(key, work.task);
@@ -102,8 +102,7 @@ impl Engine {
         }
         item.keep = Some(pb::Keep { except: results }.into());
         run.handed_out.insert(number);
-        let earlier_attempts = run.losses.get(&number).map_or(0, |(_, attempt)| *attempt);
-        let work = Work { task: number, item, inputs: Some(Box::new(inputs)), earlier_attempts };
+        let work = Work { task: number, item, inputs: Some(Box::new(inputs)), earlier_attempts: 0 };
         self.admit_once_supplied(key, run, task.step as usize, work, source_count)
     }
 

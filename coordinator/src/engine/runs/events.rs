@@ -25,6 +25,7 @@ const MOST_REDELIVERIES: usize = 64;
 pub struct Redelivery {
     task: Task,
     files: Vec<pb::File>,
+    present: Vec<pb::File>,
     /// It counts the files as delivered, so it is stored only with the result that names them.
     record: Option<(Digest, pb::TaskRecord)>,
 }
@@ -63,8 +64,8 @@ impl Engine {
                         break;
                     }
                 }
-                Event::Skipped { task, deliver, record } => {
-                    self.on_skipped(key, run, Redelivery { task, files: deliver, record })?;
+                Event::Skipped { task, deliver: files, present, record } => {
+                    self.on_skipped(key, run, Redelivery { task, files, present, record })?;
                 }
                 Event::Notice(text) => self.core.on_run_notice(key, text),
                 Event::Fatal(reason) => self.core.on_run_failed(key, reason),
@@ -189,7 +190,7 @@ impl Engine {
     }
 
     fn skip(&mut self, key: JobKey, run: &mut Run, done: Redelivery) -> Result<()> {
-        let Redelivery { task, mut files, record } = done;
+        let Redelivery { task, mut files, present, record } = done;
         let number = self.number_of(key, task);
         let has_ended = self
             .standing_result(key, number)?
@@ -213,7 +214,7 @@ impl Engine {
         let result = pb::TaskResult::bare(pb::Outcome::new(Cause::Skipped, ""));
         let ended = EndedRecord {
             item: run.planner().describe(task),
-            result: pb::TaskResult { outputs: files, ..result },
+            result: pb::TaskResult { outputs: files, present, ..result },
             input_digest: record
                 .map(|record| self.save_task_record(key, record))
                 .unwrap_or_default(),

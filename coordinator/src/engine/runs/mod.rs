@@ -70,9 +70,8 @@ struct Run {
     handed_out: FxHashSet<TaskNumber>,
     /// Tasks from before this planner that it took for done, though they are running again.
     misjudged: FxHashSet<TaskNumber>,
-    /// How often each task's node found an input gone, and the last attempt that did. Its number
-    /// is not used again, or that result would pass for the next attempt's if it came twice.
-    losses: FxHashMap<TaskNumber, (u32, u32)>,
+    /// How often each task's node found an input gone.
+    losses: FxHashMap<TaskNumber, u32>,
     sources: Sources,
     redeliveries: Vec<Redelivery>,
     /// The sizes of the files that nodes keep for it, and their sum.

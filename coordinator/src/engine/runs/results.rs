@@ -50,6 +50,12 @@ impl Engine {
         if run.planner.is_some() { self.plan(key, run, 0) } else { Ok(()) }
     }
 
+    /// For a job that has just been submitted.
+    pub(in crate::engine) fn record_forced_steps(&mut self, key: JobKey) {
+        let forced = self.core.spec(key).map(|spec| workflow::forced_steps(key, spec.wire()));
+        forced.into_iter().flatten().for_each(|step| drop(self.save_task_record(key, step)));
+    }
+
     /// Returns what finds it again.
     pub(super) fn save_task_record(
         &mut self,
@@ -84,6 +90,12 @@ impl Engine {
                 let row = RowId::of(ending.job, ending.task);
                 self.store.batch.save_live(row, None);
                 self.store.batch.save_inputs(row, None);
+                // Were its number used again, this result would pass for the next attempt's if it
+                // came twice.
+                let (attempts, round) = (ending.record.attempts, EndedRecord::VOID);
+                let result = pb::TaskResult::bare(pb::Outcome::new(Cause::InputLost, ""));
+                let void = EndedRecord { attempts, round, result, ..Default::default() };
+                self.store.batch.amend_ended(row, void.into());
                 if is_awaited {
                     run.planner().on_input_lost(task);
                 }
@@ -99,8 +111,8 @@ impl Engine {
 
 impl Run {
     fn may_wait_again(&mut self, ending: &Ending) -> bool {
-        let (losses, attempt) = self.losses.entry(ending.task).or_default();
-        (*losses, *attempt) = (*losses + 1, ending.record.attempts);
+        let losses = self.losses.entry(ending.task).or_default();
+        *losses += 1;
         *losses < MOST_LOSSES
     }
 }

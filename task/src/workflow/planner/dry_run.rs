@@ -74,6 +74,7 @@ impl Planner {
                 (self.item(task).unwrap_or_else(|_| self.describe(task)), order.1.clone())
             }
             (_, None) => {
+                self.forced_by(task, world);
                 self.state_mut(task).record = world.record(&self.identity(task)).map(Box::new);
                 (self.describe(task), self.why_waiting(task))
             }

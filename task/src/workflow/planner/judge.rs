@@ -10,7 +10,7 @@ use crate::{
         Task,
         disk::{hash, mode},
         graph::ReadId,
-        record::ticket,
+        record::{step_identity, ticket},
     },
 };
 
@@ -24,7 +24,9 @@ impl Planner {
         if state.phase != Phase::Waiting || state.unknown > 0 {
             return;
         }
-        let (identity, asked) = (self.identity(task), self.ask(task));
+        let forced_by = self.forced_by(task, world);
+        let (identity, asked) =
+            (self.identity(task), pb::TaskRecord { forced_by, ..self.ask(task) });
         if self.state(task).record.is_none() {
             self.state_mut(task).record = world.record(&identity).map(Box::new);
             self.mention_edits(task);
@@ -35,8 +37,8 @@ impl Planner {
             None if self.state(task).is_out => Err(pb::Reason::default()),
             None => self.results_to_deliver(task, world),
         };
-        let deliver = match verdict {
-            Ok(deliver) => deliver,
+        let [deliver, present] = match verdict {
+            Ok(results) => results,
             Err(reason) => return self.want(task, ticket(&identity, &asked), reason),
         };
         let job = self.job.0;
@@ -46,7 +48,7 @@ impl Planner {
             (identity, record.clone())
         });
         if !std::mem::replace(&mut state.has_ended, true) || !deliver.is_empty() {
-            self.events.push(Event::Skipped { task, deliver, record });
+            self.events.push(Event::Skipped { task, deliver, present, record });
         }
         self.finish(task, false, world);
     }
@@ -68,6 +70,12 @@ impl Planner {
                 digest(start.chain([Bytes::new(), name]).chain(self.graph.values(task)))
             }
         }
+    }
+
+    pub(super) fn forced_by(&mut self, task: Task, world: &mut impl World) -> u64 {
+        let identity = || step_identity(&self.graph.directory, &self.graph.step(task).name);
+        let look_up = || world.record(&identity()).map_or(0, |step| step.job);
+        *self.steps[task.step as usize].forced_by.get_or_insert_with(look_up)
     }
 
     /// The record that a task needs to be done, without outputs.
@@ -105,10 +113,14 @@ impl Planner {
     /// The reason that holds whatever a task's key is.
     pub(super) fn why_unrecorded(&self, task: Task) -> Option<ReasonKind> {
         let (options, record) = (&self.graph.step(task).options, &self.state(task).record);
+        let forced_by = self.steps[task.step as usize].forced_by.filter(|job| *job != 0);
         match record {
             Some(record) if record.job == self.job.0 => None,
             _ if options.forced => Some(ReasonKind::Forced),
             _ if options.always => Some(ReasonKind::Always),
+            Some(record) if forced_by.is_some_and(|job| job != record.forced_by) => {
+                Some(ReasonKind::ForcedEarlier)
+            }
             Some(_) => None,
             None => Some(ReasonKind::New),
         }
@@ -136,21 +148,24 @@ impl Planner {
         })
     }
 
-    /// Those of a recorded task's results that the user lacks, unless one cannot be had.
+    /// Those of a recorded task's results that the user lacks, and the others, unless one cannot be had.
     fn results_to_deliver(
         &self,
         task: Task,
         world: &mut impl World,
-    ) -> Result<Vec<pb::File>, pb::Reason> {
+    ) -> Result<[Vec<pb::File>; 2], pb::Reason> {
         if self.state(task).record.as_ref().is_some_and(|record| record.job == self.job.0) {
-            return Ok(Vec::new());
+            return Ok(Default::default());
         }
-        let (results, mut deliver) = (self.graph.results_of(task), Vec::new());
+        let (results, mut deliver, mut present) = (self.graph.results_of(task), vec![], vec![]);
         let comes_home =
             |file: &&pb::File| results.iter().any(|it| it.matched(&file.path).is_some());
         for file in self.outputs(task).iter().filter(comes_home) {
             let kind = match self.disk.present(&file.path) {
-                Some(present) if hash(present) == hash(file) => continue,
+                Some(found) if hash(found) == hash(file) => {
+                    present.extend(found.content.is_some().then(|| found.clone()));
+                    continue;
+                }
                 Some(_) => ReasonKind::ResultChanged,
                 None => ReasonKind::ResultMissing,
             };
@@ -160,7 +175,7 @@ impl Planner {
             }
             deliver.push(file.clone());
         }
-        Ok(deliver)
+        Ok([deliver, present])
     }
 }
 

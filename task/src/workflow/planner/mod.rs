@@ -41,6 +41,8 @@ pub enum Event {
         task: Task,
         /// Its results that are not on the user's disk.
         deliver: Vec<pb::File>,
+        /// Those that are, without their bytes.
+        present: Vec<pb::File>,
         /// What to store with their delivery.
         record: Option<(Digest, pb::TaskRecord)>,
     },
@@ -112,6 +114,8 @@ struct StepState {
     ready: BTreeSet<u32>,
     /// How many tasks were known before its own.
     first: u64,
+    /// The latest run to have forced it, or 0, once that has been looked up.
+    forced_by: Option<u64>,
     /// It is late, and will never be expanded.
     is_stopped: bool,
 }

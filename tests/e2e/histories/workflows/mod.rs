@@ -81,7 +81,9 @@ impl Player<'_> {
         let (name, step) = (format!("run{}", self.runs), random_step(&mut self.random));
         let gets_calls = one_in(&mut self.random, 4);
         let line = format!("run --name {name} {}", if gets_calls { "--get 'vcf/*'" } else { "" });
-        let has_succeeded = match self.random.u8(..6) {
+        let has_succeeded = match self.random.u8(..8) {
+            6 => return self.overtake(&name, step),
+            7 => return self.fail_to_force(&name, step),
             0 => self.run(&line, gets_calls),
             1 => {
                 self.steer(&format!("break-{step}"), true);
@@ -97,6 +99,52 @@ impl Player<'_> {
         }
         // Otherwise it could read sources as they are being edited.
         self.site.sandbox().prints(&format!("cancel {name}"));
+    }
+
+    /// A run with an edit is held up or fails. Its results come only after those of a run without.
+    fn overtake(&mut self, old: &str, step: &str) {
+        assert!(self.run("run", false));
+        let fails = self.random.bool();
+        let flag = format!("{}-{step}", if fails { "break" } else { "hold" });
+        self.steer(&flag, true);
+        self.project.toggle(self.site.sandbox(), step);
+        self.start(old);
+        self.project.toggle(self.site.sandbox(), step);
+        if fails {
+            self.await_end(old);
+        }
+        let new = format!("after-{old}");
+        if self.random.bool() {
+            self.start(&new);
+            self.await_end(&new);
+        } else {
+            assert!(self.run(&format!("run --name {new}"), false));
+            self.site.sandbox().prints(&format!("remove {new}"));
+        }
+        self.steer(&flag, false);
+        let line = format!("{} {old}", if fails { "retry" } else { "wait" });
+        let output = self.site.sandbox().begin(&line).finish();
+        self.transcript.push(format!("$ cluster {line}\n{}", text(&output.stderr)));
+        self.check_results(false);
+    }
+
+    fn fail_to_force(&mut self, name: &str, step: &str) {
+        self.steer(&format!("break-{step}"), true);
+        assert!(!self.run(&format!("run --name {name} --force {step}"), false));
+        self.steer(&format!("break-{step}"), false);
+        self.site.sandbox().save("started", "");
+        assert!(self.run("run", false));
+        let started = self.site.sandbox().contents("started");
+        assert!(started.lines().any(|it| it == step), "--force {step} was forgotten");
+    }
+
+    fn start(&mut self, name: &str) {
+        self.transcript.push(format!("$ cluster run --detach --name {name}"));
+        self.site.sandbox().prints(&format!("run --detach --name {name}"));
+    }
+
+    fn await_end(&self, name: &str) {
+        eventually("the run has ended", || self.site.sandbox().job(name)["finished"] == true);
     }
 
     /// The mishap comes while a task of `step` runs, or just as it is let go.
@@ -178,13 +226,18 @@ impl Player<'_> {
 
     /// Returns whether the command exited 0.
     fn judge(&mut self, process: Process, gets_calls: bool) -> bool {
-        let (output, sandbox) = (process.finish(), self.site.sandbox());
+        let output = process.finish();
         self.transcript.push(format!("{}{}", text(&output.stderr), output.status));
         if output.status.success() {
-            for (path, expected) in self.project.serial_results(sandbox, gets_calls) {
-                assert!(sandbox.contents(&path) == expected, "{path} is not the serial run's");
-            }
+            self.check_results(gets_calls);
         }
         output.status.success()
+    }
+
+    fn check_results(&self, gets_calls: bool) {
+        let sandbox = self.site.sandbox();
+        for (path, expected) in self.project.serial_results(sandbox, gets_calls) {
+            assert!(sandbox.contents(&path) == expected, "{path} is not the serial run's");
+        }
     }
 }

@@ -80,6 +80,12 @@ impl Project {
         format!("{done} {self:?}")
     }
 
+    /// Has a step print something else, or undoes that.
+    pub fn toggle(&mut self, sandbox: &Sandbox, step: &str) {
+        self.versions[STEPS.iter().position(|it| it[0] == step).unwrap()].0 ^= 1;
+        self.save(sandbox);
+    }
+
     fn command(&self, step: usize) -> String {
         let ([_, _, _, output, prints], (printed, unseen)) = (STEPS[step], self.versions[step]);
         let keep = match output {

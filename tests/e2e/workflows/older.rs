@@ -1,0 +1,70 @@
+//! An older run's results replace none that a newer run has delivered or found up to date.
+
+use super::site::*;
+use crate::harness::*;
+
+const COPY: &str = r#"
+[[step]]
+name = "copy"
+in = ["source"]
+out = ["result"]
+run = "$NOTE copy $(cat {in}) && cp {in} {out}"
+"#;
+
+/// Run 1 delivers `good`. Run 2 is held with `bad`, and the source is `good` again.
+fn site_with_a_held_run() -> Sandbox {
+    let site = Sandbox::with_slots(2);
+    site.save_workflow(COPY);
+    site.save("source", "good");
+    site.prints("run");
+    site.save("source", "bad");
+    site.save("hold-copy-bad", "");
+    site.prints("run --detach");
+    site.await_start_of("copy-bad");
+    site.save("source", "good");
+    site
+}
+
+#[test]
+fn a_result_that_a_newer_run_skipped_stays_even_if_that_had_no_client_or_is_removed() {
+    for lines in [&["run"][..], &["run --detach"], &["run", "remove 3"]] {
+        let site = site_with_a_held_run();
+        site.prints(lines[0]);
+        eventually("the newer run has ended", || site.job("3")["finished"] == true);
+        assert_eq!(site.tally("3"), [0, 1, 0, 0]);
+        lines[1..].iter().for_each(|line| drop(site.prints(line)));
+        site.delete("hold-copy-bad");
+        site.exits(1, "wait 2").says("result: the newer job 3");
+        site.exits(1, "fetch 2");
+        assert_eq!(site.contents("result"), "good", "{lines:?}");
+        site.prints("fetch 2 --to old");
+        assert_eq!(site.contents("old/result"), "bad");
+    }
+}
+
+#[test]
+fn a_newer_run_that_never_got_to_a_result_keeps_no_older_one_from_it() {
+    let site = site_with_a_held_run();
+    site.save("source", "third");
+    site.save("fail-copy-third", "");
+    site.exits(1, "run");
+    site.delete("hold-copy-bad");
+    site.prints("wait 2");
+    assert_eq!(site.contents("result"), "bad");
+}
+
+#[test]
+fn a_retry_has_its_old_sources_and_so_replaces_no_newer_result() {
+    let site = Sandbox::with_slots(1);
+    site.save_workflow(COPY);
+    site.save("source", "old");
+    site.save("fail-copy-old", "");
+    site.exits(1, "run");
+    site.save("source", "new");
+    site.prints("run");
+    site.delete("fail-copy-old");
+    site.exits(1, "retry 1").says("result: the newer job 2");
+    assert_eq!(site.contents("result"), "new");
+    site.prints("run");
+    assert_eq!(site.contents("result"), "new");
+}
