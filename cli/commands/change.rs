@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cluster_client::JobHandle;
+use cluster_client::{JobHandle, steps};
 use cluster_proto::pb::{self, job_spec::NodeLimit};
 
 use super::{Globals, submit::values};
@@ -89,6 +89,14 @@ impl SettingsArgs {
             retries: self.retries,
         };
         let mut spec = job.spec.clone().unwrap_or_default();
+        // A run's limits are those of its steps.
+        for step in &mut spec.steps {
+            step.apply(&settings);
+            values::check_max_memory(step)?;
+        }
+        if steps::is_run(&spec) {
+            return Ok(settings);
+        }
         spec.apply(&settings);
         if self.mem.is_some() && spec.has_only_own_memory() {
             let id = job.id;
@@ -120,11 +128,30 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     }
     handle.change(settings).await?;
     let job = handle.job();
-    let now = job.spec.as_ref().map(render::describe_settings).filter(|text| !text.is_empty());
-    let now = now.as_deref().unwrap_or("the default settings");
-    notice(globals.quiet, format_args!("job {id} now has {now}"));
+    notice(globals.quiet, format_args!("job {id} now has {}", describe(job)));
     if job.obstacle() == pb::Obstacle::NoNode {
         follow::explain_wait(job, false);
     }
     Ok(Exit::Success)
+}
+
+/// A run's own settings come first, and then those of its steps, grouped where they are the same.
+fn describe(job: &pb::Job) -> String {
+    let spec = job.spec.clone().unwrap_or_default();
+    let mut groups: Vec<(String, Vec<String>)> = Vec::new();
+    for step in &spec.steps {
+        let flags = render::describe_settings(&pb::JobSpec { priority: 0, ..step.clone() });
+        let name = render::printable(step.name.as_bytes());
+        match groups.iter_mut().find(|(other, _)| *other == flags) {
+            Some((_, names)) => names.push(name),
+            None => groups.push((flags, vec![name])),
+        }
+    }
+    let of_steps = groups.iter().filter(|(flags, _)| !flags.is_empty()).map(|(flags, names)| {
+        let whose = if groups.len() == 1 { "every step".to_owned() } else { names.join(", ") };
+        format!("{flags} in {whose}")
+    });
+    let own = Some(render::describe_settings(&spec)).filter(|flags| !flags.is_empty());
+    let parts = Vec::from_iter(own.into_iter().chain(of_steps));
+    if parts.is_empty() { "the default settings".to_owned() } else { parts.join("; ") }
 }

@@ -147,10 +147,14 @@ fn prepare(args: &Args, quiet: bool) -> Result<NewRun> {
         let unnamed = pb::JobSpec { name: String::new(), step: None, ..step.clone() };
         Spec::new(unnamed).map_err(|error| places.in_step(index, Error::usage(error)))?;
     }
-    NewRun::prepare(&Home::locate()?, spec, rows).map_err(|error| match error {
+    let mut run = NewRun::prepare(&Home::locate()?, spec, rows).map_err(|error| match error {
         WorkflowError::Mistake(mistake) => places.explain(mistake),
         WorkflowError::Unreadable(_) => Error::usage(printable(error.to_string().as_bytes())),
-    })
+    })?;
+    for Error { message, hint, .. } in run.doubts.drain(..).map(|doubt| places.explain(doubt)) {
+        render::notice(quiet, format_args!("{message}; {}", hint.unwrap_or_default()));
+    }
+    Ok(run)
 }
 
 fn force(spec: &mut pb::JobSpec, names: &[String]) -> Result<()> {

@@ -23,7 +23,8 @@ struct Planned<'a> {
 pub async fn print(client: &Client, run: NewRun, json: bool, quiet: bool) -> Result<Exit> {
     let views = TaskViews::new(&pb::Job { spec: Some(run.spec.clone()), ..Default::default() });
     let mut is_empty = true;
-    let print_page = |tasks: Vec<pb::PlannedTask>| {
+    let print_page = |pb::DryRunResponse { tasks, notices }| {
+        notices.iter().for_each(|notice| render::notice(quiet, printable(notice.as_bytes())));
         let mut lines = String::new();
         for pb::PlannedTask { item, reason } in tasks {
             let (task, reason) = (pb::Task { item, ..<_>::default() }, reason.unwrap_or_default());

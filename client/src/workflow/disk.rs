@@ -19,7 +19,7 @@ const INLINE_SOURCES_BYTES: u64 = 16 << 20;
 
 /// The rows of a `files` list: the matches of its glob, in order.
 pub fn matches(directory: &Path, glob: &[u8]) -> Result<Vec<Bytes>, PathError> {
-    let mut selection = Selection::new(directory, &pb::Files::default());
+    let mut selection = Selection::of_workflow(directory);
     let found = existing(&mut selection, &Input::fixed(glob)?);
     let found = found.map_err(|error| error.seen_from(directory))?;
     Ok(found.iter().map(|place| path_bytes(&place.origin)).collect())
@@ -46,7 +46,7 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(directory: &Path, hashes: &'a mut Hashes) -> Self {
-        Self { selection: Selection::new(directory, &pb::Files::default()), hashes }
+        Self { selection: Selection::of_workflow(directory), hashes }
     }
 
     pub fn sources(&mut self, inputs: &[Input]) -> Result<Vec<pb::File>, PathError> {
@@ -73,35 +73,45 @@ impl<'a> Reader<'a> {
 
     /// What cannot be read is left out, and so counts as missing: delivery then says what is wrong.
     pub fn present(&mut self, results: &[Input]) -> Result<Vec<pb::File>, PathError> {
-        let (mut files, mut seen) = (Vec::new(), HashSet::new());
+        let mut places = Vec::new();
         for result in results {
-            // Unlike a task's input, a folder of results may hold any number of files.
-            let mut due = existing(&mut self.selection, result)?;
-            let mut due = Vec::from_iter(due.drain(..).map(|place| (place.origin, true)));
-            while let Some((name, is_declared)) = due.pop() {
-                let path = self.selection.directory().join(&name);
-                let Ok(metadata) = fs::metadata(&path) else { continue };
-                let entry = Entry { path, name, metadata };
-                if !is_new(&entry, &mut seen) {
-                    continue;
-                }
-                if entry.metadata.is_dir() && (is_declared || !entry.path.is_symlink()) {
-                    let children = fs::read_dir(&entry.path).into_iter().flatten().flatten();
-                    due.extend(children.map(|child| (entry.name.join(child.file_name()), false)));
-                } else if !entry.metadata.is_file() {
-                    continue;
-                }
-                let is_named = !entry.name.as_os_str().is_empty();
-                files.extend(self.hashed(&entry).ok().filter(|_| is_named));
-            }
+            places.extend(existing(&mut self.selection, result)?);
         }
-        Ok(files)
+        let entries = all_within(self.selection.directory().to_owned(), places);
+        Ok(entries.filter_map(|entry| self.hashed(&entry).ok()).collect())
+    }
+
+    /// The names of the files that can be found of an input.
+    pub fn names(&mut self, input: &Input) -> impl Iterator<Item = Bytes> + use<> {
+        let places = existing(&mut self.selection, input).unwrap_or_default();
+        let entries = all_within(self.selection.directory().to_owned(), places);
+        entries.filter(|entry| entry.metadata.is_file()).map(|entry| path_bytes(&entry.name))
     }
 
     fn hashed(&mut self, entry: &Entry) -> Result<pb::File, PathError> {
         let hash = entry.metadata.is_file().then(|| self.hashes.of(entry)).transpose()?;
         Ok(entry.describe(hash.map(|hash| pb::Content::from_blob(hash, entry.metadata.len()))))
     }
+}
+
+/// The files and folders at these places and below. Unlike a task's input, they may be any number.
+fn all_within(directory: PathBuf, places: Vec<Placed>) -> impl Iterator<Item = Entry> {
+    let mut due = Vec::from_iter(places.into_iter().map(|place| (place.origin, true)));
+    let mut seen = HashSet::new();
+    let found = std::iter::from_fn(move || {
+        let (name, is_declared) = due.pop()?;
+        let path = directory.join(&name);
+        let entry = fs::metadata(&path).ok().map(|metadata| Entry { path, name, metadata });
+        Some(entry.filter(|entry| is_new(entry, &mut seen)).filter(|entry| {
+            let is_entered = entry.metadata.is_dir() && (is_declared || !entry.path.is_symlink());
+            if is_entered {
+                let children = fs::read_dir(&entry.path).into_iter().flatten().flatten();
+                due.extend(children.map(|child| (entry.name.join(child.file_name()), false)));
+            }
+            is_entered || entry.metadata.is_file()
+        }))
+    });
+    found.flatten().filter(|entry| !entry.name.as_os_str().is_empty())
 }
 
 fn is_new(entry: &Entry, seen: &mut HashSet<PathBuf>) -> bool {

@@ -29,6 +29,8 @@ use crate::{Client, Home, Result};
 /// A workflow that has been checked, with the state of its files.
 pub struct NewRun {
     pub spec: pb::JobSpec,
+    /// What may be mistakes, and stops nothing.
+    pub doubts: Vec<Mistake>,
     pub(crate) pages: Vec<pb::WorkflowPage>,
     /// The user's own files that it reads, which no result may replace.
     pub(crate) originals: Vec<Bytes>,
@@ -69,6 +71,7 @@ impl NewRun {
             pages.extend(pages::of_files(present, |page| &mut page.present));
             Ok(())
         });
+        let doubts = graph.doubts(|input| reader.names(input));
         hashes.save();
         read.map_err(|error| error.seen_from(&directory))?;
         graph.check(&Disk::new(pages.clone()))?;
@@ -77,7 +80,7 @@ impl NewRun {
             step.step.get_or_insert_default().after = after;
         }
         let originals = originals(&spec, &pages, &graph);
-        Ok(Self { spec, pages, originals })
+        Ok(Self { spec, doubts, pages, originals })
     }
 
     /// Lets the local cluster's agent read sources where they are.
@@ -91,11 +94,11 @@ impl NewRun {
         }
     }
 
-    /// Gives `visit` the tasks that would run, a page at a time. It makes no job.
+    /// Gives `visit` the tasks that would run and the notices, a page at a time. It makes no job.
     pub async fn preview<E: From<crate::Error>>(
         self,
         client: &Client,
-        mut visit: impl FnMut(Vec<pb::PlannedTask>) -> Result<(), E>,
+        mut visit: impl FnMut(pb::DryRunResponse) -> Result<(), E>,
     ) -> Result<(), E> {
         client.require(cluster_proto::spec::WORKFLOW).await?;
         let first = pb::DryRunRequest { spec: Some(self.spec), page: None };
@@ -105,7 +108,7 @@ impl NewRun {
         let replies = client.jobs().dry_run(requests).await;
         let mut replies = replies.map_err(crate::Error::from)?.into_inner();
         while let Some(reply) = replies.message().await.map_err(crate::Error::from)? {
-            visit(reply.tasks)?;
+            visit(reply)?;
         }
         Ok(())
     }

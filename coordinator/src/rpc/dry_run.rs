@@ -67,10 +67,12 @@ pub async fn plan(
         let tasks = tasks.map_err(|mistake| Status::invalid_argument(mistake.to_string()));
         facts.failure.map_or(tasks, Err)
     });
-    let tasks = planning.await.map_err(|error| Status::internal(error.to_string()))??;
+    let planned = planning.await.map_err(|error| Status::internal(error.to_string()))??;
+    let pb::DryRunResponse { tasks, mut notices } = planned;
     let mut tasks = tasks.into_iter();
     let next_page = move || {
-        let (mut page, mut bytes) = (pb::DryRunResponse::default(), 0);
+        let mut page = pb::DryRunResponse { tasks: vec![], notices: std::mem::take(&mut notices) };
+        let mut bytes = page.encoded_len();
         while bytes < limits::BATCH_BYTES
             && let Some(task) = tasks.next()
         {

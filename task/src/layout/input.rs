@@ -55,6 +55,13 @@ impl Input {
         matched.unwrap_or_else(|| self.place.clone()).scratch
     }
 
+    /// Whether the path as written is among its matches, as `a*` is and `a[1]` is not.
+    pub(super) fn matches_itself(&self) -> bool {
+        self.search.as_ref().is_some_and(|search| {
+            self.place.origin.strip_prefix(&search.origin).is_ok_and(|at| search.glob.covers(at))
+        })
+    }
+
     /// Whether the file `name` in scratch may have come from this input.
     pub fn may_hold(&self, name: &Path) -> bool {
         name.starts_with(&self.place.scratch)

@@ -14,6 +14,8 @@ use super::{
 pub struct Selection {
     pub excludes: Excludes,
     follow_links: bool,
+    /// A file with a glob's name is one more of its matches, and does not stand for it.
+    prefers_globs: bool,
     listings: Listings,
 }
 
@@ -34,7 +36,12 @@ impl Selection {
     /// Relative paths start from `directory`.
     pub fn new(directory: &Path, files: &pb::Files) -> Self {
         let excludes = Excludes::new(directory, files);
-        Self { excludes, follow_links: files.follow_links, listings: Listings::default() }
+        let (follow_links, listings) = (files.follow_links, Listings::default());
+        Self { excludes, follow_links, prefers_globs: false, listings }
+    }
+
+    pub fn of_workflow(directory: &Path) -> Self {
+        Self { prefers_globs: true, ..Self::new(directory, &pb::Files::default()) }
     }
 
     pub fn directory(&self) -> &Path {
@@ -62,8 +69,10 @@ impl Selection {
     /// The input itself, or its matches in order.
     pub fn places_if_any(&mut self, input: &Input) -> Result<Vec<Placed>, PathError> {
         let written = || self.excludes.directory.join(&input.place.origin);
-        let Some(search) = input.search.as_ref().filter(|_| written().symlink_metadata().is_err())
-        else {
+        let is_glob = || {
+            (self.prefers_globs && input.matches_itself()) || written().symlink_metadata().is_err()
+        };
+        let Some(search) = input.search.as_ref().filter(|_| is_glob()) else {
             return Ok(vec![input.place.clone()]);
         };
         let root = self.excludes.directory.join(&search.origin);

@@ -76,6 +76,11 @@ pub(super) fn is_same(one: &pb::File, other: &pb::File) -> bool {
     one.path == other.path && mode(one) == mode(other) && hash(one) == hash(other)
 }
 
+/// Whether what the user has is as good as a result. It may have been made executable.
+pub(super) fn stands_for(found: &pb::File, made: &pb::File) -> bool {
+    hash(found) == hash(made) && mode(found) >= mode(made)
+}
+
 pub(super) fn mode(file: &pb::File) -> u8 {
     u8::from(file.executable && file.content.is_some())
 }

@@ -10,7 +10,7 @@ pub struct Mistake {
 }
 
 /// Each number is a place in a list, from 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
     Workflow,
     List(usize),
@@ -19,7 +19,7 @@ pub enum Place {
     Step(usize, Key),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
     Name,
     For(usize),

@@ -3,6 +3,7 @@
 mod examples;
 mod files;
 mod mistakes;
+mod notices;
 mod reruns;
 mod views;
 

@@ -4,8 +4,9 @@ use cluster_proto::{
     pb::{self, jobs_client::JobsClient},
     transport::Dialer,
 };
-use tonic::Code;
+use tonic::{Code, transport::Channel};
 
+use super::site::*;
 use crate::harness::*;
 
 fn step(
@@ -68,4 +69,74 @@ async fn a_run_takes_each_page_once_hides_its_variables_and_names_only_results()
     assert_eq!(jobs.collect(stale.clone()).await.unwrap().into_inner().uncollected, 1);
     let latest = pb::CollectRequest { sequences: vec![tasks[1].sequence], ..stale };
     assert_eq!(jobs.collect(latest).await.unwrap().into_inner().uncollected, 0);
+}
+
+/// `held` and `other` start at once, and `later` follows `held`.
+async fn start_three_steps(fleet: &Fleet, run: pb::JobSpec) -> JobsClient<Channel> {
+    let channel = Dialer::tls(fleet.home().join("identity")).connect().await.unwrap();
+    let mut jobs = JobsClient::new(channel);
+    let note = fleet.path("note.sh").display().to_string();
+    let step = |name: &str, inputs: &[&'static str]| pb::JobSpec {
+        name: name.to_owned(),
+        stages: vec![pb::Stage {
+            template: format!("sh {note} {name} it && touch {name}").into(),
+            ..Default::default()
+        }],
+        files: Some(pb::Files {
+            inputs: inputs.iter().map(|input| (*input).into()).collect(),
+            outputs: vec![name.to_owned().into()],
+            ..Default::default()
+        }),
+        ..Default::default()
+    };
+    let spec = pb::JobSpec {
+        steps: vec![step("held", &[]), step("other", &[]), step("later", &["held"])],
+        workflow: Some(pb::Workflow { directory: "/project".into(), ..Default::default() }),
+        capabilities: vec!["workflow".to_owned()],
+        ..run
+    };
+    let submit = pb::SubmitRequest { key: 7, spec: Some(spec), items: Vec::new(), open: true };
+    jobs.submit(submit).await.unwrap();
+    let page = pb::AddToRunRequest { job: 7, number: 0, page: None, last: true };
+    jobs.add_to_run(page).await.unwrap();
+    jobs
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_failure_in_one_step_halts_the_whole_run() {
+    for now in [false, true] {
+        let fleet = fleet_with_held_steps();
+        let halt = Some(pb::Halt { now, threshold: Some(pb::halt::Threshold::Failures(1)) });
+        start_three_steps(&fleet, pb::JobSpec { halt, ..Default::default() }).await;
+        fleet.await_starts(2);
+        fleet.save("fail-other-it", "");
+        fleet.delete("hold-other");
+        eventually("the task has failed", || fleet.tally("1")[2] == 1);
+        if !now {
+            fleet.delete("hold-held");
+        }
+        fleet.exits(1, "wait 1");
+        assert_eq!(fleet.tally("1"), if now { [0, 0, 1, 2] } else { [1, 0, 1, 1] });
+        assert_eq!(fleet.started_items(), ["held-it", "other-it"]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_tied_run_is_cancelled_with_all_its_steps_once_nobody_attends() {
+    let fleet = fleet_with_held_steps();
+    let mut jobs = start_three_steps(&fleet, pb::JobSpec { tied: true, ..<_>::default() }).await;
+    let attendance = jobs.attend(pb::AttendRequest { job: 7, ..Default::default() }).await.unwrap();
+    let starts = fleet.await_starts(2);
+    assert_eq!(fleet.job("1")["state"], "running");
+    drop(attendance);
+    eventually("it has ended", || fleet.job("1")["finished"] == true);
+    assert_eq!(fleet.job("1")["state"], "cancelled");
+    assert!(starts.iter().all(|start| !is_alive(start.pid)));
+}
+
+fn fleet_with_held_steps() -> Fleet {
+    let fleet = Fleet::with_agents(&[2]);
+    fleet.save_workflow("");
+    ["hold-held", "hold-other"].iter().for_each(|name| fleet.save(name, ""));
+    fleet
 }

@@ -1,4 +1,4 @@
-//! An older run's results replace none that a newer run has delivered or found up to date.
+//! An older run's results wait to be collected, and replace none of a newer run's.
 
 use super::site::*;
 use crate::harness::*;
@@ -67,4 +67,21 @@ fn a_retry_has_its_old_sources_and_so_replaces_no_newer_result() {
     assert_eq!(site.contents("result"), "new");
     site.prints("run");
     assert_eq!(site.contents("result"), "new");
+}
+
+#[test]
+fn retention_spares_a_run_until_it_is_collected_and_what_it_did_stays_done() {
+    let mut fleet = Fleet::with_options("--retention-age 1s");
+    fleet.add_agent("node1", "--slots 2");
+    fleet.save_workflow(CHAIN);
+    fleet.prints("run --detach");
+    eventually("the run has ended", || fleet.job("1")["finished"] == true);
+    fleet.prints("submit --detach -c 'true {}' later");
+    eventually("the later job has expired", || fleet.listed("status").len() == 1);
+    fleet.prints("fetch 1");
+    assert_eq!(fleet.contents("all.txt"), joined());
+    eventually("the run has expired", || fleet.listed("status").is_empty());
+    fleet.take_starts();
+    fleet.prints("run");
+    assert_eq!(fleet.take_starts(), [""; 0]);
 }

@@ -58,7 +58,10 @@ fn a_paused_run_starts_nothing_and_a_change_reaches_every_step() {
     site.prints("pause 1");
     site.delete("hold-make");
     site.await_successes("1", 3);
-    site.prints("change 1 --retries 1");
+    site.exits(0, "change 1 --retries 1").says("job 1 now has --retries 1 in every step");
+    site.prints("change 1 --mem 100M");
+    site.exits(0, "change 1 --max-mem 1G --priority 2")
+        .says("--priority 2; --mem 100M --max-mem 1G");
     assert!(!site.begin("change 1 --max-running 1").finish().status.success());
     assert_eq!(site.take_starts().len(), 3);
 

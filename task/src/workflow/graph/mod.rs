@@ -3,6 +3,7 @@
 //! A step whose lists depend on what earlier tasks make is *late*. Until it is expanded into tasks,
 //! *outlines* stand for its paths: globs for all that they may come to.
 
+mod doubts;
 mod expand;
 mod link;
 mod lists;
@@ -28,7 +29,7 @@ pub(super) struct ReadId(pub u32);
 /// another's files costs the sum of their tasks, and not the product.
 pub(super) struct Read {
     pub pattern: Pattern,
-    /// The path that a glob is as written, which is what counts if the user has such a file.
+    /// The path that a glob is as written, which counts if the user has it and the glob would miss it.
     written: Option<Bytes>,
     pub place: Place,
     /// It sees the outputs of the steps before this one.

@@ -128,7 +128,7 @@ impl Outputs {
         }
     }
 
-    fn starting_with(&self, prefix: &[u8]) -> impl Iterator<Item = u32> {
+    pub fn starting_with(&self, prefix: &[u8]) -> impl Iterator<Item = u32> {
         let from = self.paths.range::<[u8], _>((Bound::Included(prefix), Bound::Unbounded));
         from.take_while(|(path, _)| path.starts_with(prefix)).map(|(_, id)| *id)
     }

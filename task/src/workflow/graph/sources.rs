@@ -53,7 +53,10 @@ impl Graph {
         let reads = (first..self.reads.len()).filter(|at| self.reads[*at].is_source());
         let found = |read: usize| {
             let written = self.reads[read].written.as_ref().map(|text| Pattern::new(text, false));
-            let as_written = written.filter(|path| find(&disk.sources, &path.plain).is_some());
+            let as_written = written.filter(|path| {
+                find(&disk.sources, &path.plain).is_some()
+                    && self.reads[read].pattern.matched(&path.plain).is_none()
+            });
             Found { read, as_written, files: Vec::new() }
         };
         let mut found: Vec<Found> = reads.map(found).collect();
@@ -147,7 +150,9 @@ impl Read {
     }
 }
 
-fn distinct<'a>(patterns: impl Iterator<Item = (&'a Pattern, Option<&'a [u8]>)>) -> Vec<Input> {
+pub(super) fn distinct<'a>(
+    patterns: impl Iterator<Item = (&'a Pattern, Option<&'a [u8]>)>,
+) -> Vec<Input> {
     let mut seen = HashSet::new();
     let input = |(pattern, written): (&Pattern, Option<&[u8]>)| {
         let text = pattern.text();

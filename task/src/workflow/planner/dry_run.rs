@@ -7,7 +7,7 @@ use cluster_proto::{
 };
 
 use super::{
-    Phase, Planner, World,
+    Event, Phase, Planner, World,
     judge::{kind_of, reason},
 };
 use crate::{
@@ -20,10 +20,10 @@ pub fn dry_run(
     spec: &pb::JobSpec,
     pages: Vec<pb::WorkflowPage>,
     world: &mut impl World,
-) -> Result<Vec<pb::PlannedTask>, Mistake> {
+) -> Result<pb::DryRunResponse, Mistake> {
     // No job has this key, so no record is its own.
     let mut planner = Planner::new(JobKey(0), spec, pages)?;
-    planner.settle(world)?;
+    let mut notices = planner.settle(world)?;
     for step in 0..planner.steps.len() as u32 {
         // One that runs only to bring a result home is taken to make what it made before.
         for index in 0..planner.steps[step as usize].tasks.len() as u32 {
@@ -32,7 +32,7 @@ pub fn dry_run(
                 planner.announce(Task { step, index }, false, world);
             }
         }
-        planner.settle(world)?;
+        notices.extend(planner.settle(world)?);
     }
     // A task that waits for one input will need its others too, if it runs.
     for id in (0..planner.reads.len() as u32).map(ReadId) {
@@ -41,7 +41,7 @@ pub fn dry_run(
             planner.secure(id, world);
         }
     }
-    planner.settle(world)?;
+    notices.extend(planner.settle(world)?);
     let mut planned = Vec::new();
     for step in 0..planner.steps.len() as u32 {
         if let Some(list) = planner.graph.late_lists(step as usize).next() {
@@ -56,15 +56,20 @@ pub fn dry_run(
             planned.extend(planner.planned(Task { step, index }, world));
         }
     }
-    Ok(planned)
+    notices.extend(planner.settle(world)?);
+    Ok(pb::DryRunResponse { tasks: planned, notices })
 }
 
 impl Planner {
-    fn settle(&mut self, world: &mut impl World) -> Result<(), Mistake> {
+    /// Returns the notices.
+    fn settle(&mut self, world: &mut impl World) -> Result<Vec<String>, Mistake> {
+        let mut notices = Vec::new();
         while self.has_work() {
-            self.advance(world, 1 << 10);
+            for event in self.advance(world, 1 << 10) {
+                notices.extend(if let Event::Notice(text) = event { Some(text) } else { None });
+            }
         }
-        self.fatal.take().map_or(Ok(()), Err)
+        self.fatal.take().map_or(Ok(notices), Err)
     }
 
     fn planned(&mut self, task: Task, world: &mut impl World) -> Option<pb::PlannedTask> {
@@ -76,6 +81,7 @@ impl Planner {
             (_, None) => {
                 self.forced_by(task, world);
                 self.state_mut(task).record = world.record(&self.identity(task)).map(Box::new);
+                self.mention_replacements(task);
                 (self.describe(task), self.why_waiting(task))
             }
         };

@@ -8,7 +8,7 @@ use crate::{
     key::{Digest, Part, TaskKey, digest},
     workflow::{
         Task,
-        disk::{hash, mode},
+        disk::{hash, mode, stands_for},
         graph::ReadId,
         record::{step_identity, ticket},
     },
@@ -29,7 +29,7 @@ impl Planner {
             (self.identity(task), pb::TaskRecord { forced_by, ..self.ask(task) });
         if self.state(task).record.is_none() {
             self.state_mut(task).record = world.record(&identity).map(Box::new);
-            self.mention_edits(task);
+            self.mention_replacements(task);
         }
         let verdict = match self.why_outdated(task, &asked) {
             Some(reason) => Err(reason),
@@ -162,7 +162,7 @@ impl Planner {
             |file: &&pb::File| results.iter().any(|it| it.matched(&file.path).is_some());
         for file in self.outputs(task).iter().filter(comes_home) {
             let kind = match self.disk.present(&file.path) {
-                Some(found) if hash(found) == hash(file) => {
+                Some(found) if stands_for(found, file) => {
                     present.extend(found.content.is_some().then(|| found.clone()));
                     continue;
                 }

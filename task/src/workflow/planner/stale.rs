@@ -1,9 +1,16 @@
-//! Tells of results on the user's disk that are not the run's: those edited, and those left over.
+//! Tells of files among the results that are not the run's: those that it replaces, and those left over.
 //!
 //! Delivery deletes nothing, so a folder or glob keeps what an earlier run made and this one did not.
 
+use cluster_proto::pb;
+
 use super::{Event, Planner};
-use crate::workflow::{Task, disk::hash, mistake::shown};
+use crate::workflow::{
+    Task,
+    disk::stands_for,
+    mistake::shown,
+    pattern::{Pattern, find, starting_with},
+};
 
 const MOST_NAMED: usize = 3;
 /// Looking at so many files costs about as much as judging a task.
@@ -15,25 +22,44 @@ pub(super) struct StaleFiles {
     checked: usize,
     count: usize,
     named: Vec<String>,
-    edited: usize,
+    replaced: usize,
 }
 
 impl Planner {
     /// For a task whose record has just been read.
-    pub(super) fn mention_edits(&mut self, task: Task) {
-        let record = self.state(task).record.iter().filter(|record| record.job != self.job.0);
-        let edited = record.flat_map(|record| &record.outputs).filter(|file| {
-            self.disk.present(&file.path).is_some_and(|present| hash(present) != hash(file))
-                && self.graph.results_of(task).iter().any(|it| it.matched(&file.path).is_some())
+    pub(super) fn mention_replacements(&mut self, task: Task) {
+        let record = self.state(task).record.as_ref();
+        if self.stale.replaced > MOST_NAMED || record.is_some_and(|it| it.job == self.job.0) {
+            return;
+        }
+        let (made, present) = (self.outputs(task), &self.disk.present);
+        let edited = made.iter().filter(|file| {
+            self.disk.present(&file.path).is_some_and(|found| !stands_for(found, file))
         });
-        let room = (MOST_NAMED + 1).saturating_sub(self.stale.edited);
-        for path in Vec::from_iter(edited.take(room).map(|file| shown(&file.path))) {
-            self.stale.edited += 1;
-            self.events.push(Event::Notice(match self.stale.edited {
-                ..=MOST_NAMED => {
-                    format!("{path} is not as its task last made it, and will be replaced")
-                }
-                _ => "more results will be replaced for the same reason".to_owned(),
+        let is_foreign =
+            |file: &&pb::File| file.content.is_some() && find(made, &file.path).is_none();
+        let named = self.graph.outputs(task).filter(|output| output.glob().is_none());
+        let named = named.filter_map(|output| find(present, &output.plain)).filter(is_foreign);
+        // Once it has run, what it left alone in a folder or glob is only left over.
+        let first_within = |output: &Pattern| {
+            let near = starting_with(present, &output.prefix()).iter().take(FILES_PER_TASK);
+            near.filter(is_foreign).find(|file| output.match_of(file).is_some())
+        };
+        let within = self.graph.outputs(task).filter(|_| record.is_none()).filter_map(first_within);
+        let all = (edited
+            .map(|file| (file, "is not as its task last made it, and will be replaced")))
+        .chain(named.map(|file| (file, "is there already, and will be replaced")))
+        .chain(within.map(|file| (file, "is there already, and will be replaced if it is made")));
+        let comes_home = |(file, _): &(&pb::File, _)| {
+            self.graph.results_of(task).iter().any(|it| it.matched(&file.path).is_some())
+        };
+        let all = all.filter(comes_home).take(MOST_NAMED + 1 - self.stale.replaced);
+        for text in Vec::from_iter(all.map(|(file, fate)| format!("{} {fate}", shown(&file.path))))
+        {
+            self.stale.replaced += 1;
+            self.events.push(Event::Notice(match self.stale.replaced {
+                ..=MOST_NAMED => text,
+                _ => "more files may be replaced in the same way".to_owned(),
             }));
         }
     }

@@ -121,7 +121,7 @@ impl Cluster {
             let shown = Templates::parse(step).unwrap().display(&values(&item));
             explained(&shown.map_or(step.name.clone(), |it| text(&it)), &reason)
         };
-        dry_run(&spec, vec![page], self).unwrap().into_iter().map(line).collect()
+        dry_run(&spec, vec![page], self).unwrap().tasks.into_iter().map(line).collect()
     }
 }
 
