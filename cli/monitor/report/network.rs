@@ -37,6 +37,7 @@ impl Network {
         network.bytes_in = network.bytes_in.saturating_sub(tally.peer_bytes);
         // They left their source by that link too, which is in no task's own count.
         network.bytes_out = network.bytes_out.saturating_add(tally.relayed_bytes);
+        network.bytes_out = network.bytes_out.saturating_add(tally.pulled_bytes);
         let bits = (network.bytes_in as f64 + network.bytes_out as f64) * 8.0;
         let can_judge = can_judge && node_time.busy_ended > 0.0;
         network.node_bits_per_second =

@@ -45,6 +45,8 @@ pub struct Tally {
     pub peer_bytes: u64,
     /// What went from node to node through the coordinator.
     pub relayed_bytes: u64,
+    /// Of skipped tasks' files that nodes still had, and sent home.
+    pub pulled_bytes: u64,
     pub spool_wait: Coverage,
     /// When the last task began to compute. From then on a free slot had nothing to take.
     pub last_start: i64,
@@ -123,6 +125,11 @@ impl Tally {
         let failure = outcome.filter(|outcome| outcome.cause().fault().is_some());
         if let Some(outcome) = failure {
             self.add_failure(task, outcome);
+        }
+        if let Some(result) =
+            task.result.as_ref().filter(|_| task.state() == pb::TaskState::Skipped)
+        {
+            self.pulled_bytes = self.pulled_bytes.saturating_add(result.bytes_out);
         }
         let Some(attempt) = AttemptSpans::of(task) else { return };
         let result = attempt.result;

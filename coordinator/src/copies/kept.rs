@@ -9,6 +9,8 @@ use super::{Copies, MOST_SENDS, NodeKey, TicketId, fetches::Transfer, wire};
 
 /// Where a blob with more copies is does not matter to placement.
 const FEW_COPIES: usize = 3;
+/// More than a node sends, so that a few that cannot be stored hold up no other.
+const HANDED_ON_AT_ONCE: usize = 16 * MOST_SENDS;
 /// A pull that found no room is tried again well within this.
 const LACK_OF_ROOM_LASTS: Duration = Duration::from_secs(5);
 
@@ -198,26 +200,43 @@ impl Copies {
         }
     }
 
+    /// A turn looks at only a few of a node's blobs, and at all again only once those are through.
     pub(super) fn hand_on(&mut self) {
         for key in self.leaving.clone() {
-            let stays = |(node, _): &(NodeKey, bool)| {
-                !self.leaving.contains(node) && self.nodes[node].exchange.is_some()
-            };
-            let is_at_risk = |hash: &Hash| {
-                let blob = &self.blobs[hash];
-                blob.keeps > 0 && !blob.in_spool && !blob.copies.iter().any(stays)
-            };
-            let at_risk = Vec::from_iter(self.nodes[&key].blobs.iter().copied().filter(is_at_risk));
+            let mut due = std::mem::take(&mut self.node_mut(key).to_hand_on);
+            let mut next = Vec::new();
+            while next.len() < HANDED_ON_AT_ONCE
+                && let Some(hash) = due.pop()
+            {
+                next.extend(self.is_at_risk(key, &hash).then_some(hash));
+            }
+            if next.is_empty() {
+                let all = self.nodes[&key].blobs.iter().copied();
+                due.extend(all.filter(|hash| self.is_at_risk(key, hash)));
+                next = due.split_off(due.len().saturating_sub(HANDED_ON_AT_ONCE));
+            }
             let may_be_needed =
                 || self.unclaimed.iter().any(|hash| self.nodes[&key].blobs.contains(hash));
-            if at_risk.is_empty() && !may_be_needed() {
+            if next.is_empty() && !may_be_needed() {
                 self.remove_node(key);
+                continue;
             }
-            for hash in at_risk {
-                self.has_changed |= !self.pulls.contains_key(&hash);
-                self.pulls.entry(hash).or_default();
+            for hash in &next {
+                self.has_changed |= !self.pulls.contains_key(hash);
+                self.pulls.entry(*hash).or_default();
             }
+            due.append(&mut next);
+            self.node_mut(key).to_hand_on = due;
         }
+    }
+
+    /// Whether a blob that is needed would go with this node.
+    fn is_at_risk(&self, key: NodeKey, hash: &Hash) -> bool {
+        let stays = |(node, _): &(NodeKey, bool)| {
+            !self.leaving.contains(node) && self.nodes[node].exchange.is_some()
+        };
+        let blob = self.nodes[&key].blobs.contains(hash).then(|| &self.blobs[hash]);
+        blob.is_some_and(|blob| blob.keeps > 0 && !blob.in_spool && !blob.copies.iter().any(stays))
     }
 
     pub(super) fn start_pulls(&mut self) {

@@ -117,6 +117,8 @@ struct Node {
     exchange: Option<ExchangeId>,
     blobs: FxHashSet<Hash>,
     sending: BTreeSet<TicketId>,
+    /// While it leaves: blobs that only it had when that was last looked at.
+    to_hand_on: Vec<Hash>,
     /// Nodes that it could not reach, and that could not reach it, each until when.
     unreached: BTreeMap<NodeKey, Duration>,
     unreached_by: BTreeMap<NodeKey, Duration>,
@@ -289,8 +291,9 @@ impl Copies {
         self.nodes_added += 1;
         let key = NodeKey(self.nodes_added);
         let contact = Contact { name: name.into(), key: None, address: None, on_loopback: false };
-        let (blobs, sending, unreached, unreached_by) = Default::default();
-        let node = Node { contact, exchange: None, blobs, sending, unreached, unreached_by };
+        let (blobs, sending, to_hand_on, unreached, unreached_by) = Default::default();
+        let node =
+            Node { contact, exchange: None, blobs, sending, to_hand_on, unreached, unreached_by };
         self.nodes.insert(key, node);
         self.by_name.insert(name.into(), key);
         key

@@ -5,7 +5,7 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use cluster_proto::{identity::Caller, pb, transfer::Chunk};
@@ -22,12 +22,17 @@ use crate::{
 const CHUNKS_IN_FLIGHT: usize = 2;
 /// Before a blob that could not be stored is asked for again.
 const PAUSE: Duration = Duration::from_secs(1);
+/// A full disk fails every try, for as long as it lasts.
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(600);
 
 /// A ticket, and the name of the caller that waits for its bytes.
 type Reader = (TicketId, String);
 
 #[derive(Clone, Default)]
-pub struct Relays(Arc<Mutex<HashMap<Reader, mpsc::Sender<pb::DownloadResponse>>>>);
+pub struct Relays {
+    readers: Arc<Mutex<HashMap<Reader, mpsc::Sender<pb::DownloadResponse>>>>,
+    last_warning: Arc<Mutex<Option<Instant>>>,
+}
 
 /// Forgets a reader whose source never came.
 struct Waiting(Relays, Reader);
@@ -113,7 +118,7 @@ impl Relays {
                         if status.code() == Code::ResourceExhausted {
                             pulling.2 = PullEnd::NoRoom;
                         }
-                        tracing::warn!("cannot take a file from its node: {}", status.message());
+                        self.warn_of(status);
                         tokio::time::sleep(PAUSE).await;
                     }
                 }
@@ -122,7 +127,18 @@ impl Relays {
         }
     }
 
+    fn warn_of(&self, failure: &Status) {
+        let mut last = self.last_warning.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.is_none_or(|last| last.elapsed() >= BETWEEN_WARNINGS) {
+            *last = Some(Instant::now());
+            tracing::warn!(
+                "cannot take a file from its node, and keeps trying: {}",
+                failure.message()
+            );
+        }
+    }
+
     fn lock(&self) -> MutexGuard<'_, HashMap<Reader, mpsc::Sender<pb::DownloadResponse>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.readers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -110,3 +110,13 @@ fn a_task_gathers_more_small_files_than_fit_in_a_message() {
     site.prints("run");
     assert_eq!(site.contents("size"), format!("{}\n", 80 * 240_000));
 }
+
+#[test]
+fn the_report_counts_what_comes_home_from_a_nodes_cache() {
+    let fleet = Fleet::with_agents(&[2]);
+    fleet.save_workflow(CHAIN);
+    fleet.prints("run");
+    fleet.prints("run --get big/a");
+    assert_eq!(fleet.tally("2"), [0, 7, 0, 0]);
+    assert_eq!(fleet.listed("report 2")[0]["network"]["bytes_out"], BLOB_BYTES);
+}

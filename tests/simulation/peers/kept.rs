@@ -70,3 +70,25 @@ fn a_pull_that_finds_no_room_says_so_and_is_tried_again() {
     copies.on_pull_ended(TicketId(2), PullEnd::Whole);
     assert_eq!(turn(&mut copies), [KeptNews::Pulled(blob(0))]);
 }
+
+#[test]
+fn a_node_that_leaves_hands_on_each_of_very_many_files_and_one_kept_meanwhile() {
+    const COUNT: usize = 20_000;
+    let mut copies = Copies::default();
+    connect(&mut copies, 1, "maker");
+    (0..=COUNT).for_each(|number| copies.on_made("maker", blob(number), 1));
+    (0..COUNT).for_each(|number| copies.keep(blob(number), 1, false));
+    copies.on_leaving("maker");
+    let mut pulled = 0;
+    while copies.has_exchange("maker") {
+        let effects = copies.settle(true);
+        let tickets = Vec::from_iter(effects.orders.into_values().flat_map(|it| it.tickets));
+        assert!(!tickets.is_empty() || !effects.closed.is_empty(), "it stalls after {pulled}");
+        if pulled == 0 {
+            copies.keep(blob(COUNT), 1, false);
+        }
+        pulled += tickets.len();
+        tickets.iter().for_each(|it| copies.on_pull_ended(TicketId(it.number), PullEnd::Whole));
+    }
+    assert_eq!((pulled, turn(&mut copies)), (COUNT + 1, vec![]));
+}

@@ -26,6 +26,8 @@ pub struct Redelivery {
     task: Task,
     files: Vec<pb::File>,
     present: Vec<pb::File>,
+    /// How much of the files had to come from nodes.
+    pulled_bytes: u64,
     /// It counts the files as delivered, so it is stored only with the result that names them.
     record: Option<(Digest, pb::TaskRecord)>,
 }
@@ -65,7 +67,14 @@ impl Engine {
                     }
                 }
                 Event::Skipped { task, deliver: files, present, record } => {
-                    self.on_skipped(key, run, Redelivery { task, files, present, record })?;
+                    let on_nodes =
+                        blobs(&files).filter(|(hash, size)| !self.ledger.is_whole(*hash, *size));
+                    let pulled_bytes = on_nodes.map(|(_, size)| size).fold(0, u64::saturating_add);
+                    self.on_skipped(
+                        key,
+                        run,
+                        Redelivery { task, files, present, pulled_bytes, record },
+                    )?;
                 }
                 Event::Notice(text) => self.core.on_run_notice(key, text),
                 Event::Fatal(reason) => self.core.on_run_failed(key, reason),
@@ -190,7 +199,7 @@ impl Engine {
     }
 
     fn skip(&mut self, key: JobKey, run: &mut Run, done: Redelivery) -> Result<()> {
-        let Redelivery { task, mut files, present, record } = done;
+        let Redelivery { task, mut files, present, pulled_bytes, record } = done;
         let number = self.number_of(key, task);
         let has_ended = self
             .standing_result(key, number)?
@@ -214,7 +223,7 @@ impl Engine {
         let result = pb::TaskResult::bare(pb::Outcome::new(Cause::Skipped, ""));
         let ended = EndedRecord {
             item: run.planner().describe(task),
-            result: pb::TaskResult { outputs: files, present, ..result },
+            result: pb::TaskResult { outputs: files, present, bytes_out: pulled_bytes, ..result },
             input_digest: record
                 .map(|record| self.save_task_record(key, record))
                 .unwrap_or_default(),
