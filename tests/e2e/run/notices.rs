@@ -29,7 +29,7 @@ fn own_files_among_an_earlier_steps_outputs_are_named() {
 fn rows_that_a_star_cannot_match_are_named() {
     let sandbox = shouts();
     [".b.txt", "c/d.txt"].iter().for_each(|name| sandbox.save(name, "odd\n"));
-    let workflow = SHOUTS.replace("\"b\"]", "\".b\", \"c/d\"]");
+    let workflow = SHOUTS.replace("\"b\"]", "\".b\", \"c/d\"]").replace("cat", "ls");
     let said = "`loud/*` leaves out `loud/.b`;";
     sandbox.save("workflow.toml", &workflow);
     sandbox.exits(0, "run").says(said);
@@ -42,7 +42,7 @@ fn rows_that_a_star_cannot_match_are_named() {
         .save("workflow.toml", format!("out = ['loud/*']{}", workflow.replace("loud/*", "loud/a")));
     sandbox.exits(0, "run").says("line 1: ").says(said);
     sandbox.save("workflow.toml", workflow.replace("loud/*", "loud/"));
-    assert!(!sandbox.exits(0, "run --dry-run").stderr.contains("leaves out"));
+    assert!(!sandbox.exits(0, "run --dry-run").stderr.contains("matches no"));
 }
 
 #[test]

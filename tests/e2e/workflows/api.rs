@@ -9,17 +9,13 @@ use tonic::{Code, transport::Channel};
 use super::site::*;
 use crate::harness::*;
 
-fn step(
-    name: &str,
-    command: &'static str,
-    input: &'static str,
-    output: &'static str,
-) -> pb::JobSpec {
-    let (inputs, outputs) = (vec![input.into()], vec![output.into()]);
+fn step(name: &str, command: &str, inputs: &[&str], output: &str) -> pb::JobSpec {
+    let bytes = |text: &str| text.to_owned().into();
+    let (inputs, outputs) = (inputs.iter().copied().map(bytes).collect(), vec![bytes(output)]);
     let environment = vec!["SECRET=hidden".into()];
     pb::JobSpec {
         name: name.to_owned(),
-        stages: vec![pb::Stage { template: command.into(), ..Default::default() }],
+        stages: vec![pb::Stage { template: bytes(command), ..Default::default() }],
         files: Some(pb::Files { inputs, outputs, ..Default::default() }),
         surroundings: Some(pb::Surroundings { environment, ..Default::default() }),
         template_options: Some(pb::TemplateOptions { step_paths: true, ..Default::default() }),
@@ -35,8 +31,8 @@ async fn a_run_takes_each_page_once_hides_its_variables_and_names_only_results()
     let mut jobs = JobsClient::new(channel);
     let spec = pb::JobSpec {
         steps: vec![
-            step("sort", "sort words >sorted", "words", "sorted"),
-            step("join", "paste -s sorted >line", "sorted", "line"),
+            step("sort", "sort words >sorted", &["words"], "sorted"),
+            step("join", "paste -s sorted >line", &["sorted"], "line"),
         ],
         workflow: Some(pb::Workflow { directory: "/project".into(), ..Default::default() }),
         capabilities: vec!["workflow".to_owned()],
@@ -76,18 +72,8 @@ async fn start_three_steps(fleet: &Fleet, run: pb::JobSpec) -> JobsClient<Channe
     let channel = Dialer::tls(fleet.home().join("identity")).connect().await.unwrap();
     let mut jobs = JobsClient::new(channel);
     let note = fleet.path("note.sh").display().to_string();
-    let step = |name: &str, inputs: &[&'static str]| pb::JobSpec {
-        name: name.to_owned(),
-        stages: vec![pb::Stage {
-            template: format!("sh {note} {name} it && touch {name}").into(),
-            ..Default::default()
-        }],
-        files: Some(pb::Files {
-            inputs: inputs.iter().map(|input| (*input).into()).collect(),
-            outputs: vec![name.to_owned().into()],
-            ..Default::default()
-        }),
-        ..Default::default()
+    let step = |name: &str, inputs: &[&str]| {
+        step(name, &format!("sh {note} {name} it && touch {name}"), inputs, name)
     };
     let spec = pb::JobSpec {
         steps: vec![step("held", &[]), step("other", &[]), step("later", &["held"])],
