@@ -1,6 +1,7 @@
 //! The command line: one module for each command.
 
 pub mod agent;
+mod backup;
 mod broadcast;
 mod cancel;
 mod certs;
@@ -98,6 +99,7 @@ enum Command {
     Scale(scale::Args),
     Certs(certs::Args),
     Revoke(revoke::Args),
+    Backup(backup::Args),
     Doctor(doctor::Args),
     Completions(completions::Args),
     Man(man::Args),
@@ -149,6 +151,7 @@ pub fn run() -> Result<Exit> {
         Command::SlurmAgent => block_on(crate::slurm::agent::serve()),
         Command::Certs(args) => block_on(certs::run(args, &globals)),
         Command::Revoke(args) => block_on(revoke::run(args, &globals)),
+        Command::Backup(args) => block_on(backup::run(args, &globals)),
         Command::Doctor(args) => block_on(doctor::run(args, &globals)),
         Command::Completions(args) => block_on(completions::run(args, &globals)),
         Command::Man(args) => block_on(man::run(args, &globals)),

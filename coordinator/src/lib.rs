@@ -4,6 +4,7 @@
 //! the command line and the `.proto` files.
 
 pub mod authority;
+pub mod backup;
 pub mod copies;
 pub mod core;
 mod driver;

@@ -54,6 +54,10 @@ impl Authority {
         Self::key_file(dir).exists()
     }
 
+    pub fn folder(dir: &Path) -> PathBuf {
+        dir.join(FOLDER)
+    }
+
     pub fn key_file(dir: &Path) -> PathBuf {
         dir.join(FOLDER).join(KEY_FILE)
     }

@@ -1,9 +1,12 @@
 //! The folder of blobs: a file for each, named by its hash, that appears whole or not at all.
+//!
+//! Where blobs live in a bucket, the folder has only copies, and a blob counts once it is there.
 
 use std::{
     fmt::Display,
     fs::{self, File},
     io,
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -18,7 +21,13 @@ use blake3::Hash;
 use tempfile::TempPath;
 use tonic::Status;
 
-use super::{BlobFiles, partials::Partials};
+use super::{
+    BlobFiles,
+    bucket::{Bucket, BucketError, Objects},
+    partials::Partials,
+    snapshots::Snapshots,
+};
+use crate::{lease::Term, store::StoreError};
 
 const BETWEEN_EXPIRIES: Duration = Duration::from_secs(600);
 
@@ -30,6 +39,8 @@ pub struct BlobFolder {
     unsynced: Arc<[AtomicU64; 256]>,
     /// To a thread that closes deleted files, since freeing a large one's blocks is slow.
     deleted: mpsc::SyncSender<File>,
+    pub(super) snapshots: Arc<Snapshots>,
+    objects: Option<Arc<Objects>>,
 }
 
 impl BlobFolder {
@@ -39,11 +50,49 @@ impl BlobFolder {
         let ((deleted, to_close), to_expire) = (mpsc::sync_channel(64), partials.clone());
         thread::Builder::new().spawn(move || tidy(&to_close, &to_expire))?;
         let unsynced = Arc::new([const { AtomicU64::new(0) }; 256]);
-        let folder = Self { dir, partials, unsynced, deleted };
+        let snapshots = Arc::new(Snapshots::open(&dir)?);
+        let folder = Self { dir, partials, unsynced, deleted, snapshots, objects: None };
         if folder.list().next().is_some() {
             folder.sync_names()?;
         }
         Ok(folder)
+    }
+
+    /// For a leader, in the coordinator's folder `dir`. It asks the database, and not the bucket.
+    pub async fn before_bucket(
+        dir: &Path,
+        bucket: &Bucket,
+        term: Term,
+    ) -> Result<Self, BucketError> {
+        let cache = dir.join("cache");
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&cache);
+        let folder = made.and_then(|()| Self::open(cache.clone()));
+        let folder = folder.map_err(|error| StoreError::unusable(&cache, error))?;
+        Ok(Self { objects: Some(Objects::load(bucket.clone(), term).await?), ..folder })
+    }
+
+    /// Makes a blob that has just been published outlast this host, if there is a bucket.
+    pub async fn send_to_bucket(&self, hash: Hash, size: u64) -> io::Result<()> {
+        match &self.objects {
+            Some(objects) => objects.put(hash, size, &self.path(hash)).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Brings a blob into the folder, if only the bucket has it.
+    pub async fn fetch_from_bucket(&self, hash: Hash) -> io::Result<()> {
+        match &self.objects {
+            Some(objects) => objects.fetch(hash, self).await,
+            None => Ok(()),
+        }
+    }
+
+    pub fn has_bucket(&self) -> bool {
+        self.objects.is_some()
+    }
+
+    pub(super) fn dir(&self) -> &Path {
+        &self.dir
     }
 
     pub fn path(&self, hash: Hash) -> PathBuf {
@@ -117,9 +166,15 @@ impl BlobFolder {
     }
 }
 
-pub(super) fn hashes_in(dir: &Path) -> impl Iterator<Item = Hash> + Send + use<> {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    entries.filter_map(|entry| Hash::from_hex(entry.file_name().as_encoded_bytes()).ok())
+/// The files that are named by a hash.
+pub fn hashes_in(dir: &Path) -> io::Result<impl Iterator<Item = io::Result<Hash>> + Send + use<>> {
+    let hash = |entry: fs::DirEntry| Hash::from_hex(entry.file_name().as_encoded_bytes()).ok();
+    Ok(fs::read_dir(dir)?.filter_map(move |entry| entry.map(hash).transpose()))
+}
+
+/// For tidying up, where what cannot be listed now can wait.
+pub(super) fn visible_hashes_in(dir: &Path) -> impl Iterator<Item = Hash> + Send + use<> {
+    hashes_in(dir).into_iter().flatten().flatten()
 }
 
 /// Closes deleted files, and expires partial ones, for as long as the folder is open.
@@ -135,6 +190,9 @@ fn tidy(deleted: &mpsc::Receiver<File>, partials: &Partials) {
 
 impl BlobFiles for BlobFolder {
     fn size(&self, hash: Hash) -> Option<u64> {
+        if let Some(objects) = &self.objects {
+            return objects.size(hash);
+        }
         let size = self.path(hash).metadata().ok()?.len();
         // Whoever hears of the blob will not send it, so its name must not wait for its uploader.
         if self.unsynced(hash).load(Ordering::SeqCst) > 0 {
@@ -159,6 +217,10 @@ impl BlobFiles for BlobFolder {
     }
 
     fn delete(&self, hash: Hash) {
+        self.snapshots.spare(&self.path(hash), hash);
+        if let Some(objects) = &self.objects {
+            objects.retire(hash);
+        }
         // In this order, an upload that ends meanwhile cannot slip between the two.
         for path in [self.partials.abandon(hash), self.path(hash)] {
             let file = File::open(&path);
@@ -170,7 +232,8 @@ impl BlobFiles for BlobFolder {
     }
 
     fn list(&self) -> Box<dyn Iterator<Item = Hash> + Send> {
-        Box::new(hashes_in(&self.dir).chain(self.partials.list()))
+        let in_bucket = self.objects.as_ref().map_or_else(Vec::new, |objects| objects.hashes());
+        Box::new(visible_hashes_in(&self.dir).chain(self.partials.list()).chain(in_bucket))
     }
 }
 

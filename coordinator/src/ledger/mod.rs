@@ -4,10 +4,12 @@
 //! budget each; what a job keeps after that counts in its stored bytes, which retention limits.
 
 mod admission;
+mod bucket;
 mod budget;
 mod folder;
 mod partials;
 mod room;
+mod snapshots;
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,13 +17,16 @@ use blake3::Hash;
 use cluster_proto::{ids::JobId, pb};
 
 pub use self::admission::{Admission, Sender, Shortage};
+pub use self::bucket::{Bucket, BucketError, parse_bucket};
 pub use self::room::ROOM_FOR_BLOBS;
-use self::{budget::Budgets, room::Room};
 pub(crate) use self::{
-    folder::BlobFolder,
+    bucket::Objects,
+    folder::{BlobFolder, hashes_in},
     partials::{Claim, RESUMABLE_BYTES},
     room::ROOM_FOR_NEW_WORK,
+    snapshots::snapshots_in,
 };
+use self::{budget::Budgets, room::Room};
 use crate::{
     core::EndedRecord,
     store::{Hold, HoldKind, Result, RowId, Rows, Store},

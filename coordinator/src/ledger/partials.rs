@@ -98,7 +98,7 @@ impl Partials {
     }
 
     pub fn list(&self) -> impl Iterator<Item = Hash> + Send + use<> {
-        super::folder::hashes_in(&self.dir)
+        super::folder::visible_hashes_in(&self.dir)
     }
 
     /// Ends any upload into the file, and gives its path for deleting.

@@ -72,6 +72,7 @@ impl Service {
 impl Blobs for Service {
     type WatchArrivalsStream = Stream<pb::Arrival>;
     type DownloadStream = Stream<pb::DownloadResponse>;
+    type HoldSnapshotStream = Stream<pb::Snapshot>;
 
     async fn reserve(&self, request: Request<pb::ReserveRequest>) -> Reply<pb::ReserveResponse> {
         let (caller, request) = split(request)?;
@@ -136,12 +137,13 @@ impl Blobs for Service {
         let local_path = Bytes::copy_from_slice(path.as_os_str().as_bytes());
         let unreadable = move |error: io::Error| {
             let message = format!("the coordinator cannot read {}: {error}", path.display());
-            if error.kind() == io::ErrorKind::NotFound {
-                Status::not_found(message)
-            } else {
-                Status::data_loss(message)
+            match error.kind() {
+                io::ErrorKind::NotFound => Status::not_found(message),
+                io::ErrorKind::Interrupted => Status::unavailable(message),
+                _ => Status::data_loss(message),
             }
         };
+        self.handle.blobs().fetch_from_bucket(hash).await.map_err(&unreadable)?;
         let file = File::open(self.handle.blobs().path(hash)).map_err(&unreadable)?;
         Ok(Response::new(if request.want_local_path {
             stream::iter([Ok(pb::DownloadResponse { local_path, ..Default::default() })]).boxed()
@@ -149,6 +151,27 @@ impl Blobs for Service {
             let chunks = transfer::chunks(file, request.offset).map_err(unreadable);
             self.send(&caller, chunks.boxed(), request.compression())
         }))
+    }
+
+    async fn hold_snapshot(
+        &self,
+        _: Request<pb::HoldSnapshotRequest>,
+    ) -> Reply<Self::HoldSnapshotStream> {
+        let blobs = self.handle.blobs().clone();
+        if blobs.has_bucket() {
+            return Err(Status::failed_precondition(
+                "this cluster's state is in PostgreSQL and a bucket: back those up with their own tools",
+            ));
+        }
+        let reader = self.handle.ask(Question::Reader).await?;
+        let snapshot = transfer::blocking(move || blobs.snapshot(&reader)).await;
+        let snapshot = snapshot.map_err(|error| self.handle.blobs().write_error(&error))?;
+        let reply = stream::iter([Ok(snapshot.describe())]);
+        let hold = stream::once(async move {
+            let _snapshot = snapshot;
+            std::future::pending().await
+        });
+        Ok(Response::new(reply.chain(hold).boxed()))
     }
 }
 

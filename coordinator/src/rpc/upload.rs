@@ -72,13 +72,15 @@ pub async fn receive(
     match claim {
         Some(claim) => {
             let early = early_reader.map(|reader| (blob, reader));
-            upload.resume(claim, offset, chunks.boxed(), arrivals, early).await
+            upload.resume(claim, offset, chunks.boxed(), arrivals, early).await?;
         }
         None if offset == 0 => {
-            upload.take_whole(chunks.boxed()).await.map(|()| arrivals.on_stored(hash))
+            upload.take_whole(chunks.boxed()).await?;
+            arrivals.on_stored(hash);
         }
-        None => Err(cannot_resume()),
+        None => return Err(cannot_resume()),
     }
+    send_to_bucket(handle, hash, size).await
 }
 
 /// Takes in a kept blob, which the coordinator has asked a node for.
@@ -91,7 +93,21 @@ pub async fn store(
     if handle.blobs().free_bytes() < size.saturating_add(ROOM_FOR_BLOBS) {
         return Err(handle.full_disk());
     }
-    Upload { handle: handle.clone(), hash, size }.take_whole(chunks).await
+    Upload { handle: handle.clone(), hash, size }.take_whole(chunks).await?;
+    send_to_bucket(handle, hash, size).await
+}
+
+/// The sender waits for this, however long the bucket is away.
+async fn send_to_bucket(handle: &Handle, hash: Hash, size: u64) -> Result<(), Status> {
+    if !handle.blobs().has_bucket() {
+        return Ok(());
+    }
+    let upload = Upload { handle: handle.clone(), hash, size };
+    handle.blobs().send_to_bucket(hash, size).await.map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => unwanted(),
+        io::ErrorKind::Interrupted => Status::unavailable(error.to_string()),
+        _ => upload.explain(error),
+    })
 }
 
 /// Each ends on a blocking thread, where the ledger hears of the file even if the caller hangs up.

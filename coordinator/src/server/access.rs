@@ -24,6 +24,7 @@ fn roles_for(service: &str, method: &str) -> Option<&'static [Role]> {
         ("cluster.v1.Agents", "Session") | ("cluster.v1.Peers", "Exchange") => &[Agent],
         ("cluster.v1.Blobs", "Relay") => &[Agent],
         ("cluster.v1.Blobs", "Reserve" | "Upload" | "Download" | "WatchArrivals") => MEMBERS,
+        ("cluster.v1.Blobs", "HoldSnapshot") => &[Admin],
         ("cluster.v1.Nodes", "GetCluster") => MEMBERS,
         ("cluster.v1.Nodes", "ListNodes") => PEOPLE,
         ("cluster.v1.Nodes", "SetDrained" | "Scale") => &[Admin],

@@ -5,6 +5,7 @@
 
 mod batch;
 mod commit_count;
+mod copies;
 mod error;
 mod garbage;
 mod holds;
@@ -29,13 +30,16 @@ use cluster_proto::ids::{JobId, JobKey};
 
 pub use self::{
     batch::Batch,
+    copies::{DATABASE_FILE, Original},
     error::{Result, StoreError},
     holds::{Hold, HoldKind},
     identities::Member,
     items::Window,
     jobs::Expiry,
     migrations::FORMAT_VERSION,
-    postgres::Database,
+    postgres::{
+        BucketRow, Database, Import, ObjectId, ObjectRow, ObjectState, ObjectTable, Progress,
+    },
     runs::Identity,
     tables::{Reader, RowId, Rows, Tables},
 };
@@ -121,7 +125,7 @@ impl Store {
         done
     }
 
-    fn folder(dir: &Path) -> PathBuf {
+    pub(crate) fn folder(dir: &Path) -> PathBuf {
         dir.join("store")
     }
 }

@@ -4,6 +4,7 @@ mod error;
 mod name;
 mod read;
 mod settings;
+mod small;
 mod write;
 
 use std::{collections::HashMap, sync::Arc};

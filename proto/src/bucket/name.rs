@@ -54,6 +54,12 @@ impl ObjectName {
         self.key.as_ref()
     }
 
+    /// The name of `rest` under this prefix.
+    pub fn join(&self, rest: &str) -> Result<Self, &'static str> {
+        let slash = if self.key().is_empty() { "" } else { "/" };
+        Self::new(&self.bucket, &format!("{}{slash}{rest}", self.key))
+    }
+
     pub(super) fn with_key(&self, key: Path) -> Self {
         Self { bucket: self.bucket.clone(), key }
     }

@@ -43,7 +43,7 @@ pub fn minio(folder: &std::path::Path, address: SocketAddr) -> Command {
 
 /// A `path` is `BUCKET/KEY`.
 pub struct BucketServer {
-    _process: Process,
+    process: Option<Process>,
     port: Port,
     folder: TempDir,
     runtime: Runtime,
@@ -52,14 +52,22 @@ pub struct BucketServer {
 impl BucketServer {
     pub fn start() -> Self {
         let (port, folder) = (Port::reserve(), TempDir::with_prefix("cluster-s3-").unwrap());
-        let process = Process::spawn(&mut minio(folder.path(), port.address()));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let server = Self { _process: process, port, folder, runtime };
-        server.port.await_listener();
-        let (store, _) = server.locate("data/");
-        let answers = || server.runtime.block_on(store.list_with_delimiter(None)).is_ok();
-        eventually("the S3 server answers", answers);
+        let mut server = Self { process: None, port, folder, runtime };
+        server.resume();
         server
+    }
+
+    pub fn stop(&mut self) {
+        self.process = None;
+    }
+
+    pub fn resume(&mut self) {
+        self.process = Some(Process::spawn(&mut minio(self.folder.path(), self.port.address())));
+        self.port.await_listener();
+        let (store, _) = self.locate("data/");
+        let answers = || self.runtime.block_on(store.list_with_delimiter(None)).is_ok();
+        eventually("the S3 server answers", answers);
     }
 
     pub fn variables(&self) -> [(&'static str, String); 4] {

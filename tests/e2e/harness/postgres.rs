@@ -119,7 +119,7 @@ impl PostgresServer {
         Pooler { _process: process, url: self.url_at(port.address()), _port: port }
     }
 
-    fn psql(&self, database: &str, sql: &str) -> Command {
+    pub fn psql(&self, database: &str, sql: &str) -> Command {
         let mut command = self.program("psql");
         command.args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-U", "admin", "-d", database, "-c", sql]);
         command.args(["-p", &self.address().port().to_string(), "-h"]).arg(self.folder.path());

@@ -22,6 +22,7 @@ const TABLE: &[(&str, &str)] = &[
     ("cluster.v1.Blobs/Reserve", "agent user admin"),
     ("cluster.v1.Blobs/Upload", "agent user admin"),
     ("cluster.v1.Blobs/Download", "agent user admin"),
+    ("cluster.v1.Blobs/HoldSnapshot", "admin"),
     ("cluster.v1.Blobs/WatchArrivals", "agent user admin"),
     ("cluster.v1.Blobs/Relay", "agent"),
     ("cluster.v1.Coordinators/WatchLeadership", "stranger agent user admin"),

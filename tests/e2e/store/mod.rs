@@ -1,5 +1,6 @@
 //! What the coordinator keeps on its disk: losing it, finding it damaged, and giving room back.
 
+mod backup;
 mod collectors;
 mod damage;
 mod losses;

@@ -5,7 +5,9 @@
 
 mod cached_holds;
 mod database;
+mod import;
 mod link;
+mod objects;
 mod passwords;
 mod read_ahead;
 pub(super) mod schema;
@@ -13,5 +15,9 @@ mod session;
 mod tls;
 mod writes;
 
-pub use self::database::Database;
+pub use self::{
+    database::Database,
+    import::{Import, Progress},
+    objects::{BucketRow, ObjectId, ObjectRow, ObjectState, ObjectTable},
+};
 pub(super) use self::{read_ahead::Column, session::Session};
