@@ -32,7 +32,13 @@ struct Facts {
 impl World for Facts {
     fn record(&mut self, identity: &Digest) -> Option<pb::TaskRecord> {
         let record = self.reader.task_record(self.caller.name(), identity);
-        record.map_err(|error| self.failure = Some(Status::data_loss(error.to_string()))).ok()?
+        record.map_err(|error| self.failure = Some(error.status())).ok()?
+    }
+
+    fn expect_records(&mut self, next: &Digest, others: impl Iterator<Item = Digest>) {
+        if let Err(error) = self.reader.expect_task_records(self.caller.name(), next, others) {
+            self.failure = Some(error.status());
+        }
     }
 
     fn has_bytes(&mut self, hash: Hash, size: u64) -> bool {

@@ -108,14 +108,14 @@ impl Store {
 }
 
 impl Tables {
-    /// Says that the record of `task` is about to be read, and probably those of `later` after it.
+    /// Says that the record of `task` is about to be read, and probably those of `others` soon.
     pub fn expect_task_records(
         &self,
         owner: &str,
         task: &Identity,
-        later: impl Iterator<Item = Identity>,
+        others: impl Iterator<Item = Identity>,
     ) -> Result<()> {
-        self.postgres().map_or(Ok(()), |session| session.task_record(owner, task, later).map(drop))
+        self.postgres().map_or(Ok(()), |session| session.task_record(owner, task, others).map(drop))
     }
 
     /// A record that is damaged counts as none, so that its task runs again and replaces it.

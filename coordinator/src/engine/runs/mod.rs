@@ -137,6 +137,13 @@ impl World for Facts<'_> {
         record.map_err(|error| self.failure = Some(error)).ok().flatten()
     }
 
+    fn expect_records(&mut self, next: &Digest, others: impl Iterator<Item = Digest>) {
+        if let Err(error) = self.engine.store.tables().expect_task_records(self.owner, next, others)
+        {
+            self.failure = Some(error);
+        }
+    }
+
     fn has_bytes(&mut self, hash: Hash, size: u64) -> bool {
         self.engine.may_have(hash, size)
     }

@@ -105,14 +105,13 @@ impl Session {
         &self,
         owner: &str,
         task: &Identity,
-        likely_next: impl Iterator<Item = Identity>,
+        others: impl Iterator<Item = Identity>,
     ) -> Result<Option<Bytes>> {
         let (mut ahead, key) = (self.read_ahead.borrow_mut(), (*task, owner.to_owned()));
         if let Some(known) = ahead.task_records.get(&key) {
             return Ok(known.clone());
         }
-        let tasks =
-            Vec::from_iter([*task].into_iter().chain(likely_next).take(NEIGHBOURS as usize));
+        let tasks = Vec::from_iter([*task].into_iter().chain(others).take(NEIGHBOURS as usize));
         let found =
             "SELECT identity, record FROM task_records WHERE identity = ANY(?1) AND owner = ?2";
         let identities = Value::Blobs(tasks.iter().map(Vec::from).collect());

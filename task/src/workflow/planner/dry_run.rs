@@ -80,7 +80,7 @@ impl Planner {
             }
             (_, None) => {
                 self.forced_by(task, world);
-                self.state_mut(task).record = world.record(&self.identity(task)).map(Box::new);
+                self.load_record(task, &self.identity(task), world);
                 self.mention_replacements(task);
                 (self.describe(task), self.why_waiting(task))
             }

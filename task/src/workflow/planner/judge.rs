@@ -14,6 +14,9 @@ use crate::{
     },
 };
 
+/// How many tasks of a step are likely to be judged at about the same time.
+const NEIGHBOURS: u32 = 256;
+
 pub(super) fn reason(kind: ReasonKind, path: Bytes) -> pb::Reason {
     pb::Reason { kind: kind.into(), path }
 }
@@ -28,7 +31,7 @@ impl Planner {
         let (identity, asked) =
             (self.identity(task), pb::TaskRecord { forced_by, ..self.ask(task) });
         if self.state(task).record.is_none() {
-            self.state_mut(task).record = world.record(&identity).map(Box::new);
+            self.load_record(task, &identity, world);
             self.mention_replacements(task);
         }
         let verdict = match self.why_outdated(task, &asked) {
@@ -70,6 +73,17 @@ impl Planner {
                 digest(start.chain([Bytes::new(), name]).chain(self.graph.values(task)))
             }
         }
+    }
+
+    pub(super) fn load_record(&mut self, task: Task, identity: &Digest, world: &mut impl World) {
+        let first = task.index / NEIGHBOURS * NEIGHBOURS;
+        let neighbours =
+            (first..self.steps[task.step as usize].tasks.len() as u32).take(NEIGHBOURS as usize);
+        world.expect_records(
+            identity,
+            neighbours.map(|index| self.identity(Task { index, ..task })),
+        );
+        self.state_mut(task).record = world.record(identity).map(Box::new);
     }
 
     pub(super) fn forced_by(&mut self, task: Task, world: &mut impl World) -> u64 {

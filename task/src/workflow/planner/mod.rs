@@ -24,6 +24,8 @@ use crate::key::Digest;
 /// What a planner asks of its host.
 pub trait World {
     fn record(&mut self, identity: &Digest) -> Option<pb::TaskRecord>;
+    /// The record of `next` is about to be asked for, and probably those of `others` soon.
+    fn expect_records(&mut self, _next: &Digest, _others: impl Iterator<Item = Digest>) {}
     /// Whether the cluster still has a blob that a task made.
     fn has_bytes(&mut self, hash: Hash, size: u64) -> bool;
 }
