@@ -14,19 +14,20 @@ use std::{
 };
 
 use cluster_client::Home;
+use cluster_coordinator::{candidate::Shared, ledger::parse_bucket, store::Database};
 use cluster_node_agent::PeerListen;
-use cluster_proto::{identity::parse_name, limits, spec::check_name};
+use cluster_proto::{identity::parse_name, limits, spec::check_name, tls::Address};
 
 use self::sources::Sources;
 pub use self::sources::{Given, config_path};
 use crate::{
-    error::Result,
+    error::{Error, Result},
     units::{parse_duration, parse_size},
 };
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct CoordinatorFlags {
-    /// Where to accept connections [default: every interface, on the port given to `init`]
+    /// Where to accept connections [default: every interface, on the port given to --advertise or `init`]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
     /// Move a node's tasks once it has been silent for this long [default: 30s]
@@ -44,6 +45,15 @@ pub struct CoordinatorFlags {
     /// Delete the oldest finished jobs when they hold more than this [default: 10G]
     #[arg(long, value_name = "SIZE")]
     retention_size: Option<String>,
+    /// Keep the state in PostgreSQL, where standbys share it; it needs --blobs [default: SQLite, in the home]
+    #[arg(long, value_name = "postgres://HOST/DATABASE")]
+    store: Option<String>,
+    /// With --store: keep files and large output in this bucket
+    #[arg(long, value_name = "s3://BUCKET/PREFIX")]
+    blobs: Option<String>,
+    /// With --store: where members reach this coordinator, if not at the address given to `init`
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
 }
 
 /// What is `None` was not set, and keeps the coordinator's own default.
@@ -55,6 +65,8 @@ pub struct CoordinatorSettings {
     pub spool_limit: Option<u64>,
     pub retention_age: Option<Duration>,
     pub retention_size: Option<u64>,
+    pub shared: Option<Shared>,
+    pub advertise: Option<Address>,
     pub given: Vec<Given>,
 }
 
@@ -74,7 +86,25 @@ impl CoordinatorSettings {
 impl CoordinatorFlags {
     pub fn resolve(self, home: &Home) -> Result<CoordinatorSettings> {
         let mut sources = Sources::open(home, "coordinator")?;
+        let database = sources.one_unquoted("store", self.store, parse_database)?;
+        let blobs = sources.one("blobs", self.blobs, parse_bucket)?;
+        let advertise = sources.one("advertise", self.advertise, str::parse)?;
+        let shared = match (database, blobs) {
+            (Some(database), Some(blobs)) => Some(Shared { database, blobs }),
+            (Some(_), None) => {
+                return Err(Error::usage("--store needs --blobs")
+                    .hint("a standby must find the files too: add --blobs s3://BUCKET/PREFIX"));
+            }
+            (None, None) if advertise.is_none() => None,
+            (None, blobs) => {
+                let flag = if blobs.is_some() { "--blobs" } else { "--advertise" };
+                return Err(Error::usage(format!("{flag} needs --store"))
+                    .hint("standbys share a database: add --store postgres://HOST/DATABASE"));
+            }
+        };
         Ok(CoordinatorSettings {
+            shared,
+            advertise,
             listen: sources.one("listen", self.listen, parse_address)?,
             agent_timeout: sources.one("agent-timeout", self.agent_timeout, parse_period)?,
             metrics: sources.one("metrics", self.metrics, parse_address)?,
@@ -176,6 +206,10 @@ impl AgentFlags {
             given: sources.finish()?,
         })
     }
+}
+
+pub fn parse_database(url: &str) -> Result<Database, String> {
+    url.parse::<Database>().map_err(|error| error.to_string())
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, String> {

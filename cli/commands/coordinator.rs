@@ -1,12 +1,18 @@
 //! `cluster coordinator`: runs a fleet's coordinator in the foreground.
 
-use std::{fs, thread};
+use std::{fs, net::SocketAddr, thread};
 
 use anyhow::Context;
 use cluster_client::Home;
-use cluster_coordinator::{Coordinator, StoreError, authority::Authority, metrics, server};
+use cluster_coordinator::{
+    Coordinator, StoreError,
+    authority::Authority,
+    candidate::{Announcements, Candidate},
+    metrics, server,
+};
 use cluster_proto::transport::may_pass;
 use tokio::{net::TcpListener, runtime, task::JoinSet};
+use tokio_util::sync::CancellationToken;
 
 use super::Globals;
 use crate::{
@@ -32,6 +38,10 @@ const EXAMPLES: &str = "\
 Examples:
   cluster init --address head:7447 && cluster coordinator
   cluster coordinator --metrics 127.0.0.1:9447 --spool-limit 200G
+  cluster coordinator --store postgres://db/cluster --blobs s3://bucket/prefix --advertise head2:7447
+
+Of the coordinators that share a --store, one leads and the others stand by. Each needs a copy of
+coordinator/authority in its home. Passwords come from the PG* and AWS_* settings.
 
 A setting such as --spool-limit may also come from CLUSTER_COORDINATOR_SPOOL_LIMIT, or from
 `spool-limit` under [coordinator] in config.toml in the cluster's home.";
@@ -54,41 +64,83 @@ pub fn run(args: Args, globals: &Globals) -> Result<Exit> {
 async fn serve(args: Args) -> Result<Exit> {
     let home = Home::locate()?;
     let settings = args.settings.resolve(&home)?;
-    let address = load_authority(&home)?.address().clone();
+    let authority = load_authority(&home)?;
+    let address = settings.advertise.as_ref().unwrap_or(authority.address());
     let stop = daemon::stop_on_signal()?;
-    let mut coordinator = open(&home, &settings)?;
-    let handle = coordinator.handle();
-
-    let mut servers = JoinSet::new();
-    let listener = match settings.listen {
-        Some(chosen) => TcpListener::bind(chosen).await.map_err(|error| unusable(chosen, error))?,
-        None => listen::bind(address.host(), address.port()).await?,
+    let (announcements, mut servers) = (Announcements::default(), JoinSet::new());
+    let mut listen = async || {
+        let listener = match settings.listen {
+            Some(chosen) => bind(chosen).await?,
+            None => listen::bind(address.host(), address.port()).await?,
+        };
+        if let Some(chosen) = settings.metrics {
+            let listener = bind(chosen).await?;
+            let bound = listener.local_addr().context("cannot find the metrics port")?;
+            tracing::info!("serving metrics at http://{bound}/metrics");
+            let leadership = settings.shared.as_ref().map(|_| announcements.leadership.subscribe());
+            let handle = announcements.handle.subscribe();
+            servers.spawn(metrics::serve(handle, leadership, listener, stop.clone()));
+        }
+        let bound = listener.local_addr().context("cannot find the listening port")?;
+        tracing::info!("coordinator {} for {address} listening on {bound}", cluster_proto::VERSION);
+        Result::<_>::Ok(listener)
     };
-    if let Some(chosen) = settings.metrics {
-        let listener = TcpListener::bind(chosen).await.map_err(|error| unusable(chosen, error))?;
-        let bound = listener.local_addr().context("cannot find the metrics port")?;
-        tracing::info!("serving metrics at http://{bound}/metrics");
-        let leading = tokio::sync::watch::channel(Some(handle.clone())).1;
-        servers.spawn(metrics::serve(leading, None, listener, stop.clone()));
-    }
-    let bound = listener.local_addr().context("cannot find the listening port")?;
-    servers.spawn(server::serve_tls(
-        handle.clone(),
-        home.coordinator_dir(),
-        listener,
-        stop.clone(),
-    ));
-    tracing::info!("coordinator {} for {address} listening on {bound}", cluster_proto::VERSION);
 
-    let outcome = tokio::select! {
-        never = daemon::supervise(async || handle.cluster().await.is_ok()) => never,
-        error = coordinator.failed() => Err(error),
-        Some(ended) = servers.join_next() => ended.context("a server crashed").flatten(),
+    let outcome = if let Some(shared) = settings.shared.clone() {
+        let config = settings.config(home.coordinator_dir());
+        let admitted = Candidate::admit(config, shared, address.clone(), &authority);
+        let Some(candidate) = stop.run_until_cancelled(admitted).await.transpose()? else {
+            return Ok(Exit::Success);
+        };
+        let served = candidate.run(listen().await?, &announcements, stop.clone());
+        supervise(served, &announcements, &mut servers, &stop).await
+    } else {
+        let mut coordinator = open(&home, &settings)?;
+        let (handle, listener) = (coordinator.handle(), listen().await?);
+        announcements.handle.send_replace(Some(handle.clone()));
+        let served = async {
+            tokio::select! {
+                error = coordinator.failed() => Err(error),
+                served = server::serve_tls(handle, home.coordinator_dir(), listener, stop.clone()) => served,
+            }
+        };
+        let outcome = supervise(served, &announcements, &mut servers, &stop).await;
+        coordinator.stop();
+        outcome
     };
-    stop.cancel();
-    while servers.join_next().await.is_some() {}
-    coordinator.stop();
     Ok(outcome.map(|()| Exit::Success)?)
+}
+
+async fn bind(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| unusable(address, error))
+}
+
+/// Gives signs of life until `served` ends. The end of any server stops the others.
+async fn supervise(
+    served: impl Future<Output = anyhow::Result<()>>,
+    announcements: &Announcements,
+    servers: &mut JoinSet<anyhow::Result<()>>,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    let is_alive = async || {
+        let leading = announcements.handle.borrow().clone();
+        let Some(handle) = leading else { return true };
+        handle.cluster().await.is_ok()
+    };
+    let own = async {
+        let _stops = stop.drop_guard_ref();
+        tokio::select! {
+            never = daemon::supervise(is_alive) => never,
+            ended = served => ended,
+        }
+    };
+    let others = async {
+        let Some(ended) = servers.join_next().await else { return Ok(()) };
+        stop.cancel();
+        ended.context("a server crashed").flatten()
+    };
+    let (own, others) = tokio::join!(own, others);
+    own.and(others)
 }
 
 pub fn load_authority(home: &Home) -> Result<Authority> {
@@ -103,7 +155,10 @@ pub fn load_authority(home: &Home) -> Result<Authority> {
             "{} holds no cluster to coordinate",
             home.root().display()
         ))
-        .hint("run `cluster init --address HOST:PORT`, or set CLUSTER_HOME to where it was run"));
+        .hint(
+            "run `cluster init --address HOST:PORT`, or set CLUSTER_HOME to where it was run; \
+             a standby needs a copy of coordinator/authority from there",
+        ));
     }
     Authority::load(&dir).map_err(Error::usage)
 }

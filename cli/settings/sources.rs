@@ -73,6 +73,17 @@ impl Sources {
         Ok(self.find(key, Vec::from_iter(flag), false, parse)?.pop())
     }
 
+    /// For a text that may have a password in it by mistake, which no message repeats.
+    pub fn one_unquoted<T>(
+        &mut self,
+        key: &'static str,
+        flag: Option<String>,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>> {
+        let parsed = self.one(key, flag, |text| Ok(parse(text)))?.transpose();
+        parsed.map_err(|why| Error::usage(format!("invalid {key}: {why}")))
+    }
+
     /// A repeated flag, a variable with commas, or an array. Sources replace, and never add up.
     pub fn many<T>(
         &mut self,

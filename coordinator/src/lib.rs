@@ -5,6 +5,7 @@
 
 pub mod authority;
 pub mod backup;
+pub mod candidate;
 pub mod copies;
 pub mod core;
 mod driver;
@@ -16,6 +17,7 @@ mod listing;
 pub mod metrics;
 mod rpc;
 pub mod server;
+pub mod shared_mark;
 pub mod store;
 
 use std::{
@@ -67,11 +69,17 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
+    /// On the store in its own folder.
     pub fn start(config: Config) -> Result<Self, StoreError> {
-        let store = Store::open(&config.dir)?;
-        let (path, folder) = (store.path().to_owned(), Store::blob_folder(&config.dir));
-        let unusable = |error| StoreError::unusable(&folder, error);
-        let blobs = BlobFolder::open(folder.clone()).map_err(unusable)?;
+        shared_mark::require_none(&config.dir)?;
+        let (store, folder) = (Store::open(&config.dir)?, Store::blob_folder(&config.dir));
+        let blobs = BlobFolder::open(folder.clone());
+        Self::with(store, blobs.map_err(|error| StoreError::unusable(&folder, error))?, config)
+    }
+
+    fn with(store: Store, blobs: BlobFolder, config: Config) -> Result<Self, StoreError> {
+        let path = store.path().to_owned();
+        let unusable = |error| StoreError::unusable(&path, error);
         let started = Instant::now();
         let engine = Engine::open(store, Box::new(blobs.clone()), &config, driver::now(started))
             .map_err(|error| error.in_file(&path))?;

@@ -19,5 +19,6 @@ mod run;
 mod security;
 mod store;
 mod stores;
+mod takeover;
 mod transfer;
 mod workflows;

@@ -144,6 +144,7 @@ impl World {
         if self.now < self.coordinator.stalled_until {
             return self.request_turn(self.coordinator.stalled_until);
         }
+        let may_speak = self.leader_may_speak();
         let Some(mut engine) = self.engine.take() else { return };
         self.disk.set_filled(self.now < self.coordinator.disk_full_until);
         engine.begin(self.clock());
@@ -172,6 +173,10 @@ impl World {
         }
         if let Some((_, downtime)) = crash {
             return self.go_down(engine.store, downtime);
+        }
+        if !may_speak {
+            // It has thawed too late, though nobody has taken over yet.
+            return self.lose_engine(engine.store);
         }
         if self.is_thorough {
             engine.core.check_invariants();
@@ -338,12 +343,21 @@ impl World {
         self.transmit(stream, Towards::Agent, step);
     }
 
-    fn go_down(&mut self, mut store: Store, downtime: Duration) {
+    fn go_down(&mut self, store: Store, downtime: Duration) {
         self.trace(|| "coordinator crashes".to_owned());
+        self.lose_engine(store);
+        match self.heads {
+            Some(_) => self.kill_leader(downtime),
+            None => self.schedule(self.now + downtime, Step::StartCoordinator),
+        }
+    }
+
+    /// Only what was committed is left.
+    pub fn lose_engine(&mut self, mut store: Store) {
         store.roll_back().unwrap();
+        self.coordinator.inbox.clear();
         self.coordinator.planners.clear();
         self.coordinator.store = Some(store);
         (0..self.streams.len()).for_each(|stream| self.break_stream(stream));
-        self.schedule(self.now + downtime, Step::StartCoordinator);
     }
 }

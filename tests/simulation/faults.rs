@@ -11,6 +11,7 @@ use crate::{
     coordinator::{Crash, Request},
     disk::{BLOB_BYTES, Disk},
     for_each_seed,
+    heads::HeadFault,
     host::HostStep,
     millis,
     plan::{JobPlan, random_settings},
@@ -28,6 +29,8 @@ const WIDE: u64 = 16;
 pub enum Fault {
     CrashCoordinator(Crash, Duration),
     StallCoordinator(Duration),
+    /// Of two coordinators, with whether it spares the leader.
+    Head(HeadFault, bool, Duration),
     JumpWallClock(i64),
     BreakStream(usize),
     Partition(usize, Duration),
@@ -61,6 +64,51 @@ fn nothing_is_lost_repeated_or_left_idle_under_random_faults() {
             world.schedule(storm.saturating_sub(millis(100 + 400 * kill)), Step::Fault(fault));
         }
         world.finish(storm + CALM);
+    });
+}
+
+#[test]
+fn two_coordinators_take_over_from_each_other_and_never_both_lead() {
+    use HeadFault::*;
+    for_each_seed(0..40, |seed| {
+        let mut rng = Rng::with_seed(seed);
+        let mut world = random_world(seed, &mut rng);
+        world.add_standby();
+        world.storm_ends *= 3;
+        add_random_jobs(&mut world, &mut rng);
+        let storm = world.storm_ends;
+        // Where nothing else goes wrong, nothing excuses a task that runs twice.
+        for _ in 0..seed % 2 * storm.as_secs() / 2 {
+            let fault = random_fault(&mut rng, &world);
+            world.schedule(storm.mul_f64(rng.f64() * 0.8), Step::Fault(fault));
+        }
+        for _ in 0..storm.as_secs() / 2 {
+            let fault = rng.choice([Kill, Stop, Freeze, CutFromDatabase, DatabaseOutage]).unwrap();
+            let fault = Fault::Head(fault, rng.u8(..4) == 0, millis(rng.u64(..4_000)));
+            world.schedule(storm.mul_f64(rng.f64().powi(2) * 0.8), Step::Fault(fault));
+        }
+        world.finish(storm + CALM);
+    });
+}
+
+#[test]
+fn tasks_start_again_soon_after_any_loss_of_the_leader() {
+    use HeadFault::*;
+    for_each_seed(0..16, |seed| {
+        let (fault, most) =
+            [(Kill, 5_000), (Freeze, 5_000), (CutFromDatabase, 5_000), (Stop, 1_000)]
+                [seed as usize % 4];
+        let mut world = World::new(seed, &[2, 2]);
+        world.add_standby();
+        (0..2).for_each(|host| world.start_agent(host));
+        let job = world.add_job(JobPlan::uniform(60, millis(200)));
+        let at = millis(world.rng.u64(1_000..2_000));
+        world.schedule(at, Step::Fault(Fault::Head(fault, false, millis(8_000))));
+        world.finish(CALM);
+        let starts = Vec::from_iter(world.history.runs_of(job).map(|run| run.started));
+        let pause = starts.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap();
+        assert!(pause < millis(most), "{fault:?} paused work for {pause:?}");
+        assert_eq!((starts.len(), world.heads.unwrap().terms), (60, 2));
     });
 }
 
@@ -146,6 +194,9 @@ impl World {
             }
             Fault::StallCoordinator(span) => {
                 self.coordinator.stalled_until = self.coordinator.stalled_until.max(now + span)
+            }
+            Fault::Head(fault, spares_leader, span) => {
+                self.afflict_head(fault, spares_leader, span)
             }
             Fault::JumpWallClock(micros) => self.coordinator.wall_clock_offset_micros += micros,
             Fault::BreakStream(host) => {

@@ -6,6 +6,7 @@
 mod coordinator;
 mod disk;
 mod faults;
+mod heads;
 mod history;
 mod host;
 mod liveness;

@@ -11,6 +11,7 @@ use crate::{
     coordinator::{Coordinator, Request},
     disk::Disk,
     faults::Fault,
+    heads::{HeadStep, Heads},
     history::History,
     host::{Host, HostStep},
     liveness::{Complaints, SAMPLE_PERIOD},
@@ -36,6 +37,7 @@ pub enum Step {
     Carried(usize, Box<Step>),
     Turn,
     StartCoordinator,
+    Head(usize, HeadStep),
     Fault(Fault),
     /// Look at the whole cluster.
     Sample,
@@ -57,6 +59,8 @@ pub struct World {
     pub is_thorough: bool,
     pub complaints: Complaints,
     pub coordinator: Coordinator,
+    /// `None` unless there is a standby.
+    pub heads: Option<Heads>,
     /// `None` while the coordinator is down.
     pub engine: Option<Engine>,
     steps: BTreeMap<(Duration, u64), Step>,
@@ -85,6 +89,7 @@ impl World {
             is_thorough: false,
             complaints: Complaints::new(),
             coordinator: Coordinator::new(),
+            heads: None,
             engine: None,
             steps: BTreeMap::new(),
             scheduled: 0,
@@ -121,6 +126,7 @@ impl World {
             [self.storm_ends, self.coordinator.stalled_until, self.coordinator.disk_full_until];
         self.engine.is_some()
             && self.coordinator.crash.is_none()
+            && self.heads.as_ref().is_none_or(|heads| heads.are_well(self.now))
             && hosts.chain(ends).all(|end| end <= self.now)
     }
 
@@ -226,7 +232,9 @@ impl World {
                 self.check_blobs();
                 self.schedule(self.now + SAMPLE_PERIOD, Step::Sample);
             }
+            Step::StartCoordinator if self.heads.is_some() => {}
             Step::StartCoordinator => self.start_coordinator(),
+            Step::Head(index, step) => self.step_head(index, step),
             Step::Fault(fault) => self.inflict(fault),
         }
     }

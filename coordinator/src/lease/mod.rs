@@ -1,5 +1,9 @@
 //! Which of several coordinators leads.
 
+mod election;
 mod term;
 
-pub use self::term::{Epoch, Term, uptime};
+pub use self::{
+    election::{Election, Holder, LEASE_TIME, Lease, LeaseRequest},
+    term::{Epoch, Term, uptime},
+};

@@ -54,7 +54,7 @@ impl Term {
 
     /// Whether no other coordinator can have taken over yet.
     pub fn holds(&self) -> bool {
-        if uptime() >= Duration::from_micros(self.0.until.load(Ordering::Relaxed)) {
+        if uptime() >= self.until() {
             self.end();
         }
         !self.0.ended.is_cancelled()
@@ -68,14 +68,21 @@ impl Term {
         self.0.ended.cancel();
     }
 
-    /// Whatever waits for the database or the bucket must give up at this.
+    /// Whatever waits for the database or the bucket must give up at this. It needs a timer.
     pub async fn ended(&self) {
-        self.0.ended.cancelled().await;
+        while self.holds() {
+            let left = self.until().saturating_sub(uptime());
+            tokio::time::timeout(left, self.0.ended.cancelled()).await.ok();
+        }
     }
 
     /// What members are told of the coordinators.
     pub fn leadership(&self) -> watch::Receiver<pb::Leadership> {
         self.0.leadership.clone()
+    }
+
+    fn until(&self) -> Duration {
+        Duration::from_micros(self.0.until.load(Ordering::Relaxed))
     }
 }
 

@@ -38,7 +38,8 @@ pub use self::{
     jobs::Expiry,
     migrations::FORMAT_VERSION,
     postgres::{
-        BucketRow, Database, Import, ObjectId, ObjectRow, ObjectState, ObjectTable, Progress,
+        BucketRow, Database, Import, LeaseTable, ObjectId, ObjectRow, ObjectState, ObjectTable,
+        Progress,
     },
     runs::Identity,
     tables::{Reader, RowId, Rows, Tables},

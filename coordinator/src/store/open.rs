@@ -64,6 +64,20 @@ impl Store {
         })
     }
 
+    /// Whether the store in a coordinator's folder has more than `cluster init` gave it, which is
+    /// one member. It is left as it is, in whatever format.
+    pub fn has_been_used(dir: &Path) -> Result<bool> {
+        let path = Self::folder(dir).join("cluster.db");
+        let look = || -> Result<bool> {
+            let tables = Tables::open(&path)?;
+            tables.sqlite().set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+            let sql =
+                "SELECT EXISTS (SELECT 1 FROM tokens) OR (SELECT count(*) > 1 FROM identities)";
+            Ok(tables.last_job()? > 0 || tables.sqlite().query_row(sql, [], |row| row.get(0))?)
+        };
+        Ok(file_size(&path) > 0 && look().map_err(|error| error.in_file(&path))?)
+    }
+
     /// A store for simulations, where [`Self::roll_back`] stands for a crash.
     pub fn in_memory() -> Result<Self> {
         let tables = Tables::new(Connection::open_in_memory()?);

@@ -4,11 +4,13 @@ pub mod bucket_server;
 mod fleet;
 pub mod guest;
 pub mod kubernetes;
+pub mod pair;
 #[allow(dead_code, reason = "no one test uses all of it")]
 pub mod postgres;
 mod process;
 mod sandbox;
 mod user;
+pub mod wire;
 
 use std::{
     thread,

@@ -3,6 +3,7 @@
 mod binary;
 mod files;
 mod mixed_fleet;
+mod standby;
 mod steering;
 mod upgrade;
 

@@ -6,6 +6,7 @@
 mod cached_holds;
 mod database;
 mod import;
+mod lease;
 mod link;
 mod objects;
 mod passwords;
@@ -18,6 +19,7 @@ mod writes;
 pub use self::{
     database::Database,
     import::{Import, Progress},
+    lease::LeaseTable,
     objects::{BucketRow, ObjectId, ObjectRow, ObjectState, ObjectTable},
 };
 pub(super) use self::{read_ahead::Column, session::Session};

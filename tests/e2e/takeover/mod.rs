@@ -1,0 +1,6 @@
+//! Two coordinators on one database, which take over from each other.
+
+mod faults;
+mod refusals;
+
+use crate::harness::{pair::Pair, *};
