@@ -26,6 +26,7 @@ impl ClientNotices {
                 | Notice::LogUndelivered { .. }
                 | Notice::HistoryNotWritten { .. }
                 | Notice::SharedFilesChanged { .. }
+                | Notice::NewerJobsObjectReplaced { .. }
                 | Notice::TaskRunsAgain { reason: RerunReason::InputChangedBeside(_), .. }
         );
         let text = match said {
@@ -68,6 +69,11 @@ impl ClientNotices {
             Notice::LineIsBack { task, job } => format!(
                 "task {task} is skipped, though job {job} did not have its line: if that ran an edit \
                  of it, the files are the edit's, and a job without --incremental puts them right"
+            ),
+            Notice::NewerJobsObjectReplaced { object, job } => format!(
+                "warning: this job has replaced {}, which the newer job {job} had found up to date; \
+                 submit that again with `--resume {job}`",
+                object.display()
             ),
             Notice::ResumedJobUnfinished { job } => format!(
                 "job {job} has not ended, so both may run what it has left; \

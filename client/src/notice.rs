@@ -66,6 +66,11 @@ pub enum Notice {
         task: TaskNumber,
         job: JobId,
     },
+    /// The first of the objects that a job has replaced since this newer one found them up to date.
+    NewerJobsObjectReplaced {
+        object: PathBuf,
+        job: JobId,
+    },
     /// A retry runs with other shared files than these tasks had.
     SharedFilesChanged {
         job: JobId,

@@ -4,6 +4,7 @@ mod edits;
 mod load;
 mod namesakes;
 mod objects;
+mod replaced;
 mod standing;
 mod verdict;
 
@@ -23,7 +24,7 @@ use cluster_task::{
 };
 
 use self::{edits::Edits, objects::ObjectCheck, standing::Standing};
-pub use self::{load::has_printed, standing::check_objects, verdict::Verdict};
+pub use self::{load::has_printed, replaced::check_objects, verdict::Verdict};
 use crate::{
     Client, Error, Notice, RerunReason, Result,
     history::{History, JobEntry, Success},

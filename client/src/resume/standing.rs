@@ -9,18 +9,13 @@ use cluster_proto::{
     bucket::ObjectName,
     ids::{JobKey, TaskNumber},
     pb,
-    spec::BUCKETS,
 };
-use cluster_task::layout::{AtPath, TaskLayout, as_path};
+use cluster_task::layout::{TaskLayout, as_path};
 
 use crate::{
-    Client, Conflict, Error, Result,
+    Client, Conflict,
     history::{DeliveredFile, History, Success},
-    record::{
-        claims::Claims,
-        path_map::{PathHash, PathMap, hash_path},
-        record_folder,
-    },
+    record::{claims::Claims, path_map::hash_path, record_folder},
 };
 
 /// What a resuming job has claimed. Its methods block.
@@ -59,10 +54,10 @@ impl Standing {
                 places.push((fs::canonicalize(folder)?.join(name), hash));
             }
         }
-        let objects = Vec::from_iter(success.objects.iter().flat_map(|all| names(&all.written)));
+        let objects = Vec::from_iter(success.objects.iter().flat_map(|all| versions(&all.written)));
         let claims = self.claims()?;
-        let due = Vec::from_iter(objects.iter().map(|name| as_due(name)));
-        places.extend(objects.into_iter().map(|name| (name, Vec::new())));
+        let due = Vec::from_iter(objects.iter().map(|(name, _)| as_due(name)));
+        places.extend(objects);
         for path in places.iter().map(|(path, _)| path).chain(&due) {
             if claims.writer(path)?.is_some_and(|writer| writer != task) {
                 return Ok(false);
@@ -103,41 +98,12 @@ impl Standing {
     }
 }
 
-/// Fails if a task has replaced an object of one that was skipped, as it can through a folder or a
-/// glob, whose objects have no names until it has run.
-pub async fn check_objects(client: &Client, spec: &pb::JobSpec, ended: &pb::Job) -> Result<()> {
-    let pb::TaskCounts { skipped, succeeded, .. } = ended.tasks.unwrap_or_default();
-    if skipped == 0 || succeeded == 0 || !spec.needs_capability(BUCKETS) {
-        return Ok(());
-    }
-    let mut owners = PathMap::<8>::default();
-    History::of(client).read_deliveries(JobKey(ended.key), &mut 0, |entry| {
-        let files = entry.files.iter().filter(|_| entry.only_files_count);
-        let mut places = files.filter_map(|file| PathHash::try_from(&file.place[..]).ok());
-        places.try_for_each(|place| owners.insert(place, entry.task.to_le_bytes()))
-    })?;
-    let states = vec![pb::TaskState::Succeeded.into()];
-    let mut pages = client.pages(pb::ListTasksRequest { job: ended.key, states, ..<_>::default() });
-    while let Some(tasks) = pages.next().await? {
-        for task in tasks {
-            let objects = task.result.iter().flat_map(|result| &result.objects);
-            for object in objects.flat_map(|all| names(&all.written)) {
-                let owner = owners.get(&hash_path(&object)).at(&object);
-                let owner = owner.map_err(Error::HistoryUnreadable)?.map(u64::from_le_bytes);
-                if let Some(skipped) = owner.filter(|owner| *owner != task.number).map(TaskNumber) {
-                    let conflict = Conflict::ReplacedObjectOfSkippedTask { object, skipped };
-                    return Err(Error::Conflict { task: TaskNumber(task.number), conflict });
-                }
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Each as `s3://BUCKET/KEY`, which no canonical path is.
-fn names(written: &[pb::Object]) -> impl Iterator<Item = PathBuf> {
-    let names = written.iter().flat_map(|object| ObjectName::new(&object.bucket, &object.key));
-    names.map(|name| name.to_string().into())
+/// Each as `s3://BUCKET/KEY`, which no canonical path is, with a hash of its ETag.
+pub fn versions(written: &[pb::Object]) -> impl Iterator<Item = (PathBuf, Vec<u8>)> {
+    written.iter().filter_map(|pb::Object { bucket, key, etag, .. }| {
+        let name = ObjectName::new(bucket, key).ok()?.to_string();
+        Some((name.into(), blake3::hash(etag.as_bytes()).as_bytes().into()))
+    })
 }
 
 /// What a task that runs claims. Many may, since the name can turn out to be a folder's.

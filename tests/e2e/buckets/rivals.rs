@@ -76,3 +76,22 @@ fn a_retry_warns_if_tasks_have_succeeded_with_another_shared_object() {
         assert_eq!(said.contains("a --shared object has changed"), warns, "{said}");
     }
 }
+
+#[test]
+#[ignore = "needs MinIO"]
+fn an_old_job_warns_if_it_has_replaced_an_object_that_a_newer_one_skipped() {
+    let server = BucketServer::start();
+    let user = user_of(&server);
+    let job =
+        |command: &str| format!("--out s3://results/{{}} -c '{command} >_s3_/results/{{}}' a");
+    let (good, gate) = (job("echo good"), user.path("gate").display().to_string());
+    user.prints(&format!("submit {good}"));
+    let held = job(&format!("until [ -e {gate} ]; do sleep 0.02; done; echo bad"));
+    user.prints(&format!("submit --detach {held}"));
+    user.exits(0, &format!("submit --resume 1 {good}")).says("1 skipped");
+    user.open_gate();
+    user.exits(0, "wait 2").says("replaced s3://results/a, which the newer job 3 had found");
+    user.prints(&format!("submit --resume 3 {good}"));
+    assert_eq!(object(&server, "a"), "good\n");
+    assert!(!user.exits(0, "wait 1").stderr.contains("warning"));
+}
