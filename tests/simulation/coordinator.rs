@@ -19,6 +19,7 @@ use cluster_proto::{
 
 use crate::{
     disk::BLOB_BYTES,
+    harness::postgres::PostgresServer,
     host::HostStep,
     millis,
     network::Towards,
@@ -62,6 +63,7 @@ pub struct Coordinator {
     pub planners: Vec<(Duration, BuiltPlanner)>,
     /// The store of a coordinator that is down.
     store: Option<Store>,
+    _server: Option<PostgresServer>,
     starts: u32,
     inbox: Vec<Request>,
     turn_due: Option<Duration>,
@@ -73,6 +75,7 @@ pub struct Coordinator {
 
 impl Coordinator {
     pub fn new() -> Self {
+        let (store, server) = crate::stores::open();
         Self {
             config: Config {
                 agent_timeout: AGENT_TIMEOUT,
@@ -84,7 +87,8 @@ impl Coordinator {
             stalled_until: Duration::ZERO,
             disk_full_until: Duration::ZERO,
             planners: Vec::new(),
-            store: Some(Store::in_memory().unwrap()),
+            store: Some(store),
+            _server: server,
             starts: 0,
             inbox: Vec::new(),
             turn_due: None,

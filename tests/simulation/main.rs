@@ -6,6 +6,9 @@
 mod coordinator;
 mod disk;
 mod faults;
+#[path = "../e2e/harness/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
+mod harness;
 mod heads;
 mod history;
 mod host;
@@ -17,6 +20,7 @@ mod plan;
 mod results;
 mod scheduling;
 mod steering;
+mod stores;
 mod submitter;
 mod workers;
 mod workflows;

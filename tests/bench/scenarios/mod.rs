@@ -8,6 +8,7 @@ mod files;
 mod footprint;
 mod links;
 mod peers;
+mod postgres;
 mod residents;
 mod scale;
 mod slurm;
@@ -79,6 +80,11 @@ pub const SCENARIOS: &[Scenario] = &[
         "bytes on the links, for chains on three hosts",
     ),
     scenario("throughput", scale::throughput, "instant tasks on 8 simulated agents, and web"),
+    scenario(
+        "postgres",
+        postgres::throughput,
+        "instant tasks with the store in PostgreSQL, near and far",
+    ),
     scenario("million", scale::million, "a job of 1,000,000 lines"),
     scenario("ten-million", scale::ten_million, "a job of 10,000,000 lines"),
     scenario("agents-100", scale::agents::<100>, "100 simulated agents of 1 slot"),

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// A simulated agent answers this at once.
-fn instant_task(number: usize) -> String {
+pub fn instant_task(number: usize) -> String {
     format!("./process data/{number}.raw")
 }
 

@@ -9,7 +9,12 @@ use std::{
 
 use tokio::net::TcpSocket;
 
-use super::{Process, Sandbox, Signal, eventually};
+use super::{
+    Process, Sandbox, Signal,
+    bucket_server::BucketServer,
+    eventually,
+    postgres::{PostgresServer, is_postgres_wanted},
+};
 
 /// A loopback port that is this test's for as long as this lives.
 ///
@@ -35,6 +40,21 @@ impl Port {
     }
 }
 
+/// The servers that keep a coordinator's state, in place of its own disk.
+pub struct SharedStore {
+    pub postgres: PostgresServer,
+    pub buckets: BucketServer,
+    /// Of the database, or of whatever is before it.
+    pub url: String,
+}
+
+impl SharedStore {
+    pub fn start() -> Self {
+        let postgres = PostgresServer::start();
+        Self { url: postgres.url(), postgres, buckets: BucketServer::start() }
+    }
+}
+
 /// Its sandbox is the home of the cluster's admin, and of its agents.
 pub struct Fleet {
     agents: BTreeMap<String, Process>,
@@ -42,6 +62,7 @@ pub struct Fleet {
     options: String,
     port: Port,
     sandbox: Sandbox,
+    shared: Option<SharedStore>,
 }
 
 impl Fleet {
@@ -51,9 +72,15 @@ impl Fleet {
     }
 
     pub fn in_sandbox(sandbox: Sandbox, options: &str) -> Self {
+        Self::on(is_postgres_wanted().then(SharedStore::start), sandbox, options)
+    }
+
+    /// `None` is SQLite and files.
+    pub fn on(shared: Option<SharedStore>, sandbox: Sandbox, options: &str) -> Self {
         let (port, options) = (Port::reserve(), options.to_owned());
         sandbox.prints(&format!("init --address {}", port.address()));
-        let mut fleet = Self { agents: BTreeMap::new(), coordinator: None, options, port, sandbox };
+        let mut fleet =
+            Self { agents: BTreeMap::new(), coordinator: None, options, port, sandbox, shared };
         fleet.start_coordinator();
         fleet
     }
@@ -77,8 +104,17 @@ impl Fleet {
     }
 
     pub fn start_coordinator(&mut self) {
-        self.coordinator = Some(self.begin(&format!("coordinator {}", self.options)));
+        let mut command = self.line(&format!("coordinator {}", self.options));
+        if let Some(SharedStore { postgres, buckets, url }) = &self.shared {
+            command.args(["--store", url, "--blobs", "s3://data/blobs"]);
+            command.envs(postgres.variables()).envs(buckets.variables());
+        }
+        self.coordinator = Some(Process::spawn(&mut command));
         self.port.await_listener();
+    }
+
+    pub fn shared_store(&mut self) -> &mut SharedStore {
+        self.shared.as_mut().expect("the fleet's store is SQLite")
     }
 
     pub fn stop_coordinator(&mut self, signal: Signal) -> Output {

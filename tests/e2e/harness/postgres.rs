@@ -99,6 +99,20 @@ impl PostgresServer {
         eventually("PostgreSQL answers", answers);
     }
 
+    /// Stops for a moment, to copy its files.
+    pub fn back_up(&mut self) {
+        self.stop();
+        succeed(self.program("cp").args(["-a", "data", "backup"]));
+        self.resume();
+    }
+
+    pub fn restore(&mut self) {
+        self.stop();
+        fs::remove_dir_all(self.path("data")).unwrap();
+        fs::rename(self.path("backup"), self.path("data")).unwrap();
+        self.resume();
+    }
+
     /// In transaction mode, and a different connection for each transaction if it can.
     pub fn pooler(&self) -> Pooler {
         let port = Port::reserve();

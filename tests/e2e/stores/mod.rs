@@ -1,4 +1,5 @@
 //! The store on each of its engines.
 
+mod fleet;
 mod postgres;
 mod suite;
