@@ -137,13 +137,15 @@ impl Authority {
     pub(crate) fn certify_coordinator(
         &self,
         key: &KeyPair,
+        other_hosts: &[String],
         now: Timestamp,
     ) -> anyhow::Result<CertificateDer<'static>> {
         let role = Role::Coordinator;
         let mut params = leaf_parameters(role.as_str(), role, now, COORDINATOR_LIFETIME)?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        // The host is for other programs, which check the name that they dialled.
+        // The hosts are for other programs, which check the name that they dialled.
         let names = [COORDINATOR_NAME, self.address().host()].map(String::from);
+        let names = [&names, other_hosts].concat();
         params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
         Ok(params.signed_by(key, &self.issuer)?.into())
     }

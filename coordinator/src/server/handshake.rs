@@ -7,7 +7,10 @@ use std::{
     time::Duration,
 };
 
-use cluster_proto::tls::{ALPN, Certificate, generate_key, provider};
+use cluster_proto::{
+    pb,
+    tls::{ALPN, Address, Certificate, generate_key, provider},
+};
 use jiff::{SignedDuration, Timestamp};
 use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, ServerConfig,
@@ -21,6 +24,7 @@ use rustls::{
     sign::CertifiedKey,
     version::TLS13,
 };
+use tokio::sync::watch;
 
 use super::known_keys::KnownKeys;
 use crate::authority::{Authority, Terms};
@@ -32,6 +36,7 @@ const OWN_CERTIFICATE_USE: SignedDuration = SignedDuration::from_hours(24);
 pub fn server_config(
     authority: &Arc<Authority>,
     known_keys: Option<&Arc<KnownKeys>>,
+    leadership: Option<watch::Receiver<pb::Leadership>>,
 ) -> anyhow::Result<ServerConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(authority.certificate().clone())?;
@@ -41,7 +46,8 @@ pub fn server_config(
         known_keys: known_keys.cloned(),
     };
     let own = OwnCertificate {
-        present: Mutex::new(Issue::new(authority, Timestamp::now())?),
+        present: Mutex::new(Issue::new(authority, Vec::new(), Timestamp::now())?),
+        leadership,
         authority: Arc::clone(authority),
     };
     let mut config = ServerConfig::builder_with_provider(provider())
@@ -58,31 +64,44 @@ pub fn server_config(
 /// Lives only in memory, with its key, and is replaced as time passes or the clock is set.
 struct OwnCertificate {
     authority: Arc<Authority>,
+    /// A standby forwards connections, so the leader answers to the names of all.
+    leadership: Option<watch::Receiver<pb::Leadership>>,
     present: Mutex<Issue>,
 }
 
 struct Issue {
     key: Arc<CertifiedKey>,
+    hosts: Vec<String>,
     fresh: Range<Timestamp>,
 }
 
 impl Issue {
-    fn new(authority: &Authority, now: Timestamp) -> anyhow::Result<Self> {
+    fn new(authority: &Authority, hosts: Vec<String>, now: Timestamp) -> anyhow::Result<Self> {
         let key = generate_key()?;
-        let chain =
-            vec![authority.certify_coordinator(&key, now)?, authority.certificate().clone()];
+        let chain = vec![
+            authority.certify_coordinator(&key, &hosts, now)?,
+            authority.certificate().clone(),
+        ];
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let key = Arc::new(CertifiedKey::from_der(chain, key, &provider())?);
-        Ok(Self { key, fresh: now..now + OWN_CERTIFICATE_USE })
+        Ok(Self { key, hosts, fresh: now..now + OWN_CERTIFICATE_USE })
+    }
+}
+
+impl OwnCertificate {
+    fn hosts(&self) -> Vec<String> {
+        let Some(leadership) = &self.leadership else { return Vec::new() };
+        let host = |it: &pb::Coordinator| Some(it.address.parse::<Address>().ok()?.host().into());
+        leadership.borrow().coordinators.iter().filter_map(host).collect()
     }
 }
 
 impl ResolvesServerCert for OwnCertificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let mut present = self.present.lock().unwrap_or_else(PoisonError::into_inner);
-        let now = Timestamp::now();
-        if !present.fresh.contains(&now) {
-            match Issue::new(&self.authority, now) {
+        let (now, hosts) = (Timestamp::now(), self.hosts());
+        if !present.fresh.contains(&now) || present.hosts != hosts {
+            match Issue::new(&self.authority, hosts, now) {
                 Ok(next) => *present = next,
                 Err(error) => tracing::warn!("cannot renew the coordinator's certificate: {error}"),
             }

@@ -65,7 +65,7 @@ pub async fn serve_standby(
 ) -> anyhow::Result<()> {
     let room = connection::make_room(listener)?;
     let authority = Arc::new(Authority::load(coordinator_dir)?);
-    let mut config = handshake::server_config(&authority, None)?;
+    let mut config = handshake::server_config(&authority, None, None)?;
     config.alpn_protocols = vec![STANDBY_ALPN.to_vec()];
     let standby = Arc::new(Standby {
         config: Arc::new(config),

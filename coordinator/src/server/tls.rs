@@ -53,7 +53,9 @@ pub async fn serve_tls(
     let room = connection::make_room(&listener)?;
     let authority = Arc::new(Authority::load(&coordinator_dir)?);
     let membership = Membership::load(handle.clone(), Arc::clone(&authority)).await?;
-    let mut config = handshake::server_config(&authority, Some(membership.known_keys()))?;
+    let leadership = handle.term().map(|term| term.leadership());
+    let mut config =
+        handshake::server_config(&authority, Some(membership.known_keys()), leadership)?;
     if handle.term().is_some() {
         config.alpn_protocols.insert(0, LEADER_ALPN.to_vec());
     }

@@ -160,6 +160,7 @@ impl Agent {
                     self.pings.clear();
                     self.counters.welcomed.fetch_add(1, Relaxed);
                 }
+                self.counters.granted.fetch_add(orders.grants.len() as u64, Relaxed);
                 self.counters.acknowledged.fetch_add(orders.acknowledged.len() as u64, Relaxed);
                 while let Some((_, sent)) = self.pings.pop_front_if(|ping| ping.0 <= orders.pong) {
                     self.counters.answers.fetch_add(1, Relaxed);

@@ -19,12 +19,13 @@ use tempfile::TempDir;
 use tokio::runtime::{self, Runtime};
 
 use self::agent::Agent;
-use crate::{harness::Fleet, timing::wait_until};
+use crate::{harness::Sandbox, timing::wait_until};
 
 /// Sums over all agents since they started.
 #[derive(Default)]
 struct Counters {
     welcomed: AtomicU64,
+    granted: AtomicU64,
     acknowledged: AtomicU64,
     answers: AtomicU64,
     answer_micros: AtomicU64,
@@ -39,11 +40,11 @@ pub struct Load {
 
 impl Load {
     /// Returns once all are connected.
-    pub fn start(fleet: &Fleet, agents: u64, slots: u64) -> Self {
+    pub fn start(admin: &Sandbox, agents: u64, slots: u64) -> Self {
         allow_many_sockets();
         // In memory, where thousands of keys are written without waiting for a disk.
         let identities = TempDir::with_prefix_in("cluster-", "/dev/shm").unwrap();
-        let token = fleet.prints(&format!("token create --role agent --uses {agents}"));
+        let token = admin.prints(&format!("token create --role agent --uses {agents}"));
         let token: Token = token.trim().parse().unwrap();
         let counters = Arc::<Counters>::default();
         let enrol = async |number: u64| {
@@ -74,6 +75,10 @@ impl Load {
     /// Connections that the coordinator has accepted.
     pub fn welcomed(&self) -> u64 {
         self.counters.welcomed.load(Relaxed)
+    }
+
+    pub fn granted(&self) -> u64 {
+        self.counters.granted.load(Relaxed)
     }
 
     /// Results that the coordinator has committed.

@@ -14,6 +14,7 @@ mod scale;
 mod slurm;
 mod soak;
 mod streams;
+mod takeover;
 mod workflows;
 
 use std::{fs::File, process::Command};
@@ -93,6 +94,13 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario("queued-jobs", scale::queued_jobs, "200,000 instant tasks, with 10,000 jobs queued"),
     scenario("round-trip", balance::round_trip, "tasks of 10 ms, 20 ms from the coordinator"),
     scenario("skew", balance::skew, "uneven batches on four agents of 2 slots"),
+    scenario(
+        "takeover",
+        takeover::pause::<1_000, 10_000_000>,
+        "1,000 agents and 10,000,000 tasks lose their leader",
+    ),
+    scenario("handover", takeover::pause::<8, 1_000_000>, "the same, for 8 agents"),
+    scenario("soak-takeovers", takeover::soak, "20,000 appending tasks under 50 takeovers"),
     scenario("soak", soak::lines, "20,000 appending tasks under 50 random kills"),
     scenario("soak-files", soak::files, "5,000 pipelines with files under 50 random kills"),
     scenario("soak-peers", soak::peers, "2,000 tasks that share 200 files, under 50 random kills"),

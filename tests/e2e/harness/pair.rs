@@ -30,6 +30,8 @@ pub struct Head {
     process: Option<Process>,
     pub home: PathBuf,
     pub store: String,
+    /// The name that it advertises.
+    pub host: &'static str,
     port: Port,
     wires: Option<Wires>,
 }
@@ -40,7 +42,10 @@ pub struct Wires {
 }
 
 impl Head {
-    /// The one that it advertises.
+    fn advertised(&self) -> String {
+        format!("{}:{}", self.host, self.address().port())
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.wires.as_ref().map_or(self.port.address(), |wires| wires.from_members.address())
     }
@@ -72,7 +77,7 @@ impl Head {
     fn stands_by_for(&self, leader: &Self) -> bool {
         let log = self.process().stderr();
         let since_it_led = log.rsplit("leading in epoch").next().unwrap();
-        since_it_led.contains(&format!("standing by for {}", leader.address()))
+        since_it_led.contains(&format!("standing by for {}", leader.advertised()))
     }
 }
 
@@ -98,7 +103,14 @@ impl Pair {
                 to_database: Wire::to(postgres.address()),
             });
             let database = wires.as_ref().map_or(postgres.address(), |it| it.to_database.address());
-            Head { process: None, home, store: postgres.url_at(database), port, wires }
+            Head {
+                process: None,
+                home,
+                store: postgres.url_at(database),
+                host: "127.0.0.1",
+                port,
+                wires,
+            }
         });
         sandbox.prints(&format!("init --address {}", heads[0].address()));
         let [original, copy] = heads.each_ref().map(|head| head.home.join("coordinator/authority"));
@@ -134,7 +146,7 @@ impl Pair {
         let head = &self.heads[index];
         let mut line = format!("coordinator {} {}", self.shared_options(index), self.options);
         if index > 0 {
-            line += &format!(" --advertise {}", head.address());
+            line += &format!(" --advertise {}", head.advertised());
         }
         if head.wires.is_some() {
             line += &format!(" --listen {}", head.port.address());
@@ -172,7 +184,7 @@ impl Pair {
             self.leader().is_some_and(|leader| {
                 let (leader, standby) = (&self.heads[leader], &self.heads[1 - leader]);
                 let is_known = || {
-                    let (log, address) = (leader.process().stderr(), standby.address());
+                    let (log, address) = (leader.process().stderr(), standby.advertised());
                     let last = |what| log.rfind(&format!("coordinator {address} is {what}"));
                     last("up") > last("away")
                 };

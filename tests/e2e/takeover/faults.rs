@@ -1,6 +1,19 @@
 //! A leader that is killed, stopped, frozen or cut off, and a database that is away.
 
-use std::fs;
+use std::{fs, net::SocketAddr, sync::Arc};
+
+use cluster_proto::{
+    pb::{self, nodes_client::NodesClient},
+    tls,
+};
+use hyper_util::rt::TokioIo;
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tonic::transport::{Channel, Endpoint};
 
 use super::*;
 
@@ -165,4 +178,52 @@ fn revocations_and_tokens_hold_across_a_takeover_and_at_the_leader_that_thaws() 
         bob.exits(3, "status").says("bob was revoked");
         cat.prints("status");
     });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and MinIO"]
+fn a_question_that_waited_at_a_frozen_leader_gets_no_outdated_answer() {
+    let mut pair = Pair::prepare(false);
+    pair.heads[1].host = "localhost";
+    let mut pair = pair.with_heads();
+    pair.prints("submit --detach -c true x");
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    // As the user's own program would: it knows nothing of leaders, and checks the host's name.
+    let pem = |name: &str| fs::read(pair.home().join("identity").join(name)).unwrap();
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(&pem("authority.pem")).unwrap()).unwrap();
+    let own = vec![CertificateDer::from_pem_slice(&pem("identity.pem")).unwrap()];
+    let key = PrivateKeyDer::from_pem_slice(&pem("identity.pem")).unwrap();
+    let config = ClientConfig::builder_with_provider(tls::provider())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_client_auth_cert(own, key);
+    let connector = TlsConnector::from(Arc::new(config.unwrap()));
+    let connect = |host: &'static str, address: SocketAddr| {
+        let connector = connector.clone();
+        let open = tower::service_fn(move |_| {
+            let (connector, host) = (connector.clone(), host.try_into().unwrap());
+            async move {
+                connector.connect(host, TcpStream::connect(address).await?).await.map(TokioIo::new)
+            }
+        });
+        let endpoint = Endpoint::from_static("http://coordinator");
+        NodesClient::new(runtime.block_on(endpoint.connect_with_connector(open)).unwrap())
+    };
+    let jobs = async |mut client: NodesClient<Channel>| {
+        let cluster = client.get_cluster(pb::GetClusterRequest {}).await;
+        cluster.map(|cluster| cluster.into_inner().unfinished_jobs).ok()
+    };
+    let first = connect("127.0.0.1", pair.heads[0].address());
+    let forwarded = connect("localhost", pair.heads[1].address());
+    assert_eq!(runtime.block_on(jobs(first.clone())), Some(1));
+    assert_eq!(runtime.block_on(jobs(forwarded)), Some(1));
+
+    let mut asked = None;
+    lose_leader(&mut pair, Loss::Signal(Signal::STOP), |pair| {
+        pair.prints("cancel 1");
+        asked = Some(runtime.spawn(jobs(first)));
+    });
+    assert_eq!(runtime.block_on(asked.unwrap()).unwrap(), None);
 }
