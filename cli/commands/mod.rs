@@ -17,6 +17,7 @@ mod join;
 mod local_cluster;
 mod logs;
 mod man;
+mod migrate;
 mod nodes;
 mod pause;
 mod remove;
@@ -100,6 +101,7 @@ enum Command {
     Certs(certs::Args),
     Revoke(revoke::Args),
     Backup(backup::Args),
+    Migrate(migrate::Args),
     Doctor(doctor::Args),
     Completions(completions::Args),
     Man(man::Args),
@@ -152,6 +154,7 @@ pub fn run() -> Result<Exit> {
         Command::Certs(args) => block_on(certs::run(args, &globals)),
         Command::Revoke(args) => block_on(revoke::run(args, &globals)),
         Command::Backup(args) => block_on(backup::run(args, &globals)),
+        Command::Migrate(args) => block_on(migrate::run(args, &globals)),
         Command::Doctor(args) => block_on(doctor::run(args, &globals)),
         Command::Completions(args) => block_on(completions::run(args, &globals)),
         Command::Man(args) => block_on(man::run(args, &globals)),

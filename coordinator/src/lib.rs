@@ -15,6 +15,7 @@ pub mod lease;
 pub mod ledger;
 mod listing;
 pub mod metrics;
+pub mod migration;
 mod rpc;
 pub mod server;
 pub mod shared_mark;

@@ -1,9 +1,11 @@
 //! What the coordinator keeps on its disk: losing it, finding it damaged, and giving room back.
 
 mod backup;
+mod bucket;
 mod collectors;
 mod damage;
 mod losses;
+mod migration;
 mod room;
 mod secrets;
 
