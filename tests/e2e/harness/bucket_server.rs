@@ -9,7 +9,6 @@ use object_store::{
     path::Path,
 };
 use tempfile::TempDir;
-use tokio::runtime::Runtime;
 
 use super::{Port, Process, eventually};
 
@@ -41,19 +40,23 @@ pub fn minio(folder: &std::path::Path, address: SocketAddr) -> Command {
     command
 }
 
+/// On a thread of its own, since the test may have a runtime already.
+fn block_on<T: Send>(work: impl Future<Output = T> + Send) -> T {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    std::thread::scope(|scope| scope.spawn(|| runtime().block_on(work)).join().unwrap())
+}
+
 /// A `path` is `BUCKET/KEY`.
 pub struct BucketServer {
     process: Option<Process>,
     port: Port,
     folder: TempDir,
-    runtime: Runtime,
 }
 
 impl BucketServer {
     pub fn start() -> Self {
         let (port, folder) = (Port::reserve(), TempDir::with_prefix("cluster-s3-").unwrap());
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let mut server = Self { process: None, port, folder, runtime };
+        let mut server = Self { process: None, port, folder };
         server.resume();
         server
     }
@@ -65,8 +68,7 @@ impl BucketServer {
     pub fn resume(&mut self) {
         self.process = Some(Process::spawn(&mut minio(self.folder.path(), self.port.address())));
         self.port.await_listener();
-        let (store, _) = self.locate("data/");
-        let answers = || self.runtime.block_on(store.list_with_delimiter(None)).is_ok();
+        let answers = || block_on(self.locate("data/").0.list_with_delimiter(None)).is_ok();
         eventually("the S3 server answers", answers);
     }
 
@@ -76,28 +78,28 @@ impl BucketServer {
 
     pub fn put(&self, path: &str, contents: impl Into<Vec<u8>>) {
         let (store, key) = self.locate(path);
-        self.runtime.block_on(store.put(&key, contents.into().into())).unwrap();
+        block_on(store.put(&key, contents.into().into())).unwrap();
     }
 
     pub fn get(&self, path: &str) -> Vec<u8> {
         let (store, key) = self.locate(path);
-        self.runtime.block_on(async { store.get(&key).await?.bytes().await }).unwrap().into()
+        block_on(async { store.get(&key).await?.bytes().await }).unwrap().into()
     }
 
     pub fn etag(&self, path: &str) -> String {
         let (store, key) = self.locate(path);
-        self.runtime.block_on(store.head(&key)).unwrap().e_tag.unwrap()
+        block_on(store.head(&key)).unwrap().e_tag.unwrap()
     }
 
     pub fn delete(&self, path: &str) {
         let (store, key) = self.locate(path);
-        self.runtime.block_on(store.delete(&key)).unwrap();
+        block_on(store.delete(&key)).unwrap();
     }
 
     pub fn keys(&self, bucket: &str) -> Vec<String> {
         let (store, _) = self.locate(&format!("{bucket}/"));
         let keys = store.list(None).map_ok(|object| object.location.to_string());
-        let mut keys: Vec<String> = self.runtime.block_on(keys.try_collect()).unwrap();
+        let mut keys: Vec<String> = block_on(keys.try_collect()).unwrap();
         keys.sort();
         keys
     }
