@@ -2,6 +2,7 @@
 
 mod cluster;
 mod host;
+mod standbys;
 
 use std::fmt::Display;
 
@@ -15,7 +16,7 @@ use crate::{
     render,
 };
 
-/// Check identity, expiry, clock, reach, versions, disk and systemd, with a remedy for each fault
+/// Check identity, expiry, clock, reach, versions, standbys, disk and systemd, with a remedy for each fault
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

@@ -40,6 +40,9 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
             false => table.print(nodes.iter().map(row))?,
         }
     }
+    if let Some(leadership) = client.dialer().leadership() {
+        notice(globals.quiet, render::printable(describe(&leadership).as_bytes()));
+    }
     let scalers = mention_scalers(&client, globals.quiet).await?;
     if table.is_empty() && !args.json && scalers == 0 {
         notice(globals.quiet, "there are no nodes; `cluster agent` or `cluster deploy` adds one");
@@ -54,6 +57,13 @@ pub async fn mention_scalers(client: &Client, quiet: bool) -> Result<usize> {
         notice(quiet, render::printable(scaler.progress().as_bytes()));
     }
     Ok(scalers.len())
+}
+
+fn describe(pb::Leadership { leader, coordinators, .. }: &pb::Leadership) -> String {
+    let others = coordinators.iter().filter(|other| other.address != *leader).map(|other| {
+        format!(", {} {}", other.address, if other.is_away { "is away" } else { "stands by" })
+    });
+    format!("coordinators: {leader} leads{}", others.collect::<String>())
 }
 
 fn row(node: &pb::Node) -> Vec<String> {

@@ -35,7 +35,8 @@ Examples:
   cluster service status agent
 
 Root gets a system unit, which runs as an unprivileged user. Anyone else gets a user unit,
-and so does `scale`.";
+and so does `scale`. A coordinator with --store gets your PG* and AWS_* variables through a
+private file, never through its unit.";
 
 #[derive(Debug, clap::Subcommand)]
 enum Action {
@@ -180,6 +181,7 @@ async fn start(launch: Launch, quiet: bool) -> Result<()> {
         note.into_iter().for_each(|note| render::notice(quiet, note));
         manager.start_transient(&request.prepare(&state, quiet).await?)?;
         manager.save_arguments(&request.arguments)?;
+        request.passwords_note()?.into_iter().for_each(|note| render::notice(quiet, note));
     }
     announce(manager, "started", quiet);
     warn(linger_warning(manager));
@@ -195,6 +197,7 @@ async fn install(launch: Launch, quiet: bool) -> Result<()> {
     note.into_iter().for_each(|note| render::notice(quiet, note));
     manager.install(&request.prepare(&state, quiet).await?)?;
     manager.save_arguments(&request.arguments)?;
+    request.passwords_note()?.into_iter().for_each(|note| render::notice(quiet, note));
     announce(manager, "installed and started", quiet);
     warn(shared_settings_warning(&request, &state)?);
     warn(linger_warning(manager));

@@ -7,7 +7,7 @@ use cluster_client::Home;
 use cluster_coordinator::{
     StoreError,
     authority::{Authority, registry::Registry},
-    engine,
+    engine, shared_mark,
     store::Store,
 };
 use cluster_proto::{
@@ -140,8 +140,10 @@ pub fn require_fleet(home: &Home) -> Result<()> {
 
 async fn find_store(home: &Home) -> Result<TokenStore> {
     let dir = home.coordinator_dir();
+    // What is left here of a store that was migrated is no longer the cluster's.
+    let has_store = || Authority::exists(&dir) && matches!(shared_mark::read(&dir), Ok(None));
     match connect(home).await {
-        Err(_) if Authority::exists(&dir) => match Store::open(&dir) {
+        Err(_) if has_store() => match Store::open(&dir) {
             Ok(store) => Ok(TokenStore::Offline(Box::new((Authority::load(&dir)?, store)))),
             // It may have been starting.
             Err(StoreError::InUse { .. }) => {

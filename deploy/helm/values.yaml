@@ -7,6 +7,16 @@ coordinator:
   address: ""
   # Further options of `cluster coordinator`.
   args: []
+  # For standbys: postgres://HOST/DATABASE, s3://BUCKET/PREFIX, and how many pods, the leader among
+  # them. A release that is installed already needs one upgrade for these two, then one for replicas.
+  store: ""
+  blobs: ""
+  replicas: 1
+  # Further variables and mounts of its containers, such as PGPASSWORD, PGSSLROOTCERT and AWS_*.
+  env: []
+  envFrom: []
+  volumeMounts: []
+  volumes: []
   # The store, and up to twice --spool-limit of files in transit. No class means the default one.
   storage:
     size: 50Gi

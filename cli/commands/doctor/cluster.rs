@@ -22,7 +22,7 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::time::timeout;
 use tonic::transport::Channel;
 
-use super::{Findings, host};
+use super::{Findings, host, standbys};
 use crate::{
     client,
     commands::Globals,
@@ -41,6 +41,12 @@ pub async fn examine(home: &Home, globals: &Globals, findings: &mut Findings) {
     for dir in &dirs {
         reached = reached.or(identity(dir, findings).await);
     }
+    if let Some((dialer, _)) = &reached {
+        standbys::examine(dialer, findings).await;
+    }
+    if !globals.local && standbys::examine_home(home, findings) && dirs.is_empty() {
+        return;
+    }
     if dirs.is_empty() {
         findings.ok("identity", "none is used: jobs run on this machine's local cluster");
     }
@@ -48,7 +54,7 @@ pub async fn examine(home: &Home, globals: &Globals, findings: &mut Findings) {
     let client = match reached {
         None if !dirs.is_empty() => return,
         // An agent may ask about the cluster, but not about other nodes.
-        Some(channel) if is_agent_only => return coordinator(channel, findings).await,
+        Some((_, channel)) if is_agent_only => return coordinator(channel, findings).await,
         _ => client::connect(globals).await,
     };
     match client {
@@ -80,7 +86,7 @@ fn identity_dirs(home: &Home) -> Vec<PathBuf> {
     dirs
 }
 
-async fn identity(dir: &Path, findings: &mut Findings) -> Option<Channel> {
+async fn identity(dir: &Path, findings: &mut Findings) -> Option<(Dialer, Channel)> {
     let own = match Credentials::load(dir) {
         Ok(own) => own,
         Err(error) => {
@@ -105,7 +111,8 @@ async fn identity(dir: &Path, findings: &mut Findings) -> Option<Channel> {
         findings.warning("expiry", detail, "its agent renews it: `cluster service status agent`");
         return None;
     }
-    let connection = Dialer::tls(dir.to_owned()).connect().await;
+    let dialer = Dialer::tls(dir.to_owned());
+    let connection = dialer.connect().await;
     let expiry = Credentials::load(dir).map_or(own.expiry(), |renewed| renewed.expiry());
     match Duration::try_from(expiry.duration_since(Timestamp::now())) {
         Ok(left) => findings.ok("expiry", format!("{name} has {} left, and renews itself", render::duration(left))),
@@ -117,8 +124,8 @@ async fn identity(dir: &Path, findings: &mut Findings) -> Option<Channel> {
     }
     match connection {
         Ok(channel) => {
-            findings.ok("reach", format!("the coordinator at {} accepts {name}", own.address()));
-            Some(channel)
+            findings.ok("reach", format!("the coordinator at {} accepts {name}", dialer.address()));
+            Some((dialer, channel))
         }
         Err(error) => {
             let check =

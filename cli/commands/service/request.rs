@@ -5,7 +5,9 @@ use std::time::Duration;
 use clap::{Args, FromArgMatches};
 use cluster_client::Home;
 use cluster_coordinator::authority::Authority;
-use cluster_deploy::systemd::{Enrolment, Manager, Scope, Service, Setup, State, Unit, system};
+use cluster_deploy::systemd::{
+    Enrolment, Manager, Scope, Service, Setup, State, Unit, password_variables, system,
+};
 
 use crate::{
     commands::{agent, coordinator, join, scale},
@@ -33,6 +35,7 @@ impl Request {
             arguments: Vec::new(),
             memory_limit: None,
             work_dir: None,
+            needs_passwords: false,
             enrolment,
         };
         let (given, coordinator) = match manager.service {
@@ -61,6 +64,7 @@ impl Request {
             Service::Coordinator => {
                 let args: coordinator::Args = parse_arguments("cluster coordinator", words);
                 let settings = args.settings.resolve(&setup.home)?;
+                setup.needs_passwords = settings.shared.is_some();
                 (settings.given.clone(), Some(settings))
             }
         };
@@ -123,7 +127,7 @@ impl Request {
             if moves_store || manager.scope == Scope::User || !Authority::exists(&target) {
                 coordinator::load_authority(home)?;
             }
-            if moves_store && !state.is_running() {
+            if moves_store && !state.is_running() && settings.shared.is_none() {
                 // The store must not be moved from under a coordinator in the foreground.
                 coordinator::open(home, settings)?.stop();
             }
@@ -135,6 +139,16 @@ impl Request {
             render::notice(quiet, notice);
         }
         Ok(unit)
+    }
+
+    /// For after a unit has been made with them.
+    pub fn passwords_note(&self) -> Result<Option<String>> {
+        let names = password_variables().join(", ");
+        if !self.setup.needs_passwords || names.is_empty() {
+            return Ok(None);
+        }
+        let path = self.setup.manager.password_path()?;
+        Ok(Some(format!("note: it gets {names} from {}, which is private", path.display())))
     }
 
     pub fn key_warning(&self) -> Option<String> {

@@ -1,14 +1,36 @@
-# The coordinator: one pod, whose volume outlives it and the release.
+# The coordinator and any standbys: a pod each, whose volume outlives it and the release.
 {{- $name := printf "%s-coordinator" .Release.Name }}
 {{- $labels := include "cluster.labels" (list . "coordinator") }}
 {{- $own := .Values.coordinator }}
+{{- if ne (empty $own.store) (empty $own.blobs) }}
+{{- fail "set both coordinator.store and coordinator.blobs, or neither" }}
+{{- end }}
+{{- if regexMatch "://[^@]*:[^@]*@|password=" $own.store }}
+{{- fail "anyone who can see a pod would see the password in coordinator.store: give PGPASSWORD through coordinator.envFrom" }}
+{{- end }}
+{{- $hasStandbys := gt (int $own.replicas) 1 }}
+{{- if and $hasStandbys (not $own.store) }}
+{{- fail "standbys share a database and a bucket: set coordinator.store and coordinator.blobs" }}
+{{- end }}
+{{- $pod := deepCopy $own.pod }}
+{{- if and $hasStandbys (not (hasKey $pod "affinity")) }}
+{{- $term := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (fromYaml $labels)) }}
+{{- $apart := list (dict "weight" 100 "podAffinityTerm" $term) }}
+{{- $_ := set $pod "affinity" (dict "podAntiAffinity" (dict "preferredDuringSchedulingIgnoredDuringExecution" $apart)) }}
+{{- end }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: {{ $name }}
   labels: {{- $labels | nindent 4 }}
 spec:
-  replicas: 1
+  replicas: {{ $own.replicas }}
+  # One pod that is stuck must not keep the others from starting.
+  podManagementPolicy: Parallel
+  {{- if $hasStandbys }}
+  # Before the next pod is replaced, members need time to look up this one's new address.
+  minReadySeconds: 40
+  {{- end }}
   serviceName: {{ .Release.Name }}-metrics
   selector:
     matchLabels: {{- $labels | nindent 6 }}
@@ -20,7 +42,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9447"
     spec:
-      {{- include "cluster.pod" $own.pod | nindent 6 }}
+      {{- include "cluster.pod" $pod | nindent 6 }}
       serviceAccountName: {{ $name }}
       initContainers:
         - name: prepare
@@ -31,11 +53,27 @@ spec:
             - name: ADDRESS
               value: {{ $own.address | default (printf "%s.%s.svc:7447" $name .Release.Namespace) | quote }}
             - {name: NAMESPACE, value: {{ .Release.Namespace | quote }}}
-            - {name: SECRET, value: {{ .Release.Name }}-agent-token}
+            - {name: RELEASE, value: {{ .Release.Name | quote }}}
+            - {name: STORE, value: {{ quote $own.store }}}
+            - {name: BLOBS, value: {{ quote $own.blobs }}}
+            - {name: AUTHORITY, value: /authority}
+            - name: POD
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- range $own.env }}
+            - {{ toJson . }}
+            {{- end }}
+          envFrom: {{ toJson $own.envFrom }}
           resources: {{ toJson $own.resources }}
           volumeMounts:
             - {name: state, mountPath: /state}
             - {name: account, mountPath: /account, readOnly: true}
+            {{- if $own.store }}
+            - {name: authority, mountPath: /authority, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- end }}
+            {{- range $own.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       containers:
         - name: coordinator
           {{- include "cluster.container" . | nindent 10 }}
@@ -43,10 +81,22 @@ spec:
           args: {{ toJson $own.args }}
           env:
             - {name: CLUSTER_HOME, value: /state/home}
+            {{- if $own.store }}
+            - {name: CLUSTER_COORDINATOR_STORE, value: {{ quote $own.store }}}
+            - {name: CLUSTER_COORDINATOR_BLOBS, value: {{ quote $own.blobs }}}
+            - name: POD
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: CLUSTER_COORDINATOR_ADVERTISE
+              value: $(POD).{{ .Release.Name }}-metrics.{{ .Release.Namespace }}.svc:7447
+            {{- end }}
+            {{- range $own.env }}
+            - {{ toJson . }}
+            {{- end }}
+          envFrom: {{ toJson $own.envFrom }}
           ports:
             - {name: members, containerPort: 7447}
             - {name: metrics, containerPort: 9447}
-          # The deciding thread itself answers these. A large store may take minutes to open.
+          # The leader's deciding thread itself answers these. A large store may take minutes to open.
           startupProbe:
             httpGet: {path: /metrics, port: metrics}
             periodSeconds: 2
@@ -63,7 +113,16 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /state}
             - {name: tmp, mountPath: /tmp}
+            {{- range $own.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
+        {{- range $own.volumes }}
+        - {{ toJson . }}
+        {{- end }}
+        {{- if $own.store }}
+        - {name: authority, secret: {secretName: {{ .Release.Name }}-authority}}
+        {{- end }}
         - {name: tmp, emptyDir: {}}
         # Only `prepare` can speak to Kubernetes.
         - name: account
@@ -94,7 +153,7 @@ spec:
   ports:
     - {name: members, port: 7447, targetPort: members}
 ---
-# Metrics have no authentication, so they stay inside Kubernetes.
+# Metrics have no authentication, so they stay inside Kubernetes. This also gives each pod a name.
 apiVersion: v1
 kind: Service
 metadata:
@@ -102,6 +161,19 @@ metadata:
   labels: {{- $labels | nindent 4 }}
 spec:
   clusterIP: None
+  publishNotReadyAddresses: true
   selector: {{- $labels | nindent 4 }}
   ports:
     - {name: metrics, port: 9447, targetPort: metrics}
+{{- if $hasStandbys }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ $name }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- $labels | nindent 6 }}
+{{- end }}

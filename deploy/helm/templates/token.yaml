@@ -1,4 +1,5 @@
-# The Secret for the agents' token, and the coordinator's one right: to fill it.
+# The Secrets for the agents' token and the standbys' authority, and the coordinator's one right: to
+# fill them.
 {{- $name := printf "%s-coordinator" .Release.Name }}
 {{- $labels := include "cluster.labels" (list . "coordinator") }}
 apiVersion: v1
@@ -6,6 +7,14 @@ kind: Secret
 metadata:
   name: {{ .Release.Name }}-agent-token
   labels: {{- $labels | nindent 4 }}
+{{- if .Values.coordinator.store }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ .Release.Name }}-authority
+  labels: {{- $labels | nindent 4 }}
+{{- end }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -22,7 +31,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [{{ .Release.Name }}-agent-token]
+    resourceNames: [{{ .Release.Name }}-agent-token{{ if .Values.coordinator.store }}, {{ .Release.Name }}-authority{{ end }}]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -27,7 +27,7 @@ impl Manager {
     /// Runs `unit` until it is stopped or the host restarts. Returns once it is ready.
     pub fn start_transient(self, unit: &Unit) -> Result<()> {
         let version = self.version()?;
-        self.replace(|| {
+        self.replace(unit, || {
             // systemd-run refuses a name that a package's unit file has.
             if version >= OLDEST_SYSTEMD_RUN && self.state()?.source == UnitSource::Absent {
                 let arguments = unit.systemd_run_arguments(version);
@@ -47,7 +47,7 @@ impl Manager {
     /// Other hosts may share the installed file, so it changes only once `unit` has started here.
     pub fn install(self, unit: &Unit) -> Result<()> {
         let text = unit.file_text(self.version()?);
-        self.replace(|| {
+        self.replace(unit, || {
             self.write_unit(&self.trial_path(), &text)?;
             self.start_installed()?;
             self.write_unit(&self.installed_path()?, &text)?;

@@ -3,6 +3,7 @@
 mod launch;
 mod linger;
 mod manager;
+mod passwords;
 mod restore;
 mod saved_arguments;
 mod setup;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     linger::{is_lingering, user_name},
     manager::{Activity, Manager, State, UnitSource, is_booted},
+    passwords::{PasswordFile, password_variables},
     setup::{Enrolment, Owner, Setup},
     unit::Unit,
 };

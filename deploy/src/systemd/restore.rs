@@ -1,18 +1,25 @@
 //! Puts back the unit that a failed change was to replace.
 
-use super::{Manager, State, UnitSource};
+use super::{Manager, State, Unit, UnitSource};
 use crate::{Error, Result};
 
 impl Manager {
-    /// Stops the service and makes `change`. If that fails, what ran before runs again.
-    pub(super) fn replace(self, change: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Stops the service and makes `change`, to `unit`. If that fails, what ran before runs again,
+    /// with the passwords that it had.
+    pub(super) fn replace(self, unit: &Unit, change: impl FnOnce() -> Result<()>) -> Result<()> {
         let before = self.state()?;
         if before.is_masked {
             return Err(Error::Masked(self));
         }
+        let passwords = match &unit.passwords {
+            Some(file) => file.change()?.map(|texts| (file, texts)),
+            None => None,
+        };
+        passwords.iter().try_for_each(|(file, (_, after))| file.write(after))?;
         self.stop()?;
         let Err(error) = change() else { return Ok(()) };
-        let second = self.restore(&before).err().map(Box::new);
+        let put_back = passwords.iter().try_for_each(|(file, (before, _))| file.write(before));
+        let second = put_back.and_then(|()| self.restore(&before)).err().map(Box::new);
         if second.is_none() && !before.is_running() {
             return Err(error);
         }

@@ -10,7 +10,7 @@ use cluster_client::{Home, home::create_private_dir};
 use cluster_proto::tls::{Address, Credentials, Token};
 
 use super::{
-    Manager, Scope, Service, State, Unit,
+    Manager, PasswordFile, Scope, Service, State, Unit,
     system::{self, Account},
 };
 use crate::{
@@ -28,6 +28,8 @@ pub struct Setup {
     pub arguments: Vec<String>,
     pub memory_limit: Option<u64>,
     pub work_dir: Option<PathBuf>,
+    /// Whether it is a coordinator with a database and a bucket.
+    pub needs_passwords: bool,
     /// A coordinator's is the default.
     pub enrolment: Enrolment,
 }
@@ -123,7 +125,17 @@ impl Setup {
         }
         let (program, home) = (text(&program)?, text(self.manager.home()?.root())?);
         let (arguments, memory_limit) = (self.arguments.clone(), self.memory_limit);
-        Ok(Unit { service, scope, home, program, arguments, environment, memory_limit })
+        // A system unit may also be given a store in its own `config.toml`.
+        let takes_variables = self.needs_passwords;
+        let passwords = match takes_variables
+            || (service, scope) == (Service::Coordinator, Scope::System)
+        {
+            true => {
+                Some(PasswordFile { path: text(&self.manager.password_path()?)?, takes_variables })
+            }
+            false => None,
+        };
+        Ok(Unit { service, scope, home, program, arguments, environment, passwords, memory_limit })
     }
 
     /// Gives the binary that the unit can run.

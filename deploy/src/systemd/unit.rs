@@ -2,7 +2,7 @@
 
 use cluster_client::home::host_name;
 
-use super::{Scope, Service, system};
+use super::{PasswordFile, Scope, Service, system};
 
 /// The first line of each unit file that `service install` writes.
 const HEADER: &str = "# Change this unit with `cluster service install` or `systemctl edit`.";
@@ -82,6 +82,7 @@ pub struct Unit {
     pub arguments: Vec<String>,
     /// Each is `NAME=VALUE`.
     pub environment: Vec<String>,
+    pub passwords: Option<PasswordFile>,
     pub memory_limit: Option<u64>,
 }
 
@@ -100,6 +101,7 @@ impl Unit {
         lines.extend(self.host_condition());
         lines.push(format!("\n[Service]\nExecStart={}", command.join(" ")));
         lines.extend(self.variables().map(|pair| format!("Environment={}", quote(&pair))));
+        lines.extend(self.environment_file().map(|setting| setting.replace('%', "%%")));
         lines.extend(self.service_properties(version).into_iter().map(assign));
         lines.push(format!("\n[Install]\nWantedBy={target}.target\n"));
         lines.join("\n")
@@ -110,6 +112,7 @@ impl Unit {
         let properties = self.unit_properties().into_iter().chain(self.service_properties(version));
         words.extend(properties.map(|(name, value)| format!("--property={name}={value}")));
         words.extend(self.variables().map(|pair| format!("--setenv={pair}")));
+        words.extend(self.environment_file().map(|setting| format!("--property={setting}")));
         words.extend(["--".to_owned(), self.program.clone()]);
         words.extend(self.words());
         words
@@ -126,6 +129,10 @@ impl Unit {
 
     fn variables(&self) -> impl Iterator<Item = String> {
         [format!("CLUSTER_HOME={}", self.home)].into_iter().chain(self.environment.clone())
+    }
+
+    fn environment_file(&self) -> Option<String> {
+        self.passwords.as_ref().map(|file| format!("EnvironmentFile=-{}", file.path))
     }
 
     /// systemd expands variables in arguments, however the unit was made.
@@ -196,7 +203,7 @@ fn quote(word: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::passwords::SYSTEM_FILE, *};
 
     fn packaged(service: Service) -> Unit {
         Unit {
@@ -206,6 +213,8 @@ mod tests {
             arguments: Vec::new(),
             home: system::home_path(service).display().to_string(),
             environment: Vec::new(),
+            passwords: (service == Service::Coordinator)
+                .then(|| PasswordFile { path: SYSTEM_FILE.to_owned(), takes_variables: false }),
             memory_limit: None,
         }
     }
@@ -220,7 +229,8 @@ mod tests {
 
     /// Each is in the `TRANSIENT-SETTINGS.md` of systemd 239, or in its `[Install]` section.
     const KNOWN_TO_239: &str = "After CapabilityBoundingSet ConditionHost ConditionPathIsDirectory \
-        Delegate Description Environment ExecStart KillMode LockPersonality MemoryDenyWriteExecute \
+        Delegate Description Environment EnvironmentFile ExecStart KillMode LockPersonality \
+        MemoryDenyWriteExecute \
         MemoryMax NoNewPrivileges PrivateDevices PrivateTmp ProtectControlGroups ProtectHome \
         ProtectKernelModules ProtectKernelTunables ProtectSystem RemoveIPC Restart \
         RestartPreventExitStatus RestartSec RestrictAddressFamilies RestrictNamespaces \

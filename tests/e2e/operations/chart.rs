@@ -46,9 +46,40 @@ fn an_ordinary_user_installs_the_chart_where_only_restricted_pods_are_admitted()
         kubernetes.prints("kubectl get secret c-agent-token -o jsonpath={.data.token}"),
         "YQ=="
     );
+
+    let helm = format!("{helm} --set coordinator.replicas=2");
+    ended(kubernetes.shell(&helm), 1).says("standbys share a database");
+    let helm = format!("{helm},coordinator.blobs=s3://b/p,coordinator.store=postgres://");
+    ended(kubernetes.shell(&format!("{helm}ada:word@db/c")), 1).says("give PGPASSWORD");
+    kubernetes.prints(&format!("{helm}ada@db:5432/c,coordinator.envFrom[0].secretRef.name=keys"));
+    let standby = "pods --field-selector metadata.name=c-coordinator-1";
+    eventually("its pod is admitted", || kubernetes.get(standby).len() == 1);
+    let spec = &kubernetes.get(standby)[0]["spec"];
+    assert_eq!([&spec["hostname"], &spec["subdomain"]], ["c-coordinator-1", "c-metrics"]);
+    assert!(spec["containers"][0]["env"].to_string().contains("$(POD).c-metrics.batch.svc:7447"));
+    assert_eq!(spec["initContainers"][0]["envFrom"], spec["containers"][0]["envFrom"]);
+    kubernetes.prints(&format!("{kubectl} auth can-i patch secret/c-authority"));
+
     kubernetes.prints("helm uninstall --kube-as-user ada c");
     eventually("its pods have gone", || kubernetes.get("pods").is_empty());
-    assert_eq!(kubernetes.get("persistentvolumeclaims").len(), 1);
+    assert_eq!(kubernetes.get("persistentvolumeclaims").len(), 2);
+}
+
+#[test]
+fn a_crash_while_the_fleet_is_made_does_not_spoil_the_volume() {
+    let sandbox = Sandbox::new();
+    let prepare = |functions: &str| {
+        sandbox.shell(&format!(
+            "curl() {{ :; }}; {functions}; ADDRESS=127.0.0.1:7447 KUBERNETES_SERVICE_HOST=none \
+             KUBERNETES_SERVICE_PORT=0 NAMESPACE=a RELEASE=b POD=b-0 STORE= AUTHORITY=none; \
+             . {DEPLOY}/helm/files/prepare.sh"
+        ))
+    };
+    // The authority comes before the admin.
+    let crash = r#"cluster() { command cluster "$@"; rm -r "$CLUSTER_HOME/identity"; exit 9; }"#;
+    ended(prepare(crash), 9);
+    ended(prepare(":"), 0);
+    assert_eq!(sandbox.listed("token list").len(), 1);
 }
 
 /// The guest finds the API server where pods expect it, and that finds the kubelet.

@@ -66,6 +66,11 @@ impl Machine {
         Self { container: Some(container), first_process, cgroup, _host: host, _layers: layers }
     }
 
+    /// Where one of its files is for us. `inside` has no leading slash.
+    pub fn path(&self, inside: &str) -> PathBuf {
+        format!("/proc/{}/root/{inside}", self.first_process).into()
+    }
+
     /// Starts a bash script as root, in its home.
     pub fn begin(&self, script: &str) -> Process {
         let mut enter = Command::new("nsenter");

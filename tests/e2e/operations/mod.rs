@@ -9,4 +9,5 @@ mod on_demand;
 mod package;
 mod service;
 mod settings;
+mod standbys;
 mod work_dir;
