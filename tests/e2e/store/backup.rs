@@ -5,9 +5,15 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use super::{files_under, store_folder};
 use crate::harness::*;
 
+fn fleet_on_sqlite() -> Fleet {
+    let mut fleet = Fleet::on(None, Sandbox::new(), "");
+    fleet.add_agent("node1", "--slots 2");
+    fleet
+}
+
 #[test]
 fn a_backup_made_while_files_come_and_go_takes_the_place_of_a_lost_disk() {
-    let mut fleet = Fleet::with_agents(&[2]);
+    let mut fleet = fleet_on_sqlite();
     fleet.prints("submit -c seq 9000");
     fleet.prints("submit --env WORD=removed-before-the-backup -c true x");
     fleet.prints("remove 2");
@@ -57,7 +63,7 @@ fn the_local_cluster_is_backed_up_too() {
 
 #[test]
 fn a_backup_that_cannot_be_whole_fails_and_leaves_nothing() {
-    let fleet = Fleet::with_agents(&[1]);
+    let fleet = fleet_on_sqlite();
     fleet.prints("submit -c seq 9000");
     fleet.save("taken/file", "mine");
     fleet.exits(2, "backup taken").says("taken is not empty");

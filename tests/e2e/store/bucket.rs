@@ -2,6 +2,16 @@
 
 use std::fs;
 
+use cluster_coordinator::{
+    lease::Epoch,
+    store::{
+        ObjectId, ObjectRow,
+        ObjectState::{Begun, Retired, Whole},
+        ObjectTable,
+    },
+};
+use cluster_proto::tls::Fingerprint;
+
 use super::files_under;
 use crate::harness::{bucket_server::BucketServer, postgres::PostgresServer, *};
 
@@ -35,7 +45,7 @@ impl Servers {
     fn fleet(&self) -> Fleet {
         let mut sandbox = Sandbox::new();
         self.export_to(&mut sandbox);
-        let mut fleet = Fleet::in_sandbox(sandbox, &self.flags("data/one"));
+        let mut fleet = Fleet::on(None, sandbox, &self.flags("data/one"));
         fleet.add_agent("node1", "--slots 2");
         fleet
     }
@@ -173,4 +183,29 @@ fn a_prefix_that_is_not_this_databases_is_refused_by_name() {
     let mut wrong_keys = fleet.line(&format!("coordinator {}", servers.flags("data/one")));
     let refused = ended(Process::spawn(wrong_keys.env("AWS_SECRET_ACCESS_KEY", "guessed")), 1);
     assert!(!refused.says("does not accept the keys").stderr.contains("guessed"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_deposed_leader_can_neither_add_an_object_nor_retire_one_and_none_comes_back() {
+    let server = PostgresServer::start();
+    let database = server.database(&server.url());
+    database.prepare(Fingerprint::of(b"authority")).await.unwrap();
+    let mut table = ObjectTable::new(database);
+    let row = |nonce, state| ObjectRow {
+        id: ObjectId { hash: blake3::hash(b"x"), nonce },
+        size: 1,
+        state,
+    };
+    let states = || server.sql("SELECT nonce, state FROM objects ORDER BY nonce");
+
+    server.sql("UPDATE lease SET epoch = 1");
+    let rows = [row(1, Whole), row(2, Retired), row(u64::MAX, Begun), row(u64::MAX, Whole)];
+    assert!(table.write(Epoch(1), &rows).await.unwrap());
+    assert!(table.write(Epoch(1), &[row(2, Whole)]).await.unwrap());
+    assert_eq!(states(), "-1|2\n1|2\n2|3");
+
+    server.sql("UPDATE lease SET epoch = 2");
+    assert!(!table.write(Epoch(1), &[row(1, Retired), row(3, Whole)]).await.unwrap());
+    assert_eq!(states(), "-1|2\n1|2\n2|3");
 }

@@ -13,7 +13,7 @@ fn original(sandbox: &Sandbox) -> BTreeMap<PathBuf, blake3::Hash> {
 fn fleet_on_sqlite(servers: &Servers) -> Fleet {
     let mut sandbox = Sandbox::new();
     servers.export_to(&mut sandbox);
-    Fleet::in_sandbox(sandbox, "")
+    Fleet::on(None, sandbox, "")
 }
 
 #[test]

@@ -39,7 +39,8 @@ fn copies_on(fleet: &Fleet, node: &str) -> Vec<PathBuf> {
 }
 
 fn in_spool(fleet: &Fleet) -> usize {
-    files_in(&fleet.home().join("coordinator"), "blobs").len()
+    let count = |folder| files_in(&fleet.home().join("coordinator"), folder).len();
+    count("blobs") + count("cache")
 }
 
 /// Lets the run end. Returns where the intermediate was made, and the bytes that came straight.
