@@ -144,13 +144,21 @@ impl Tables {
         limit: usize,
     ) -> Result<Vec<(u64, TaskNumber)>> {
         let ((passed, last), mut endings) = (RowId::after(job, after), Vec::new());
-        self.scan("endings", &["tasks"], passed.next()..=last, FEW_ROWS, |row| {
-            let (tasks, _) = blob(row, 1)?.as_chunks::<4>();
-            let first = (task_in(row, 0)?.0 + 1).saturating_sub(tasks.len() as u64);
+        if passed == last {
+            return Ok(endings);
+        }
+        let mut add = |row: RowId, tasks: &[u8]| {
+            let (tasks, _) = tasks.as_chunks::<4>();
+            let first = (row.task().0 + 1).saturating_sub(tasks.len() as u64);
             let numbers = tasks.iter().map(|task| TaskNumber(u32::from_le_bytes(*task).into()));
             endings.extend((first..).zip(numbers).filter(|(sequence, _)| *sequence > after));
-            Ok(endings.len() < limit)
-        })?;
+            endings.len() < limit
+        };
+        let rows = passed.next()..=last;
+        if !self.postgres().is_some_and(|it| it.visit_recent_endings(rows.clone(), &mut add)) {
+            let visit = |row: &Row| Ok(add(row.get(0)?, blob(row, 1)?));
+            self.scan("endings", &["tasks"], rows, FEW_ROWS, visit)?;
+        }
         Ok(endings)
     }
 }

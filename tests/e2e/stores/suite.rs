@@ -146,8 +146,13 @@ fn results_of_any_size_are_read_in_any_order_and_as_last_written(store: &mut Sto
     }
     store.commit().unwrap();
 
-    let endings = store.tables().endings_after(job, 100, usize::MAX).unwrap();
-    assert!(endings.iter().map(|(_, task)| &task.0).eq(&order[100..]));
+    let reader = store.open_reader().unwrap();
+    for after in [0, 511, 512, 1_200] {
+        for tables in [store.tables(), &reader] {
+            let endings = tables.endings_after(job, after as u64, usize::MAX).unwrap();
+            assert!(endings.iter().map(|(_, task)| &task.0).eq(&order[after..]));
+        }
+    }
     let tasks = Vec::from_iter(iter::once(&9_999).chain(&order).map(|task| row(job, *task)));
     let mut seen = 0;
     let visit = |place: usize, ended: EndedRecord| {
@@ -165,11 +170,20 @@ fn results_of_any_size_are_read_in_any_order_and_as_last_written(store: &mut Sto
     store.tables().visit_ended(RowId::all(job), visit).unwrap();
     assert!(seen.into_iter().eq(1..=1_200));
 
-    for task in [2, 400, 401] {
+    for task in [2, 200, 400, 600, 800, 401] {
         let ended = store.ended(row(job, task)).unwrap().unwrap();
         store.batch.amend_ended(row(job, task), EndedRecord { node: "b".into(), ..ended }.into());
         store.commit().unwrap();
         assert_eq!(store.ended(row(job, task)).unwrap().unwrap().node, "b");
+    }
+    // By now the first endings are no longer in any memory.
+    store
+        .batch
+        .end_task(row(job, 1_201), EndedRecord { sequence: 1_201, ..Default::default() }.into());
+    store.commit().unwrap();
+    for after in [1_199, 1_200] {
+        let endings = store.tables().endings_after(job, after, 9).unwrap();
+        assert!(endings.iter().map(|(sequence, _)| *sequence).eq(after + 1..=1_201));
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use cluster_proto::{ids::TaskNumber, limits};
+use prost::Message;
 
 use super::Session;
 use crate::store::{
@@ -45,20 +46,33 @@ impl Column {
 pub struct ReadAhead {
     of_tasks: BTreeMap<(Column, RowId), Option<Bytes>>,
     task_records: BTreeMap<(Identity, String), Option<Bytes>>,
+    /// Every row of `endings` that was committed since this was last emptied.
+    endings: BTreeMap<RowId, Vec<u8>>,
     /// Of all that was ever added.
     bytes: usize,
 }
 
 impl ReadAhead {
-    /// Forgets what a commit has changed.
+    /// Keeps a commit's small results, which watchers are about to read, and forgets whatever else
+    /// it has changed.
     pub fn on_commit(&mut self, batch: &Batch) {
-        if self.bytes == 0 {
-            return;
+        self.make_room_for(&[]);
+        for (row, record) in &batch.ended {
+            let bytes = record.encoded_len();
+            if bytes <= limits::INLINE_BYTES {
+                self.bytes += BYTES_PER_ENTRY + bytes;
+                self.of_tasks.insert((Column::Ended, *row), Some(record.encode_to_vec().into()));
+            } else {
+                self.of_tasks.remove(&(Column::Ended, *row));
+            }
         }
-        let ended = batch.ended.keys().map(|row| (Column::Ended, *row));
+        for (row, tasks) in batch.endings() {
+            self.bytes += BYTES_PER_ENTRY + tasks.len();
+            self.endings.insert(row, tasks);
+        }
         let inputs = batch.inputs.keys().map(|row| (Column::Inputs, *row));
         let history = batch.earlier_attempts.iter().map(|(row, _)| (Column::History, *row));
-        ended.chain(inputs).chain(history).for_each(|key| drop(self.of_tasks.remove(&key)));
+        inputs.chain(history).for_each(|key| drop(self.of_tasks.remove(&key)));
         for (first, last) in batch.cleared_inputs.iter().map(|job| RowId::all(*job).into_inner()) {
             let keys = (Column::Inputs, first)..=(Column::Inputs, last);
             self.of_tasks.extract_if(keys, |_, _| true).for_each(drop);
@@ -87,7 +101,7 @@ impl Session {
         let tasks = (task..first + NEIGHBOURS).chain((first..task).rev());
         let rows = tasks.map(|task| RowId::of(row.job(), TaskNumber(task)));
         let rows: Vec<_> = rows.filter(|it| !ahead.of_tasks.contains_key(&(column, *it))).collect();
-        let values = self.values(column, &rows)?;
+        let values = self.read_values(column, &rows)?;
         ahead.make_room_for(&values);
         ahead.of_tasks.extend(rows.into_iter().map(|row| (column, row)).zip(values));
         Ok(ahead.of_tasks[&(column, row)].clone())
@@ -95,6 +109,33 @@ impl Session {
 
     /// Those of the first rows, and at least of one.
     pub fn values(&self, column: Column, rows: &[RowId]) -> Result<Vec<Option<Bytes>>> {
+        let ahead = self.read_ahead.borrow();
+        let known = rows.iter().map_while(|row| ahead.of_tasks.get(&(column, *row)).cloned());
+        match Vec::from_iter(known) {
+            none if none.is_empty() => self.read_values(column, rows),
+            known => Ok(known),
+        }
+    }
+
+    /// Shows these rows of `endings` until `visit` says to stop, if all were committed lately.
+    /// Returns whether they were.
+    pub fn visit_recent_endings(
+        &self,
+        rows: Rows,
+        mut visit: impl FnMut(RowId, &[u8]) -> bool,
+    ) -> bool {
+        let (ahead, first) = (self.read_ahead.borrow(), rows.start().task().0);
+        let mut recent = ahead.endings.range(rows).peekable();
+        let reaches_back = recent.peek().is_some_and(|(last, tasks)| {
+            last.task().0 < first + (tasks.len() / size_of::<u32>()) as u64
+        });
+        if reaches_back {
+            recent.all(|(row, tasks)| visit(*row, tasks));
+        }
+        reaches_back
+    }
+
+    fn read_values(&self, column: Column, rows: &[RowId]) -> Result<Vec<Option<Bytes>>> {
         let found = format!("{} WHERE key = ANY(?1)", column.select());
         let keys = rows.iter().take(MOST_ROWS_PER_REPLY).map(|row| Some(i64::from(*row)));
         self.values_in_order(&found, vec![Value::Numbers(keys.collect())])
