@@ -1,6 +1,6 @@
 //! Runs the election against the database, on a thread that no busy server can hold up.
 
-use std::{num::NonZeroU64, thread, time::Duration};
+use std::{num::NonZeroU64, sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
 use cluster_proto::{pb, tls::Address};
@@ -86,7 +86,8 @@ struct Elector {
     own: Holder,
     address: String,
     database: Database,
-    table: Option<LeaseTable>,
+    /// It outlasts a request that a stop interrupts, so that the handover need not connect.
+    table: Option<Arc<LeaseTable>>,
     next_check_in: Duration,
     /// The last failure that was logged.
     trouble: Option<String>,
@@ -101,7 +102,7 @@ impl Elector {
             () = stop.cancelled() => {}
         }
         self.end_term();
-        let left = timeout(REPLY_TIME, self.leave()).await;
+        let left = timeout(LEASE_TIME, self.leave()).await;
         if let Err(error) = left.context("the database did not answer").flatten() {
             tracing::warn!("cannot say that this coordinator has stopped: {error}");
         }
@@ -125,6 +126,7 @@ impl Elector {
                 Ok(()) if self.trouble.take().is_some() => tracing::info!("the database is back"),
                 Ok(()) => {}
                 Err(error) => {
+                    self.table = None;
                     let trouble = error.to_string();
                     if self.trouble.replace(trouble.clone()).as_ref() != Some(&trouble) {
                         tracing::warn!("{trouble}; trying again");
@@ -141,7 +143,7 @@ impl Elector {
         }
     }
 
-    /// One request. A connection that fails it is not used again.
+    /// Makes one request, and checks in if that is due.
     async fn ask(&mut self) -> anyhow::Result<()> {
         if self.term.borrow().as_ref().is_some_and(|term| !term.holds()) {
             self.election.step_down();
@@ -166,16 +168,16 @@ impl Elector {
             let coordinators = listed.await.with_context(silent)??;
             self.note(coordinators);
         }
-        self.table = Some(table);
         Ok(())
     }
 
-    async fn connection(&mut self) -> anyhow::Result<LeaseTable> {
-        if let Some(table) = self.table.take() {
-            return Ok(table);
+    async fn connection(&mut self) -> anyhow::Result<Arc<LeaseTable>> {
+        if let Some(table) = &self.table {
+            return Ok(Arc::clone(table));
         }
         let connected = timeout(CONNECT_TIME, LeaseTable::connect(&self.database)).await;
-        Ok(connected.with_context(|| format!("{} does not answer", self.database))??)
+        let table = connected.with_context(|| format!("{} does not answer", self.database))??;
+        Ok(Arc::clone(self.table.insert(Arc::new(table))))
     }
 
     fn publish(&mut self, lease: Option<Lease>) {
