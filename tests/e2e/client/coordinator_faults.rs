@@ -97,7 +97,7 @@ fn max_time_holds_during_an_outage() {
 
 #[test]
 fn a_second_coordinator_on_the_same_store_is_refused() {
-    let mut fleet = Fleet::on(None, Sandbox::new(), "");
+    let mut fleet = Fleet::on_sqlite("");
     fleet.add_agent("node1", "--slots 1");
     let second = fleet.begin("coordinator --listen 127.0.0.1:0").finish();
     assert!(!second.status.success());
@@ -107,7 +107,7 @@ fn a_second_coordinator_on_the_same_store_is_refused() {
 
 #[test]
 fn a_damaged_store_is_named_and_left_as_it_is() {
-    let mut fleet = Fleet::on(None, Sandbox::new(), "");
+    let mut fleet = Fleet::on_sqlite("");
     fleet.prints("submit --detach -c echo a");
     fleet.stop_coordinator(Signal::TERM);
     for damage in ["not a database".repeat(1_000), String::new()] {

@@ -61,6 +61,7 @@ pub struct Fleet {
     coordinator: Option<Process>,
     options: String,
     port: Port,
+    advertised: Option<Port>,
     sandbox: Sandbox,
     shared: Option<SharedStore>,
 }
@@ -75,24 +76,49 @@ impl Fleet {
         Self::on(is_postgres_wanted().then(SharedStore::start), sandbox, options)
     }
 
-    /// `None` is SQLite and files.
-    pub fn on(shared: Option<SharedStore>, sandbox: Sandbox, options: &str) -> Self {
-        let (port, options) = (Port::reserve(), options.to_owned());
-        sandbox.prints(&format!("init --address {}", port.address()));
-        let mut fleet =
-            Self { agents: BTreeMap::new(), coordinator: None, options, port, sandbox, shared };
+    /// Whatever `TEST_STORE` says, for a test of what only that store does.
+    pub fn on_sqlite(options: &str) -> Self {
+        Self::on(None, Sandbox::new(), options)
+    }
+
+    /// Its members cannot go round the address that they are given, which may be a proxy's. A
+    /// coordinator that shares its store tells them its own, so that one leads nowhere.
+    pub fn behind_tunnel(options: &str) -> Self {
+        let shared = is_postgres_wanted().then(SharedStore::start);
+        let mut fleet = Self::stopped(shared, Sandbox::new(), options);
+        if fleet.shared.is_some() {
+            let closed = fleet.advertised.insert(Port::reserve()).address();
+            fleet.options = format!("{options} --listen {} --advertise {closed}", fleet.address());
+        }
         fleet.start_coordinator();
         fleet
     }
 
-    /// An agent for each number of slots, named `node1`, `node2` and so on.
-    pub fn with_agents(slots: &[u32]) -> Self {
-        let mut fleet = Self::with_options("");
-        for (slots, number) in slots.iter().zip(1..) {
-            fleet.spawn_agent(&format!("node{number}"), &format!("--slots {slots}"));
-        }
-        fleet.await_agents();
+    /// `None` is SQLite and files.
+    pub fn on(shared: Option<SharedStore>, sandbox: Sandbox, options: &str) -> Self {
+        let mut fleet = Self::stopped(shared, sandbox, options);
+        fleet.start_coordinator();
         fleet
+    }
+
+    fn stopped(shared: Option<SharedStore>, sandbox: Sandbox, options: &str) -> Self {
+        let (port, options) = (Port::reserve(), options.to_owned());
+        sandbox.prints(&format!("init --address {}", port.address()));
+        let (agents, coordinator, advertised) = Default::default();
+        Self { agents, coordinator, options, port, advertised, sandbox, shared }
+    }
+
+    pub fn with_agents(slots: &[u32]) -> Self {
+        Self::with_options("").and_agents(slots)
+    }
+
+    /// An agent for each number of slots, named `node1`, `node2` and so on.
+    pub fn and_agents(mut self, slots: &[u32]) -> Self {
+        for (slots, number) in slots.iter().zip(1..) {
+            self.spawn_agent(&format!("node{number}"), &format!("--slots {slots}"));
+        }
+        self.await_agents();
+        self
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -17,6 +17,9 @@ use tempfile::TempDir;
 use super::{Port, Process, Signal, comes_true, eventually, text};
 
 pub const DATABASE_PASSWORD: &str = "test-database-password";
+/// That password, hashed once. The usual 4,096 times take an unoptimised client a second.
+const HASHED_PASSWORD: &str = "SCRAM-SHA-256$1:c2FsdA==$kyWmkCylXPZI23mRE/R1Sym+kTlT2hK2PCyzZA/cZaE=:\
+                               HpdNq22evawqM0FAqJGe3PKBkgwDThUHIqObWRYEzGk=";
 
 /// Whether `TEST_STORE=postgres` asks for that store wherever a test does not choose one.
 pub fn is_postgres_wanted() -> bool {
@@ -43,7 +46,7 @@ impl PostgresServer {
                        --auth-host=scram-sha-256";
         succeed(server.program("initdb").args(options.split_whitespace()));
         server.resume();
-        let role = format!("CREATE ROLE ada LOGIN PASSWORD '{DATABASE_PASSWORD}'");
+        let role = format!("CREATE ROLE ada LOGIN PASSWORD '{HASHED_PASSWORD}'");
         succeed(server.psql("postgres", &role).args(["-c", "CREATE DATABASE queue OWNER ada"]));
         server
     }

@@ -73,7 +73,7 @@ fn a_daemon_that_cannot_start_says_what_to_do() {
     stranger.exits(2, "coordinator").says("cluster init");
     stranger.exits(2, "agent").says("--join TOKEN");
 
-    let fleet = Fleet::with_options("");
+    let fleet = Fleet::on_sqlite("");
     fleet.exits(1, "coordinator").says("stop it first");
     let token = fleet.prints("token create --role user");
     stranger.exits(2, &format!("agent --join {token}")).says("--role agent");

@@ -25,7 +25,7 @@ fn revoked_agent_is_cut_off_and_its_task_moves() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn revocation_ends_open_streams_and_outlasts_a_crash_and_a_new_store() {
-    let mut fleet = Fleet::on(None, Sandbox::new(), "");
+    let mut fleet = Fleet::on_sqlite("");
     let [ada, bob] = ["ada", "bob"].map(|name| Member::join(&fleet, "user", name));
     let mut health = tonic_health::pb::health_client::HealthClient::new(ada.connect().await);
     let request = tonic_health::pb::HealthCheckRequest::default();

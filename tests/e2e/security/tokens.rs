@@ -58,7 +58,7 @@ fn expired_revoked_and_mistyped_tokens_admit_nobody() {
 
 #[test]
 fn token_made_before_the_coordinator_runs_works_and_can_be_piped_from_a_saved_file() {
-    let mut fleet = Fleet::on(None, Sandbox::new(), "");
+    let mut fleet = Fleet::on_sqlite("");
     fleet.stop_coordinator(Signal::TERM);
     let (token, host) = (token(&fleet, "--role user --uses 2"), Sandbox::new());
     host.exits(3, &format!("join {token}")).says("cannot reach the coordinator");

@@ -14,7 +14,7 @@ fn spoil(fleet: &Fleet, text: &str) {
 
 #[test]
 fn damaged_jobs_are_cancelled_and_can_be_removed_while_the_others_run() {
-    let mut fleet = Fleet::with_options("");
+    let mut fleet = Fleet::on_sqlite("");
     fleet.prints("submit --detach -c 'echo spoilt-template {}' a");
     fleet.prints("submit --detach -c echo spoilt-item");
     fleet.prints("submit --detach -c echo spoilt-record");

@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 fn a_damaged_log_is_refused_and_left_as_it_is_until_the_loss_is_accepted() {
-    let mut fleet = Fleet::with_options("");
+    let mut fleet = Fleet::on_sqlite("");
     fleet.prints("submit --detach -c true kept");
     fleet.restart_coordinator(Signal::TERM);
     fleet.prints("submit --detach -c true lost");
@@ -47,7 +47,7 @@ fn a_deleted_log_stops_the_local_cluster_too() {
 
 #[test]
 fn a_count_that_a_power_cut_left_behind_or_spoiled_refuses_nothing() {
-    let mut fleet = Fleet::with_options("");
+    let mut fleet = Fleet::on_sqlite("");
     let count = store_folder(&fleet).join("commits");
     let behind = fs::read(&count).unwrap();
     fleet.prints("submit --detach -c true a");

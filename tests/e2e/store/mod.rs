@@ -27,7 +27,8 @@ fn store_folder(fleet: &Fleet) -> PathBuf {
 }
 
 fn blob_count(fleet: &Fleet) -> usize {
-    files_under(&store_folder(fleet).join("blobs")).len()
+    let folders = [store_folder(fleet).join("blobs"), fleet.home().join("coordinator/cache")];
+    folders.iter().map(|folder| files_under(folder).len()).sum()
 }
 
 fn files_under(dir: &Path) -> Vec<PathBuf> {

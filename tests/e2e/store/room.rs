@@ -55,7 +55,7 @@ async fn retention_by_size_looks_past_any_number_of_jobs_that_it_must_spare() {
 
 #[test]
 fn the_database_shrinks_when_a_job_is_removed() {
-    let fleet = Fleet::with_agents(&[2]);
+    let fleet = Fleet::on_sqlite("").and_agents(&[2]);
     fleet.save("items", numbers(200));
     fleet.prints("submit -c 'printf %15000s {}' :::: items");
     let size = || {

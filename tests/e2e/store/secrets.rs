@@ -12,7 +12,7 @@ fn files_with(sandbox: &Sandbox, secret: &str) -> Vec<PathBuf> {
 
 #[test]
 fn a_removed_jobs_environment_is_in_no_page_of_the_database_or_its_log() {
-    let mut fleet = Fleet::with_agents(&[1]);
+    let mut fleet = Fleet::on_sqlite("").and_agents(&[1]);
     fleet.save("input", "x");
     let secrets =
         ["short-marker".to_owned(), "long-marker".repeat(2_000), "kept-marker".to_owned()];

@@ -20,7 +20,7 @@ const STALL_AT: usize = 4 * MIB + MIB / 2;
 
 fn fleet_of(agents: &[&str]) -> Fleet {
     // No test may pass by waiting for a node to be lost.
-    let mut fleet = Fleet::with_options("--agent-timeout 10m");
+    let mut fleet = Fleet::behind_tunnel("--agent-timeout 10m");
     for (options, number) in agents.iter().zip(1..) {
         fleet.add_agent(&format!("node{number}"), &format!("--slots 1 {options}"));
     }

@@ -1,4 +1,6 @@
 //! A link on loopback between one member and the test's coordinator, which can stall, slow and break.
+//!
+//! The fleet must be [`Fleet::behind_tunnel`].
 
 use std::{
     io::{Read, Write},

@@ -74,7 +74,7 @@ fn stalled_output(fleet: &Fleet) -> (Arc<Relay>, Process, u64) {
 
 #[test]
 fn an_input_flows_on_to_the_one_node_that_then_runs_its_task() {
-    let fleet = Fleet::with_agents(&[1, 1]);
+    let fleet = Fleet::behind_tunnel("").and_agents(&[1, 1]);
     let (relay, submit) = stalled_input(&fleet, "--in {} input");
     assert_eq!(fleet.job("1")["tasks"]["running"], 0);
     let early = files_in(&fleet.home(), "cache")[0].metadata().unwrap().ino();
@@ -87,7 +87,7 @@ fn an_input_flows_on_to_the_one_node_that_then_runs_its_task() {
 
 #[test]
 fn a_shared_file_flows_on_and_survives_a_cut() {
-    let fleet = Fleet::with_agents(&[1, 1, 1]);
+    let fleet = Fleet::behind_tunnel("").and_agents(&[1, 1, 1]);
     let (relay, submit) = stalled_input(&fleet, "--shared input a b");
     relay.cut(false);
     ended(submit, 0);
@@ -95,7 +95,7 @@ fn a_shared_file_flows_on_and_survives_a_cut() {
 
 #[test]
 fn a_submitter_that_dies_leaves_no_node_waiting_and_the_next_one_finishes_the_job() {
-    let fleet = Fleet::with_agents(&[1]);
+    let fleet = Fleet::behind_tunnel("").and_agents(&[1]);
     let (relay, submit) = stalled_input(&fleet, "--in {} input");
     drop(submit);
     relay.cut(true);
@@ -105,7 +105,7 @@ fn a_submitter_that_dies_leaves_no_node_waiting_and_the_next_one_finishes_the_jo
 
 #[test]
 fn an_input_that_is_not_what_its_hash_said_fails_its_task_and_stays_nowhere() {
-    let fleet = Fleet::with_agents(&[1]);
+    let fleet = Fleet::behind_tunnel("").and_agents(&[1]);
     let (relay, submit) = stalled_input(&fleet, "--in {} input");
     let input = fs::File::options().write(true).open(fleet.path("input")).unwrap();
     input.write_all_at(b"changed", SIZE as u64 - 10).unwrap();
@@ -117,7 +117,7 @@ fn an_input_that_is_not_what_its_hash_said_fails_its_task_and_stays_nowhere() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn only_the_chosen_node_reads_an_input_early_and_it_is_one_that_may_run_the_job() {
     for options in ["--on node1 --in {} input", "--in {} input", "--shared input a b"] {
-        let fleet = Fleet::with_agents(&[1, 1]);
+        let fleet = Fleet::behind_tunnel("").and_agents(&[1, 1]);
         let _stalled = stalled_input(&fleet, options);
         let (chosen, other) = chosen_and_other(&fleet);
         assert!(chosen == "node1" || !options.contains("--on"));
@@ -129,7 +129,7 @@ async fn only_the_chosen_node_reads_an_input_early_and_it_is_one_that_may_run_th
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn an_early_read_ends_when_the_task_goes_to_another_node() {
     for options in ["--in {} input", "--shared input a"] {
-        let fleet = Fleet::with_agents(&[1, 1]);
+        let fleet = Fleet::behind_tunnel("").and_agents(&[1, 1]);
         fleet.save("hold", "");
         let (relay, submit) = stalled_input(&fleet, options);
         let (chosen, _) = chosen_and_other(&fleet);
@@ -155,7 +155,7 @@ async fn an_early_read_ends_when_the_task_goes_to_another_node() {
 
 #[test]
 fn a_node_that_is_drained_gets_no_more_of_an_input() {
-    let fleet = Fleet::with_agents(&[1, 1]);
+    let fleet = Fleet::behind_tunnel("").and_agents(&[1, 1]);
     let (relay, submit) = stalled_input(&fleet, "--in {} input");
     let (chosen, other) = chosen_and_other(&fleet);
     fleet.prints(&format!("drain {chosen}"));
@@ -168,7 +168,7 @@ fn a_node_that_is_drained_gets_no_more_of_an_input() {
 
 #[test]
 fn an_output_flows_on_to_the_submitter_and_gets_its_name_only_with_the_result() {
-    let fleet = Fleet::with_agents(&[1]);
+    let fleet = Fleet::behind_tunnel("").and_agents(&[1]);
     let (relay, submit, early) = stalled_output(&fleet);
     relay.go_on();
     ended(submit, 0);
@@ -179,7 +179,7 @@ fn an_output_flows_on_to_the_submitter_and_gets_its_name_only_with_the_result() 
 
 #[test]
 fn a_node_that_dies_in_the_middle_of_an_output_gives_way_to_another() {
-    let mut fleet = Fleet::with_options("--agent-timeout 5s");
+    let mut fleet = Fleet::behind_tunnel("--agent-timeout 5s");
     fleet.add_agent("node1", "--slots 1");
     let (_stalled, submit, _) = stalled_output(&fleet);
     // Its stalled connection stays open, as if the host had lost power.

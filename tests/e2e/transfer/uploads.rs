@@ -10,7 +10,7 @@ const COMPARE: &str = "submit --in {} -c 'cmp {} $WHOLE' input --env";
 
 /// A submitter whose upload has stalled, with most of it stored.
 fn stalled_upload() -> (Fleet, Arc<Relay>, Process) {
-    let fleet = Fleet::with_agents(&[1]);
+    let fleet = Fleet::behind_tunnel("").and_agents(&[1]);
     fleet.save("input", noise(SIZE));
     let relay = Relay::for_submitter(&fleet);
     relay.stall_after(CUT_AT);
@@ -68,7 +68,7 @@ fn part_of_an_upload_goes_with_its_job() {
 
 #[test]
 fn text_is_compressed_both_ways_on_a_link_that_proves_slow() {
-    let fleet = Fleet::with_agents(&[1]);
+    let fleet = Fleet::behind_tunnel("").and_agents(&[1]);
     let text = "the same line, again and again\n".repeat(MIB);
     fleet.save("input", &text);
     let relay = Relay::for_agent(&fleet, "node1");
