@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use blake3::Hash;
 use cluster_proto::{bucket::ObjectName, tls::Fingerprint, transfer::blocking};
 use futures_util::{TryStreamExt, stream};
@@ -22,6 +22,8 @@ use crate::{
 };
 
 const BLOBS_AT_ONCE: usize = 32;
+const START_AFRESH: &str = "migrate to an empty database and a new prefix; if nothing in that one \
+                            is wanted, stop its coordinators, and `DROP SCHEMA cluster CASCADE` empties it";
 
 pub enum Outcome {
     Moved { blobs: u64, blob_bytes: u64 },
@@ -50,7 +52,7 @@ pub async fn migrate(
     let progress = import.progress().await?;
     match progress {
         Progress::Used => {
-            bail!("a coordinator has used {database} already: migrate to an empty database")
+            bail!("a coordinator has used {database} already: {START_AFRESH}")
         }
         // Otherwise it would bring back jobs as they were long ago.
         Progress::Unused => shared_mark::require_none(dir)?,
@@ -64,7 +66,7 @@ pub async fn migrate(
     let outcome = match progress {
         Progress::Migrated(known) if known == source => Outcome::MovedBefore,
         Progress::Migrated(_) => bail!(
-            "{database} was filled from another store, or this one has been used since: migrate to an empty database"
+            "{database} was filled from another store, or this one has been used since: {START_AFRESH}"
         ),
         _ => {
             import.begin().await?;
@@ -99,8 +101,14 @@ async fn send_blobs(folder: &Path, bucket: Bucket) -> anyhow::Result<Outcome> {
     };
     let hashes = hashes.into_iter().flatten().map(|hash| hash.with_context(unreadable));
     let sizes = stream::iter(hashes).map_ok(send).try_buffer_unordered(BLOBS_AT_ONCE);
-    let sum =
-        sizes.try_fold((0, 0), async |(count, bytes), size| Ok((count + 1, bytes + size))).await;
+    let sum = sizes.try_fold((0, 0), async |(count, bytes), size| Ok((count + 1, bytes + size)));
+    // Each request has been tried several times, and nobody may be watching.
+    let sum = tokio::select! {
+        sum = sum => sum,
+        error = objects.outage.begun() => {
+            Err(anyhow!("cannot send the blobs: {error}; run this again, and it goes on from here"))
+        }
+    };
     term.end();
     sum.map(|(blobs, blob_bytes)| Outcome::Moved { blobs, blob_bytes })
 }

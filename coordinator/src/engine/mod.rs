@@ -18,7 +18,7 @@ mod runs;
 mod transfers;
 mod views;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use cluster_proto::{identity::Caller, ids::JobKey, spec::KEPT_FILES};
 use tonic::Status;
@@ -84,6 +84,8 @@ pub struct Engine {
     pub store: Store,
     pub copies: Copies,
     ledger: Ledger,
+    /// A folder on the disk that the ledger measures.
+    disk: PathBuf,
     retention: Retention,
     collectors: Collectors,
     agents: Agents,
@@ -106,6 +108,7 @@ impl Engine {
         let mut engine = Self {
             core: Core::new(now, config.agent_timeout),
             ledger: Ledger::load(&store, files, config.spool_limit)?,
+            disk: store.file_folder().unwrap_or(&config.dir).to_owned(),
             copies: Copies::default(),
             retention: Retention::new(config, now),
             collectors: Collectors::default(),

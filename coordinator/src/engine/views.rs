@@ -103,18 +103,25 @@ impl Engine {
         let could_run = matches!(job.state(), JobState::Pending | JobState::Running)
             && !job.waits_for_job
             && !job.stuck;
-        if let Some((reason, hint)) = self.lack_of_room(&job).filter(|_| could_run) {
+        let wait = self.lack_of_room(&job).or_else(|| self.bucket_outage(record));
+        if let Some((reason, hint)) = wait.filter(|_| could_run) {
             (job.reason, job.hint) = (reason, hint);
             job.set_obstacle(pb::Obstacle::Spool);
         }
         job
     }
 
+    /// The reason and hint of a job that has blobs, while those cannot move.
+    fn bucket_outage(&self, record: &JobRecord) -> Option<(String, String)> {
+        let error = self.ledger.outage().filter(|_| record.has_blobs)?;
+        let reason = format!("files and large output wait for the coordinator's bucket: {error}");
+        Some((reason, "work goes on by itself once that is mended".to_owned()))
+    }
+
     /// The reason and hint of a job that waits for room on the coordinator.
     fn lack_of_room(&self, job: &pb::Job) -> Option<(String, String)> {
         let full_disk = || {
-            let store = self.store.path().parent().unwrap_or(self.store.path());
-            let reason = format!("the coordinator's disk is full, at {}", store.display());
+            let reason = format!("the coordinator's disk is full, at {}", self.disk.display());
             Some((reason, FREE_THE_DISK.to_owned()))
         };
         if self.ledger.is_disk_full()

@@ -216,6 +216,10 @@ impl BlobFiles for BlobFolder {
         self.partials.room(hash)
     }
 
+    fn outage(&self) -> Option<String> {
+        self.objects.as_ref()?.outage.reason()
+    }
+
     fn delete(&self, hash: Hash) {
         self.snapshots.spare(&self.path(hash), hash);
         if let Some(objects) = &self.objects {

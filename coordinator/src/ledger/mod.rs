@@ -48,6 +48,10 @@ pub trait BlobFiles: Send {
     fn partial_room(&self, _: Hash) -> u64 {
         0
     }
+    /// Why blobs cannot get to their bucket or from it, while any waits for that.
+    fn outage(&self) -> Option<String> {
+        None
+    }
     /// Both of these cover unfinished uploads too.
     fn delete(&self, hash: Hash);
     fn list(&self) -> Box<dyn Iterator<Item = Hash> + Send>;
@@ -92,6 +96,10 @@ impl Ledger {
         cluster.spooled_output_bytes =
             self.budgets.outputs.bytes().saturating_add(self.budgets.undelivered.bytes());
         cluster.disk_free_bytes = self.files.free_bytes();
+    }
+
+    pub fn outage(&self) -> Option<String> {
+        self.files.outage()
     }
 
     pub fn may_read(&self, store: &Store, access: Access, row: RowId, hash: Hash) -> Result<bool> {

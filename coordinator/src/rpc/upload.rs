@@ -106,6 +106,11 @@ async fn send_to_bucket(handle: &Handle, hash: Hash, size: u64) -> Result<(), St
     handle.blobs().send_to_bucket(hash, size).await.map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => unwanted(),
         io::ErrorKind::Interrupted => Status::unavailable(error.to_string()),
+        // The sender still has it, and tries again.
+        io::ErrorKind::InvalidData => {
+            tracing::error!("{error}");
+            Status::unavailable(error.to_string())
+        }
         _ => upload.explain(error),
     })
 }

@@ -67,6 +67,11 @@ impl Store {
         &self.path
     }
 
+    /// `None` for a database that is no file.
+    pub fn file_folder(&self) -> Option<&Path> {
+        self.path.parent().filter(|_| self.tables.postgres().is_none())
+    }
+
     pub fn tables(&self) -> &Tables {
         &self.tables
     }

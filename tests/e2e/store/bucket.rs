@@ -103,9 +103,12 @@ fn while_the_bucket_is_away_only_blobs_wait_and_then_they_go_on() {
     await_waiting(&fleet);
     assert_eq!(fleet.prints("submit -c echo small"), "small\n");
     assert_eq!(fleet.job("1")["tasks"]["succeeded"], 0);
+    let status = fleet.prints("status 1");
+    assert!(status.contains("wait for the coordinator's bucket: s3://data/one/"), "{status}");
     servers.bucket.resume();
     assert!(ended(printing, 0).stdout == numbers(9_000));
     assert_eq!(fleet.listed("tasks 1")[0]["attempts"], 1);
+    assert!(fleet.coordinator().stderr().contains("no blob waits"));
 
     move_to_another_host(&mut fleet, Signal::TERM);
     fleet.await_agents();
@@ -114,6 +117,23 @@ fn while_the_bucket_is_away_only_blobs_wait_and_then_they_go_on() {
     await_waiting(&fleet);
     servers.bucket.resume();
     assert!(ended(reading, 0).stdout == numbers(9_000));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and minio"]
+fn a_blob_that_is_damaged_while_it_waits_for_the_bucket_is_asked_for_again() {
+    let mut servers = Servers::start();
+    let (mut fleet, log) = (servers.fleet(), numbers(9_000));
+    servers.bucket.stop();
+    fleet.prints("submit --detach -c seq 9000");
+    await_waiting(&fleet);
+    let copy = format!("coordinator/cache/{}", blake3::hash(log.as_bytes()));
+    fs::write(fleet.home().join(copy), log.replace('7', "8")).unwrap();
+    servers.bucket.resume();
+    eventually("it ends", || fleet.job("1")["finished"] == true);
+    move_to_another_host(&mut fleet, Signal::KILL);
+    assert!(fleet.prints("logs 1") == log);
+    assert_eq!(fleet.listed("tasks 1")[0]["attempts"], 1);
 }
 
 #[test]
@@ -180,9 +200,15 @@ fn a_prefix_that_is_not_this_databases_is_refused_by_name() {
     servers.bucket.put("data/older/cluster.toml", owner.replace("id = \"", "id = \"0"));
     refuses("data/older", "are not in s3://data/older");
 
+    // As with a slip in a standby's URL, which would otherwise lead a second, empty cluster.
+    servers.database.sql("CREATE DATABASE queue2 OWNER ada");
+    let (url, line) = (servers.database.url(), "coordinator --blobs s3://data/one --store");
+    fleet.exits(1, &format!("{line} {url}2")).says(&format!("has the blobs of {url}, and {url}2"));
+
     let mut wrong_keys = fleet.line(&format!("coordinator {}", servers.flags("data/one")));
     let refused = ended(Process::spawn(wrong_keys.env("AWS_SECRET_ACCESS_KEY", "guessed")), 1);
-    assert!(!refused.says("does not accept the keys").stderr.contains("guessed"));
+    assert_eq!(refused.stderr.matches("does not accept the keys").count(), 1, "{}", refused.stderr);
+    assert!(!refused.stderr.contains("guessed"));
 }
 
 #[tokio::test]

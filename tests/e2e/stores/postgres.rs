@@ -133,6 +133,39 @@ fn a_wrong_password_an_unverified_server_another_cluster_and_a_newer_format_are_
 }
 
 #[test]
+#[ignore = "needs PostgreSQL and pgbouncer"]
+fn a_poolers_refusal_is_no_outage() {
+    let server = PostgresServer::start();
+    let (pooler, variables) = (server.pooler(), server.variables());
+    let guessing = Database::new(&pooler.url(), |name| match name {
+        "PGPASSWORD" => Some("hunter2".to_owned()),
+        _ => Some(variables.iter().find(|it| it.0 == name)?.1.clone()),
+    });
+    let absent = server.database(&format!("{}2", pooler.url()));
+    for (database, words) in [(guessing.unwrap(), "PGPASSWORD"), (absent, "no such database")] {
+        let error = prepare(&database, "ours").unwrap_err();
+        assert!(!error.may_pass() && error.to_string().contains(words), "{error}");
+    }
+    prepare(&server.database(&pooler.url()), "ours").unwrap();
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_server_is_found_among_several_by_its_socket_and_by_another_name_only_if_asked() {
+    let (server, closed) = (PostgresServer::start(), Port::reserve());
+    let try_at = |url: &str| prepare(&server.database(url), "ours");
+    let (closed, address, port) = (closed.address(), server.address(), server.address().port());
+    try_at(&format!("postgres://ada@{closed},{address}/queue")).unwrap();
+    assert!(try_at(&server.url_at(closed)).unwrap_err().may_pass());
+    let socket = server.sql("SHOW unix_socket_directories");
+    try_at(&format!("postgres://ada@:{port}/queue?host={socket}")).unwrap();
+
+    let alias = format!("postgres://ada@alias.invalid:{port}/queue?hostaddr=127.0.0.1");
+    assert!(try_at(&alias).unwrap_err().to_string().contains("the server is not verified"));
+    try_at(&format!("{alias}&sslmode=verify-ca")).unwrap();
+}
+
+#[test]
 #[ignore = "needs PostgreSQL"]
 fn a_commit_whose_reply_was_lost_counts_once() {
     let server = PostgresServer::start();

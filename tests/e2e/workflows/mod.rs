@@ -8,5 +8,5 @@ mod losses;
 mod older;
 mod restarts;
 mod sequels;
-mod site;
+pub mod site;
 mod steering;

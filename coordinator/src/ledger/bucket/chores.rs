@@ -7,7 +7,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Bucket, BucketError};
+use super::{Bucket, BucketError, outage::Outage};
 use crate::{
     lease::Term,
     store::{ObjectRow, ObjectTable},
@@ -16,20 +16,19 @@ use crate::{
 /// A database that is restored, or a replica that takes over, finds its blobs if it is this fresh.
 const KEPT_FOR: Duration = Duration::from_secs(3_600);
 const BETWEEN_DELETIONS: Duration = Duration::from_secs(60);
-const BETWEEN_TRIES: Duration = Duration::from_millis(250);
 const ROWS_AT_ONCE: usize = 1_000;
 
 /// A row, and who waits until it is committed.
 pub type Change = (ObjectRow, Option<oneshot::Sender<()>>);
 
 /// Both chores end with the term. At most a few changes for each blob can be waiting.
-pub fn start(bucket: &Bucket, term: &Term) -> mpsc::UnboundedSender<Change> {
+pub fn start(bucket: &Bucket, term: &Term, outage: &Outage) -> mpsc::UnboundedSender<Change> {
     let (sender, changes) = mpsc::unbounded_channel();
-    let (bucket, term) = (bucket.clone(), term.clone());
+    let (bucket, term, outage) = (bucket.clone(), term.clone(), outage.clone());
     tokio::spawn(async move {
         tokio::select! {
             () = term.ended() => {}
-            () = write_rows(&bucket, &term, changes) => {}
+            () = write_rows(&bucket, &term, &outage, changes) => {}
             () = delete_retired(&bucket) => {}
         }
     });
@@ -37,20 +36,22 @@ pub fn start(bucket: &Bucket, term: &Term) -> mpsc::UnboundedSender<Change> {
 }
 
 /// All the changes that are waiting share a commit.
-async fn write_rows(bucket: &Bucket, term: &Term, mut changes: mpsc::UnboundedReceiver<Change>) {
+async fn write_rows(
+    bucket: &Bucket,
+    term: &Term,
+    outage: &Outage,
+    mut changes: mpsc::UnboundedReceiver<Change>,
+) {
     let (mut table, mut batch) = (ObjectTable::new(bucket.database.clone()), Vec::new());
     while changes.recv_many(&mut batch, ROWS_AT_ONCE).await > 0 {
         let (rows, waiting): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
-        let mut has_warned = false;
+        let mut tries = outage.tries();
         loop {
             match table.write(term.epoch(), &rows).await {
                 Ok(true) => break,
                 Ok(false) => return term.end(),
-                Err(_) if has_warned => {}
-                Err(error) => tracing::warn!("uploads wait for the database: {error}"),
+                Err(error) => tries.pause_after(error).await,
             }
-            has_warned = true;
-            sleep(BETWEEN_TRIES).await;
         }
         for waiter in waiting.into_iter().flatten() {
             waiter.send(()).ok();

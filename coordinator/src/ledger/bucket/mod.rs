@@ -7,6 +7,7 @@
 
 mod chores;
 mod objects;
+mod outage;
 
 use std::sync::Arc;
 
@@ -25,7 +26,7 @@ const PREFIX_BYTES: usize = 900;
 #[derive(Debug, thiserror::Error)]
 pub enum BucketError {
     #[error("cannot use {0}")]
-    Server(#[from] bucket::BucketError),
+    Server(bucket::BucketError),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("{0} has the blobs of another cluster: give --blobs a prefix of its own")]
@@ -34,10 +35,21 @@ pub enum BucketError {
         "the blobs of {database} are not in {given}: give --blobs {first}, or a copy of all that is there"
     )]
     OtherPrefix { database: String, given: ObjectName, first: String },
+    #[error(
+        "{prefix} has the blobs of {first}, and {database} is another database, or has been emptied: give --store the cluster's database, or --blobs a new prefix to start with no jobs and members"
+    )]
+    OtherDatabase { prefix: ObjectName, first: String, database: String },
     #[error("a migration to {0} was interrupted: run `cluster migrate` again, where it was begun")]
     HalfMigrated(String),
     #[error("this coordinator no longer leads")]
     TermEnded,
+}
+
+/// Not as a source, which would be printed twice.
+impl From<bucket::BucketError> for BucketError {
+    fn from(error: bucket::BucketError) -> Self {
+        Self::Server(error)
+    }
 }
 
 impl BucketError {
@@ -50,7 +62,10 @@ impl BucketError {
             }
             Self::Store(error) => error.may_pass(),
             Self::TermEnded => true,
-            Self::OtherCluster(_) | Self::OtherPrefix { .. } | Self::HalfMigrated(_) => false,
+            Self::OtherCluster(_)
+            | Self::OtherPrefix { .. }
+            | Self::OtherDatabase { .. }
+            | Self::HalfMigrated(_) => false,
         }
     }
 }
@@ -78,6 +93,10 @@ pub struct Bucket {
 struct Owner {
     cluster: String,
     id: String,
+    /// A coordinator with any other database would lead beside the cluster's own.
+    database_id: u64,
+    /// As it was first given.
+    database: String,
 }
 
 impl Bucket {
@@ -107,24 +126,31 @@ impl Bucket {
             first: row.location,
         };
         // Of two coordinators that start together, one wins each write, and both read it back.
-        let known = table.bucket().await?;
+        let (known, database_id) = (table.bucket().await?, table.database_id().await?);
         let text = match (bucket.server.read_small(&name).await?, known) {
             (Some(text), _) => text,
             (None, Some(row)) => return Err(other_prefix(row)),
             (None, None) => {
                 let id =
                     format!("{:016x}", random().map_err(|error| Problem::from(error).at(&name))?);
-                let owner = toml::to_string(&Owner { cluster: cluster.to_string(), id });
-                bucket.server.create_small(&name, owner.expect("it is two strings").into()).await?;
+                let (cluster, database) = (cluster.to_string(), database.to_string());
+                let owner = toml::to_string(&Owner { cluster, id, database_id, database });
+                bucket
+                    .server
+                    .create_small(&name, owner.expect("TOML has these types").into())
+                    .await?;
                 bucket.server.read_small(&name).await?.ok_or(Problem::NoObject.at(&name))?
             }
         };
         let owner = str::from_utf8(&text).ok().and_then(|text| toml::from_str::<Owner>(text).ok());
-        let Some(Owner { id, .. }) = owner.filter(|owner| owner.cluster == cluster.to_string())
-        else {
+        let Some(owner) = owner.filter(|owner| owner.cluster == cluster.to_string()) else {
             return Err(BucketError::OtherCluster(prefix));
         };
-        let own = BucketRow { id, location: prefix.to_string() };
+        if owner.database_id != database_id {
+            let (first, database) = (owner.database, database.to_string());
+            return Err(BucketError::OtherDatabase { prefix, first, database });
+        }
+        let own = BucketRow { id: owner.id, location: prefix.to_string() };
         table.name_bucket(&own).await?;
         match table.bucket().await? {
             Some(row) if row.id != own.id => Err(other_prefix(row)),

@@ -4,13 +4,10 @@
 
 use std::{
     collections::HashMap,
+    fs::File,
     io,
     path::Path,
-    sync::{
-        Arc, Mutex, MutexGuard, PoisonError, Weak,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
 };
 
 use blake3::Hash;
@@ -21,7 +18,7 @@ use cluster_proto::{
 use tempfile::TempPath;
 use tokio::sync::{OwnedMutexGuard, Semaphore, mpsc, oneshot};
 
-use super::{Bucket, BucketError, chores, random};
+use super::{Bucket, BucketError, chores, outage::Outage, random};
 use crate::{
     lease::Term,
     ledger::{BlobFiles, BlobFolder, ROOM_FOR_BLOBS},
@@ -30,7 +27,6 @@ use crate::{
 
 /// In each direction: enough for small blobs to hide each other's round trips.
 const TRANSFERS_AT_ONCE: usize = 64;
-const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
 pub struct Objects {
     bucket: Bucket,
@@ -43,7 +39,7 @@ pub struct Objects {
     memory: PartMemory,
     uploads: Semaphore,
     downloads: Semaphore,
-    is_away: AtomicBool,
+    pub outage: Outage,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -87,14 +83,15 @@ impl Objects {
             () = term.ended() => return Err(BucketError::TermEnded),
             loaded = loading => loaded?,
         }
+        let outage = Outage::default();
         let objects = Self {
-            changes: chores::start(&bucket, &term),
+            changes: chores::start(&bucket, &term, &outage),
             whole: Mutex::new(whole),
             turns: Mutex::default(),
             memory: PartMemory::default(),
             uploads: Semaphore::new(TRANSFERS_AT_ONCE),
             downloads: Semaphore::new(TRANSFERS_AT_ONCE),
-            is_away: AtomicBool::new(false),
+            outage,
             bucket,
             term,
         };
@@ -116,7 +113,8 @@ impl Objects {
         self.retire_entry(hash, entry);
     }
 
-    /// Returns once any later leader will find the blob. `file` has been verified.
+    /// Returns once any later leader will find the blob. An error of the kind `InvalidData` means
+    /// that `file` is not that blob, though it was when it arrived.
     pub async fn put(&self, hash: Hash, size: u64, file: &Path) -> io::Result<()> {
         self.in_term(async {
             let _turn = self.turn(hash).await;
@@ -129,13 +127,9 @@ impl Objects {
             // The row comes first, so that no crash leaves an object that nobody would delete.
             let begun = entry.row(hash, ObjectState::Begun);
             self.record(begun).await?;
-            while let Err(error) = self.send(begun, file).await {
-                if let Problem::Disk(detail) = error.problem {
-                    return Err(file.metadata().err().unwrap_or_else(|| io::Error::other(detail)));
-                }
-                self.wait_after(&error).await;
-            }
-            self.note_answer();
+            let sent = self.send_patiently(begun, file).await;
+            // Only now, since it may have waited on this disk for days.
+            verify(file, begun).await.and(sent)?;
             self.record(entry.row(hash, ObjectState::Whole)).await?;
             sending.2 = lock(&self.whole).insert(hash, entry);
             Ok(())
@@ -165,14 +159,14 @@ impl Objects {
     async fn fetch_entry(&self, hash: Hash, entry: Entry, folder: &BlobFolder) -> io::Result<()> {
         let _room = self.downloads.acquire().await;
         let row = entry.row(hash, ObjectState::Whole);
+        let mut tries = self.outage.tries();
         let copy = loop {
             match self.receive(row, folder).await {
                 Ok(copy) => break copy,
                 Err(_) if self.entry(hash) != Some(entry) => return Ok(()),
-                Err(error) => self.wait_after(&error).await,
+                Err(error) => tries.pause_after(error).await,
             }
         };
-        self.note_answer();
         // Under the lock, so that a blob that is retired meanwhile leaves no file.
         let mut whole = lock(&self.whole);
         match copy {
@@ -186,6 +180,17 @@ impl Objects {
                 Err(io::Error::new(io::ErrorKind::InvalidData, message))
             }
         }
+    }
+
+    async fn send_patiently(&self, row: ObjectRow, file: &Path) -> io::Result<()> {
+        let mut tries = self.outage.tries();
+        while let Err(error) = self.send(row, file).await {
+            if let Problem::Disk(detail) = error.problem {
+                return Err(io::Error::other(detail));
+            }
+            tries.pause_after(error).await;
+        }
+        Ok(())
     }
 
     async fn send(&self, row: ObjectRow, file: &Path) -> Result<(), bucket::BucketError> {
@@ -228,19 +233,6 @@ impl Objects {
         Ok((hash.map_err(unwritable)? == row.id.hash).then_some(path))
     }
 
-    async fn wait_after(&self, error: &bucket::BucketError) {
-        if !self.is_away.swap(true, Ordering::Relaxed) {
-            tracing::warn!("blobs wait for the bucket: {error}");
-        }
-        tokio::time::sleep(BETWEEN_TRIES).await;
-    }
-
-    fn note_answer(&self) {
-        if self.is_away.swap(false, Ordering::Relaxed) {
-            tracing::info!("the bucket answers again");
-        }
-    }
-
     fn entry(&self, hash: Hash) -> Option<Entry> {
         lock(&self.whole).get(&hash).copied()
     }
@@ -278,6 +270,19 @@ impl Objects {
             done = work => done,
         }
     }
+}
+
+async fn verify(path: &Path, ObjectRow { id, size, .. }: ObjectRow) -> io::Result<()> {
+    let path = path.to_owned();
+    blocking(move || {
+        let file = File::open(&path)?;
+        if file.metadata()?.len() == size && hash_file(&file, size)? == id.hash {
+            return Ok(());
+        }
+        let message = format!("{} was damaged before it got to the bucket", path.display());
+        Err(io::Error::new(io::ErrorKind::InvalidData, message))
+    })
+    .await
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

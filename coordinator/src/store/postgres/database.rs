@@ -63,7 +63,8 @@ impl Database {
         let mut settings: BTreeMap<&str, String> = given.collect();
         settings.extend(parse_url(url)?);
         let hosts = settings.get("host").ok_or("the URL names no host, and PGHOST is not set")?;
-        let is_local = hosts.split(',').all(|host| host.starts_with('/'));
+        let is_local = hosts.split(',').all(|host| host.starts_with('/'))
+            && !settings.contains_key("hostaddr");
         if let Some(user) = variable("USER") {
             settings.entry("user").or_insert(user);
         }
@@ -73,6 +74,7 @@ impl Database {
         let password_file = file("passfile").or_else(|| Some(home.as_ref()?.join(".pgpass")));
         let usual_roots = home.map(|home| home.join(".postgresql/root.crt"));
         let roots = file("sslrootcert").or(usual_roots.filter(|path| path.exists()));
+        let roots = roots.filter(|path| path != Path::new("system"));
         let identity = match (file("sslcert"), file("sslkey")) {
             (Some(certificate), Some(key)) => Some((certificate, key)),
             (None, None) => None,
@@ -81,6 +83,11 @@ impl Database {
         let (mode, checks_name) = match settings.remove("sslmode").as_deref() {
             _ if is_local => (SslMode::Disable, false),
             Some("disable") => (SslMode::Disable, false),
+            Some("verify-ca") if roots.is_none() => {
+                return Err("sslmode=verify-ca needs PGSSLROOTCERT to name your own authority: \
+                            anybody can get a certificate from a public one"
+                    .to_owned());
+            }
             Some("verify-ca") => (SslMode::Require, false),
             None | Some("require" | "verify-full") => (SslMode::Require, true),
             Some(_) => {
@@ -89,7 +96,6 @@ impl Database {
                     .to_owned());
             }
         };
-        let roots = roots.filter(|path| path != Path::new("system"));
 
         settings.entry("application_name").or_insert_with(|| "cluster".to_owned());
         settings.entry("connect_timeout").or_insert_with(|| SILENCE.as_secs().to_string());
@@ -160,9 +166,10 @@ impl Database {
                 "the server is not verified ({detail}); PGSSLROOTCERT names its authority's certificate, and the URL must have the host's name as the server's certificate does"
             )),
             Some(_) => self.refused(detail),
-            None if error.code() == Some(&SqlState::INVALID_PASSWORD) => {
+            None if is_wrong_password(&error) => {
                 self.refused(format!("{detail}; the password comes from PGPASSWORD or ~/.pgpass"))
             }
+            None if pooler_says(&error, "no such database") => self.refused(detail),
             None => match self.error(error) {
                 outage if outage.may_pass() => outage,
                 _ => self.refused(detail),
@@ -231,6 +238,15 @@ fn parse_url(url: &str) -> Result<Vec<(&'static str, String)>, String> {
     settings.into_iter().map(decode).collect()
 }
 
+fn is_wrong_password(error: &tokio_postgres::Error) -> bool {
+    error.code() == Some(&SqlState::INVALID_PASSWORD) || pooler_says(error, "authentication failed")
+}
+
+/// pgbouncer gives its refusals the code that it gives outages, so only its words tell them apart.
+fn pooler_says(error: &tokio_postgres::Error, words: &str) -> bool {
+    error.code() == Some(&SqlState::PROTOCOL_VIOLATION) && describe(error).contains(words)
+}
+
 /// The server's own words, without their details, which may quote a row.
 fn describe(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
@@ -265,6 +281,15 @@ mod tests {
     }
 
     #[test]
+    fn only_a_unix_socket_does_without_tls_unasked() {
+        let mode = |rest| {
+            parse(&format!("postgres:///x?host=/run{rest}")).unwrap().0.config.get_ssl_mode()
+        };
+        assert_eq!(mode(""), SslMode::Disable);
+        assert_eq!([mode(",db"), mode("&hostaddr=127.0.0.1")], [SslMode::Require; 2]);
+    }
+
+    #[test]
     fn a_password_is_never_shown_and_never_taken_from_the_url() {
         assert_eq!(format!("{:?}", parse("postgres://db/x").unwrap()), "postgres://db/x");
         for url in ["a:hunter2@db/x", "a:hun/ter?2@db/x", "db/x?password=hunter2"] {
@@ -279,6 +304,8 @@ mod tests {
             ("postgres:///x", "PGHOST"),
             ("postgres://db:five/x", "port"),
             ("postgres://db/x?sslmode=prefer", "not verified"),
+            ("postgres://db/x?sslmode=verify-ca", "your own authority"),
+            ("postgres://db/x?sslmode=verify-ca&sslrootcert=system", "your own authority"),
             ("postgres://db/x?sslcrl=list", "other than"),
             ("postgres://db/x?sslcert=mine", "together"),
         ] {

@@ -6,7 +6,7 @@ use blake3::Hash;
 use futures_util::TryStreamExt;
 use tokio_postgres::{Client, Row, SimpleQueryMessage, types::Type};
 
-use super::Database;
+use super::{Database, session::DURABLE};
 use crate::{
     lease::Epoch,
     store::{Result, StoreError},
@@ -57,6 +57,13 @@ impl ObjectTable {
         Self { database, client: None }
     }
 
+    /// Random, and the same in a replica or a restored backup.
+    pub async fn database_id(&mut self) -> Result<u64> {
+        let sql = "SELECT id FROM cluster.about";
+        let row = self.ask(async |client| client.query_typed_one(sql, &[]).await).await?;
+        Ok(row.get::<_, i64>(0) as u64)
+    }
+
     pub async fn bucket(&mut self) -> Result<Option<BucketRow>> {
         let sql = "SELECT id, location FROM cluster.bucket";
         let rows = self.ask(async |client| client.query_typed(sql, &[]).await).await?;
@@ -103,7 +110,7 @@ impl ObjectTable {
         };
         let values = rows.iter().map(value).collect::<Vec<_>>().join(", ");
         let sql = format!(
-            "SET LOCAL synchronous_commit = on;
+            "{DURABLE};
              INSERT INTO cluster.objects AS old (hash, nonce, size, state, since)
              SELECT hash, nonce, size, max(state), now()
              FROM (VALUES {values}) AS new (hash, nonce, size, state)

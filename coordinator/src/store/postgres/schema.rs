@@ -14,8 +14,13 @@ pub const FENCED: &str = "CL001";
 const TABLES: &str = "
     SET LOCAL search_path = cluster;
 
-    -- One row. `authority` is the fingerprint of the cluster's certificate authority.
-    CREATE TABLE about (format integer NOT NULL, authority text NOT NULL);
+    -- One row. `authority` is the fingerprint of the cluster's certificate authority, and the
+    -- bucket knows its database by `id`.
+    CREATE TABLE about (
+        format integer NOT NULL,
+        authority text NOT NULL,
+        id bigint NOT NULL DEFAULT random() * 2 ^ 52
+    );
 
     -- One row, which says who leads, and a row for each coordinator that has used this database.
     CREATE TABLE lease (

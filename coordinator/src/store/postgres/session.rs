@@ -33,7 +33,7 @@ const SETTINGS: &str = "
     SET LOCAL jit = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_nestloop = off; SET LOCAL max_parallel_workers_per_gather = 0";
 /// A stricter setting stays.
-const DURABLE: &str = "SELECT set_config('synchronous_commit', 'on', true)
+pub const DURABLE: &str = "SELECT set_config('synchronous_commit', 'on', true)
                        WHERE current_setting('synchronous_commit') = 'off'";
 const BETWEEN_TRIES: Duration = Duration::from_millis(50);
 /// Keeps a statement far below the server's limit of a gigabyte.
