@@ -25,8 +25,9 @@ metadata:
   labels: {{- $labels | nindent 4 }}
 spec:
   replicas: {{ $own.replicas }}
-  # One pod that is stuck must not keep the others from starting.
-  podManagementPolicy: Parallel
+  # One pod that is stuck must not keep the others from starting. But a set cannot change its policy.
+  {{- $installed := lookup "apps/v1" "StatefulSet" .Release.Namespace $name }}
+  podManagementPolicy: {{ dig "spec" "podManagementPolicy" "Parallel" $installed }}
   {{- if $hasStandbys }}
   # Before the next pod is replaced, members need time to look up this one's new address.
   minReadySeconds: 40

@@ -66,6 +66,24 @@ fn an_ordinary_user_installs_the_chart_where_only_restricted_pods_are_admitted()
 }
 
 #[test]
+#[ignore = "needs root, etcd, Kubernetes and Helm"]
+fn a_release_whose_pods_start_in_order_is_upgraded_and_can_then_change_that() {
+    let kubernetes = Kubernetes::start();
+    kubernetes.prints(NAMESPACE);
+    let helm = "helm upgrade --install --kube-as-user ada --set image=localhost/cluster:1 c";
+    let policies = kubernetes.prints(&format!(
+        "policy() {{ kubectl get statefulset c-coordinator -o jsonpath='{{.spec.podManagementPolicy}} '; }}
+         cp -r {DEPLOY}/helm earlier
+         sed -i '/^  podManagementPolicy/d' earlier/templates/coordinator.yaml
+         {helm} ./earlier >&2
+         {helm} {DEPLOY}/helm >&2; policy
+         kubectl delete statefulset c-coordinator --cascade=orphan >&2
+         {helm} {DEPLOY}/helm >&2; policy"
+    ));
+    assert_eq!(policies, "OrderedReady Parallel ");
+}
+
+#[test]
 fn a_crash_while_the_fleet_is_made_does_not_spoil_the_volume() {
     let sandbox = Sandbox::new();
     let prepare = |functions: &str| {
