@@ -36,10 +36,29 @@ pub struct Watch {
     position: pb::WatchRequest,
     pages: Option<BoxStream<'static, Result<pb::WatchResponse>>>,
     live: Option<Live>,
+    ended: TaskSet,
+    /// The sequence after which it began.
+    began_after: u64,
+    continuity: Continuity,
     /// Whether this process has yet to close the job, now and when it last asked for pages.
     adding: Arc<AtomicBool>,
     asked_while_adding: bool,
 }
+
+/// A store that goes back in time uses sequences again, so other endings may take those that were
+/// passed. A task whose ending was lost then ends a second time, which gives that away.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Continuity {
+    Unbroken,
+    Broken,
+    Doubted,
+    /// Up to this sequence, it is looking for tasks that it has missed.
+    Reread(u64),
+}
+
+/// A bit for each task.
+#[derive(Default)]
+struct TaskSet(Vec<u64>);
 
 struct Live {
     pieces: BoxStream<'static, Result<pb::LiveOutput>>,
@@ -47,24 +66,21 @@ struct Live {
     task: u64,
     /// When to ask for what went missing.
     replay: Option<Instant>,
-    /// A bit for each task, since a piece may arrive after its task's ending.
-    ended: Vec<u64>,
 }
 
 impl Watch {
     pub fn new(client: &Client, position: pb::WatchRequest, live: bool) -> Self {
         let task = live_task(&position);
-        let live = live.then(|| Live {
-            pieces: tail(client, position.job, task),
-            task,
-            replay: None,
-            ended: Vec::new(),
-        });
+        let live =
+            live.then(|| Live { pieces: tail(client, position.job, task), task, replay: None });
         Self {
             client: client.clone(),
             position,
             pages: None,
             live,
+            ended: TaskSet::default(),
+            began_after: position.after_sequence,
+            continuity: Continuity::Unbroken,
             adding: Arc::default(),
             asked_while_adding: false,
         }
@@ -94,11 +110,16 @@ impl Watch {
                 Some(live) => tokio::select! {
                     biased;
                     page = pages.try_next() => page?,
-                    piece = live.next(&self.client, &self.position) => return piece.map(Event::Output),
+                    piece = live.next(&self.client, &self.position, &self.ended) => {
+                        return piece.map(Event::Output);
+                    }
                 },
             };
-            let Some(pb::WatchResponse { job: Some(mut job), tasks }) = page else {
+            let Some(pb::WatchResponse { job: Some(mut job), mut tasks }) = page else {
                 self.pages = None;
+                if self.continuity == Continuity::Unbroken {
+                    self.continuity = Continuity::Broken;
+                }
                 sleep(AFTER_BREAK).await;
                 continue;
             };
@@ -109,27 +130,55 @@ impl Watch {
                     sleep(UNTIL_REOPENED).await;
                 }
             }
-            tasks.iter().for_each(|task| self.pass(task));
+            tasks.retain(|task| self.pass(task));
+            if job.finished && self.continuity == Continuity::Doubted {
+                job.finished = false;
+                self.continuity = Continuity::Reread(self.position.after_sequence);
+                self.position.after_sequence = self.began_after;
+            }
             return Ok(Event::Progress { job, ended: tasks });
         }
     }
 
-    fn pass(&mut self, task: &pb::Task) {
+    /// Says whether this ending is news.
+    fn pass(&mut self, task: &pb::Task) -> bool {
+        let is_first = self.ended.insert(task.number);
         if self.position.in_task_order {
             self.position.after_task = task.number;
-        } else {
-            self.position.after_sequence = task.sequence;
+            return true;
         }
-        if let Some(Live { ended, .. }) = &mut self.live {
-            let (word, bit) = place(task.number);
-            ended.resize(ended.len().max(word + 1), 0);
-            ended[word] |= bit;
+        self.position.after_sequence = task.sequence;
+        match self.continuity {
+            Continuity::Reread(until) if task.sequence <= until => return is_first,
+            Continuity::Broken if !is_first => self.continuity = Continuity::Doubted,
+            _ => {}
         }
+        true
+    }
+}
+
+impl TaskSet {
+    /// Says whether it was not there yet.
+    fn insert(&mut self, task: u64) -> bool {
+        let (is_new, (word, bit)) = (!self.contains(task), place(task));
+        self.0.resize(self.0.len().max(word + 1), 0);
+        self.0[word] |= bit;
+        is_new
+    }
+
+    fn contains(&self, task: u64) -> bool {
+        let (word, bit) = place(task);
+        self.0.get(word).is_some_and(|word| word & bit != 0)
     }
 }
 
 impl Live {
-    async fn next(&mut self, client: &Client, at: &pb::WatchRequest) -> Result<pb::LiveOutput> {
+    async fn next(
+        &mut self,
+        client: &Client,
+        at: &pb::WatchRequest,
+        ended: &TaskSet,
+    ) -> Result<pb::LiveOutput> {
         loop {
             let replay = self.replay.take_if(|due| *due <= Instant::now()).is_some();
             if replay || self.task != live_task(at) {
@@ -148,8 +197,8 @@ impl Live {
                 self.replay = Some(Instant::now() + AFTER_BREAK);
                 continue;
             };
-            let (word, bit) = place(piece.attempt.unwrap_or_default().task);
-            if self.ended.get(word).is_none_or(|word| word & bit == 0) {
+            // A piece may arrive after its task's ending.
+            if !ended.contains(piece.attempt.unwrap_or_default().task) {
                 return Ok(piece);
             }
         }

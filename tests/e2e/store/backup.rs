@@ -51,6 +51,30 @@ fn a_backup_made_while_files_come_and_go_takes_the_place_of_a_lost_disk() {
 }
 
 #[test]
+fn a_submit_that_waits_through_a_restore_misses_no_output() {
+    let mut fleet = fleet_on_sqlite();
+    let command = "echo {} >>began; until [ -e go-{} ]; do sleep 0.02; done; echo {}";
+    let submit = fleet.begin(&format!("submit -c '{command}' a b"));
+    eventually("both run", || fleet.contents("began").lines().count() == 2);
+    fleet.prints("backup saved");
+    fleet.save("go-a", "");
+    eventually("the first is printed", || submit.stdout() == "a\n");
+    fs::remove_file(fleet.path("go-a")).unwrap();
+
+    // The agent may not have heard yet that its result was taken.
+    fleet.stop_coordinator(Signal::KILL);
+    fleet.stop_agent("node1", Signal::KILL);
+    fs::remove_dir_all(fleet.home().join("coordinator")).unwrap();
+    fs::rename(fleet.path("saved"), fleet.home().join("coordinator")).unwrap();
+    fleet.start_coordinator();
+    fleet.add_agent("node1", "--slots 2");
+    fleet.save("go-b", "");
+    eventually("the second has ended first", || fleet.job("1")["tasks"]["succeeded"] == 1);
+    fleet.save("go-a", "");
+    assert_eq!(ended(submit, 0).stdout, "a\na\nb\n");
+}
+
+#[test]
 fn the_local_cluster_is_backed_up_too() {
     let sandbox = Sandbox::new();
     sandbox.prints("submit -c seq 9000");
