@@ -11,13 +11,14 @@ use tokio::{
 };
 use tonic::{Status, Streaming, transport::Channel};
 
+use super::tcp::Answerer;
 use crate::{
     pb::{self, coordinators_client::CoordinatorsClient},
     tls::{Address, Credentials},
 };
 
-/// A deposed leader falls silent within seconds. So if for this long only an earlier epoch answers,
-/// the store has been replaced, as by a return to SQLite.
+/// A deposed leader falls silent within seconds. So if for this long an earlier epoch answers, and
+/// not even a standby of the latest, the store has been replaced, as by a return to SQLite.
 const EARLIER_EPOCH_DOUBTED: Duration = Duration::from_secs(20);
 const MOST_COORDINATORS: usize = 64;
 
@@ -33,22 +34,29 @@ pub(super) struct KnownLeadership {
 pub(super) struct State {
     /// Its epoch is 0 until any is known, and for a coordinator with a store of its own.
     latest: pb::Leadership,
-    /// Since when the only leader to answer has had an earlier epoch.
+    /// Since when the only coordinator to answer has had an earlier epoch.
     doubting_since: Option<Instant>,
 }
 
 impl State {
     /// Says whether anything has changed.
-    fn learn(&mut self, mut heard: pb::Leadership) -> bool {
+    fn learn(&mut self, mut heard: pb::Leadership, from: Answerer) -> bool {
+        if heard.epoch < self.latest.epoch {
+            return false;
+        }
+        self.doubting_since = None;
         heard.coordinators.truncate(MOST_COORDINATORS);
-        // An epoch has one leader, whatever a standby that has lost the database says.
-        if heard.epoch == self.latest.epoch && heard.leader.is_empty() {
-            heard.leader.clone_from(&self.latest.leader);
+        // A standby may have lost the database long ago, and its own list would then hide another.
+        if heard.epoch == self.latest.epoch {
+            if heard.leader.is_empty() {
+                heard.leader.clone_from(&self.latest.leader);
+            }
+            if from == Answerer::Standby {
+                heard.coordinators.clone_from(&self.latest.coordinators);
+            }
         }
-        let is_news = heard.epoch >= self.latest.epoch && heard != self.latest;
-        if is_news {
-            self.latest = heard;
-        }
+        let is_news = heard != self.latest;
+        self.latest = heard;
         is_news
     }
 
@@ -99,14 +107,14 @@ impl KnownLeadership {
         Some(self.state.borrow().latest.clone()).filter(|latest| latest.epoch > 0)
     }
 
-    pub fn learn(&self, heard: pb::Leadership) {
-        self.state.send_if_modified(|state| state.learn(heard));
+    pub fn learn(&self, heard: pb::Leadership, from: Answerer) {
+        self.state.send_if_modified(|state| state.learn(heard, from));
     }
 
     /// Learns all that a coordinator says, until it stops.
-    pub async fn learn_from(&self, mut stream: Streaming<pb::Leadership>) {
+    pub async fn learn_from(&self, mut stream: Streaming<pb::Leadership>, from: Answerer) {
         while let Ok(Some(heard)) = stream.message().await {
-            self.learn(heard);
+            self.learn(heard, from);
         }
     }
 
@@ -157,7 +165,7 @@ pub(super) async fn watch(
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{Answerer::*, *};
 
     fn led_by(leader: &str, epoch: u64) -> pb::Leadership {
         let coordinators = [("a:1", true), ("b:1", false), ("c:1", false), ("not one", false)]
@@ -173,8 +181,8 @@ mod tests {
     #[test]
     fn the_latest_epochs_leader_is_tried_first_and_those_that_are_away_last() {
         let mut state = State::default();
-        assert!(state.learn(led_by("c:1", 5)));
-        assert!(!state.learn(led_by("b:1", 4)) && !state.learn(led_by("", 5)));
+        assert!(state.learn(led_by("c:1", 5), Leader));
+        assert!(!state.learn(led_by("b:1", 4), Leader) && !state.learn(led_by("", 5), Standby));
         let order: Vec<_> = state.addresses().iter().map(Address::to_string).collect();
         assert_eq!(order, ["c:1", "b:1", "a:1"]);
     }
@@ -182,11 +190,33 @@ mod tests {
     #[test]
     fn an_earlier_epoch_is_followed_only_once_no_later_one_has_answered_for_long() {
         let (mut state, start) = (State::default(), Instant::now());
-        state.learn(led_by("b:1", 5));
+        state.learn(led_by("b:1", 5), Leader);
         assert!(!state.may_follow(4, start) && state.may_follow(5, start));
         let later = start + EARLIER_EPOCH_DOUBTED;
         assert!(!state.may_follow(4, later));
         assert!(state.may_follow(0, later + EARLIER_EPOCH_DOUBTED));
-        assert!(state.learn(led_by("a:1", 1)));
+        assert!(state.learn(led_by("a:1", 1), Leader));
+    }
+
+    #[test]
+    fn a_store_that_was_left_behind_is_not_followed_while_a_standby_waits_for_its_database() {
+        let (mut state, start) = (State::default(), Instant::now());
+        state.learn(led_by("b:1", 5), Leader);
+        for round in 0..3 {
+            assert!(!state.may_follow(0, start + round * EARLIER_EPOCH_DOUBTED));
+            state.learn(led_by("", 5), Standby);
+        }
+    }
+
+    #[test]
+    fn within_an_epoch_only_the_leader_changes_the_list() {
+        let mut state = State::default();
+        state.learn(led_by("b:1", 5), Standby);
+        let mut shorter = led_by("b:1", 5);
+        shorter.coordinators.truncate(2);
+        assert!(!state.learn(shorter.clone(), Standby));
+        assert_eq!(state.addresses().len(), 3);
+        assert!(state.learn(shorter, Leader));
+        assert_eq!(state.addresses().len(), 2);
     }
 }

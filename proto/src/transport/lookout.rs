@@ -74,8 +74,8 @@ async fn listen(
     if answerer != Answerer::Alone {
         let channel = channel(stream, true, ()).await?;
         let (first, rest) = leadership::watch(channel.clone()).await?;
-        known.learn(first);
-        known.learn_from(rest).await;
+        known.learn(first, answerer);
+        known.learn_from(rest, answerer).await;
     }
     Ok(())
 }

@@ -125,8 +125,8 @@ impl Search<'_> {
         if let Ok(channel) = channel(standby, true, ()).await
             && let Ok((first, rest)) = leadership::watch(channel.clone()).await
         {
-            self.known.learn(first);
-            self.known.learn_from(rest).await;
+            self.known.learn(first, Answerer::Standby);
+            self.known.learn_from(rest, Answerer::Standby).await;
         }
     }
 
@@ -159,15 +159,17 @@ impl Search<'_> {
             .map_err(|late| failed(late.into()))?
             .map_err(|status| failed(io::Error::other(status.message().to_owned())))?;
         require_current(epoch)?;
-        self.known.learn(first);
+        self.known.learn(first, answerer);
         let known = Arc::clone(self.known);
-        // Its stream must not keep open a connection that nobody else uses.
-        tokio::spawn(unused.run_until_cancelled_owned(async move {
-            tokio::select! {
-                () = known.superseded(epoch) => {}
-                () = async { known.learn_from(rest).await; known.superseded(epoch).await } => {}
-            }
-            severed.cancel();
+        tokio::spawn(severed.clone().run_until_cancelled_owned(async move {
+            // Its stream must not keep open a connection that nobody else uses.
+            let learning = unused.run_until_cancelled(known.learn_from(rest, answerer));
+            // A call may outlast the channel that made it.
+            let severing = async {
+                known.superseded(epoch).await;
+                severed.cancel();
+            };
+            tokio::join!(learning, severing);
         }));
         Ok(found(channel))
     }

@@ -7,17 +7,20 @@ use std::{
 };
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
 
 /// For use by one task, since it remembers only one to wake.
 pub(super) struct Severable<S> {
     stream: S,
     severed: Pin<Box<WaitForCancellationFutureOwned>>,
+    _closed: DropGuard,
 }
 
 impl<S: Unpin> Severable<S> {
+    /// Dropping it cancels `severed` too.
     pub fn new(stream: S, severed: CancellationToken) -> Self {
-        Self { stream, severed: Box::pin(severed.cancelled_owned()) }
+        let _closed = severed.clone().drop_guard();
+        Self { stream, severed: Box::pin(severed.cancelled_owned()), _closed }
     }
 
     fn intact(&mut self, context: &mut Context) -> io::Result<Pin<&mut S>> {
