@@ -108,9 +108,10 @@ impl Coordinator {
         }
     }
 
-    /// Finishes the present turn, and closes the store.
-    pub fn stop(self) {
+    /// Finishes the present turn, and closes the store. Gives a failure that [`Self::failed`] has not.
+    pub fn stop(mut self) -> Option<StoreError> {
         self.handle.stop();
         self.thread.join().ok();
+        self.failure.try_recv().ok()
     }
 }

@@ -31,10 +31,11 @@ pub struct Campaign {
 }
 
 impl Campaign {
-    /// At `stop` the term ends, and the lease is handed over.
+    /// At `stop` the term ends, and the lease is handed over. `fleets_address` is the authority's.
     pub fn start(
         database: Database,
         address: &Address,
+        fleets_address: &Address,
         leadership: watch::Sender<pb::Leadership>,
         stop: CancellationToken,
     ) -> anyhow::Result<Self> {
@@ -51,6 +52,7 @@ impl Campaign {
             election: Election::new(own),
             own,
             address: address.to_string(),
+            fleets_address: fleets_address.to_string(),
             database,
             table: None,
             next_check_in: Duration::ZERO,
@@ -85,6 +87,7 @@ struct Elector {
     election: Election,
     own: Holder,
     address: String,
+    fleets_address: String,
     database: Database,
     /// It outlasts a request that a stop interrupts, so that the handover need not connect.
     table: Option<Arc<LeaseTable>>,
@@ -151,24 +154,35 @@ impl Elector {
         }
         let table = self.connection().await;
         let (request, table) = (self.election.request(uptime()), table?);
-        let database = self.database.to_string();
-        let silent = || format!("{database} did not answer within {REPLY_TIME:?}");
         let reply = timeout(REPLY_TIME, table.perform(request, self.own, &self.address));
-        let reply = reply.await.with_context(silent)??;
+        let reply = reply.await.with_context(|| self.silence())??;
+        let database = &self.database;
         ensure!(reply.is_some() || request != LeaseRequest::Read, "{database} has lost its lease");
         self.election.on_reply(uptime(), reply.clone());
+        // A member that heard of a leader with no list would forget every standby.
+        if self.leadership.borrow().coordinators.is_empty() {
+            self.check_in(&table).await?;
+        }
         self.publish(reply);
-
         if self.next_check_in <= uptime() {
-            self.next_check_in = uptime() + BETWEEN_CHECK_INS;
-            let listed = timeout(REPLY_TIME, async {
-                table.check_in(&self.address, false).await?;
-                table.coordinators().await
-            });
-            let coordinators = listed.await.with_context(silent)??;
-            self.note(coordinators);
+            self.check_in(&table).await?;
         }
         Ok(())
+    }
+
+    async fn check_in(&mut self, table: &LeaseTable) -> anyhow::Result<()> {
+        self.next_check_in = uptime() + BETWEEN_CHECK_INS;
+        let listed = timeout(REPLY_TIME, async {
+            table.check_in(&self.address, false).await?;
+            table.coordinators(&self.fleets_address).await
+        });
+        let coordinators = listed.await.with_context(|| self.silence())??;
+        self.note(coordinators);
+        Ok(())
+    }
+
+    fn silence(&self) -> String {
+        format!("{} did not answer within {REPLY_TIME:?}", self.database)
     }
 
     async fn connection(&mut self) -> anyhow::Result<Arc<LeaseTable>> {

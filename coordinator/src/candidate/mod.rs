@@ -35,6 +35,7 @@ pub struct Candidate {
     database: Database,
     bucket: Bucket,
     address: Address,
+    fleets_address: Address,
 }
 
 /// How the rest of the process follows a candidate's fortunes.
@@ -59,7 +60,7 @@ impl Candidate {
         let claim = || Bucket::claim(&database, blobs.clone(), cluster);
         let bucket = patiently(claim, BucketError::may_pass).await?;
         shared_mark::write(&config.dir, &database)?;
-        Ok(Self { config, database, bucket, address })
+        Ok(Self { config, database, bucket, address, fleets_address: authority.address().clone() })
     }
 
     /// Serves until `stop`, and then hands the lease over.
@@ -70,8 +71,8 @@ impl Candidate {
         stop: CancellationToken,
     ) -> anyhow::Result<()> {
         let (database, leadership) = (self.database.clone(), announcements.leadership.clone());
-        let mut campaign =
-            Campaign::start(database, &self.address, leadership, stop.child_token())?;
+        let (own, fleets) = (&self.address, &self.fleets_address);
+        let mut campaign = Campaign::start(database, own, fleets, leadership, stop.child_token())?;
         let terms = async {
             let port = listener.into_std()?;
             let listener = || TcpListener::from_std(port.try_clone()?);
@@ -129,8 +130,12 @@ impl Candidate {
         term.end();
         over.cancel();
         announced.send_replace(None);
-        if let Some(coordinator) = running {
-            spawn_blocking(|| coordinator.stop()).await?;
+        // The store ends the term before it can say why.
+        if let Some(coordinator) = running
+            && let Some(error) = spawn_blocking(|| coordinator.stop()).await?
+            && !error.may_pass()
+        {
+            tracing::warn!("{error}");
         }
         match outcome {
             Err(error) if was_over || error.downcast_ref().is_some_and(BucketError::may_pass) => {

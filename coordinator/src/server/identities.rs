@@ -65,13 +65,14 @@ impl Membership {
         spawn_blocking(move || authority.save_revoked(&keys)).await?
     }
 
-    /// A token names the authority's address, unless that is of a coordinator that is away.
+    /// A token names the authority's address. If that is one coordinator's own, it names the leader
+    /// instead, since no other is known to be up.
     fn reachable(&self, token: Token) -> Token {
         let Some(term) = self.handle.term() else { return token };
         let (leadership, named) = (term.leadership().borrow().clone(), token.address().to_string());
-        let is_away = leadership.coordinators.iter().any(|it| it.address == named && it.is_away);
+        let is_one_host = leadership.coordinators.iter().any(|it| it.address == named);
         match leadership.leader.parse() {
-            Ok(leader) if is_away => token.with_address(leader),
+            Ok(leader) if is_one_host => token.with_address(leader),
             _ => token,
         }
     }
@@ -126,8 +127,11 @@ impl Membership {
 
     fn certify(&self, member: &Member) -> Reply<pb::IssuedCertificate> {
         let Member { key, record } = member;
-        let (role, now) = (role(record.role)?, Timestamp::now());
-        let issued = self.authority.certify(&record.name, role, record.temporary, key, now);
+        // It must not outlast the expiry that was stored, however long the commit has taken.
+        let expires = Timestamp::from_microsecond(record.expires_unix_micros).map_err(internal)?;
+        let from = Timestamp::now().min(expires - self.authority.terms().lifetime);
+        let role = role(record.role)?;
+        let issued = self.authority.certify(&record.name, role, record.temporary, key, from);
         issued.map(Response::new).map_err(internal)
     }
 
@@ -285,4 +289,34 @@ fn role(wire: i32) -> Result<Role, Status> {
 
 fn internal(error: impl std::fmt::Display) -> Status {
     Status::internal(error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use cluster_proto::tls::generate_key;
+    use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+    use super::*;
+    use crate::{Config, Coordinator, authority::Terms};
+
+    #[tokio::test]
+    async fn a_certificate_expires_when_the_store_says_though_its_commit_was_slow() {
+        let dir = tempfile::tempdir().unwrap();
+        let terms = Terms::new("127.0.0.1:1".parse().unwrap());
+        let authority = Arc::new(Authority::create(dir.path(), &terms).unwrap());
+        let coordinator = Coordinator::start(Config::new(dir.path().to_owned())).unwrap();
+        let membership = Membership::load(coordinator.handle(), authority).await.unwrap();
+        let expires = (Timestamp::now() + terms.lifetime).as_second() - 2;
+        let record = pb::Identity {
+            name: "ada".to_owned(),
+            role: Role::User.to_wire(),
+            expires_unix_micros: expires * 1_000_000,
+            ..Default::default()
+        };
+        let key = PublicKey::from_bytes(generate_key().unwrap().der_bytes()).unwrap();
+        let issued = membership.certify(&Member { key, record }).unwrap().into_inner();
+        let der = CertificateDer::from_pem_slice(issued.certificate_pem.as_bytes()).unwrap();
+        assert_eq!(Certificate::parse(&der).unwrap().expires.as_second(), expires);
+        coordinator.stop();
+    }
 }

@@ -10,7 +10,10 @@ use std::{
 
 use cluster_proto::{
     identity::Role,
-    pb::{self, identities_client::IdentitiesClient, nodes_client::NodesClient},
+    pb::{
+        self, coordinators_client::CoordinatorsClient, identities_client::IdentitiesClient,
+        nodes_client::NodesClient,
+    },
     tls::{self, COORDINATOR_NAME, Credentials, Naming, Token},
     transport::{DialError, Dialer, is_transient},
 };
@@ -165,6 +168,21 @@ async fn a_member_leaves_a_frozen_leader_only_for_a_later_epoch_and_never_goes_b
 }
 
 #[tokio::test]
+async fn a_call_that_has_outlasted_its_channel_leaves_a_frozen_leader_too() {
+    let fleet = Fleet::new();
+    fleet.elect(0, 1);
+    let dialer = Dialer::tls(fleet.admin());
+    let mut client = CoordinatorsClient::new(dialer.connect().await.unwrap());
+    let call = client.watch_leadership(pb::WatchLeadershipRequest {}).await;
+    let mut call = call.unwrap().into_inner();
+    drop(client);
+    call.message().await.unwrap().unwrap();
+    let _frozen = fleet.heads[0].freeze().await;
+    fleet.elect(1, 2);
+    assert!(is_transient(&in_time(call.message()).await.unwrap_err()));
+}
+
+#[tokio::test]
 async fn a_new_process_finds_the_standby_in_its_list_and_waits_for_the_takeover() {
     let fleet = Fleet::new();
     fleet.elect(0, 1);
@@ -193,12 +211,14 @@ async fn a_token_that_names_a_standby_enrols_at_the_leader_and_keeps_every_addre
         client.create_token(request).await.unwrap().into_inner().token.parse().unwrap()
     };
     let (token, dir) = (create().await, fleet.dir.path().join("bob"));
-    assert_eq!(token.address().port(), fleet.heads[0].address.port());
+    assert_eq!(token.address().port(), fleet.heads[1].address.port());
+    let token = token.with_address(fleet.heads[0].address.to_string().parse().unwrap());
     tls::enrol(&token, &Naming::Exactly("bob".into()), &dir).await.unwrap();
     assert_eq!(Credentials::coordinators(&dir).len(), 2);
 
-    fleet.heads[1].leadership.send_modify(|now| now.coordinators[0].is_away = true);
-    assert_eq!(create().await.address().port(), fleet.heads[1].address.port());
+    // The authority's address is then a load balancer's, which outlasts any leader.
+    fleet.heads[1].leadership.send_modify(|now| drop(now.coordinators.remove(0)));
+    assert_eq!(create().await.address().port(), fleet.heads[0].address.port());
 }
 
 #[tokio::test]

@@ -18,14 +18,14 @@ use tonic::transport::{Channel, Endpoint};
 use super::*;
 
 #[derive(Clone, Copy, Debug)]
-enum Loss {
+pub enum Loss {
     Signal(Signal),
     CutFromDatabase,
     CutFromAll,
 }
 
 /// Takes the leader away, runs `meanwhile` under the next, and has the first stand by for that.
-fn lose_leader(pair: &mut Pair, loss: Loss, meanwhile: impl FnOnce(&Pair)) {
+pub fn lose_leader(pair: &mut Pair, loss: Loss, meanwhile: impl FnOnce(&Pair)) {
     let leader = pair.await_standby();
     let head = &mut pair.heads[leader];
     match loss {
@@ -226,4 +226,57 @@ fn a_question_that_waited_at_a_frozen_leader_gets_no_outdated_answer() {
         asked = Some(runtime.spawn(jobs(first)));
     });
     assert_eq!(runtime.block_on(asked.unwrap()).unwrap(), None);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and MinIO"]
+fn a_standby_that_is_starting_names_no_leader_before_it_can_name_every_coordinator() {
+    let mut pair = Pair::prepare(false);
+    pair.start_head(0);
+    pair.await_leader();
+    let [leader, standby] = pair.heads.each_ref().map(|head| head.address());
+    pair.postgres.sql(&format!(
+        "ALTER TABLE coordinators ADD CONSTRAINT late CHECK (address != '{standby}')"
+    ));
+    pair.start_head(1);
+    let log = || pair.heads[1].process().stderr();
+    eventually("it has failed to check in", || log().contains("trying again"));
+    assert!(!log().contains(&format!("standing by for {leader}")));
+    pair.postgres.sql("ALTER TABLE coordinators DROP CONSTRAINT late");
+    pair.await_standby();
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and MinIO"]
+fn a_new_token_names_the_leader_however_long_the_first_host_has_been_gone() {
+    let mut pair = Pair::start();
+    pair.prints("status");
+    let joins = |pair: &Pair, name: &str| {
+        let token = pair.prints("token create --role user");
+        Sandbox::new().prints(&format!("join {token} --name {name}"));
+    };
+    pair.heads[0].stop(Signal::KILL);
+    pair.await_takeover_by(1);
+    joins(&pair, "ada");
+    pair.heads[1].stop(Signal::TERM);
+    pair.postgres.sql("UPDATE coordinators SET seen = seen - interval '2 days'");
+    pair.start_head(1);
+    pair.await_takeover_by(1);
+    joins(&pair, "bob");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and MinIO"]
+fn a_leader_says_that_its_database_has_lost_commits_and_goes_on() {
+    let mut pair = Pair::prepare(false);
+    pair.start_head(0);
+    pair.await_leader();
+    pair.add_agent("node1", "--slots 1");
+    // A term may also lapse on a busy machine, and the next cannot know.
+    eventually("it says so", || {
+        pair.postgres.sql("UPDATE commits SET count = count - 2");
+        pair.begin("submit -c true x").finish();
+        pair.heads[0].process().stderr().contains("has lost commits")
+    });
+    assert_eq!(pair.prints("submit -c 'echo {}' y"), "y\n");
 }

@@ -37,7 +37,7 @@ const CHECK_IN: &str = "
 /// Only the database's clock is used, and no decision rests on it.
 const COORDINATORS: &str = "
     SELECT address, version, has_stopped OR seen < now() - interval '5 seconds'
-    FROM cluster.coordinators WHERE seen > now() - interval '1 day' ORDER BY address";
+    FROM cluster.coordinators WHERE seen > now() - interval '1 day' OR address = $1 ORDER BY address";
 
 type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
@@ -83,12 +83,14 @@ impl LeaseTable {
         self.rows(CHECK_IN, &parameters, |_| Ok(())).await.map(drop)
     }
 
-    pub async fn coordinators(&self) -> Result<Vec<pb::Coordinator>> {
+    /// One that has been away for a day is left out, unless it has the fleet's address: tokens
+    /// would then name it again.
+    pub async fn coordinators(&self, fleets_address: &str) -> Result<Vec<pb::Coordinator>> {
         let coordinator = |row: &Row| {
             let (address, version, is_away) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
             Ok(pb::Coordinator { address, version, is_away })
         };
-        self.rows(COORDINATORS, &[], coordinator).await
+        self.rows(COORDINATORS, &[(&fleets_address, Type::TEXT)], coordinator).await
     }
 
     async fn rows<T>(
