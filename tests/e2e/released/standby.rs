@@ -10,7 +10,7 @@ fn the_releases_agent_and_client_work_at_their_address_when_it_is_a_standbys() {
     let token = pair.prints("token create --role agent");
     pair.use_binary(release());
     let mut agent = pair.line(&format!("agent --name node1 --slots 1 --join {}", token.trim()));
-    let _agent = Process::spawn(agent.env("CLUSTER_HOME", pair.home().with_file_name("node1")));
+    let agent = Process::spawn(agent.env("CLUSTER_HOME", pair.home().with_file_name("node1")));
     let submit = pair.begin(&format!("submit -k -c {GATED} a b"));
     pair.await_starts(1);
 
@@ -25,6 +25,12 @@ fn the_releases_agent_and_client_work_at_their_address_when_it_is_a_standbys() {
     // Only the standby can tell them that this leader is gone.
     pair.heads[1].process().signal(Signal::STOP);
     pair.await_takeover_by(0);
+    pair.await_node("node1");
+
+    let logged = agent.stderr().len();
+    pair.postgres.stop();
+    eventually("a dial has run out of time", || agent.stderr()[logged..].contains("cannot reach"));
+    pair.postgres.resume();
     pair.open_gate();
     assert_eq!(ended(submit, 0).stdout, "a\nb\n");
     ended(files, 0);
