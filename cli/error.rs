@@ -96,6 +96,11 @@ impl From<anyhow::Error> for Error {
 impl From<tonic::Status> for Error {
     fn from(status: tonic::Status) -> Self {
         match status.code() {
+            // Only the transport gives a source, and its own words say nothing.
+            _ if std::error::Error::source(&status).is_some() => {
+                Self::cluster("the connection to the coordinator broke before it had answered")
+                    .hint("try again; a change that you asked for may have been made")
+            }
             Code::InvalidArgument
             | Code::NotFound
             | Code::FailedPrecondition
@@ -118,3 +123,17 @@ impl Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+#[cfg(test)]
+mod tests {
+    use tonic::Status;
+
+    use super::*;
+
+    #[test]
+    fn a_broken_connection_is_told_from_the_coordinators_own_refusal() {
+        let broken = Error::from(Status::from_error(io::Error::other("transport error").into()));
+        assert!(broken.exit == Exit::Cluster && broken.message.contains("broke"), "{broken}");
+        assert_eq!(Error::from(Status::unavailable("it is stopping")).message, "it is stopping");
+    }
+}

@@ -68,8 +68,13 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Exit> {
     let handle = match interrupts.guard(before(deadline, submitting)).await {
         Err(error @ Error { exit: Exit::Signal(_), .. }) => {
             // The job may have been created all the same.
-            interrupts.guard(follow::cancel(&client, key)).await.ok();
-            return Err(error);
+            return Err(match interrupts.guard(follow::cancel(&client, key)).await {
+                // With that status, the coordinator has said that there is no such job.
+                Ok(_) | Err(Error { exit: Exit::Usage, .. }) => error,
+                Err(_) => {
+                    error.hint("the job may exist, and was not cancelled: see `cluster status`")
+                }
+            });
         }
         submitted => submitted?,
     };

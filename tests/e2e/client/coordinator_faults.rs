@@ -35,6 +35,25 @@ fn results_that_were_reached_during_an_outage_count() {
 }
 
 #[test]
+fn a_submit_that_is_ended_before_it_had_an_answer_says_that_its_job_may_exist() {
+    let mut fleet = Fleet::with_options("");
+    // It reads its input only once it has connected.
+    let mut submit = fleet.shell(
+        "exec cluster submit --pipe -c cat \
+         < <(head -c 300k /dev/zero; touch read; until [ -e gate ]; do sleep 0.02; done)",
+    );
+    eventually("it reads", || fleet.path("read").exists());
+    fleet.stop_coordinator(Signal::KILL);
+    fleet.open_gate();
+    eventually("it waits", || submit.stderr().contains("waiting for it"));
+    eventually("it gives up", || {
+        submit.signal(Signal::TERM);
+        submit.has_exited()
+    });
+    ended(submit, 143).says("the job may exist");
+}
+
+#[test]
 fn kills_amid_short_tasks_repeat_no_task_and_no_output() {
     let mut fleet = Fleet::with_agents(&[1, 1]);
     fleet.save("items", numbers(600));
