@@ -68,10 +68,11 @@ fn await_more_runs(pair: &Pair) {
 }
 
 /// Short tasks without end, until the returned function is called. It checks that each ran once,
-/// and was printed once.
+/// and was printed once. Few wait at a time, so that a slow machine is left with no backlog.
 fn keep_busy(pair: &Pair) -> impl FnOnce(&Pair) + use<> {
     let submit = pair.shell(
-        "for ((n = 1; ; n++)); do [ -e enough ] && break; echo $n; ((n % 4)) || sleep 0.02; done \
+        "touch ran; for ((n = 1; ; n++)); do [ -e enough ] && break; echo $n; \
+         until ((n % 20)) || [ -e enough ] || ((n < $(wc -l <ran) + 200)); do sleep 0.1; done; done \
          | tee items | cluster submit -k -c 'echo {} >>ran; echo {}' :::: -",
     );
     await_more_runs(pair);
