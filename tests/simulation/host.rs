@@ -324,7 +324,7 @@ impl World {
                 self.end_agent(index);
                 self.schedule(self.now + 50 * pause, Step::StartAgent(index));
             }
-            Effect::RemoveJob(_) | Effect::ReadOutput { .. } => {}
+            Effect::RemoveJob(_) | Effect::EndResidents(_) | Effect::ReadOutput { .. } => {}
         }
     }
 }

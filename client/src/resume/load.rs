@@ -105,7 +105,10 @@ pub async fn of_job(
     let in_history: HashSet<u64> =
         successes.iter().filter(|one| !one.inherited).map(|one| one.task).collect();
     let (mut counts, mut printing_blocks, mut unknown_files) = (HashMap::new(), 0, 0);
-    while let Some(tasks) = pages.next().await? {
+    // No result of a job that is out of step is sure.
+    while !job.out_of_step
+        && let Some(tasks) = pages.next().await?
+    {
         earlier.has_printed |= !spec.pipe && tasks.iter().any(has_printed);
         for task in
             tasks.iter().filter(|task| was_delivered(task) && !in_history.contains(&task.number))

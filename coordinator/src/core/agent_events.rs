@@ -69,6 +69,14 @@ impl Core {
                 self.jobs.change(JobKey(job)).add_notice(text);
             }
         }
+        for job in report.out_of_step.into_iter().map(JobKey) {
+            if self.placement.knows_job(id, job) {
+                self.jobs.change(job).fail_as_out_of_step(self.nodes[id].name(), &mut self.turn);
+            }
+        }
+        for job in report.residents_ended {
+            self.placer().on_residents_ended(JobKey(job), id);
+        }
         self.nodes.answer(id, &report.finished, report.ping);
         report.finished.into_iter().for_each(|finished| self.on_finished(id, finished));
         self.placer().on_demand(id, report.demand.unwrap_or_default(), report.load);

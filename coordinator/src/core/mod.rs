@@ -113,6 +113,7 @@ impl Core {
                 Timer::Delay(job) => self.placer().end_delay(job),
                 Timer::Suspicion(job) => self.placer().on_suspicion_timer(job),
                 Timer::Avoidance(job) => self.placer().end_avoidance(job),
+                Timer::Residents(job) => self.placer().give_up_on_residents(job),
                 Timer::MaxTime(job) => self.on_cancel(job, "it ran past --max-time".to_owned()),
                 Timer::Absence(job) => self.jobs.on_absence_timer(job, &mut self.turn),
             }

@@ -11,7 +11,7 @@ use cluster_proto::{
 
 use super::{
     Core, Intake, JobState, Pause,
-    jobs::{Job, Role},
+    jobs::{Job, Residents, Role},
     nodes::{Node, Profile},
     placement::Objection,
 };
@@ -66,7 +66,7 @@ impl Core {
         if let Some(wait) = self.wait_beside_idle_node(job) {
             return Some(wait);
         }
-        if self.placement.running(job.key()) > 0 {
+        if self.placement.running(job.key()) > 0 || job.residents() == Residents::Ending {
             return None;
         }
         if record.tasks_left() > 0

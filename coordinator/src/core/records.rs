@@ -175,6 +175,9 @@ pub struct JobRecord {
     /// The `Objects.shared_digest` of the tasks that are done.
     #[prost(bytes = "vec", tag = "53")]
     pub shared_objects: Vec<u8>,
+    /// As in `pb::Job`.
+    #[prost(bool, tag = "54")]
+    pub out_of_step: bool,
 }
 
 impl JobRecord {

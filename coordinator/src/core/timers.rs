@@ -19,6 +19,8 @@ pub enum Timer {
     Absence(JobKey),
     Suspicion(JobKey),
     Avoidance(JobKey),
+    /// Nodes have had long enough to end the job's residents.
+    Residents(JobKey),
 }
 
 #[derive(Default)]

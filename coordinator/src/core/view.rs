@@ -77,6 +77,7 @@ pub fn describe_job(record: &JobRecord, now: Now) -> pb::Job {
         obstacle: pb::Obstacle::Unspecified.into(),
         earlier_job_id: record.blocking_job_ids.first().copied().unwrap_or(0),
         lacks_items: record.intake() == Intake::CutShort,
+        out_of_step: record.out_of_step,
         revived: record.revived,
         revived_job_ids: record.revived_job_ids.clone(),
     }

@@ -35,6 +35,10 @@ impl Engine {
         }
         require_finished(&record, "wait for it or cancel it first")?;
         require_pages(&record)?;
+        if record.out_of_step {
+            let message = format!("no result of job {} is sure: submit it again", record.id);
+            return Err(Status::failed_precondition(message).into());
+        }
         let unfinished = record.counts.total - record.counts.succeeded - record.counts.skipped;
         if record.sequence + unfinished > limits::TASKS_PER_JOB {
             let message = format!("job {} has been retried too often", record.id);

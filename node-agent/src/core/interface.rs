@@ -83,6 +83,10 @@ pub enum Event {
     },
     /// There is something to tell a job's owner.
     Noticed(pb::Notice),
+    /// One of the job's residents has ended, and left a line that answers no item.
+    OutOfStep(JobKey),
+    /// Answers [`Effect::EndResidents`].
+    ResidentsEnded(JobKey),
     /// Answers [`Effect::SampleLoad`]. `shortage` says why the host should start nothing more.
     LoadSampled {
         load: pb::HostLoad,
@@ -114,6 +118,8 @@ pub enum Effect {
     },
     /// No run of this job is left.
     ForgetJob(JobKey),
+    /// End the job's idle residents.
+    EndResidents(JobKey),
     /// Delete what the node keeps for this job.
     RemoveJob(JobKey),
     /// Make the run's scratch directory and bring its inputs. Only for a job with files or stages.

@@ -140,6 +140,8 @@ impl Core {
             Event::Finished { run, result } => self.on_finished(run, result, effects),
             Event::OutputRead { run, pieces } => self.on_output_read(run, pieces),
             Event::Noticed(notice) => self.unreported.add_notice(notice),
+            Event::OutOfStep(job) => self.unreported.add_out_of_step(job),
+            Event::ResidentsEnded(job) => self.unreported.add_residents_ended(job),
             Event::LoadSampled { load, shortage } => self.on_load_sampled(load, shortage),
             Event::GpusAppeared(count) => self.on_gpus_appeared(count, effects),
             Event::LifetimeSet(left) => self.departure.set_lifetime(left, now),

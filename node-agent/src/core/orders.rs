@@ -64,6 +64,8 @@ impl Core {
         if let Some(round_trip) = self.session.take_pong(orders.pong, self.now) {
             self.window.time_round_trip(round_trip);
         }
+        let ending = orders.end_residents.into_iter();
+        effects.extend(ending.map(|key| Effect::EndResidents(JobKey(key))));
         self.unreported.probed |= orders.probe;
     }
 

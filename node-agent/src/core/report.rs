@@ -7,7 +7,10 @@ use std::{
     time::Duration,
 };
 
-use cluster_proto::{ids::AttemptId, limits, pb};
+use cluster_proto::{
+    ids::{AttemptId, JobKey},
+    limits, pb,
+};
 use prost::Message;
 
 use super::{Core, Effect, RunId, task::Phase};
@@ -27,6 +30,8 @@ pub struct Unreported {
     pub probed: bool,
     output: VecDeque<(RunId, Vec<pb::LiveOutput>)>,
     notices: Vec<pb::Notice>,
+    out_of_step: Vec<u64>,
+    residents_ended: Vec<u64>,
     delayed_since: Option<Duration>,
     /// The last demand sent on this connection.
     demand: Option<pb::Demand>,
@@ -44,6 +49,16 @@ impl Unreported {
         if self.notices.len() < MOST_NOTICES {
             self.notices.push(notice);
         }
+    }
+
+    pub fn add_out_of_step(&mut self, job: JobKey) {
+        self.out_of_step.push(job.0);
+        self.urgent = true;
+    }
+
+    pub fn add_residents_ended(&mut self, job: JobKey) {
+        self.residents_ended.push(job.0);
+        self.urgent = true;
     }
 
     fn is_empty(&self) -> bool {
@@ -114,6 +129,8 @@ impl Core {
             finished,
             output: self.next_output(effects),
             notices: mem::take(&mut self.unreported.notices),
+            out_of_step: mem::take(&mut self.unreported.out_of_step),
+            residents_ended: mem::take(&mut self.unreported.residents_ended),
             demand: Some(demand.clone()),
             load: self.unreported.load.take(),
             ping: 0,

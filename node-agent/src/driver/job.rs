@@ -16,7 +16,7 @@ use cluster_proto::{
 use cluster_task::template::Templates;
 
 use super::Node;
-use crate::{host::delegated_cgroup, staging::StagedJob, worker::wire};
+use crate::{core::Launch, host::delegated_cgroup, staging::StagedJob, worker::wire};
 
 pub struct Job {
     pub spec: Arc<Spec>,
@@ -40,6 +40,7 @@ impl Job {
         let nice = spec.wire().surroundings.as_ref().map_or(0, |surroundings| surroundings.nice);
         let for_workers = Arc::new(wire::Job {
             id,
+            key: key.0,
             spec: spec.wire().clone(),
             node: node.name.clone(),
             spare_directory: to_bytes(&spare_directory),
@@ -72,4 +73,21 @@ impl Job {
 
 pub fn to_bytes(path: &Path) -> Bytes {
     Bytes::copy_from_slice(path.as_os_str().as_bytes())
+}
+
+/// All but what the node adds.
+pub fn describe_stage(launch: Launch) -> wire::Stage {
+    wire::Stage {
+        run: launch.run.0,
+        task: launch.attempt.task,
+        attempt: launch.attempt.attempt,
+        stage: launch.stage as u32,
+        values: launch.values,
+        request: launch.request,
+        slot: launch.slot,
+        cpus: launch.cpus,
+        timeout_micros: launch.timeout.map(|timeout| timeout.as_micros() as u64),
+        memory_bytes: launch.memory_bytes,
+        ..Default::default()
+    }
 }

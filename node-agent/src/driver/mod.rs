@@ -12,6 +12,7 @@ mod pool;
 mod residents;
 mod runs;
 mod strays;
+mod variables;
 
 use std::{
     collections::VecDeque,
@@ -184,6 +185,7 @@ impl Driver {
                 self.runs.define_job(key, id, spec, shared)
             }
             Effect::ForgetJob(key) => self.runs.forget_job(key),
+            Effect::EndResidents(key) => self.runs.end_residents(key),
             Effect::RemoveJob(key) => self.runs.remove_job(key),
             Effect::Prepare { run, attempt, item, inputs } => {
                 self.runs.prepare(run, attempt, item, inputs, events);

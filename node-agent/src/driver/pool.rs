@@ -15,7 +15,7 @@ use std::{
 };
 
 use bytes::{Buf, BytesMut};
-use cluster_proto::resources::Resources;
+use cluster_proto::{ids::JobKey, resources::Resources};
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream, SelectAll},
@@ -34,10 +34,11 @@ use super::{
     offers::Offers,
     residents::{self, IdleResident, Share},
     strays,
+    variables::is_for_the_agent,
 };
 use crate::{
     WORKER_ARGUMENT,
-    core::RunId,
+    core::{Event, RunId},
     worker::wire::{self, Order, Reply, Request},
 };
 
@@ -66,6 +67,8 @@ pub struct WorkerPool {
     pub offers: Offers,
     /// Until then, nothing can be in a stage's way.
     has_had_residents: bool,
+    /// Jobs whose residents' end somebody waits for.
+    ending: Vec<JobKey>,
     sweep: Option<Sweep>,
     alarm: Alarm,
 }
@@ -96,6 +99,7 @@ pub enum WorkerEvent {
     /// The run's worker died, and its processes have been killed.
     Lost(RunId),
     OfferReturned(RunId),
+    OfResidents(Event),
 }
 
 impl WorkerPool {
@@ -111,6 +115,7 @@ impl WorkerPool {
             replies: SelectAll::new(),
             offers: Offers::new(),
             has_had_residents: false,
+            ending: Vec::new(),
             sweep: None,
             alarm: Alarm::new(),
         })
@@ -180,8 +185,14 @@ impl WorkerPool {
     }
 
     /// For a job that has no task here, and will get none.
-    pub fn dismiss_residents(&mut self, job: u64) {
-        self.dismiss(|_, worker| worker.job.id == job && worker.job.spec.has_residents());
+    pub fn dismiss_residents(&mut self, job: JobKey) {
+        self.dismiss(|_, worker| worker.job.key == job.0 && worker.job.spec.has_residents());
+    }
+
+    /// The same, and `poll` tells once they have gone.
+    pub fn end_residents(&mut self, job: JobKey) {
+        self.dismiss_residents(job);
+        self.ending.push(job);
     }
 
     /// Only idle workers go.
@@ -256,6 +267,11 @@ impl WorkerPool {
                 }
             }
         }
+        let is_leaving = |it: &Worker, job: JobKey| it.orders.is_none() && it.job.key == job.0;
+        let have_gone = |job: &mut JobKey| !self.workers.values().any(|it| is_leaving(it, *job));
+        for job in self.ending.extract_if(.., have_gone) {
+            tell(WorkerEvent::OfResidents(Event::ResidentsEnded(job)));
+        }
         while self.alarm.poll(context) {
             let now = now();
             self.sweep_up(now, &mut tell);
@@ -279,6 +295,10 @@ impl WorkerPool {
 
     fn on_reply(&mut self, pid: Pid, mut reply: Reply, tell: &mut impl FnMut(WorkerEvent)) {
         let worker = self.workers.get_mut(&pid).expect("a worker's death is its last event");
+        if reply.out_of_step {
+            tracing::warn!("a resident of job {} left a line that answers no item", worker.job.id);
+            return tell(WorkerEvent::OfResidents(Event::OutOfStep(JobKey(worker.job.key))));
+        }
         let Some(run) = worker.run else {
             return assert!(worker.orders.is_none(), "an idle worker says nothing");
         };
@@ -371,15 +391,3 @@ impl Worker {
     }
 }
 
-/// Whether a variable is the agent's own business: systemd's dealings with it, or its settings,
-/// which may hold a token. So is its place in a Slurm step, from which an MPI program would take
-/// itself for a rank. The home and the allocation stay, so that `cluster` in a task knows where it is.
-fn is_for_the_agent(name: &[u8]) -> bool {
-    const PREFIXES: &str =
-        "CLUSTER_ WATCHDOG_ LISTEN_FD MEMORY_PRESSURE_ PMI_ PMIX_ SLURM_PMI SLURM_STEP SLURM_SRUN_";
-    const NAMES: &str = "NOTIFY_SOCKET JOURNAL_STREAM INVOCATION_ID LISTEN_PID SYSTEMD_EXEC_PID \
-        SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_NTASKS SLURM_NPROCS SLURM_TASK_PID";
-    NAMES.split(' ').any(|own| name == own.as_bytes())
-        || (PREFIXES.split(' ').any(|own| name.starts_with(own.as_bytes()))
-            && !matches!(name, b"CLUSTER_HOME" | b"CLUSTER_ALLOCATION"))
-}

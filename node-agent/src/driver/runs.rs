@@ -20,7 +20,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::{
     Node,
-    job::{Job, to_bytes},
+    job::{Job, describe_stage, to_bytes},
     output::RunOutput,
     pool::{WorkerEvent, WorkerPool},
     residents::Share,
@@ -100,11 +100,15 @@ impl Runs {
 
     pub fn forget_job(&mut self, key: JobKey) {
         let Some(job) = self.jobs.remove(&key) else { return };
-        self.pool.dismiss_residents(job.for_workers.id);
+        self.pool.dismiss_residents(key);
         if job.used_spare_directory {
             // This fails, as it should, if tasks left something there.
             let _ = fs::remove_dir(job.spare_directory);
         }
+    }
+
+    pub fn end_residents(&mut self, key: JobKey) {
+        self.pool.end_residents(key);
     }
 
     pub fn remove_job(&mut self, key: JobKey) {
@@ -270,6 +274,7 @@ impl Runs {
                 WorkerEvent::OfferReturned(run) => {
                     return events.push_back(Event::OfferReturned(run));
                 }
+                WorkerEvent::OfResidents(event) => return events.push_back(event),
                 WorkerEvent::Lost(id) => {
                     let outcome = pb::Outcome::new(Cause::NodeFault, "its worker process died");
                     (id, wire::Ended { outcome, ..Default::default() })
@@ -370,23 +375,6 @@ impl Run {
             due: None,
             checks_outputs: false,
         }
-    }
-}
-
-/// All but what the node adds.
-fn describe_stage(launch: Launch) -> wire::Stage {
-    wire::Stage {
-        run: launch.run.0,
-        task: launch.attempt.task,
-        attempt: launch.attempt.attempt,
-        stage: launch.stage as u32,
-        values: launch.values,
-        request: launch.request,
-        slot: launch.slot,
-        cpus: launch.cpus,
-        timeout_micros: launch.timeout.map(|timeout| timeout.as_micros() as u64),
-        memory_bytes: launch.memory_bytes,
-        ..Default::default()
     }
 }
 

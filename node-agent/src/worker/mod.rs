@@ -140,6 +140,9 @@ impl Worker {
                 Some(Order::Kill(_) | Order::Read(_)) => {}
             }
         }
+        if self.resident.take().is_some_and(Resident::leaves_a_line) {
+            self.channel.send(&Reply { out_of_step: true, ..Reply::default() });
+        }
     }
 
     /// Only after a success that leaves nothing to upload is the next task sure to be welcome.

@@ -90,6 +90,8 @@ pub struct Job {
     /// The cgroup that was delegated to the agent; empty for none.
     #[prost(bytes = "bytes", tag = "9")]
     pub cgroups: Bytes,
+    #[prost(fixed64, tag = "10")]
+    pub key: u64,
 }
 
 #[derive(Message)]
@@ -176,6 +178,9 @@ pub struct Reply {
     pub ended: Option<Ended>,
     #[prost(string, tag = "3")]
     pub notice: String,
+    /// The last word of a dismissed worker whose resident has left a line that answers no item.
+    #[prost(bool, tag = "4")]
+    pub out_of_step: bool,
 }
 
 #[derive(Message)]

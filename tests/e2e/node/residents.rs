@@ -19,7 +19,7 @@ fn one_process_for_each_slot_answers_all_items_and_ends_with_the_job() {
     assert_eq!(printed.stdout, numbers(2000));
     let starts = sandbox.starts();
     assert!(starts.len() <= 2);
-    eventually("they have exited", || starts.iter().all(|start| !is_alive(start.pid)));
+    assert!(starts.iter().all(|start| !is_alive(start.pid)));
     assert_eq!(sandbox.contents("ended").len(), starts.len());
 }
 
@@ -135,6 +135,43 @@ fn a_thread_that_never_rests_is_mentioned_and_hides_no_other_and_no_retry_hides_
     let printed = sandbox.exits(1, &format!("{submit} --retries 1 1 3 4"));
     printed.says("not seen to come to rest").says("more than one line");
     assert_eq!(sandbox.listed("tasks last --state failed")[0]["attempts"], 1);
+}
+
+/// Holds each answer back until the next item or the end of its input, as a slow network would.
+const LAGGING: &str = "import select, sys
+held = 'banner\\n'
+while select.select([0], [], []) and (line := sys.stdin.readline()):
+    print(held, end='')
+    held = line
+print(held, end='')";
+
+#[test]
+#[ignore = "needs Python"]
+fn an_answer_that_an_event_loop_leaves_at_its_end_fails_the_job_for_good() {
+    let fleet = Fleet::with_agents(&[1, 1]);
+    fleet.save("r.py", LAGGING);
+    let submit = "submit --resident -c 'python3 -u r.py' a b c";
+    fleet.exits(1, submit).says("left a line that answers no item").says("submit it again");
+    fleet.exits(1, "retry 1").says("no result of job 1 is sure");
+    fleet.save("r.py", "import sys\nfor line in sys.stdin: print(line, end='')");
+    assert_eq!(fleet.prints(&format!("{submit} -k --resume 1")), "a\nb\nc\n");
+}
+
+#[test]
+fn so_does_one_from_a_thread_that_never_rests() {
+    let sandbox = Sandbox::with_slots(1);
+    let script = "(while :; do :; done) &
+        held=banner; while read -r item; do echo $held; held=$item; done; echo $held";
+    sandbox.save("r.sh", script);
+    sandbox.exits(1, &format!("{SUBMIT} a b")).says("left a line that answers no item");
+}
+
+#[test]
+fn the_last_words_of_one_that_was_seen_to_rest_are_no_fault_and_its_files_are_whole() {
+    let sandbox = Sandbox::with_slots(1);
+    sandbox.save("r.sh", "cat; echo bye; sleep 0.3; echo whole >summary");
+    assert_eq!(sandbox.prints(&format!("{SUBMIT} -k a b")), "a\nb\n");
+    assert_eq!(sandbox.contents("summary"), "whole\n");
 }
 
 #[test]

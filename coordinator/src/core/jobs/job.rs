@@ -12,7 +12,7 @@ use cluster_proto::{
     spec::{BUCKETS, Spec},
 };
 
-use super::Role;
+use super::{Residents, Role};
 use crate::core::{Ending, JobRecord, JobState, LiveRecord};
 
 /// A window starts small, since most jobs are, and doubles with each load.
@@ -98,6 +98,7 @@ pub struct Job {
 
     /// How long its recent tasks ran, once one has.
     pub(super) task_micros: Option<u64>,
+    pub(super) residents: Residents,
     pub(super) change: Change,
 }
 
@@ -119,6 +120,7 @@ impl Job {
                 .map(|(work, record)| (work.task, LiveTask { work, record }))
                 .collect(),
             task_micros: None,
+            residents: Residents::Working,
             change: Change::default(),
         }
     }

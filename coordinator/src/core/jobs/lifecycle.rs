@@ -170,10 +170,10 @@ impl Job {
         let is_done = !is_busy
             && record.intake() != Intake::Open
             && (record.is_stopped() || abandoned || has_no_more);
-        if record.is_finished() || !is_done {
+        if record.is_finished() || !is_done || self.waits_for_residents() {
             return false;
         }
-        self.record.set_state(JobState::Finished(record.stop()));
+        self.record.set_state(JobState::Finished(self.record.stop()));
         self.record.finished_unix_micros = turn.now.unix_micros;
         if !self.is_step() {
             self.release_data(turn);

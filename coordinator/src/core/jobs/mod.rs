@@ -6,6 +6,7 @@ mod clients;
 mod job;
 mod lifecycle;
 mod order;
+mod residents;
 mod rounds;
 mod runs;
 mod settings;
@@ -17,6 +18,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::{
     job::{Change, Definition, ItemsWanted, Job, LiveTask, NextTask, Work},
+    residents::Residents,
     rounds::Round,
     runs::{Role, Step},
 };

@@ -7,7 +7,7 @@ use cluster_proto::{
     pb::{self, TaskState},
 };
 
-use super::{Job, Jobs};
+use super::{Job, Jobs, Residents};
 use crate::core::{JobState, Turn};
 
 pub enum Round {
@@ -34,7 +34,7 @@ impl Jobs {
 
 impl Job {
     fn start_round(&mut self, round: Round, turn: &Turn) {
-        self.loaded = 0;
+        (self.loaded, self.residents) = (0, Residents::Working);
         self.set_exhausted(false);
         let record = &mut self.record;
         record.round += 1;

@@ -11,6 +11,7 @@ mod kept_inputs;
 mod locality;
 mod orders;
 mod queue;
+mod residents;
 mod revision;
 mod take_back;
 
@@ -85,6 +86,8 @@ struct JobPlacement {
     avoids_nodes: bool,
     /// For as long as that: the nodes that have been told to discard an attempt of it.
     discarded_on: BTreeSet<NodeId>,
+    /// The nodes that have been told to end its residents, and have not answered.
+    ending_on: BTreeSet<NodeId>,
 }
 
 /// What is on one node.
@@ -227,6 +230,7 @@ impl<'a> Placer<'a> {
             evidence: Evidence::default(),
             avoids_nodes: false,
             discarded_on: BTreeSet::new(),
+            ending_on: BTreeSet::new(),
         };
         self.placement.jobs.insert(key, placed);
         let granted = job.live().iter().filter(|(_, live)| live.record.granted);
@@ -253,6 +257,7 @@ impl<'a> Placer<'a> {
             self.start_avoidance(key);
             self.placement.to_offer.insert(key);
         }
+        self.end_residents_if_due(key);
         self.placement.to_rank.insert(key);
     }
 
@@ -279,7 +284,7 @@ impl<'a> Placer<'a> {
         self.placement.queue.remove(&placed.entry);
         self.placement.to_rank.remove(&key);
         self.placement.to_offer.remove(&key);
-        for timer in [Timer::Delay, Timer::Suspicion, Timer::Avoidance] {
+        for timer in [Timer::Delay, Timer::Suspicion, Timer::Avoidance, Timer::Residents] {
             self.turn.timers.clear(timer(key));
         }
     }
@@ -312,6 +317,7 @@ impl<'a> Placer<'a> {
             self.book(task, id, Phase::Started);
         }
         self.withdraw_from(id);
+        self.lose_sight_of_residents(id);
     }
 
     pub fn end_delay(&mut self, key: JobKey) {

@@ -36,6 +36,9 @@ use crate::{
     sys::{self, ProcessGroup, Reaped},
 };
 
+/// A thread that was not waited for gets this long to print, since the end of input may kill it.
+const LAST_WORD_TIME: Duration = Duration::from_secs(1);
+
 /// They would be those of its first task for ever.
 const UNSET: &[u8] = b"unset CLUSTER_TASK CLUSTER_ATTEMPT CLUSTER_SCRATCH; ";
 
@@ -154,6 +157,31 @@ impl Resident {
         })
     }
 
+    /// Ends it. What it prints on its way out is no answer if it was seen to have none under way.
+    pub fn leaves_a_line(mut self) -> bool {
+        let began = Instant::now();
+        while self.watch.has_given_up()
+            && !self.has_unread_output()
+            && began.elapsed() < LAST_WORD_TIME
+        {
+            thread::sleep(TREE_INTERVAL);
+        }
+        let had_left_one = self.has_unread_output();
+        self.end();
+        had_left_one || (self.watch.has_blind_spot() && self.has_unread_output())
+    }
+
+    /// The end of its input tells it to exit, which lets it finish files of its own.
+    fn end(&mut self) {
+        if self.input.take().is_some() {
+            let began = Instant::now();
+            while self.reap() && self.status.is_none() && began.elapsed() < GRACE {
+                thread::sleep(TREE_INTERVAL.min(began.elapsed()));
+            }
+            self.kill(GRACE, |_| thread::sleep(TREE_INTERVAL));
+        }
+    }
+
     fn has_unread_output(&self) -> bool {
         rustix::io::ioctl_fionread(&self.readers[0]).is_ok_and(|bytes| bytes > 0)
     }
@@ -190,20 +218,9 @@ impl Resident {
     }
 }
 
-/// The end of its input tells a resident to exit, which lets it finish files of its own.
 impl Drop for Resident {
     fn drop(&mut self) {
-        if self.input.take().is_some() {
-            let began = Instant::now();
-            while self.reap() && self.status.is_none() && began.elapsed() < GRACE {
-                thread::sleep(TREE_INTERVAL);
-            }
-            self.kill(GRACE, |_| thread::sleep(TREE_INTERVAL));
-            if !self.watch.is_sure && self.has_unread_output() {
-                // No task is left to fail.
-                eprintln!("warning: {}", messages::LATE_LINE);
-            }
-        }
+        self.end();
         self.folder.iter().for_each(|folder| remove(folder));
     }
 }

@@ -63,6 +63,8 @@ pub struct InputWatch {
     /// None for a pipeline, whose first command reads again while later ones still work.
     reader: Option<(File, String)>,
     is_event_loop: bool,
+    /// Whether the last survey saw a thread in a poll, which may be for the network.
+    has_polling_thread: bool,
     /// The shortest timeout that the last survey saw.
     next_timer: Option<Duration>,
     /// Whether the last survey saw a process with no thread that waits for another.
@@ -89,6 +91,7 @@ impl InputWatch {
             pipe: (pipe.st_dev, pipe.st_ino),
             reader: None,
             is_event_loop: false,
+            has_polling_thread: false,
             next_timer: None,
             has_busy_process: false,
             has_awaited_timer: false,
@@ -105,6 +108,11 @@ impl InputWatch {
     /// Whether it has given up waiting for the resident, or for some of its threads.
     pub fn has_given_up(&self) -> bool {
         self.is_blind || self.patience.has_excused()
+    }
+
+    /// Whether an answer may be under way although it seems to rest.
+    pub fn has_blind_spot(&self) -> bool {
+        self.has_given_up() || self.is_event_loop || self.has_polling_thread
     }
 
     /// Whether a resident that answered so long ago will print no more for that item.
@@ -171,7 +179,7 @@ impl InputWatch {
 
     /// Looks at every thread of every process.
     pub fn survey(&mut self, output: &PipeReader) -> Vec<Activity> {
-        (self.next_timer, self.has_busy_process) = (None, false);
+        (self.next_timer, self.has_busy_process, self.has_polling_thread) = (None, false, false);
         self.restless.clear();
         let living = processes::descendants().into_iter().filter(|process| !process.has_ended());
         let own = living.map(|it| it.pid).filter(|it| !self.is_in_container || Container::has(*it));
@@ -207,6 +215,7 @@ impl InputWatch {
         };
         let descriptor = u64::from_str_radix(first.trim_start_matches("0x"), 16);
         let mut is_restless = wakes_by_itself(call, &text) || timeout(call, &text).is_some();
+        self.has_polling_thread |= POLLS.contains(&call) || OLDER_POLLS.contains(&call);
         let activity = match call {
             _ if EPOLLS.contains(&call)
                 && descriptor.as_ref().is_ok_and(|set| ignores_input(thread, *set)) =>
