@@ -76,7 +76,8 @@ A workflow.toml, whose paths start from its folder:
   out = [\"all.txt\"]                     # No step reads it, so it comes home
   run = \"cat {in} >{out}\"
 
-A step also takes always, cpus, mem, max-mem, gpus, resources, jobs, timeout, retries, require, env.
+A step also takes always, cpus, mem, max-mem, gpus, resources, jobs, timeout, retries, require,
+env and image.
 
 Examples:
   cluster run                           Do what is not done of workflow.toml

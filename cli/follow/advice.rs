@@ -28,7 +28,8 @@ pub async fn next_steps(
         return Ok(vec![about_run(client, job)]);
     }
     if job.out_of_step {
-        let hint = "have the resident print all but its answers to standard error, and submit it again";
+        let hint =
+            "have the resident print all but its answers to standard error, and submit it again";
         return Ok(vec![hint.to_owned()]);
     }
     // Its limits may have changed since the caller began to follow it.

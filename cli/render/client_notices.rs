@@ -27,6 +27,7 @@ impl ClientNotices {
                 | Notice::HistoryNotWritten { .. }
                 | Notice::SharedFilesChanged { .. }
                 | Notice::NewerJobsObjectReplaced { .. }
+                | Notice::SkipsUnrecorded { .. }
                 | Notice::TaskRunsAgain { reason: RerunReason::InputChangedBeside(_), .. }
         );
         let text = match said {
@@ -74,6 +75,15 @@ impl ClientNotices {
                 "warning: this job has replaced {}, which the newer job {job} had found up to date; \
                  submit that again with `--resume {job}`",
                 object.display()
+            ),
+            Notice::LinesRemoved => {
+                "the last job of this name has been removed: if it ran an edit of a line that is now \
+                 skipped, the files are the edit's, and a job without --incremental puts them right"
+                    .to_owned()
+            }
+            Notice::SkipsUnrecorded { job } => format!(
+                "warning: the newer job {job} has gone without saying which results it found up \
+                 to date, so these may replace them; `cluster run` puts that right"
             ),
             Notice::ResumedJobUnfinished { job } => format!(
                 "job {job} has not ended, so both may run what it has left; \
@@ -152,6 +162,9 @@ fn describe_rerun(reason: &RerunReason) -> String {
         }
         RerunReason::ObjectUnchecked(error) => {
             return format!("this host cannot check {}", printable(error.to_string().as_bytes()));
+        }
+        RerunReason::EditRemoved => {
+            return "a job that has been removed may have run it in another way".to_owned();
         }
         RerunReason::ObjectsUnrecorded => {
             return "this home has no record of its objects".to_owned();

@@ -29,7 +29,7 @@ const RECENT_BYTES: u64 = 64 << 10;
 /// A job that this home submitted or retried. Its latest entry counts.
 #[derive(Clone, Message)]
 pub struct JobEntry {
-    /// 0 until the coordinator has given it one.
+    /// 0 until the coordinator has given it one, and for a job that has no outputs.
     #[prost(uint64, tag = 1)]
     pub id: u64,
     #[prost(string, tag = 2)]
@@ -64,9 +64,15 @@ pub struct JobEntry {
     pub recorded_skips: u64,
     #[prost(uint64, tag = 13)]
     pub recorded_sequence: u64,
-    /// Last, so that a torn entry belongs to no job.
+    /// `Keys::summary`, which tells an edit from its namesakes once the job has been removed.
+    #[prost(bytes = "vec", tag = 14)]
+    pub summary: Vec<u8>,
+    /// Last but for what may be lost, so that a torn entry belongs to no job.
     #[prost(fixed64, tag = 15)]
     pub key: u64,
+    /// The run had finished when its skipped tasks' files were last recorded.
+    #[prost(bool, tag = 16)]
+    pub has_recorded_end: bool,
 }
 
 /// A task that succeeded. It is written before the files land, and proves nothing without them.

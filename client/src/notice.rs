@@ -71,6 +71,12 @@ pub enum Notice {
         object: PathBuf,
         job: JobId,
     },
+    /// The same, but the later job has been removed, so its lines are not known.
+    LinesRemoved,
+    /// This newer run of the workflow has been removed before this home learnt what it skipped.
+    SkipsUnrecorded {
+        job: JobId,
+    },
     /// A retry runs with other shared files than these tasks had.
     SharedFilesChanged {
         job: JobId,
@@ -90,6 +96,8 @@ pub enum Notice {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RerunReason {
     Changed(Part),
+    /// A later job of its name differed, and is no longer there to say what it ran.
+    EditRemoved,
     OutputGone(PathBuf),
     OutputChanged(PathBuf),
     /// Another input has changed, and this one holds the task's earlier result.

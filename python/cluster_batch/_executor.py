@@ -84,7 +84,9 @@ class Executor(concurrent.futures.Executor):
         words = self._words + _launch.words(python and os.fspath(python), packages)
         in_scratch = any(options.get(name) for name in _FILE_OPTIONS)
         calls = Calls(in_scratch, _options.has_placeholders(options))
-        self._calls = Kind(words, words, calls, session.check(words, calls))
+        self._shared_version = _options.shared_version(options)
+        key = words, self._shared_version
+        self._calls = Kind(words, key, calls, session.check(words, calls))
 
     @property
     def _max_workers(self) -> int:
@@ -195,7 +197,8 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("all items must have the same number of values, and at least one")
         words, commands = (*self._words, f"--command={template}"), Commands(len(rows[0]), text)
         capacity = self._shared.session.check(words, commands)
-        kind = Kind(words, (words, commands.columns, text), commands, capacity)
+        key = words, commands.columns, text, self._shared_version
+        kind = Kind(words, key, commands, capacity)
         return [self._add(kind, b"", row) for row in rows]
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -1,8 +1,10 @@
 """Spells keywords as the options of `cluster submit`, which is what checks them."""
 
+import contextlib
 import datetime
+import glob
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 _FLAGS = {"inputs": "in", "outputs": "out", "logs": "log"}
 
@@ -19,6 +21,21 @@ def words(options: Mapping[str, object]) -> tuple[str, ...]:
 
 def has_placeholders(options: Mapping[str, object]) -> bool:
     return any("{" in word for word in words({name: options.get(name) for name in _FLAGS}))
+
+
+def shared_version(options: Mapping[str, object]) -> int:
+    """Changes with the shared files, which a job reads only once."""
+    paths = [word.removeprefix("=") for word in _spell("", options.get("shared"))]
+    matches = [match for path in paths for match in (path, *glob.glob(path, recursive=True))]
+    return hash(frozenset(version for match in matches for version in _versions(match)))
+
+
+def _versions(path: str) -> Iterator[tuple[str, int, int, int]]:
+    below = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    for each in (path, *below):
+        with contextlib.suppress(OSError):
+            found = os.stat(each)
+            yield each, found.st_ino, found.st_size, found.st_ctime_ns
 
 
 def _spell(flag: str, value: object) -> list[str]:

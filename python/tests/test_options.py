@@ -60,3 +60,12 @@ def test_shell_gives_completed_processes(pool: Executor) -> None:
     assert pool.shell("kill -9 $$ # {}", [1])[0].result().returncode == -9
     with pytest.raises(TaskError, match="timed out"):
         pool.options(timeout=0.1).shell("sleep", [99])[0].result()
+
+
+def test_a_new_view_has_shared_files_as_they_are_now(pool: Executor) -> None:
+    Path("folder").mkdir()
+    for text in ("1", "22", "333"):
+        Path("folder/common").write_text(text)
+        view = pool.options(shared="folder")
+        assert view.submit(Path("folder/common").read_text).result() == text
+        assert view.shell("cat {}", ["folder/common"], text=True)[0].result().stdout == text

@@ -124,6 +124,12 @@ impl Keys {
         self.directory == other.directory
     }
 
+    /// The folder, and all else that makes an item a task. `wording` stands for the templates.
+    pub fn summary(&self, wording: &[u8]) -> [Digest; 2] {
+        let parts = [digest([wording]), self.image, self.shell, self.environment.digest];
+        [self.directory, digest(parts)]
+    }
+
     /// The first part in which every task of this job differs from those of `other`.
     pub fn difference(&self, other: &Self) -> Option<Part> {
         let parts = [

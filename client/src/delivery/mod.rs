@@ -96,9 +96,7 @@ impl Delivery {
             id: JobId(job.id),
             pipe: due.is_some_and(|spec| spec.pipe),
             has_files: spec.is_some_and(has_outputs),
-            newer_runs: NewerRuns::new(
-                writer.as_ref().map_or(0, FileWriter::submitted_unix_micros),
-            ),
+            newer_runs: NewerRuns::new(writer.as_ref().map(FileWriter::entry)),
             writer: writer.map(Arc::new),
             collector: None,
             early_downloads: JoinSet::new(),

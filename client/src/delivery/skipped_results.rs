@@ -1,7 +1,7 @@
 //! Puts in the history the results that runs have found up to date, so that no older job replaces them.
 //!
 //! A run skips tasks with no client, so only its coordinator knows. An older job therefore asks
-//! before it delivers, and whoever follows a run asks at its end, since it may be removed first.
+//! before it delivers, and whoever follows or removes a run asks at its end, since it may be gone by then.
 
 use std::{
     collections::HashMap,
@@ -9,7 +9,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cluster_proto::{ids::JobKey, pb};
+use cluster_proto::{
+    ids::{JobId, JobKey},
+    pb,
+};
 use cluster_task::layout::{as_path, checked_name};
 
 use crate::{
@@ -21,13 +24,19 @@ use crate::{
 /// This home's runs that began after a job, and that may have more to tell.
 pub struct NewerRuns {
     own_submitted_unix_micros: i64,
+    own_workflow: Vec<u8>,
     jobs_read: Option<u64>,
     runs: HashMap<u64, JobEntry>,
 }
 
 impl NewerRuns {
-    pub fn new(own_submitted_unix_micros: i64) -> Self {
-        Self { own_submitted_unix_micros, jobs_read: None, runs: HashMap::new() }
+    pub fn new(own: Option<&JobEntry>) -> Self {
+        Self {
+            own_submitted_unix_micros: own.map_or(0, |own| own.submitted_unix_micros),
+            own_workflow: own.map(|own| own.workflow.clone()).unwrap_or_default(),
+            jobs_read: None,
+            runs: HashMap::new(),
+        }
     }
 
     pub async fn record_skips(&mut self, client: &Client) -> Result<()> {
@@ -43,8 +52,12 @@ impl NewerRuns {
             }
         });
         for (key, mut entry) in std::mem::take(&mut self.runs) {
-            if record_skips(client, &mut entry).await? {
-                self.runs.insert(key, entry);
+            match record_skips(client, &mut entry).await? {
+                Skips::MayGrow => drop(self.runs.insert(key, entry)),
+                Skips::Gone if !entry.has_recorded_end && entry.workflow == self.own_workflow => {
+                    client.notify(Notice::SkipsUnrecorded { job: JobId(entry.id) });
+                }
+                Skips::Gone | Skips::Final => {}
             }
         }
         Ok(())
@@ -61,25 +74,31 @@ pub async fn record_skips_of(client: &Client, run: JobKey) -> Result<()> {
     Ok(())
 }
 
-/// Returns whether the run may skip more.
-async fn record_skips(client: &Client, entry: &mut JobEntry) -> Result<bool> {
+enum Skips {
+    MayGrow,
+    Final,
+    /// The run has been removed.
+    Gone,
+}
+
+async fn record_skips(client: &Client, entry: &mut JobEntry) -> Result<Skips> {
     match copy_to_history(client, entry).await {
-        Err(Error::Call(status)) if status.code() == tonic::Code::NotFound => Ok(false),
+        Err(Error::Call(status)) if status.code() == tonic::Code::NotFound => Ok(Skips::Gone),
         Err(error @ Error::RecordUnwritable(_)) => {
             client.notify(Notice::HistoryNotWritten { cause: error.to_string() });
-            Ok(false)
+            Ok(Skips::Final)
         }
         copied => copied,
     }
 }
 
-async fn copy_to_history(client: &Client, entry: &mut JobEntry) -> Result<bool> {
+async fn copy_to_history(client: &Client, entry: &mut JobEntry) -> Result<Skips> {
     let (key, history) = (JobKey(entry.key), History::of(client));
     let job = client.get_job(key).await?;
     let skipped = job.tasks.map_or(0, |tasks| tasks.skipped);
     // A task that is no longer skipped may hide from the count one that now is.
     let may_hide_some = job.finished && skipped > 0 && job.sequence != entry.recorded_sequence;
-    if skipped != entry.recorded_skips || may_hide_some {
+    if skipped != entry.recorded_skips || may_hide_some || job.finished != entry.has_recorded_end {
         let states = vec![pb::TaskState::Skipped.into()];
         let mut pages = client.pages(pb::ListTasksRequest { job: key.0, states, ..<_>::default() });
         while let Some(mut tasks) = pages.next().await? {
@@ -87,9 +106,10 @@ async fn copy_to_history(client: &Client, entry: &mut JobEntry) -> Result<bool> 
             history.add_successes(key, &standing_files(entry, &tasks))?;
         }
         (entry.recorded_skips, entry.recorded_sequence) = (skipped, job.sequence);
+        entry.has_recorded_end = job.finished;
         history.add_job(entry)?;
     }
-    Ok(!job.finished)
+    Ok(if job.finished { Skips::Final } else { Skips::MayGrow })
 }
 
 fn standing_files(run: &JobEntry, tasks: &[pb::Task]) -> Vec<Success> {

@@ -125,8 +125,8 @@ impl FileWriter {
         })
     }
 
-    pub fn submitted_unix_micros(&self) -> i64 {
-        self.entry.submitted_unix_micros
+    pub fn entry(&self) -> &JobEntry {
+        &self.entry
     }
 
     /// Fails if the folder that outputs go under is there and cannot be written to.

@@ -30,7 +30,7 @@ pub use self::{
 };
 use crate::{
     Client, Error, Notice, Result,
-    delivery::Delivery,
+    delivery::{Delivery, record_skips_of},
     history::{self, History, JobEntry},
     provide::{ProvideOptions, provide},
     record, steps,
@@ -161,6 +161,9 @@ impl JobHandle {
 
     /// Deletes a finished job, and this home's record of it.
     pub async fn remove(self) -> Result<()> {
+        if self.job.finished && self.job.spec.as_ref().is_some_and(steps::is_run) {
+            record_skips_of(&self.client, self.key()).await?;
+        }
         self.client.jobs().remove(pb::RemoveRequest { job: self.job.key }).await?;
         record::forget_submission(&self.client, self.key());
         Ok(())

@@ -16,7 +16,11 @@ use cluster_proto::{
     spec::{BUCKETS, EMPTY_INPUTS, LOGS, Spec},
     transfer::blocking,
 };
-use cluster_task::{key::Environment, layout::names_bucket, template::Templates};
+use cluster_task::{
+    key::{Environment, Keys},
+    layout::names_bucket,
+    template::Templates,
+};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -28,7 +32,7 @@ use crate::{
     inputs::{self, SharedFiles},
     provide::ProvideOptions,
     record,
-    resume::Verdict,
+    resume::{Verdict, wording},
 };
 
 /// Blocks upload side by side, up to this many and this much, so that each one's round trips and
@@ -109,9 +113,13 @@ impl NewJob {
         let request = &pb::SubmitRequest { key: self.key.0, spec: Some(spec.clone()), items, open };
         let call = |client: Client| async move { client.jobs().submit(request.clone()).await };
         let handle = JobHandle::new(client, client.persist(call).await?);
-        if self.spec.has_outputs() {
-            // Without its id, it can still be resumed until it is removed.
-            let _ = history.add_job(&JobEntry { id: handle.job.id, ..entry });
+        let wire = self.spec.wire();
+        if self.spec.has_outputs() || !wire.name.is_empty() {
+            let id = if self.spec.has_outputs() { handle.job.id } else { 0 };
+            let keys = Keys::new(wire, Some(self.environment));
+            let summary = keys.map_or(Vec::new(), |keys| keys.summary(&wording(wire)).concat());
+            // Without these, it can still be resumed until it is removed.
+            let _ = history.add_job(&JobEntry { id, summary, ..entry });
         }
         Ok(JobHandle { started_job: true, options, adding: Arc::new(open.into()), ..handle })
     }

@@ -24,7 +24,7 @@ use cluster_task::{
 };
 
 use self::{edits::Edits, objects::ObjectCheck, standing::Standing};
-pub use self::{load::has_printed, replaced::check_objects, verdict::Verdict};
+pub use self::{edits::wording, load::has_printed, replaced::check_objects, verdict::Verdict};
 use crate::{
     Client, Error, Notice, RerunReason, Result,
     history::{History, JobEntry, Success},
@@ -191,9 +191,8 @@ impl Resume {
                 for (earlier, counts) in all {
                     let Some(left @ 1..) = counts.get_mut(&key.identity()) else { continue };
                     *left -= 1;
-                    let difference = self.keys.difference(earlier);
-                    let difference = difference.or_else(|| self.edits.difference(item));
-                    let reason = difference.map(RerunReason::Changed);
+                    let reason = self.keys.difference(earlier).map(RerunReason::Changed);
+                    let reason = reason.or_else(|| self.edits.objection(item));
                     verdict = reason.map_or(Verdict::Done, Verdict::RunAgain);
                     if verdict == Verdict::Done {
                         break;
@@ -210,8 +209,8 @@ impl Resume {
         match &verdict {
             Verdict::Done => {
                 self.skipped.extend((!input_digest.is_empty()).then_some(task));
-                if let Some(job) = self.edits.take_doubt(item) {
-                    self.client.notify(Notice::LineIsBack { task: number, job });
+                if let Some(doubt) = self.edits.take_doubt(number, item) {
+                    self.client.notify(doubt);
                 }
             }
             Verdict::RunAgain(reason) => {
@@ -239,7 +238,7 @@ impl Resume {
             verdict =
                 verdict::Task { key, input_digest, layout, directory, in_place }.judge(success);
             if verdict == Verdict::Done {
-                let edit = self.edits.difference(item).map(RerunReason::Changed);
+                let edit = self.edits.objection(item);
                 let objects = || self.objects.objection(layout, success.objects.as_deref());
                 verdict = edit.or_else(objects).map_or(verdict, Verdict::RunAgain);
             }

@@ -152,7 +152,7 @@ fn an_answer_that_an_event_loop_leaves_at_its_end_fails_the_job_for_good() {
     fleet.save("r.py", LAGGING);
     let submit = "submit --resident -c 'python3 -u r.py' a b c";
     fleet.exits(1, submit).says("left a line that answers no item").says("submit it again");
-    fleet.exits(1, "retry 1").says("no result of job 1 is sure");
+    fleet.exits(2, "retry 1").says("no result of job 1 is sure");
     fleet.save("r.py", "import sys\nfor line in sys.stdin: print(line, end='')");
     assert_eq!(fleet.prints(&format!("{submit} -k --resume 1")), "a\nb\nc\n");
 }

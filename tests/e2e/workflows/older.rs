@@ -27,7 +27,8 @@ fn site_with_a_held_run() -> Sandbox {
 
 #[test]
 fn a_result_that_a_newer_run_skipped_stays_even_if_that_had_no_client_or_is_removed() {
-    for lines in [&["run"][..], &["run --detach"], &["run", "remove 3"]] {
+    let removed = [["run", "remove 3"], ["run --detach", "remove 3"]];
+    for lines in [&["run"][..], &["run --detach"], &removed[0], &removed[1]] {
         let site = site_with_a_held_run();
         site.prints(lines[0]);
         eventually("the newer run has ended", || site.job("3")["finished"] == true);
@@ -40,6 +41,24 @@ fn a_result_that_a_newer_run_skipped_stays_even_if_that_had_no_client_or_is_remo
         site.prints("fetch 2 --to old");
         assert_eq!(site.contents("old/result"), "bad");
     }
+}
+
+#[test]
+fn an_older_run_warns_if_a_newer_one_has_expired_unseen() {
+    let mut fleet = Fleet::with_options("--retention-age 1s");
+    fleet.add_agent("node1", "--slots 2");
+    fleet.save_workflow(COPY);
+    fleet.save("source", "good");
+    fleet.prints("run");
+    fleet.save("source", "bad");
+    fleet.save("hold-copy-bad", "");
+    fleet.prints("run --detach");
+    fleet.await_start_of("copy-bad");
+    fleet.save("source", "good");
+    fleet.prints("run --detach");
+    eventually("only the held run is left", || fleet.listed("status").len() == 1);
+    fleet.delete("hold-copy-bad");
+    fleet.exits(0, "wait 2").says("the newer job 3 has gone without saying");
 }
 
 #[test]
