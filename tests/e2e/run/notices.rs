@@ -98,3 +98,16 @@ fn a_file_with_a_globs_name_is_one_more_match() {
     assert_eq!(run(&sandbox, ""), "1 all, 2 each");
     assert_eq!(["o/*", "all"].map(|name| sandbox.contents(name)), ["i/* ", "i/* i/a j[1] "]);
 }
+
+#[test]
+fn a_dry_run_names_an_input_that_has_changed_before_one_that_may() {
+    let sandbox = Sandbox::new();
+    let workflow = "[[step]]\nname = 'get'\nalways = true\nout = ['got']\nrun = 'echo >got'\n\
+                    [[step]]\nname = 'use'\nin = ['got', 'own']\nout = ['all']\nrun = 'cat {in} >all'";
+    sandbox.save("workflow.toml", workflow);
+    sandbox.save("own", "old");
+    sandbox.prints("run");
+    assert!(sandbox.prints("run --dry-run").contains("# if got comes out different"));
+    sandbox.save("own", "new");
+    assert!(sandbox.prints("run --dry-run").contains("# own has changed"));
+}

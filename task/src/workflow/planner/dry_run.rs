@@ -89,7 +89,8 @@ impl Planner {
     }
 
     /// What is sure to make a task run if there is such a thing, and otherwise what it waits for.
-    fn why_waiting(&self, task: Task) -> pb::Reason {
+    fn why_waiting(&mut self, task: Task) -> pb::Reason {
+        let changed_input = self.changed_input(task);
         let inputs = || self.graph.inputs(task).map(|id| (id, &self.graph.read(id).pattern));
         let changed = || {
             let old = TaskKey::from_bytes(&self.state(task).record.as_ref()?.key)?;
@@ -102,7 +103,19 @@ impl Planner {
         if let Some(kind) = self.why_unrecorded(task).or_else(changed) {
             return reason(kind, Bytes::new());
         }
+        if let Some(id) = changed_input {
+            return reason(ReasonKind::InputChanged, self.graph.read(id).pattern.text());
+        }
         let pending = inputs().find(|(id, _)| self.read(*id).unknown > 0);
         reason(ReasonKind::InputPending, pending.map(|(_, it)| it.text()).unwrap_or_default())
+    }
+
+    /// One that is known already, and is not as the task last had it.
+    fn changed_input(&mut self, task: Task) -> Option<ReadId> {
+        let old = self.state(task).record.as_ref()?.inputs.clone();
+        let mut inputs = Vec::from_iter(self.graph.inputs(task)).into_iter().zip(old);
+        let changed =
+            inputs.find(|(id, old)| self.read(*id).unknown == 0 && **old != self.digest(*id));
+        changed.map(|(id, _)| id)
     }
 }

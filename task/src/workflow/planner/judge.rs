@@ -112,7 +112,7 @@ impl Planner {
     }
 
     /// Of the names and bytes of a read's files.
-    fn digest(&mut self, id: ReadId) -> Digest {
+    pub(super) fn digest(&mut self, id: ReadId) -> Digest {
         let digest = self.read(id).digest.unwrap_or_else(|| {
             let mut files: Vec<&pb::File> = self.files(id).collect();
             files.sort_by_key(|file| &file.path);
