@@ -87,7 +87,7 @@ impl CoordinatorFlags {
     pub fn resolve(self, home: &Home) -> Result<CoordinatorSettings> {
         let mut sources = Sources::open(home, "coordinator")?;
         let database = sources.one_unquoted("store", self.store, parse_database)?;
-        let blobs = sources.one("blobs", self.blobs, parse_bucket)?;
+        let blobs = sources.one_unquoted("blobs", self.blobs, parse_bucket)?;
         let advertise = sources.one("advertise", self.advertise, str::parse)?;
         let shared = match (database, blobs) {
             (Some(database), Some(blobs)) => Some(Shared { database, blobs }),

@@ -164,6 +164,10 @@ fn compare(cluster: &pb::Cluster, now: Timestamp, findings: &mut Findings) {
         let detail = format!("the coordinator is {}, and this program {VERSION}", cluster.version);
         findings.warning("versions", detail, "upgrade the older one");
     }
+    if !cluster.bucket_outage.is_empty() {
+        let detail = format!("files wait for the coordinator's bucket: {}", cluster.bucket_outage);
+        findings.fault("bucket", detail, "mend that, and work goes on by itself");
+    }
     host::free_space(
         "the coordinator's store",
         cluster.disk_free_bytes,

@@ -11,7 +11,7 @@ use tonic::Status;
 use super::{Engine, Result, runs::changed_run};
 use crate::{
     core::{JobRecord, Pause},
-    store::RowId,
+    store::{EXPECTED_AT_ONCE, RowId},
 };
 
 /// An open `Attend` call, to be handed back when it ends.
@@ -70,8 +70,13 @@ impl Engine {
         if record.run.is_some() {
             return Ok(self.cancel_in_run(key, tasks)?);
         }
-        for &task in tasks.iter().filter(|task| !record.is_finished() && record.is_in_round(**task))
-        {
+        let is_open = |task: &TaskNumber| !record.is_finished() && record.is_in_round(*task);
+        let tasks = Vec::from_iter(tasks.iter().copied().filter(is_open));
+        for (place, &task) in tasks.iter().enumerate() {
+            if place % EXPECTED_AT_ONCE == 0 {
+                let next = &tasks[place..tasks.len().min(place + EXPECTED_AT_ONCE)];
+                self.store.expect_tasks(record.job_id(), next)?;
+            }
             self.flush()?;
             let row = RowId::of(record.job_id(), task);
             let mut work = self.store.load_task(row)?;

@@ -5,7 +5,7 @@ use cluster_proto::{ids::JobKey, pb, spec::Spec};
 use super::Engine;
 use crate::{
     core::{Definition, ItemsWanted, JobRecord},
-    store::{Result, RowId, StoreError},
+    store::{EXPECTED_AT_ONCE, Result, RowId, StoreError},
 };
 
 impl Engine {
@@ -34,11 +34,14 @@ impl Engine {
 
     /// Loads every job that can be. The others are cancelled, and so are those that run after them.
     pub(super) fn load_jobs(&mut self, records: impl IntoIterator<Item = JobRecord>) -> Result<()> {
-        let mut damaged = Vec::new();
-        for record in records {
-            match self.load_job(record.clone()) {
-                Err(error) if error.is_damaged_row() => damaged.push((record, error)),
-                loaded => loaded?,
+        let (records, mut damaged) = (Vec::from_iter(records), Vec::new());
+        for records in records.chunks(EXPECTED_AT_ONCE) {
+            self.store.expect_jobs(&Vec::from_iter(records.iter().map(JobRecord::job_id)))?;
+            for record in records {
+                match self.load_job(record.clone()) {
+                    Err(error) if error.is_damaged_row() => damaged.push((record.clone(), error)),
+                    loaded => loaded?,
+                }
             }
         }
         for (record, error) in damaged {
@@ -53,11 +56,18 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn load_items(&mut self, wanted: ItemsWanted) -> Result<()> {
-        self.flush()?;
-        match self.load_window(&wanted) {
-            Err(error) if error.is_damaged_row() => self.cancel_damaged(wanted.job, error),
-            loaded => loaded?,
+    pub(super) fn load_wanted_items(&mut self) -> Result<()> {
+        for wanted in self.core.take_items_wanted().chunks(EXPECTED_AT_ONCE) {
+            let window =
+                |it: &ItemsWanted| Some((self.core.record(it.job)?.job_id(), it.tasks.clone()));
+            self.store.expect_windows(&Vec::from_iter(wanted.iter().filter_map(window)))?;
+            for wanted in wanted {
+                self.flush()?;
+                match self.load_window(wanted) {
+                    Err(error) if error.is_damaged_row() => self.cancel_damaged(wanted.job, error),
+                    loaded => loaded?,
+                }
+            }
         }
         Ok(())
     }

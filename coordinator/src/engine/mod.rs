@@ -199,9 +199,7 @@ impl Engine {
             self.retry_waiting_results()?;
         }
         for _ in 0..LOADS_PER_TURN {
-            for wanted in self.core.take_items_wanted() {
-                self.load_items(wanted)?;
-            }
+            self.load_wanted_items()?;
             let runs_have_more = self.advance_runs()?;
             self.core.dispatch();
             if !runs_have_more && !self.core.has_dispatching_left() {

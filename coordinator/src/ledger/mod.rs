@@ -96,6 +96,7 @@ impl Ledger {
         cluster.spooled_output_bytes =
             self.budgets.outputs.bytes().saturating_add(self.budgets.undelivered.bytes());
         cluster.disk_free_bytes = self.files.free_bytes();
+        cluster.bucket_outage = self.outage().unwrap_or_default();
     }
 
     pub fn outage(&self) -> Option<String> {

@@ -7,6 +7,7 @@ mod batch;
 mod commit_count;
 mod copies;
 mod error;
+mod expected;
 mod garbage;
 mod holds;
 mod identities;
@@ -32,6 +33,7 @@ pub use self::{
     batch::Batch,
     copies::{DATABASE_FILE, Original},
     error::{Result, StoreError},
+    expected::EXPECTED_AT_ONCE,
     holds::{Hold, HoldKind},
     identities::Member,
     items::Window,

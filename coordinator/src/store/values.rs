@@ -12,6 +12,7 @@ use tokio_postgres::types::Type;
 use super::{Result, RowId, StoreError};
 
 /// As PostgreSQL is sent it. SQLite binds each parameter as it is.
+#[derive(PartialEq, Eq, Hash)]
 pub enum Value {
     Number(Option<i64>),
     Flag(bool),

@@ -10,7 +10,7 @@ use object_store::{
 };
 use tempfile::TempDir;
 
-use super::{Port, Process, eventually};
+use super::{Port, Process, Signal, eventually};
 
 pub const KEY_ID: &str = "test-key-id";
 pub const SECRET: &str = "test-secret-key";
@@ -63,6 +63,10 @@ impl BucketServer {
 
     pub fn stop(&mut self) {
         self.process = None;
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.process.as_ref().expect("the server is stopped").signal(signal);
     }
 
     pub fn resume(&mut self) {

@@ -43,7 +43,7 @@ fn nodes_pass_files_on_with_the_releases_certificates_and_beside_its_agents() {
     const SIZE: u64 = 2 << 20;
     let mut sandbox = Sandbox::new();
     sandbox.use_binary(release());
-    let mut fleet = Fleet::in_sandbox(sandbox, "");
+    let mut fleet = Fleet::on(None, sandbox, "");
     fleet.add_agent("old", "--slots 1");
     fleet.use_binary(today());
     ["first", "second"].iter().for_each(|node| fleet.add_agent(node, "--slots 1"));

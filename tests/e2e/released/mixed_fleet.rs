@@ -55,7 +55,10 @@ fn the_releases_agent_gets_no_job_whose_template_it_would_misread() {
 pub fn mixed_fleet(coordinator: &Path, agent: &Path, client: &Path) -> Fleet {
     let mut sandbox = Sandbox::new();
     sandbox.use_binary(coordinator);
-    let mut fleet = Fleet::in_sandbox(sandbox, "");
+    let mut fleet = match coordinator == today() {
+        true => Fleet::in_sandbox(sandbox, ""),
+        false => Fleet::on(None, sandbox, ""),
+    };
     let token = fleet.prints("token create --role agent");
     fleet.use_binary(agent);
     fleet.add_joining_agent("node1", &format!("--slots 2 --join {}", token.trim()));

@@ -18,7 +18,7 @@ fn across_an_upgrade(before: impl Fn(&Sandbox), after: impl Fn(&Sandbox)) {
     sandbox.use_binary(today());
     after(&sandbox);
 
-    let mut fleet = Fleet::in_sandbox(released(), "");
+    let mut fleet = Fleet::on(None, released(), "");
     fleet.add_agent("node1", "");
     before(&fleet);
     fleet.stop_agent("node1", Signal::TERM);

@@ -121,6 +121,23 @@ fn while_the_bucket_is_away_only_blobs_wait_and_then_they_go_on() {
 
 #[test]
 #[ignore = "needs PostgreSQL and minio"]
+fn status_and_doctor_name_a_bucket_that_has_fallen_silent() {
+    let servers = Servers::start();
+    let fleet = servers.fleet();
+    servers.bucket.signal(Signal::STOP);
+    fleet.save("data", numbers(9_000));
+    let submit = fleet.begin("submit --in {} -c 'wc -l <{}' data");
+    await_waiting(&fleet);
+    let words = "the coordinator's bucket: s3://data/one does not answer";
+    let doctor = || text(&fleet.begin("doctor").finish().stdout);
+    assert!(fleet.prints("status 1").contains(words) && doctor().contains(words));
+    servers.bucket.signal(Signal::CONT);
+    assert_eq!(ended(submit, 0).stdout, "9000\n");
+    assert!(!doctor().contains("coordinator's bucket"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and minio"]
 fn a_blob_that_is_damaged_while_it_waits_for_the_bucket_is_asked_for_again() {
     let mut servers = Servers::start();
     let (mut fleet, log) = (servers.fleet(), numbers(9_000));
@@ -205,6 +222,9 @@ fn a_prefix_that_is_not_this_databases_is_refused_by_name() {
     let (url, line) = (servers.database.url(), "coordinator --blobs s3://data/one --store");
     fleet.exits(1, &format!("{line} {url}2")).says(&format!("has the blobs of {url}, and {url}2"));
 
+    let with_keys =
+        fleet.exits(2, &format!("coordinator {}", servers.flags("id:hunter2@data/one")));
+    assert!(!with_keys.stderr.contains("hunter2"));
     let mut wrong_keys = fleet.line(&format!("coordinator {}", servers.flags("data/one")));
     let refused = ended(Process::spawn(wrong_keys.env("AWS_SECRET_ACCESS_KEY", "guessed")), 1);
     assert_eq!(refused.stderr.matches("does not accept the keys").count(), 1, "{}", refused.stderr);

@@ -17,6 +17,7 @@ use cluster_coordinator::{
 };
 use cluster_proto::{
     ids::{JobId, JobKey, TaskNumber},
+    pb,
     tls::Fingerprint,
 };
 
@@ -141,8 +142,13 @@ fn a_poolers_refusal_is_no_outage() {
         "PGPASSWORD" => Some("hunter2".to_owned()),
         _ => Some(variables.iter().find(|it| it.0 == name)?.1.clone()),
     });
-    let absent = server.database(&format!("{}2", pooler.url()));
-    for (database, words) in [(guessing.unwrap(), "PGPASSWORD"), (absent, "no such database")] {
+    let with = |ending| server.database(&format!("{}{ending}", pooler.url()));
+    for (database, words) in [
+        (guessing.unwrap(), "PGPASSWORD"),
+        (with("2"), "no such database"),
+        (with("?sslmode=disable"), "SSL required"),
+        (with("?options=-cjit%3Doff"), "unsupported startup parameter"),
+    ] {
         let error = prepare(&database, "ours").unwrap_err();
         assert!(!error.may_pass() && error.to_string().contains(words), "{error}");
     }
@@ -163,6 +169,46 @@ fn the_server_is_found_among_several_by_its_socket_and_by_another_name_only_if_a
     let alias = format!("postgres://ada@alias.invalid:{port}/queue?hostaddr=127.0.0.1");
     assert!(try_at(&alias).unwrap_err().to_string().contains("the server is not verified"));
     try_at(&format!("{alias}&sslmode=verify-ca")).unwrap();
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn loads_that_were_expected_need_no_round_trip_and_outlast_no_commit() {
+    let server = PostgresServer::start();
+    let (mut store, _) = open(&server, &server.url(), 1);
+    let item = |job: JobId| pb::Item { values: vec![job.to_string().into()], ..Default::default() };
+    let jobs = [1, 2, 3].map(|key| add_job(&mut store, key));
+    for job in jobs {
+        store.batch.save_definition(&pb::JobDefinition { id: job.0, ..Default::default() });
+        store.batch.add_items(job, 0, &vec![item(job); 3]);
+        store.batch.save_live(RowId::of(job, TaskNumber(2)), Some(Default::default()));
+    }
+    store.commit().unwrap();
+    // Any query that is sent meanwhile fails.
+    let hide = |from, to| server.sql(&format!("ALTER SCHEMA {from} RENAME TO {to}"));
+    let offline = |loads: &dyn Fn(JobId)| {
+        hide("cluster", "hidden");
+        jobs.into_iter().for_each(loads);
+        hide("hidden", "cluster");
+    };
+
+    store.expect_windows(&jobs.map(|job| (job, 3..=3))).unwrap();
+    offline(&|job| {
+        let record = JobRecord::damaged(job, JobKey(job.0), "ada".into(), false);
+        assert_eq!(store.load_window(&record, false, &(3..=3)).unwrap().works[0].item, item(job));
+    });
+    store.expect_tasks(jobs[0], &[TaskNumber(3)]).unwrap();
+    offline(&|job| {
+        assert_eq!(store.load_task(RowId::of(job, TaskNumber(3))).is_ok(), job == jobs[0])
+    });
+    store.expect_jobs(&jobs).unwrap();
+    offline(&|job| {
+        assert_eq!(store.definition(job).unwrap().id, job.0);
+        assert_eq!(store.load_live(job, false).unwrap()[0].0.item, item(job));
+    });
+    store.batch.save_live(RowId::of(jobs[0], TaskNumber(2)), None);
+    store.commit().unwrap();
+    assert!(store.load_live(jobs[0], false).unwrap().is_empty());
 }
 
 #[test]

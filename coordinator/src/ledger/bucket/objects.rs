@@ -8,6 +8,7 @@ use std::{
     io,
     path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    time::Duration,
 };
 
 use blake3::Hash;
@@ -16,9 +17,16 @@ use cluster_proto::{
     transfer::{blocking, hash_file},
 };
 use tempfile::TempPath;
-use tokio::sync::{OwnedMutexGuard, Semaphore, mpsc, oneshot};
+use tokio::{
+    sync::{OwnedMutexGuard, Semaphore, mpsc, oneshot},
+    time::{sleep, timeout},
+};
 
-use super::{Bucket, BucketError, chores, outage::Outage, random};
+use super::{
+    Bucket, BucketError, chores,
+    outage::{Outage, Tries},
+    random,
+};
 use crate::{
     lease::Term,
     ledger::{BlobFiles, BlobFolder, ROOM_FOR_BLOBS},
@@ -27,6 +35,8 @@ use crate::{
 
 /// In each direction: enough for small blobs to hide each other's round trips.
 const TRANSFERS_AT_ONCE: usize = 64;
+const BETWEEN_PROBES: Duration = Duration::from_secs(2);
+const PROBE_PATIENCE: Duration = Duration::from_secs(8);
 
 pub struct Objects {
     bucket: Bucket,
@@ -161,7 +171,7 @@ impl Objects {
         let row = entry.row(hash, ObjectState::Whole);
         let mut tries = self.outage.tries();
         let copy = loop {
-            match self.receive(row, folder).await {
+            match self.probing(&mut tries, self.receive(row, folder)).await {
                 Ok(copy) => break copy,
                 Err(_) if self.entry(hash) != Some(entry) => return Ok(()),
                 Err(error) => tries.pause_after(error).await,
@@ -184,13 +194,34 @@ impl Objects {
 
     async fn send_patiently(&self, row: ObjectRow, file: &Path) -> io::Result<()> {
         let mut tries = self.outage.tries();
-        while let Err(error) = self.send(row, file).await {
+        while let Err(error) = self.probing(&mut tries, self.send(row, file)).await {
             if let Problem::Disk(detail) = error.problem {
                 return Err(io::Error::other(detail));
             }
             tries.pause_after(error).await;
         }
         Ok(())
+    }
+
+    /// A transfer takes minutes to give up on a silent server. Meanwhile a small request tells that
+    /// from one that is only large.
+    async fn probing<T>(&self, tries: &mut Tries<'_>, transfer: impl Future<Output = T>) -> T {
+        let probes = async {
+            loop {
+                sleep(BETWEEN_PROBES).await;
+                let name = self.bucket.owner_name();
+                match timeout(PROBE_PATIENCE, self.bucket.server.read_small(&name)).await {
+                    Ok(Ok(_)) => tries.note_progress(),
+                    // The transfer is about to say so itself, if it lasts.
+                    Ok(Err(_)) => {}
+                    Err(_) => tries.note_failure(format!("{} does not answer", self.bucket.prefix)),
+                }
+            }
+        };
+        tokio::select! {
+            done = transfer => done,
+            never = probes => never,
+        }
     }
 
     async fn send(&self, row: ObjectRow, file: &Path) -> Result<(), bucket::BucketError> {

@@ -15,7 +15,7 @@ struct Waiting {
     latest_reason: String,
 }
 
-/// One piece of work, which counts as waiting from its first failure until this is dropped.
+/// One piece of work, which counts as waiting from a failure until it gets on or is dropped.
 pub struct Tries<'a> {
     outage: &'a Outage,
     has_failed: bool,
@@ -41,6 +41,11 @@ impl Outage {
 
 impl Tries<'_> {
     pub async fn pause_after(&mut self, error: impl ToString) {
+        self.note_failure(error);
+        tokio::time::sleep(BETWEEN_TRIES).await;
+    }
+
+    pub fn note_failure(&mut self, error: impl ToString) {
         let is_first = !std::mem::replace(&mut self.has_failed, true);
         self.outage.0.send_modify(|waiting| {
             waiting.latest_reason = error.to_string();
@@ -49,13 +54,10 @@ impl Tries<'_> {
             }
             waiting.count += usize::from(is_first);
         });
-        tokio::time::sleep(BETWEEN_TRIES).await;
     }
-}
 
-impl Drop for Tries<'_> {
-    fn drop(&mut self) {
-        if self.has_failed {
+    pub fn note_progress(&mut self) {
+        if std::mem::take(&mut self.has_failed) {
             self.outage.0.send_modify(|waiting| {
                 waiting.count -= 1;
                 if waiting.count == 0 {
@@ -63,5 +65,11 @@ impl Drop for Tries<'_> {
                 }
             });
         }
+    }
+}
+
+impl Drop for Tries<'_> {
+    fn drop(&mut self) {
+        self.note_progress();
     }
 }

@@ -41,6 +41,8 @@ const SETTINGS: [(&str, &str); 14] = [
 ];
 /// For how long a host may leave a connection's packets unanswered.
 const SILENCE: Duration = Duration::from_secs(5);
+const POOLERS_REFUSALS: [&str; 4] =
+    ["no such database", "no such user", "unsupported startup parameter", "SSL required"];
 const PASSWORD_IN_URL: &str =
     "a password in the URL would show in lists of processes: put it in PGPASSWORD or ~/.pgpass";
 
@@ -169,7 +171,7 @@ impl Database {
             None if is_wrong_password(&error) => {
                 self.refused(format!("{detail}; the password comes from PGPASSWORD or ~/.pgpass"))
             }
-            None if pooler_says(&error, "no such database") => self.refused(detail),
+            None if POOLERS_REFUSALS.iter().any(|words| pooler_says(&error, words)) => self.refused(detail),
             None => match self.error(error) {
                 outage if outage.may_pass() => outage,
                 _ => self.refused(detail),

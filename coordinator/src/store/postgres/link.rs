@@ -21,6 +21,7 @@ use crate::{
     store::{Result, StoreError, values::Value},
 };
 
+#[derive(PartialEq, Eq, Hash)]
 pub enum Statement {
     /// Several that have no values, and whose rows are of no use.
     Script(String),
@@ -71,8 +72,13 @@ impl Link {
         Ok(Self { client, runtime, database: database.clone(), term: term.clone() })
     }
 
-    /// Sends them all before it waits for any. Returns the rows of the last that is no script.
+    /// Returns the rows of the last that is no script.
     pub fn run(&self, statements: &[&Statement]) -> Result<Vec<Row>> {
+        Ok(self.run_all(statements)?.pop().unwrap_or_default())
+    }
+
+    /// Sends them all before it waits for any. Returns the rows of each that is no script.
+    pub fn run_all(&self, statements: &[&Statement]) -> Result<Vec<Vec<Row>>> {
         let mut calls: Vec<_> =
             statements.iter().map(|it| maybe_done(Box::pin(it.run(&self.client)))).collect();
         let (mut is_sent, mut answered, mut rows) = (false, 0, Vec::new());
@@ -85,7 +91,7 @@ impl Link {
                 ready!(call.as_mut().poll(context));
                 match (call.take_output().expect("it is ready"), statements[answered]) {
                     (Err(error), _) => return Poll::Ready(Err(self.error(error))),
-                    (Ok(found), Statement::Query { .. }) => rows = found,
+                    (Ok(found), Statement::Query { .. }) => rows.push(found),
                     (Ok(_), Statement::Script(_)) => {}
                 }
                 answered += 1;

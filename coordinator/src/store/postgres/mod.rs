@@ -14,6 +14,7 @@ mod read_ahead;
 pub(super) mod schema;
 mod session;
 mod tls;
+mod together;
 mod writes;
 
 pub use self::{

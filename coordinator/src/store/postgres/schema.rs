@@ -202,3 +202,20 @@ async fn create_tables(client: &Client, owner: Fingerprint) -> Result<(), tokio_
         created => created,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nothing brings a database up to date yet. Once this format is released, a change of its
+    /// tables needs a new one, and a step that leads there.
+    #[test]
+    fn the_tables_are_those_of_their_format() {
+        let code = TABLES.lines().filter(|line| !line.trim_start().starts_with("--"));
+        let words = Vec::from_iter(code.flat_map(str::split_whitespace)).join(" ");
+        assert_eq!(
+            (FORMAT_VERSION, &blake3::hash(words.as_bytes()).to_hex()[..8]),
+            (2, "f4a4bbab")
+        );
+    }
+}

@@ -18,6 +18,7 @@ use super::{
     cached_holds::CachedHolds,
     link::{Link, Statement},
     read_ahead::ReadAhead,
+    together::{Lookup, Together},
 };
 use crate::{
     lease::Term,
@@ -49,6 +50,7 @@ pub struct Session {
     has_snapshot: Cell<bool>,
     pub(super) read_ahead: RefCell<ReadAhead>,
     pub(super) holds: RefCell<CachedHolds>,
+    pub(super) together: RefCell<Together>,
 }
 
 struct Transaction {
@@ -115,6 +117,7 @@ impl Session {
         work: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
         let commits = self.commits.get().expect("a reader does not write");
+        self.together.take();
         let fence = (self.term.epoch().0 as i64, commits, last_job as i64).values();
         let writes = vec![begin_writing(), Statement::new("SELECT count_commit(?, ?, ?)", fence)];
         self.transaction.replace(Some(Transaction { writes, sent: 0 }));
@@ -147,7 +150,11 @@ impl Session {
     }
 
     pub(super) fn query_with(&self, sql: &str, values: Vec<Value>) -> Result<Vec<Row>> {
-        let query = Statement::new(sql, values);
+        let query = match self.together.borrow_mut().look_up(Statement::new(sql, values)) {
+            Lookup::Answered(rows) => return Ok(rows),
+            Lookup::Noted => return Err(self.database.unavailable("this is a rehearsal")),
+            Lookup::Unknown(query) => query,
+        };
         if self.has_snapshot.get() {
             // No other connection would see the same commit.
             let link = self.link.take().ok_or_else(|| self.database.unavailable("it was away"))?;
@@ -157,11 +164,15 @@ impl Session {
         }
         self.retrying(|link| match self.has_writes() {
             true => self.send_writes(link, &query),
-            false => {
-                let begin = Statement::Script(format!("BEGIN READ ONLY; {SETTINGS}"));
-                link.run(&[&begin, &query, &commit()])
-            }
+            false => link.run(&[&begin_reading(), &query, &commit()]),
         })
+    }
+
+    /// Outside any transaction.
+    pub(super) fn read_all(&self, queries: &[Statement]) -> Result<Vec<Vec<Row>>> {
+        let (begin, commit) = (begin_reading(), commit());
+        let all = Vec::from_iter([&begin].into_iter().chain(queries).chain([&commit]));
+        self.retrying(|link| link.run_all(&all))
     }
 
     fn new(database: &Database, term: Term) -> Self {
@@ -174,6 +185,7 @@ impl Session {
             has_snapshot: Cell::default(),
             read_ahead: RefCell::default(),
             holds: RefCell::default(),
+            together: RefCell::default(),
         }
     }
 
@@ -287,6 +299,10 @@ impl Session {
         let missing = || StoreError::unusable(self.database.name(), "its tables have been emptied");
         rows.first().ok_or_else(missing)
     }
+}
+
+fn begin_reading() -> Statement {
+    Statement::Script(format!("BEGIN READ ONLY; {SETTINGS}"))
 }
 
 fn begin_writing() -> Statement {
