@@ -7,6 +7,7 @@ fn metered_fleet() -> (Fleet, Port) {
     let port = Port::reserve();
     let fleet = Fleet::with_options(&format!("--metrics {}", port.address()));
     port.await_listener();
+    eventually("it leads", || scrape(&port).contains("\ncluster_leader 1"));
     (fleet, port)
 }
 
