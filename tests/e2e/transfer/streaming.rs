@@ -19,8 +19,13 @@ const SIZE: usize = 16 * MIB;
 const STALL_AT: usize = 3 * MIB + MIB / 2;
 
 fn cached_bytes(fleet: &Fleet) -> Vec<usize> {
-    let files = files_in(&fleet.home(), "cache");
+    let files = nodes_caches(fleet);
     files.iter().flat_map(fs::metadata).map(|file| file.len() as usize).collect()
+}
+
+/// Not the coordinator's, which it has with a bucket.
+fn nodes_caches(fleet: &Fleet) -> Vec<PathBuf> {
+    files_in(&fleet.local_dir().with_file_name("agents"), "cache")
 }
 
 /// A job whose input has stalled on its way to the coordinator, and has reached a node so far.
@@ -40,7 +45,7 @@ fn stalled_input(fleet: &Fleet, options: &str) -> (Arc<Relay>, Process) {
 
 /// Of `node1` and `node2`: the one that has the start of the input, and the other.
 fn chosen_and_other(fleet: &Fleet) -> (&'static str, &'static str) {
-    let is_first = files_in(&fleet.home(), "cache")[0].iter().any(|part| part == "node1");
+    let is_first = nodes_caches(fleet)[0].iter().any(|part| part == "node1");
     if is_first { ("node1", "node2") } else { ("node2", "node1") }
 }
 
@@ -77,11 +82,11 @@ fn an_input_flows_on_to_the_one_node_that_then_runs_its_task() {
     let fleet = Fleet::behind_tunnel("").and_agents(&[1, 1]);
     let (relay, submit) = stalled_input(&fleet, "--in {} input");
     assert_eq!(fleet.job("1")["tasks"]["running"], 0);
-    let early = files_in(&fleet.home(), "cache")[0].metadata().unwrap().ino();
+    let early = nodes_caches(&fleet)[0].metadata().unwrap().ino();
     relay.go_on();
     ended(submit, 0);
     assert_eq!(cached_bytes(&fleet), [SIZE]);
-    assert_eq!(files_in(&fleet.home(), "cache")[0].metadata().unwrap().ino(), early);
+    assert_eq!(nodes_caches(&fleet)[0].metadata().unwrap().ino(), early);
     assert_eq!(fleet.job("1")["bytes_in"], SIZE);
 }
 
