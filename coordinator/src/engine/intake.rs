@@ -79,6 +79,10 @@ impl Engine {
         };
         let items = request.items.get(known as usize..).unwrap_or_default();
         let repeated = items.is_empty() && (request.open || known > request.items.len() as u64);
+        // A submitter that fell asleep before the reply would take a closed job for its end.
+        if repeated && request.open && !request.items.is_empty() {
+            self.core.reopen(key);
+        }
         if record.is_stopped() || repeated {
             return Ok(());
         }

@@ -1,5 +1,9 @@
 //! What becomes of a job when its submitter is interrupted, killed or asleep.
 
+use cluster_proto::{
+    pb::{self, get_job_request::Job::Selector, jobs_client::JobsClient},
+    transport::Dialer,
+};
 use rustix::pty::{self, OpenptFlags};
 
 use super::*;
@@ -102,6 +106,24 @@ fn a_submitter_that_slept_until_its_job_was_cut_short_carries_on() {
     writeln!(items, "b").unwrap();
     drop(items);
     assert_eq!(ended(submit, 0).stdout, "a\nb\n");
+}
+
+#[tokio::test]
+async fn a_woken_submitter_that_repeats_its_last_items_hears_that_the_job_takes_more() {
+    let fleet = Fleet::with_agents(&[1]);
+    let (submit, mut items) = fleet.begin_piped("submit -c echo");
+    writeln!(items, "a").unwrap();
+    eventually("the item has run", || submit.stdout() == "a\n");
+    submit.signal(Signal::KILL);
+    eventually("the job is cut short", || fleet.job("last")["state"] == "failed");
+
+    let channel = Dialer::tls(fleet.home().join("identity")).connect().await.unwrap();
+    let mut jobs = JobsClient::new(channel);
+    let last = pb::GetJobRequest { job: Some(Selector("last".to_owned())) };
+    let (job, items) = (jobs.get_job(last).await.unwrap().into_inner().key, vec![<_>::default()]);
+    let again = pb::AddItemsRequest { job, first_task: 1, items, open: true, hold_back: false };
+    let reply = jobs.add_items(again).await.unwrap().into_inner();
+    assert_eq!((reply.open, reply.tasks.unwrap().total), (true, 1));
 }
 
 #[test]
