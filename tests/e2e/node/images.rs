@@ -119,12 +119,14 @@ b" cluster submit {image} --gpus 1 --env f -c 'cat /etc/place {{}}; f
     );
     assert_eq!(host.run(0, &statuses).says("not found in the image").stdout, "3\n127\n4\n");
 
+    // Tasks that wait for the image together may start in either order.
     let resident = format!(
-        "seq 3 | cluster submit {image} -k -j1 --resident \
-         -c 'while read -r item; do echo $item $((++count)) $(cat /etc/place); done'"
+        "seq 3 | cluster submit {image} -k -j1 --resident >answers \
+         -c 'while read -r item; do echo $item $((++count)) $(cat /etc/place); done' &&
+         cut -d' ' -f1,3 answers && cut -d' ' -f2 answers | sort"
     );
     let printed = host.run(0, &resident);
-    assert_eq!(printed.stdout, "1 1 inside\n2 2 inside\n3 3 inside\n");
+    assert_eq!(printed.stdout, "1 inside\n2 inside\n3 inside\n1\n2\n3\n");
     assert!(!printed.stderr.contains("not seen"), "{}", printed.stderr);
 }
 
