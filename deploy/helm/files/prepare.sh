@@ -5,7 +5,7 @@
 set -euo pipefail
 umask 077
 
-authority=$CLUSTER_HOME/coordinator/authority
+own_authority=$CLUSTER_HOME/coordinator/authority
 token=$CLUSTER_HOME/agent-token
 
 # Takes the Secret's name, and the members of its data in JSON.
@@ -18,9 +18,10 @@ fill_secret() {
     --data @<(echo "{\"data\": {$2}}") \
     "https://$host:$KUBERNETES_SERVICE_PORT/api/v1/namespaces/$NAMESPACE/secrets/$RELEASE-$1"
 }
-member() { echo "\"$1\": \"$(base64 --wrap 0)\""; }
+# Takes a name, and the file that has its value if that is not its namesake.
+member() { echo "\"$1\": \"$(base64 --wrap 0 "${2:-$1}")\""; }
 
-if [ ! -e "$authority/key.pem" ]; then
+if [ ! -e "$own_authority/key.pem" ]; then
   # Made aside, since a crash would leave half a fleet, which can neither start nor be made again.
   rm -rf "$CLUSTER_HOME.new"
   if [[ $POD == *-0 && ! -e $AUTHORITY/key.pem ]]; then
@@ -53,9 +54,8 @@ if [ -e "$CLUSTER_HOME/identity/address" ]; then
   fi
 fi
 
-[ ! -s "$token" ] || fill_secret agent-token "$(printf %s "$(cat "$token")" | member token)"
+[ ! -s "$token" ] || fill_secret agent-token "$(printf %s "$(cat "$token")" | member token -)"
 if [ -n "$STORE" ] && [ ! -e "$AUTHORITY/key.pem" ]; then
-  cd "$authority"
-  fill_secret authority "$(member key.pem <key.pem), $(member terms.toml <terms.toml),
-                         $(member certificate.pem <certificate.pem)"
+  cd "$own_authority"
+  fill_secret authority "$(member key.pem), $(member terms.toml), $(member certificate.pem)"
 fi
